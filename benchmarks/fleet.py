@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
+from skystack.clusters import index
+from skystack.clusters.record import Record
 from skystack.compiler import names
-from skystack.lifecycle import index
-from skystack.lifecycle.record import Record
 
 SKYSTACK = str(Path(sys.executable).with_name("skystack"))
 TASK = """\

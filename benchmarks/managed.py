@@ -19,16 +19,16 @@ from run import report
 
 from rig import REGIONS, add_cluster
 from skystack.clouds.machines import Machines
+from skystack.clusters import index
 from skystack.compiler.project import Project
 from skystack.compiler.spec import JobSpec, RuntimeSpec
-from skystack.lifecycle import index
-from skystack.lifecycle.payload import Payload
 from skystack.managed import order, store
 from skystack.managed.record import JobRecord, Pace, Phase, Stage
+from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Marker
 from skystack.remote.ssh import to_instance
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.model import JobRecovery
 from support.aws_tasks import configure
 from support.managed import running

@@ -13,7 +13,7 @@ from skystack.catalog.ranking import rank
 from skystack.catalog.support import unsupported
 from skystack.clouds import registry
 from skystack.errors import InputError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.overrides import Overrides
 from skystack.task.reader import read_file
 

@@ -14,9 +14,9 @@ from run import report
 from skystack.clouds import marks
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
+from skystack.clusters import index
+from skystack.clusters.record import Record
 from skystack.compiler.codec import encode
-from skystack.lifecycle import index
-from skystack.lifecycle.record import Record
 from support.aws_tasks import calls, count_ssh, down, use_catalog
 from support.user import User
 

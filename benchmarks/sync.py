@@ -22,7 +22,7 @@ from run import report
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.local.transport import LocalTransport
 from skystack.remote.agent import Agent
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
 

@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from skystack.background.model import Failure, Request, RequestStatus
-    from skystack.background.submitting import submit
-    from skystack.background.watching import cancel_request, request_logs, requests, wait_for_request
     from skystack.catalog.gpus import GpuPrice, list_gpus
     from skystack.catalog.source import PriceList, price_lists
     from skystack.catalog.stock import free_gpus
     from skystack.catalog.update import CatalogUpdate, update_catalog
     from skystack.clouds.machines import Offer
     from skystack.clouds.model import Stock
+    from skystack.clusters.record import Record, Status
     from skystack.compiler.amendments import PolicyRequest
     from skystack.errors import (
         CloudError,
@@ -35,26 +33,6 @@ if TYPE_CHECKING:
         UnreachableError,
         UnsavedError,
     )
-    from skystack.lifecycle.addresses import endpoints, ip, ssh_command
-    from skystack.lifecycle.check import CloudCheck, check
-    from skystack.lifecycle.costs import Cost, cost_report
-    from skystack.lifecycle.execute import exec
-    from skystack.lifecycle.idling import autostop
-    from skystack.lifecycle.jobs import cancel, hook_logs, job, logs, queue, setup_logs
-    from skystack.lifecycle.launch import launch
-    from skystack.lifecycle.live.report import LiveCheck, LiveStep
-    from skystack.lifecycle.live.running import check_live
-    from skystack.lifecycle.log_files import download_logs
-    from skystack.lifecycle.offers import offers
-    from skystack.lifecycle.power import start, stop
-    from skystack.lifecycle.record import Record, Status
-    from skystack.lifecycle.status import status
-    from skystack.lifecycle.storage import StorageListing, StoredBucket, storage_delete, storage_ls
-    from skystack.lifecycle.submission import Launched
-    from skystack.lifecycle.sweeping import Sweep, sweep
-    from skystack.lifecycle.teardown import Teardown, down
-    from skystack.lifecycle.throwaway import Run, run
-    from skystack.lifecycle.unlocking import Lock, unlock
     from skystack.managed.attending import jobs_cancel, jobs_logs, jobs_queue
     from skystack.managed.submitting import jobs_launch
     from skystack.managed.view import ManagedJob
@@ -62,11 +40,33 @@ if TYPE_CHECKING:
     from skystack.projects.environment import env
     from skystack.projects.stacks import CompiledStack, compile
     from skystack.projects.validation import Validation, validate
+    from skystack.provisioning.job_submit import Launched
+    from skystack.provisioning.power import start, stop
+    from skystack.provisioning.teardown import Teardown, down
     from skystack.remote.jobs import Job
-    from skystack.reporting import Reporter
+    from skystack.request_queue.model import Failure, Request, RequestStatus
+    from skystack.request_queue.queries import cancel_request, request_logs, requests, wait_for_request
+    from skystack.request_queue.submit import submit
     from skystack.review.applying import Applied, apply
     from skystack.review.model import Plan, StackPlan
     from skystack.review.planning import plan
+    from skystack.system.reporting import Reporter
+    from skystack.verbs.addresses import endpoints, ip, ssh_command
+    from skystack.verbs.autostop import autostop
+    from skystack.verbs.check import CloudCheck, check
+    from skystack.verbs.cost_report import Cost, cost_report
+    from skystack.verbs.exec import exec
+    from skystack.verbs.jobs import cancel, hook_logs, job, logs, queue, setup_logs
+    from skystack.verbs.launch import launch
+    from skystack.verbs.live_check.report import LiveCheck, LiveStep
+    from skystack.verbs.live_check.runner import check_live
+    from skystack.verbs.log_files import download_logs
+    from skystack.verbs.offers import offers
+    from skystack.verbs.run import Run, run
+    from skystack.verbs.status import status
+    from skystack.verbs.storage import StorageListing, StoredBucket, storage_delete, storage_ls
+    from skystack.verbs.sweep import Sweep, sweep
+    from skystack.verbs.unlock import Lock, unlock
 
 __all__ = [
     "Applied", "CatalogUpdate", "CloudCheck", "CloudError", "ClusterNotFoundError", "CompiledStack", "Cost",
@@ -83,9 +83,9 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "background.model": "Failure Request RequestStatus",
-    "background.submitting": "submit",
-    "background.watching": "cancel_request request_logs requests wait_for_request",
+    "request_queue.model": "Failure Request RequestStatus",
+    "request_queue.submit": "submit",
+    "request_queue.queries": "cancel_request request_logs requests wait_for_request",
     "catalog.gpus": "GpuPrice list_gpus",
     "catalog.source": "PriceList price_lists",
     "catalog.stock": "free_gpus",
@@ -93,26 +93,26 @@ _MODULES = {
     "clouds.machines": "Offer",
     "clouds.model": "Stock",
     "compiler.amendments": "PolicyRequest",
-    "lifecycle.addresses": "endpoints ip ssh_command",
-    "lifecycle.costs": "Cost cost_report",
-    "lifecycle.check": "CloudCheck check",
-    "lifecycle.jobs": "cancel hook_logs job logs queue setup_logs",
-    "lifecycle.execute": "exec",
-    "lifecycle.idling": "autostop",
-    "lifecycle.launch": "launch",
-    "lifecycle.live.report": "LiveCheck LiveStep",
-    "lifecycle.live.running": "check_live",
-    "lifecycle.log_files": "download_logs",
-    "lifecycle.offers": "offers",
-    "lifecycle.power": "start stop",
-    "lifecycle.record": "Record Status",
-    "lifecycle.status": "status",
-    "lifecycle.storage": "StorageListing StoredBucket storage_delete storage_ls",
-    "lifecycle.submission": "Launched",
-    "lifecycle.sweeping": "Sweep sweep",
-    "lifecycle.teardown": "Teardown down",
-    "lifecycle.throwaway": "Run run",
-    "lifecycle.unlocking": "Lock unlock",
+    "verbs.addresses": "endpoints ip ssh_command",
+    "verbs.cost_report": "Cost cost_report",
+    "verbs.check": "CloudCheck check",
+    "verbs.jobs": "cancel hook_logs job logs queue setup_logs",
+    "verbs.exec": "exec",
+    "verbs.autostop": "autostop",
+    "verbs.launch": "launch",
+    "verbs.live_check.report": "LiveCheck LiveStep",
+    "verbs.live_check.runner": "check_live",
+    "verbs.log_files": "download_logs",
+    "verbs.offers": "offers",
+    "provisioning.power": "start stop",
+    "clusters.record": "Record Status",
+    "verbs.status": "status",
+    "verbs.storage": "StorageListing StoredBucket storage_delete storage_ls",
+    "provisioning.job_submit": "Launched",
+    "verbs.sweep": "Sweep sweep",
+    "provisioning.teardown": "Teardown down",
+    "verbs.run": "Run run",
+    "verbs.unlock": "Lock unlock",
     "managed.attending": "jobs_cancel jobs_logs jobs_queue",
     "managed.submitting": "jobs_launch",
     "managed.view": "ManagedJob",
@@ -121,7 +121,7 @@ _MODULES = {
     "projects.stacks": "CompiledStack compile",
     "projects.validation": "Validation validate",
     "remote.jobs": "Job",
-    "reporting": "Reporter",
+    "system.reporting": "Reporter",
     "review.applying": "Applied apply",
     "review.model": "Plan StackPlan",
     "review.planning": "plan",

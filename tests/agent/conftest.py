@@ -12,7 +12,7 @@ from skystack.clouds.local.transport import LocalTransport
 from skystack.files.tree import scan
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Marker
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from support.gpus import fake_nvidia_smi
 from support.jobs import request
 from support.waiting import eventually

@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from skystack.clouds import boot
+from skystack.clouds.common import cloud_init
 from skystack.clouds.local.cloud import LocalCloud
 from skystack.clouds.model import ClusterRef, Switch
 from skystack.errors import CannotDestroyError, CloudError
-from skystack.lifecycle import arming
-from skystack.reporting import SILENT, Reporter
+from skystack.node_setup import arming
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Autostop
 from support.waiting import eventually
 
@@ -88,7 +88,7 @@ def test_a_node_that_cannot_destroy_itself_stops_with_a_warning(cloud, node, cau
 
 def test_the_boot_time_fallback_stays_until_autostop_is_armed(cloud, node):
     def fallback_fires():
-        unit = boot.handover("USER", -boot.HANDOVER, "echo fired").replace("/home/USER", str(node.home))
+        unit = cloud_init.handover("USER", -cloud_init.HANDOVER, "echo fired").replace("/home/USER", str(node.home))
         command = next(line for line in unit.splitlines() if line.startswith("ExecStart=")).partition("=")[2]
         return subprocess.check_output(command, shell=True) == b"fired\n"
 

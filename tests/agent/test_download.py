@@ -9,7 +9,7 @@ import pytest
 
 from skystack.clouds import credentials
 from skystack.remote.download import download
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from support.downloads import contents
 
 DOCKER = '[ "$1" = exec ] || exit 0; while [ "$1" != box ]; do shift; done; shift; exec "$@"'

@@ -13,7 +13,7 @@ from skystack.errors import UnreachableError
 from skystack.remote import agent as client
 from skystack.remote.agent import Agent
 from skystack.remote.connection import MarkerChangedError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from support.waiting import eventually
 
 WAIT = "until test -e ~/{}; do sleep 0.02; done"

@@ -13,10 +13,10 @@ import pytest
 
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
+from skystack.clusters import index
 from skystack.errors import InputError, SkystackError
-from skystack.lifecycle import index
-from skystack.lifecycle.gang import Gang
-from skystack.reporting import SILENT
+from skystack.node_setup.multinode import Gang
+from skystack.system.reporting import SILENT
 from skystack.task.model import Autostop
 from skystack_agent import grace, processes
 from skystack_agent.lines import Prefixer

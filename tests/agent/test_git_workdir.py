@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from skystack import home
 from skystack.errors import InputError, SkystackError
 from skystack.files import checkouts
-from skystack.reporting import SILENT, Reporter
+from skystack.system import home
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import GitSource
 from support.git_server import TOKEN
 from support.repositories import git

@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from skystack.clouds.machines import Machines
+from skystack.clusters import connect, index
 from skystack.errors import InputError, SkystackError
-from skystack.lifecycle import access, gpu_check, index, readiness
+from skystack.node_setup import gpu_check, prepare
 from support.bucket_nodes import Listener, prepared
 from support.gpus import fake_nvidia_smi
 
@@ -50,19 +51,19 @@ def test_setup_does_not_run_without_the_gpus_unless_it_may_bring_their_driver(dr
         with node.connect() as agent:
             agent.begin_setup([])
         described = [node.machine.describe()]
-        readiness.make_ready(
-            *(cluster, machines(**more), described, payload, node.marker, readiness.SetupOptions(), reporter),
+        prepare.make_ready(
+            *(cluster, machines(**more), described, payload, node.marker, prepare.SetupOptions(), reporter),
             is_reviewed=False,
             autostop=None,
         )
 
     node, reporter, reasons = new_node(), Listener(), []
-    monkeypatch.setattr(access, "open_agent", lambda *_, **__: node.connect())
+    monkeypatch.setattr(connect, "open_agent", lambda *_, **__: node.connect())
     monkeypatch.setattr(index, "change", lambda _, reason, **__: reasons.append(reason))
     monkeypatch.setattr(gpu_check, "DRIVER_PATIENCE", 0)
     with pytest.raises(SkystackError, match=f"{NO_DRIVER}. Setup has not run"):
         launch("touch ~/ran")
-    assert (reasons[-1], (node.home / "ran").exists()) == (readiness.NO_GPUS, False)
+    assert (reasons[-1], (node.home / "ran").exists()) == (prepare.NO_GPUS, False)
 
     launch("echo apt-get install nvidia-driver-580")
     assert "The node stays, and bills" in reporter.warnings.pop()

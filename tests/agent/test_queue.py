@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from skystack.errors import CloudError, InputError
-from skystack.lifecycle.jobs import stream
 from skystack.remote.connection import MarkerChangedError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
+from skystack.verbs.jobs import stream
 from skystack_agent import hardware, processes
 from support.waiting import eventually
 

@@ -11,8 +11,8 @@ from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import SkystackError
 from skystack.files.survey import survey
 from skystack.files.workdir import Workdir
-from skystack.lifecycle.payload import Payload
-from skystack.reporting import SILENT, Reporter
+from skystack.node_setup.payload import Payload
+from skystack.system.reporting import SILENT, Reporter
 from skystack_agent import view
 from skystack_agent.wire import BATCH
 from support.waiting import eventually

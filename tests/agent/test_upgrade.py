@@ -6,7 +6,7 @@ import pytest
 import skystack_agent
 from skystack.errors import SkystackError
 from skystack.remote import bundle, connection
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class Notes(Reporter):

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 from cryptography.fernet import Fernet
 
-from skystack.background import store as requests
-from skystack.lifecycle import index
+from skystack.clusters import index
 from skystack.managed import order, vault
 from skystack.managed import store as managed
+from skystack.request_queue import store as requests
 from support import formats
 
 DATABASES = {

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 
-from skystack.engine import cluster_lock
-from skystack.reporting import SILENT
+from skystack.engine import locks
+from skystack.system.reporting import SILENT
 from support.gangs import by_node, offline
 from support.managed import (
     finishes_counting,
@@ -101,7 +101,7 @@ def test_a_controller_killed_in_each_state_adopts_its_cluster_and_runs_nothing_t
     (base / "finish").touch()
 
     # On the way to its teardown.
-    with cluster_lock.hold(cluster, "the test", SILENT):
+    with locks.hold(cluster, "the test", SILENT):
         the_job(user)
         eventually(lambda: "Waiting for the test" in said(user), pause=0.2)
         assert the_job(user)["status"] == "WINDING_DOWN"
@@ -127,7 +127,7 @@ def test_a_job_that_is_preempted_three_times_loses_no_step_and_leaves_nothing(us
     preempt(1)
     preempt(2)
     has_counted(user, s3.client, 3)
-    with cluster_lock.hold(stored(user.own)["cluster"], "the test", SILENT):
+    with locks.hold(stored(user.own)["cluster"], "the test", SILENT):
         preempt(3)
         eventually(lambda: "Waiting for the test" in said(user), pause=0.2)
         assert the_job(user)["status"] == "RECOVERING"

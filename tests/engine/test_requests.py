@@ -4,8 +4,8 @@ import signal
 import sys
 from pathlib import Path
 
-from skystack.engine import cluster_lock
-from skystack.reporting import Reporter
+from skystack.engine import locks
+from skystack.system.reporting import Reporter
 from support.requests import listed, queued, see_through, ten_execs, waited
 from support.waiting import eventually
 
@@ -65,11 +65,11 @@ def test_a_launch_and_ten_execs_take_effect_in_order_as_they_were_called_and_lea
     found = eventually(lambda: (now := listed(user))[pinned]["detail"] and now)
     waiting = {(found[one]["status"], found[one]["pid"], found[one]["detail"]) for one in (*execs, pinned)}
     assert waiting == {("PENDING", None, f"Waiting for request {launch} (launch dev)")}
-    assert running(user, "background.worker") == [found[launch]["pid"]]
+    assert running(user, "request_queue.worker") == [found[launch]["pid"]]
     # SQLite's journal comes and goes.
     stored = [file.read_bytes() for file in (user.own / "requests").iterdir() if "journal" not in file.name]
     assert not any(b"hush-" in data for data in [*stored, *from_proc(user, "cmdline").values()])
-    (dispatcher,) = running(user, "background.dispatcher")
+    (dispatcher,) = running(user, "request_queue.dispatcher")
     assert b"hush-" not in from_proc(user, "environ")[dispatcher]
     user.sky("requests", "wait", launch, "--timeout", "0", code=101)
     plain = user.start(user.skystack, "exec", "dev", "-y", "echo in the foreground")
@@ -167,7 +167,7 @@ def test_an_apply_that_has_had_to_wait_deploys_the_stacks_that_were_there_at_the
     declare("dev")
     assert "Apply this to dev?" in user.sky("apply", "--async", code=2).stderr
     monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
-    with cluster_lock.hold("dev", "stop", Reporter()):
+    with locks.hold("dev", "stop", Reporter()):
         apply = queued(user, "apply", "-y")
         declare("later")
     assert [(stack["name"], stack["outcome"]) for stack in waited(user, apply)["result"]] == [("dev", "applied")]

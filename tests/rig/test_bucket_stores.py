@@ -13,10 +13,10 @@ import skystack
 from skystack.clouds import buckets
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.local.transport import LocalTransport
-from skystack.lifecycle import bucket_records
+from skystack.clusters import bucket_records
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Marker
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.buckets import Address
 from support.bucket_nodes import attach
 from support.jobs import request

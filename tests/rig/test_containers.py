@@ -9,7 +9,7 @@ from skystack.errors import SkystackError
 from skystack.files.tree import scan
 from skystack.remote.download import download
 from skystack.remote.jobs import Marker
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.containers import LOGIN
 from skystack.task.model import Autostop
 from support import s3

@@ -10,11 +10,11 @@ from pathlib import Path
 from subprocess import CompletedProcess
 from types import SimpleNamespace
 
-from skystack import home
 from skystack.errors import SkystackError
 from skystack.program import graph, settings
 from skystack.provider import server
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 SECRETS = {"type": "passphrase", "state": {"salt": "salt"}}
 

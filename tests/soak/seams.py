@@ -15,14 +15,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from skystack import databases, home
 from skystack.clouds import config, model, registry
+from skystack.clusters import connect, health, index, verifier
 from skystack.compiler import names, stackfile
-from skystack.engine import cluster_lock, command, stack, stack_lock
+from skystack.engine import command, locks, stack, stack_lock
 from skystack.files import survey
-from skystack.lifecycle import access, failover, health, index, parallel, sweeping, verifier
 from skystack.program import graph, settings
+from skystack.provisioning import failover
 from skystack.remote import agent
+from skystack.system import databases, home, parallel, signals
+from skystack.verbs import sweep
 from skystack_agent import (
     autostop,
     file_watch,
@@ -41,9 +43,10 @@ from skystack_agent import (
 from soak.engine import Sdk, SoakPulumi
 from soak.node import SoakConnection
 
-PACKAGES = [importlib.import_module(f"skystack.{name}") for name in ("lifecycle", "provider", "engine", "background")]
+LAYERS = "provider verbs provisioning node_setup storage clusters request_queue supervisor engine"
+PACKAGES = [importlib.import_module(f"skystack.{name}") for name in LAYERS.split()]
 MODULES = [
-    *(agent, model, scheduler, session, setup_record, store, streaming, turns),
+    *(locks, parallel, signals, agent, model, scheduler, session, setup_record, store, streaming, turns),
     *(
         importlib.import_module(found.name)
         for package in PACKAGES
@@ -132,11 +135,11 @@ def _processes(world, put):
         return results
 
     put(parallel, "each", in_turn)
-    put(sweeping, "ThreadPoolExecutor", pool)
+    put(sweep, "ThreadPoolExecutor", pool)
     put("concurrent.futures.ThreadPoolExecutor", pool)
     # Each real process has its own.
-    put(access, "_fetching", SimpleNamespace(setdefault=lambda key, lock: lock))
-    put(cluster_lock, "fcntl", _like(fcntl, flock=kernel.flock))
+    put(connect, "_fetching", SimpleNamespace(setdefault=lambda key, lock: lock))
+    put(locks, "fcntl", _like(fcntl, flock=kernel.flock))
     put(stack_lock, "threading", SimpleNamespace(Event=Event, Thread=Thread))
     put(stack_lock, "socket", SimpleNamespace(gethostname=lambda: kernel.current.command.client.name))
     put(stack_lock, "processes", SimpleNamespace(find=kernel.find))
@@ -194,7 +197,7 @@ def _disk(world, put):
     put(receiver, "os", _like(os, write=write_on_node))
     # The real clock would decide which syncs are skipped.
     put(survey, "has_settled", lambda *_: True)
-    put(cluster_lock, "os", _like(os, pwrite=write))
+    put(locks, "os", _like(os, pwrite=write))
 
 
 def _engine(world, put):

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from skystack.clusters import verifier
 from skystack.compiler import hashing
-from skystack.engine import cluster_lock, stack_lock
-from skystack.lifecycle import sweeping, verifier
+from skystack.engine import locks, stack_lock
+from skystack.verbs import sweep
 from skystack_agent import ledger, receiver, setup_inputs, turns
 from soak.judge import Violation
 from soak.machine import explore, never_happened
@@ -29,7 +30,7 @@ def trusting_verifier(patch):
 
 
 def no_cluster_lock(patch):
-    patch(cluster_lock, "hold", lambda *_, **__: nullcontext(False))
+    patch(locks, "hold", lambda *_, **__: nullcontext(False))
 
 
 def live_runs_taken_for_dead(patch):
@@ -42,7 +43,7 @@ def hash_without_setup(patch):
 
 
 def greedy_sweep(patch):
-    patch(sweeping, "judge", lambda *_: "expired")
+    patch(sweep, "judge", lambda *_: "expired")
 
 
 def overwriting_sync(patch):

@@ -15,7 +15,7 @@ from pathlib import Path
 import skystack
 from skystack.clouds.model import NodeState
 from skystack.errors import EngineError, LockedError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from soak import engine, seams
 from soak.cloud import Account, SoakCloud
 from soak.files import Files

@@ -6,10 +6,11 @@ import yaml
 
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Placement
-from skystack.lifecycle import bucket_finding, buckets
-from skystack.lifecycle.submission import payload_of, read
+from skystack.node_setup import buckets
+from skystack.provisioning.job_submit import payload_of, read
 from skystack.remote.jobs import Marker
-from skystack.reporting import Reporter
+from skystack.storage import resolve
+from skystack.system.reporting import Reporter
 
 
 class Listener(Reporter):
@@ -24,7 +25,7 @@ def prepared(file_mounts, cloud="local", identity=None, deadline=None, **fields)
     """The cluster, its payload and its buckets, of which none is made yet."""
     Path("task.yaml").write_text(yaml.safe_dump({"file_mounts": file_mounts, **fields}))
     payload = payload_of(read("task.yaml", None, None, None, None))
-    services = tuple(bucket_finding.notes(payload.runtime.buckets, cloud))
+    services = tuple(resolve.notes(payload.runtime.buckets, cloud))
     cluster = ClusterRef("dev", "abc123", cloud, "account", (Placement(None, None),), services, "ann", 1, deadline)
     settings = (f"remote_identity={identity}",) if identity else ()
     machines = Machines(cloud=cloud, instance_type="any", count=1, settings=settings)

@@ -4,7 +4,7 @@ import subprocess
 
 from skystack.remote.agent import Agent
 from skystack.remote.ssh import to_instance
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 
 class BareMachine:

@@ -6,9 +6,9 @@ from skystack.clouds import marks
 from skystack.clouds.aws.cloud import AwsCloud
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, NodeState, Placement, Scope, Setback
+from skystack.clusters.verifier import Goal, Unknown, Verifier
 from skystack.errors import CloudError, OtherAccountError
-from skystack.lifecycle.verifier import Goal, Unknown, Verifier
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from support.aws_api import ACCOUNT, Refusal, ScriptedAws
 
 CLOUD = AwsCloud()

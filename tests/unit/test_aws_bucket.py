@@ -2,7 +2,7 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.endpoint import Endpoint
 
-from skystack.clouds.aws.bucket import Bucket
+from skystack.clouds.aws.state_backend import Bucket
 from skystack.errors import CloudError
 from support.aws_api import Refusal, ScriptedAws
 

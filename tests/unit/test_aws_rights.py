@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from skystack.clouds.aws import rights, user_data
+from skystack.clouds.aws import boot_script, permissions
+from skystack.clouds.aws.buckets import S3Store
 from skystack.clouds.aws.cloud import AwsCloud
-from skystack.clouds.aws.storage import S3Store
 from skystack.clouds.clones import boot_command
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Placement, Scope
@@ -74,7 +74,7 @@ def test_nothing_is_made_that_the_caller_could_not_end_and_check_gives_the_admin
 def test_a_caller_who_may_not_ask_or_whose_policy_has_conditions_is_not_refused(aws, doubt):
     if doubt:
         aws.answers["SimulatePrincipalPolicy"] = {"EvaluationResults": [NO_TERMINATE | doubt]}
-    assert (CLOUD.preflight(MACHINES), rights.may_make_roles(), rights.limits()) == (None, True, [])
+    assert (CLOUD.preflight(MACHINES), permissions.may_make_roles(), permissions.limits()) == (None, True, [])
 
 
 def test_without_the_simulator_check_tries_a_dry_run(aws):
@@ -83,7 +83,7 @@ def test_without_the_simulator_check_tries_a_dry_run(aws):
 
 
 def test_the_documented_policy_has_all_that_is_asked_for_and_fits_a_managed_policy():
-    asked = [*rights.PURPOSES.values(), rights.TO_MAKE_ROLES, rights.TO_GRANT]
+    asked = [*permissions.PURPOSES.values(), permissions.TO_MAKE_ROLES, permissions.TO_GRANT]
     assert {action for needs in asked for actions in needs.values() for action in actions} <= set(documented_actions())
     assert len("".join((REPOSITORY / "docs/aws-policy.json").read_text().split())) <= 6144
 
@@ -112,7 +112,7 @@ def test_a_caller_who_may_not_change_what_a_shutdown_does_can_still_have_the_nod
 
 def test_the_largest_user_data_fits_ec2s_limit():
     clearing = boot_command(CLUSTER.id, "ssh-ed25519 " + "A" * 68)
-    assert len(user_data.text(2**31, 60, clearing, address="eipalloc-" + "0" * 17, region="ap-southeast-1")) < 16384
+    assert len(boot_script.text(2**31, 60, clearing, address="eipalloc-" + "0" * 17, region="ap-southeast-1")) < 16384
 
 
 def use_profile(monkeypatch, text):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from skystack.clouds import config, registry
-from skystack.clouds.azure import changes, disks, errors, images, on_node, preflight, prices, surroundings, vms
+from skystack.clouds.azure import changes, credentials, disks, errors, images, instances, on_node, preflight, prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
 from skystack.errors import CloudError, InputError
@@ -39,7 +39,7 @@ NO_SIZE = "The requested VM size Standard_D2s_v5 is not available in the current
 )
 def test_only_a_deallocated_vm_is_stopped(provisioning, power, state):
     codes = [f"ProvisioningState/{provisioning}", "OSState/generalized", *[f"PowerState/{power}"] * bool(power)]
-    assert vms.state_of({"statuses": [{"code": code} for code in codes]}) is state
+    assert instances.state_of({"statuses": [{"code": code} for code in codes]}) is state
 
 
 @pytest.mark.parametrize(
@@ -265,15 +265,15 @@ def test_a_quota_or_restriction_is_seen_before_anything_is_made(restriction, quo
 
 def test_the_subscription_is_the_variables_or_else_the_clis(monkeypatch):
     known = [{"id": name, "isDefault": name == "B", "environmentName": "AzureChinaCloud"} for name in "AB"]
-    assert surroundings.environment() == "public"
-    surroundings.cli_folder().mkdir()
-    (surroundings.cli_folder() / "azureProfile.json").write_text(json.dumps({"subscriptions": known}))
-    assert (*surroundings.login(), surroundings.environment()) == ("cli", "b", "china")
+    assert credentials.environment() == "public"
+    credentials.cli_folder().mkdir()
+    (credentials.cli_folder() / "azureProfile.json").write_text(json.dumps({"subscriptions": known}))
+    assert (*credentials.login(), credentials.environment()) == ("cli", "b", "china")
     monkeypatch.setenv("ARM_SUBSCRIPTION_ID", "A")
-    assert surroundings.login() == ("cli", "a")
+    assert credentials.login() == ("cli", "a")
     monkeypatch.setenv("ARM_CLIENT_SECRET", "x")
     with pytest.raises(CloudError, match="Set ARM_TENANT_ID and ARM_CLIENT_ID too"):
-        surroundings.login()
+        credentials.login()
 
 
 def test_without_credentials_check_fails_before_any_sdk_is_loaded():

@@ -12,16 +12,16 @@ from azure.identity import ClientAssertionCredential, DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContainerClient, UserDelegationKey
 
 from skystack.clouds import buckets, marks
-from skystack.clouds.azure import api, auto_shutdown, census, grants, naming, permissions, roles
+from skystack.clouds.azure import api, auto_shutdown, discovery, grants, permissions, roles, tags
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.errors import CloudError
-from skystack.lifecycle import bucket_finding
+from skystack.storage import resolve
 from skystack.task.buckets import Address
 from support.rig.azure.door import CONTRIBUTOR, OWNER, READER, ROLE_ADMIN
 from support.user import REPOSITORY
 
 CLUSTER = ClusterRef("dev", "abc", "azure", "s", (Placement("eastus", None),), (), "ann", 1_700_000_000)
-VM = f"{naming.group_id(CLUSTER)}{naming.VMS}/node-0ab"
+VM = f"{tags.group_id(CLUSTER)}{tags.VMS}/node-0ab"
 DOCUMENTED = {"actions": json.loads((REPOSITORY / "docs/azure-role.json").read_text())["Actions"]}
 HOUR = 3600
 
@@ -76,7 +76,7 @@ def test_the_nodes_get_the_narrowest_role_that_the_caller_can_give(granted, refu
     monkeypatch.setattr(api, "listing", lambda path, *_: granted if path.endswith("permissions") else [])
     monkeypatch.setattr(api, "ask", ask)
     assert roles.ensure(CLUSTER) is bool(given)
-    assert assigned == ([(given, naming.group_id(CLUSTER))] if given else [])
+    assert assigned == ([(given, tags.group_id(CLUSTER))] if given else [])
 
 
 @pytest.mark.parametrize(("deadline", "minutes"), [(None, 1435), (6 * HOUR - 1, 360), (300, 31), (24 * HOUR, 1435)])
@@ -100,13 +100,13 @@ def must_not_connect(node):
 
 
 def test_sweep_goes_by_the_groups_marks_and_by_a_roles_only_without_the_group(monkeypatch):
-    earlier = json.dumps(marks.of(CLUSTER) | {marks.DEADLINE: "1700000060", naming.REGION: "eastus"})
+    earlier = json.dumps(marks.of(CLUSTER) | {marks.DEADLINE: "1700000060", tags.REGION: "eastus"})
     role = {"properties": {"roleName": "skystack-abc-1700000000", "description": earlier}}
     groups = [{"name": "skystack-abc", "location": "eastus", "tags": marks.of(CLUSTER)}]
     monkeypatch.setattr(api, "listing", lambda path, *_: groups if path.endswith("Groups") else [role])
-    assert [cluster.deadline for cluster in census.take("ann", None).clusters] == [None]
+    assert [cluster.deadline for cluster in discovery.take("ann", None).clusters] == [None]
     groups.clear()
-    assert [cluster.deadline for cluster in census.take("ann", None).clusters] == [1_700_000_060]
+    assert [cluster.deadline for cluster in discovery.take("ann", None).clusters] == [1_700_000_060]
 
 
 def test_buckets_use_the_login_of_ci_and_rclone_gets_a_signature_for_one_container(monkeypatch):
@@ -136,7 +136,7 @@ def test_a_caller_without_a_data_role_is_told_which_one_and_not_to_choose_anothe
     monkeypatch.setattr(ContainerClient, "list_blob_names", refuse)
     wanted = SimpleNamespace(name="data", store="azure", account="team", is_named=True, destination="/data")
     with pytest.raises(CloudError, match=r'--role "Storage Blob Data Contributor" .* --name team') as failure:
-        bucket_finding.find([wanted], "azure")
+        resolve.find([wanted], "azure")
     assert "somebody else's" not in str(failure.value)
 
 

@@ -9,21 +9,24 @@ import pytest
 import yaml
 
 import skystack
-from skystack import home
 from skystack.clouds import buckets as stores
 from skystack.clouds.aws import grants as aws_grants
 from skystack.clouds.azure import api as azure_api
 from skystack.clouds.azure import grants as azure_grants
 from skystack.clouds.buckets import Right, Site
 from skystack.clouds.gcp import api as gcp_api
+from skystack.clouds.gcp import buckets as storage
 from skystack.clouds.gcp import grants as gcp_grants
-from skystack.clouds.gcp import leftovers, marking, storage
+from skystack.clouds.gcp import leftovers, tags
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Leftover, Placement
+from skystack.clusters import bucket_records
 from skystack.compiler import hashing
 from skystack.errors import CloudError, InputError
-from skystack.lifecycle import bucket_finding, bucket_records, buckets
-from skystack.lifecycle.submission import payload_of, read
+from skystack.node_setup import buckets
+from skystack.provisioning.job_submit import payload_of, read
+from skystack.storage import resolve
+from skystack.system import home
 from skystack.task.buckets import Address, split_url
 from skystack_agent import rclone
 from support.aws_tasks import CATALOG
@@ -146,7 +149,7 @@ def test_a_name_keeps_its_bucket_when_the_cluster_moves_and_only_a_new_one_can_g
     monkeypatch.setattr(storage.GcsStore, "exists", lambda *_: False)
     s3.make("theirs")
     later = [*found.runtime.buckets, replace(found.runtime.buckets[0], name="theirs")]
-    assert [one.url for one in bucket_finding.find(later, "gcp")] == ["s3://moved", "s3://new", "gs://theirs"]
+    assert [one.url for one in resolve.find(later, "gcp")] == ["s3://moved", "s3://new", "gs://theirs"]
 
     successor, _, _ = prepared(mounts)
     assert bucket_records.leftovers(cluster) == [Leftover("bucket", "s3://new", is_shared=True)]
@@ -226,7 +229,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
     def roles(name):
         return [binding["role"] for binding in policies[name]["bindings"] if ours in binding["members"]]
 
-    item = {"email": "skystack-node@p", "description": f"{marking.WORD} dev abc123 ann 1 never r"}
+    item = {"email": "skystack-node@p", "description": f"{tags.WORD} dev abc123 ann 1 never r"}
     monkeypatch.setattr(leftovers, "in_iam", lambda _: [leftovers.Found(None, item)])
     monkeypatch.setattr(storage, "call", call)
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]

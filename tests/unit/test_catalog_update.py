@@ -12,7 +12,7 @@ from skystack.catalog.ranking import rank
 from skystack.catalog.update import Patience, update
 from skystack.compiler.compile import load_task
 from skystack.errors import InputError
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task.overrides import Overrides
 from support.catalogs import AWS, AZURE, GCP, OFFERS
 

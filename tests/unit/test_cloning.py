@@ -13,10 +13,10 @@ from skystack.clouds.machines import Machines
 from skystack.clouds.model import Leftover, Node, NodeState
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, InputError
-from skystack.lifecycle.cloning import Original
-from skystack.lifecycle.options import Options
-from skystack.lifecycle.submission import read
-from skystack.reporting import SILENT
+from skystack.node_setup.clone_disk import Original
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.job_submit import read
+from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
 
 DISK = "us-east-1/i-1"

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from skystack import home
 from skystack.clouds import config, credentials
 from skystack.clouds.aws import settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
+from skystack.system import home
 
 
 def write(text):

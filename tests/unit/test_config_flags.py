@@ -1,9 +1,9 @@
 import pytest
 
-from skystack import home
 from skystack.clouds import config, config_flags
 from skystack.compiler import policy
 from skystack.errors import InputError
+from skystack.system import home
 
 FILE = "owner: team\naws: {vpc_name: a, ssh_ranges: [10.0.0.0/8]}\npolicy: {max_hourly_cost: 1}"
 

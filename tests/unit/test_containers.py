@@ -13,18 +13,18 @@ import pytest
 import yaml
 
 import skystack
-from skystack import home
 from skystack.clouds import registry
 from skystack.compiler import containers, placement
 from skystack.compiler.compile import compile_source, load_task
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import InputError
-from skystack.lifecycle.containers import provide
-from skystack.lifecycle.payload import Payload
 from skystack.managed.order import Order
+from skystack.node_setup.containers import provide
+from skystack.node_setup.payload import Payload
 from skystack.review import prediction
 from skystack.review.model import Action
+from skystack.system import home
 from skystack.task.containers import LOGIN
 from skystack.task.overrides import Overrides
 from skystack_agent import container, containing, docker, pulling

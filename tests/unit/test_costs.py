@@ -5,9 +5,10 @@ import pytest
 
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
+from skystack.clusters import index
+from skystack.clusters.record import Record
 from skystack.compiler.codec import encode
-from skystack.lifecycle import costs, index
-from skystack.lifecycle.record import Record
+from skystack.verbs import cost_report
 
 BORN, HOUR = 1_700_000_000, 3600
 # 730 GB cost $0.08 an hour.
@@ -33,7 +34,9 @@ class Life:
 
     def report(self, hour, days=None):
         self.hour = hour
-        figures = ((c.running_hours, c.machine_cost, c.disk_cost, c.hourly_cost) for c in costs.cost_report(days=days))
+        figures = (
+            (c.running_hours, c.machine_cost, c.disk_cost, c.hourly_cost) for c in cost_report.cost_report(days=days)
+        )
         return [tuple(round(figure, 2) for figure in row) for row in figures]
 
 
@@ -41,7 +44,7 @@ class Life:
 def life(monkeypatch):
     life = Life()
     monkeypatch.setattr(time, "time", lambda: BORN + life.hour * HOUR)
-    monkeypatch.setattr(costs, "status", lambda reporter: index.everything())
+    monkeypatch.setattr(cost_report, "status", lambda reporter: index.everything())
     return life
 
 
@@ -67,7 +70,7 @@ def test_a_destroyed_cluster_stays_in_the_report_and_costs_no_more(life):
     life.seen(0, "running", "running")
     life.forgotten(2)
     assert life.report(100) == [(2, 40, 0.32, 0)]
-    assert costs.cost_report()[0].status == "GONE"
+    assert cost_report.cost_report()[0].status == "GONE"
 
 
 def test_only_the_last_days_count(life):

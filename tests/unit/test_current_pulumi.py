@@ -10,16 +10,17 @@ from pathlib import Path
 
 import pytest
 
-from skystack import home
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
+from skystack.clusters import connect
 from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.events import EventReader
 from skystack.engine.stack import Stack
 from skystack.engine.state import State, UnreadableStateError
 from skystack.errors import EngineError, LockedError, UnsavedError
-from skystack.lifecycle import access, saving
-from skystack.reporting import SILENT
+from skystack.storage import flush
+from skystack.system import home
+from skystack.system.reporting import SILENT
 from skystack_agent import processes
 
 
@@ -99,12 +100,12 @@ def test_cached_writes_are_not_given_up_because_the_nodes_key_is_in_an_unreadabl
     pulumi('echo "error: [503] Unavailable" >&2; exit 255')
     monkeypatch.setenv("PULUMI_BACKEND_URL", "https://pulumi.invalid")
     cluster = ClusterRef("dev", "id", "local", "account", (Placement(None, None),), (), "alice")
-    monkeypatch.setattr(saving.bucket_records, "has_any", lambda _: True)
-    monkeypatch.setattr(saving, "_nodes", lambda _: [Node("node", NodeState.RUNNING)])
-    monkeypatch.setattr(access, "transport_to", lambda cluster, _, reporter: access.key_file(cluster, reporter))
+    monkeypatch.setattr(flush.bucket_records, "has_any", lambda _: True)
+    monkeypatch.setattr(flush, "_nodes", lambda _: [Node("node", NodeState.RUNNING)])
+    monkeypatch.setattr(connect, "transport_to", lambda cluster, _, reporter: connect.key_file(cluster, reporter))
     with pytest.raises(UnsavedError, match=r"(?s)without its key.*503.*--discard-unsaved"):
-        saving.save(cluster, SILENT)
-    saving.save(cluster, SILENT, may_discard=True)
+        flush.save(cluster, SILENT)
+    flush.save(cluster, SILENT, may_discard=True)
 
 
 def test_an_interrupted_preview_leaves_no_plugin(pulumi, tmp_path, request):

@@ -11,7 +11,7 @@ import pytest
 import skystack
 from skystack.errors import InputError, UnreachableError
 from skystack.remote import download, download_writer
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack_agent import container_files, sender
 from support.downloads import contents
 

@@ -10,12 +10,12 @@ from skystack.clouds.model import Scope, Setback
 from skystack.compiler.compile import load_task
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
-from skystack.lifecycle.attempts import Attempt
-from skystack.lifecycle.failover import Failover
-from skystack.lifecycle.options import Options
-from skystack.lifecycle.propagation import update_patiently
 from skystack.managed import events, failures
-from skystack.reporting import Reporter
+from skystack.provisioning.attempts import Attempt
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.failover import Failover
+from skystack.provisioning.propagation import update_patiently
+from skystack.system.reporting import Reporter
 from skystack.task.overrides import Overrides
 
 TRIED = Offer("aws", "east", "a", "l4.mid", False, 1, "L4:1", cpus=8)

@@ -9,7 +9,7 @@ from skystack.clouds import registry
 from skystack.engine import events as engine_events
 from skystack.errors import CloudError, EngineError, InputError, NoCapacityError, OtherAccountError, SkystackError
 from skystack.managed import events, failures
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack_agent import containing
 
 FINAL = {

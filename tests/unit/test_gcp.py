@@ -15,26 +15,26 @@ import skystack
 from skystack.clouds import config, marks, registry
 from skystack.clouds.gcp import (
     api,
-    caller,
     compute,
+    identity,
     instances,
-    marking,
     on_node,
     places,
     preflight,
     reservations,
+    self_stop,
     series,
-    switches,
+    tags,
 )
 from skystack.clouds.gcp.disks import Disk
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, NodeState, Placement, Scope
+from skystack.clusters.verifier import Goal, Reached, verdict
 from skystack.compiler import replacement
 from skystack.compiler.compile import compile_source
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import CloudError, InputError
-from skystack.lifecycle.verifier import Goal, Reached, verdict
 
 GCP = registry.load("gcp")
 ACCOUNT = "team@p.iam.gserviceaccount.com"
@@ -142,9 +142,9 @@ def test_a_listing_that_may_lack_a_node_is_no_answer(monkeypatch):
 def test_the_longest_marks_fit_a_description_and_read_back():
     place = Placement("northamerica-northeast2", None)
     cluster = ClusterRef("A." * 49 + "Bc", "0123456789ab", "gcp", "p", (place,), (), "o" * 63, 2 * 10**9, 3 * 10**9)
-    text = marking.description(marks.of(cluster), place.region)
-    assert (len(text) <= 256, len(marking.as_label(cluster.name))) == (True, 63)
-    assert marks.read(marking.carried({"description": text}), "gcp", "p", place) == cluster
+    text = tags.description(marks.of(cluster), place.region)
+    assert (len(text) <= 256, len(tags.as_label(cluster.name))) == (True, 63)
+    assert marks.read(tags.carried({"description": text}), "gcp", "p", place) == cluster
     others = [{"description": f"copy of {text}"}, {"description": "skystack"}, {}, {"zone": "z", "description": text}]
     assert instances.own(cluster, others) == []
 
@@ -255,18 +255,18 @@ def test_a_subnet_is_one_of_the_network_that_takes_instances():
 
 
 def test_a_lifetime_is_absolute_and_is_confirmed_only_if_google_will_delete_in_time():
-    assert [switches.termination_time(3600, now) for now in (0, 3590)] == [
+    assert [self_stop.termination_time(3600, now) for now in (0, 3590)] == [
         "1970-01-01T01:00:00Z",
         "1970-01-01T01:00:35Z",
     ]
     armed = {"instanceTerminationAction": "DELETE", "terminationTime": "1969-12-31T17:00:00.000-08:00"}
-    assert switches.ends_by({"scheduling": armed}, 3600)
-    assert not switches.ends_by({"scheduling": armed}, 3000)
-    assert not switches.ends_by({"scheduling": armed | {"instanceTerminationAction": "STOP"}}, 3600)
-    assert not switches.ends_by({"scheduling": armed, "deletionProtection": True}, 3600)
+    assert self_stop.ends_by({"scheduling": armed}, 3600)
+    assert not self_stop.ends_by({"scheduling": armed}, 3000)
+    assert not self_stop.ends_by({"scheduling": armed | {"instanceTerminationAction": "STOP"}}, 3600)
+    assert not self_stop.ends_by({"scheduling": armed, "deletionProtection": True}, 3600)
     cluster = ClusterRef("dev", "1", "gcp", "p", (), deadline=3600)
     with pytest.raises(CloudError, match="does not confirm that it will delete projects/p/n at 1970-01-01 01:00:00"):
-        switches.prepare(
+        self_stop.prepare(
             cluster, {"selfLink": "projects/p/n", "scheduling": {"maxRunDuration": {"seconds": "1"}}}, None
         )
 
@@ -276,17 +276,17 @@ def test_the_project_is_the_first_that_is_named(monkeypatch):
     (folder / "configurations").mkdir(parents=True)
     (folder / "application_default_credentials.json").write_text("{}")
     with pytest.raises(CloudError, match="No GCP project is set"):
-        caller.project()
+        identity.project()
     (folder / "active_config").write_text("work\n")
     (folder / "configurations/config_work").write_text("[core]\nproject = of-gcloud\n")
-    assert caller.project() == "of-gcloud"
+    assert identity.project() == "of-gcloud"
     monkeypatch.setenv("GOOGLE_CREDENTIALS", json.dumps({"project_id": "of-key"}))
-    assert caller.project() == "of-key"
+    assert identity.project() == "of-key"
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "of-variable")
-    assert caller.project() == "of-variable"
+    assert identity.project() == "of-variable"
     config.path().parent.mkdir()
     config.path().write_text("gcp: {project_id: of-file}")
-    assert caller.project() == "of-file"
+    assert identity.project() == "of-file"
 
 
 def test_a_login_that_the_provider_would_pass_over_must_be_named(monkeypatch, tmp_path):
@@ -295,10 +295,10 @@ def test_a_login_that_the_provider_would_pass_over_must_be_named(monkeypatch, tm
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
     monkeypatch.setenv("GOOGLE_PROJECT", "p")
     with pytest.raises(CloudError, match="Set GOOGLE_APPLICATION_CREDENTIALS to") as caught:
-        caller.project()
+        identity.project()
     assert (str(login) in str(caught.value), GCP.classify(str(caught.value)).scope) == (True, Scope.CLOUD)
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(login))
-    assert caller.project() == "p"
+    assert identity.project() == "p"
 
 
 @pytest.mark.parametrize("key", ['{"private_key": "hush"', '"private_key": "hush"}', '{"private_key": "hush"}'])

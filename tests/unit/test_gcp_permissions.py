@@ -5,12 +5,13 @@ import yaml
 
 from skystack.clouds import marks, registry
 from skystack.clouds.buckets import Site
-from skystack.clouds.gcp import api, caller, permissions, storage, switches
+from skystack.clouds.gcp import api, identity, permissions, self_stop
+from skystack.clouds.gcp import buckets as storage
 from skystack.clouds.model import ClusterRef, Scope
+from skystack.clusters import ownership
 from skystack.errors import CannotDestroyError, CloudError
-from skystack.lifecycle import custody
 from skystack.managed import buckets
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task import reader
 from skystack.task.buckets import Address
 from skystack.task.overrides import Overrides
@@ -46,14 +47,14 @@ class Google:
 def google(monkeypatch):
     google = Google()
     monkeypatch.setattr(api.Service, "call", google.call)
-    monkeypatch.setattr(caller, "email", lambda: "ann@example.com")
-    monkeypatch.setattr(switches.time, "sleep", lambda _: None)
+    monkeypatch.setattr(identity, "email", lambda: "ann@example.com")
+    monkeypatch.setattr(self_stop.time, "sleep", lambda _: None)
     return google
 
 
 def prepare(account, when_idle):
     instance = {"selfLink": "projects/p/zones/z/instances/n", "serviceAccounts": [{"email": account}]}
-    return switches.prepare(ClusterRef("dev", "1", "gcp", "p", ()), instance, when_idle).argument
+    return self_stop.prepare(ClusterRef("dev", "1", "gcp", "p", ()), instance, when_idle).argument
 
 
 def test_the_documented_role_lacks_nothing(google):
@@ -104,7 +105,7 @@ def test_an_editors_node_can_delete_itself_only_with_an_account_that_has_the_rig
 def test_an_editor_can_change_the_autostop_that_an_owner_has_set(google):
     google.refusals = [api.GcpError(f"Service account {OWN} does not exist.", 400, "invalid")]
     prepare(OWN, "down")
-    assert google.bindings == [{"role": switches.ROLE, "members": [f"serviceAccount:{OWN}"]}]
+    assert google.bindings == [{"role": self_stop.ROLE, "members": [f"serviceAccount:{OWN}"]}]
     google.held = EDITOR
     assert [prepare(OWN, one)["when_idle"] for one in ("stop", None, "down")] == ["stop", None, "down"]
 
@@ -148,8 +149,8 @@ def test_only_a_temporary_bucket_goes_without_soft_delete(gcs):
 def test_so_does_a_managed_jobs_temporary_bucket(gcs, monkeypatch):
     made_for = {"scratch": "job-1", "lasting": "job-1", "theirs": "job-2"}
     for name, cluster in made_for.items():
-        storage.GcsStore().create(Address("gcs", name), {custody.MADE_FOR: cluster}, Site("p", None))
-    monkeypatch.setattr(custody, "buckets", lambda _: [f"gs://{name}" for name in made_for])
+        storage.GcsStore().create(Address("gcs", name), {ownership.MADE_FOR: cluster}, Site("p", None))
+    monkeypatch.setattr(ownership, "buckets", lambda _: [f"gs://{name}" for name in made_for])
     mounts = {f"/{name}": {"name": name, "store": "gcs", "persistent": name == "lasting"} for name in made_for}
     pipeline = reader.read_pipeline(yaml.safe_dump({"file_mounts": mounts}), "task.yaml", Overrides(), registry.names)
     buckets.turn_off_soft_delete("job-1", pipeline, SILENT)

@@ -1,8 +1,8 @@
 import pytest
 
 from skystack import launch
+from skystack.clusters import index
 from skystack.errors import InputError
-from skystack.lifecycle import index
 
 
 def test_a_bad_grace_period_is_refused_before_anything_is_made():

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack import home
 from skystack.compiler import compile as compiler
 from skystack.compiler import hashing
 from skystack.compiler.project import Project
 from skystack.files import digests
 from skystack.files.tree import scan
+from skystack.system import home
 from skystack.task.overrides import Overrides
 from skystack_agent.wire import FILE
 

@@ -20,8 +20,8 @@ from skystack.clouds.kubernetes import (
     manifests,
     observer,
     on_node,
+    pod_plan,
     pods,
-    site,
     startup,
     stock,
 )
@@ -32,7 +32,7 @@ from skystack.compiler import replacement
 from skystack.compiler.compile import load_task
 from skystack.compiler.placement import Pin, Placer
 from skystack.errors import CloudError, InputError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.overrides import Overrides
 from skystack_agent.node import STATE
 from skystack_agent.sentry import HANDED_OVER
@@ -362,10 +362,10 @@ def test_the_users_own_keys_in_pod_config_may_hold_underscores():
 def test_a_misspelt_pod_config_stops_an_update_and_the_old_pods_share_of_a_quota_does_not(monkeypatch):
     server, machines = Mock(), placed(THERE + "config: {kubernetes: {pod_config: {spec: {nodeSelecter: {}}}}}")
     server.listing.return_value = []
-    monkeypatch.setattr(site, "_reach", lambda _: (server, machines))
+    monkeypatch.setattr(pod_plan, "_reach", lambda _: (server, machines))
     inputs = {"cluster": "dev", "rank": 0, "deadline": 0}
     server.create.side_effect = ApiError("lab", 'Error from server (BadRequest): unknown field "spec.nodeSelecter"')
     with pytest.raises(CloudError, match="nodeSelecter"):
-        site.Site().update("dev-site", {}, inputs, SILENT)
+        pod_plan.Site().update("dev-site", {}, inputs, SILENT)
     server.create.side_effect = ApiError("lab", 'Error from server (Forbidden): pods "p" is forbidden: exceeded quota')
-    assert json.loads(site.Site().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith("dev-0-")
+    assert json.loads(pod_plan.Site().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith("dev-0-")

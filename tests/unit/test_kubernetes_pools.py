@@ -11,7 +11,6 @@ from unittest.mock import Mock
 import pytest
 
 import skystack
-from skystack import home
 from skystack.catalog.ranking import rank
 from skystack.clouds import config, marks, registry
 from skystack.clouds.kubernetes import (
@@ -20,10 +19,10 @@ from skystack.clouds.kubernetes import (
     errors,
     gpus,
     manifests,
-    offering,
+    offers,
     on_node,
+    pod_plan,
     preflight,
-    site,
     startup,
 )
 from skystack.clouds.kubernetes.api import ApiError
@@ -32,7 +31,8 @@ from skystack.compiler.compile import compile_runtime, compile_task, load_task
 from skystack.compiler.placement import Placer
 from skystack.compiler.project import Project
 from skystack.errors import InputError
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 from skystack.task.overrides import Overrides
 
 MARKS = marks.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
@@ -55,9 +55,9 @@ def server(monkeypatch):
     server.listing = lambda kind, *_, **__: server.hosts if kind == "nodes" else []
     server.find = lambda address: None if "runtimeclasses" in address else {"metadata": {"uid": "u"}}
     server.create.side_effect = lambda _, pod: pod
-    for module in offering, preflight:
+    for module in offers, preflight:
         monkeypatch.setattr(module, "Api", lambda _: server)
-    monkeypatch.setattr(site, "_reach", lambda inputs: (server, inputs.pop("machines")))
+    monkeypatch.setattr(pod_plan, "_reach", lambda inputs: (server, inputs.pop("machines")))
     return server
 
 
@@ -78,7 +78,7 @@ def machines_for(demands="", rest=""):
 
 def pod_for(machines, reporter=SILENT):
     assert preflight.obstacle(machines) is None
-    _, state = site.Site().create({"cluster": "dev", "rank": 0, "deadline": 0, "machines": machines}, reporter)
+    _, state = pod_plan.Site().create({"cluster": "dev", "rank": 0, "deadline": 0, "machines": machines}, reporter)
     return manifests.pod(machines, MARKS, 0, manifests.Siting(**json.loads(state["siting"])), None)["spec"]
 
 
@@ -167,7 +167,7 @@ def test_a_taint_is_named_with_its_toleration_unless_kubernetes_adds_that(server
 
 
 @pytest.mark.parametrize(
-    ("annotations", "request_", "told"), [({site.AUTOPILOT_ANNOTATION: "{}"}, "10Gi", "10Gi"), ({}, None, "1Gi")]
+    ("annotations", "request_", "told"), [({pod_plan.AUTOPILOT_ANNOTATION: "{}"}, "10Gi", "10Gi"), ({}, None, "1Gi")]
 )
 def test_a_limit_on_files_is_raised_on_autopilot_and_told_everywhere(server, annotations, request_, told):
     container = {"name": "node", "resources": {"limits": {"ephemeral-storage": "1Gi"}}}

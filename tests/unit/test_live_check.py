@@ -13,10 +13,10 @@ from skystack.cli.root import root
 from skystack.clouds import registry
 from skystack.clouds.local.cloud import LocalCloud
 from skystack.clouds.machines import Offer
-from skystack.lifecycle.live import steps
-from skystack.lifecycle.live.cluster import NotApplicableError, TrialCluster, task_folder
-from skystack.lifecycle.live.redaction import Redactor
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
+from skystack.verbs.live_check import steps
+from skystack.verbs.live_check.cluster import NotApplicableError, TrialCluster, task_folder
+from skystack.verbs.live_check.redaction import Redactor
 from support.aws_api import Refusal, ScriptedAws
 from support.aws_tasks import CATALOG
 

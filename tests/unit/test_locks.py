@@ -6,17 +6,17 @@ import subprocess
 import sys
 from threading import Timer
 
-from skystack import home
-from skystack.engine import cluster_lock, command
-from skystack.reporting import SILENT
+from skystack.engine import command, locks
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 HOLD_AND_DIE = """
 import contextlib, os, sys
-from skystack.engine import cluster_lock
-from skystack.reporting import SILENT
+from skystack.engine import locks
+from skystack.system.reporting import SILENT
 with contextlib.ExitStack() as held:
     for name in sys.argv[1:]:
-        held.enter_context(cluster_lock.hold(name, "the victim", SILENT))
+        held.enter_context(locks.hold(name, "the victim", SILENT))
     os.kill(os.getpid(), 9)
 """
 
@@ -32,8 +32,8 @@ def lock_files():
 
 def test_the_next_command_removes_the_files_of_killed_holders_and_no_others():
     abandon("+follower-1", "+controller", "+code", "+cleanup", "job-1+worker", "job-1+accept", "never-made")
-    with cluster_lock.hold("busy", "launch", SILENT):
-        with cluster_lock.hold("dev", "stop", SILENT):
+    with locks.hold("busy", "launch", SILENT):
+        with locks.hold("dev", "stop", SILENT):
             pass
         assert lock_files() == ["busy"]
     assert lock_files() == []
@@ -42,9 +42,9 @@ def test_the_next_command_removes_the_files_of_killed_holders_and_no_others():
 def test_a_clusters_file_stays_while_the_killed_commands_engine_lives():
     abandon("dev")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={command.RUN_VARIABLE: command._mark("dev")}):
-        with cluster_lock.hold("other", "stop", SILENT):
+        with locks.hold("other", "stop", SILENT):
             pass
-        with cluster_lock.hold("dev", "launch", SILENT) as was_abandoned:
+        with locks.hold("dev", "launch", SILENT) as was_abandoned:
             assert was_abandoned
 
 
@@ -53,5 +53,5 @@ def test_a_look_at_an_abandoned_file_is_not_taken_for_its_dead_holder():
     with open(home.folder("locks") / "+controller") as looking:
         fcntl.flock(looking, fcntl.LOCK_SH)
         Timer(0.1, looking.close).start()
-        with cluster_lock.hold("+controller", "the controller", SILENT, waits=False):
-            assert cluster_lock.holder_of("+controller") == f"the controller (pid {os.getpid()})"
+        with locks.hold("+controller", "the controller", SILENT, waits=False):
+            assert locks.holder_of("+controller") == f"the controller (pid {os.getpid()})"

@@ -7,6 +7,8 @@ import pytest
 
 import skystack
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
+from skystack.clusters import connect, health, index, ownership
+from skystack.clusters.record import Record
 from skystack.errors import (
     CloudError,
     EngineError,
@@ -16,10 +18,8 @@ from skystack.errors import (
     SetupFailedError,
     UnreachableError,
 )
-from skystack.lifecycle import access, custody, health, index
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.record import Record
 from skystack.managed import clearing, controller, events, logbook, looking, order, starting, store
+from skystack.provisioning.ensure_cluster import Launching
 from skystack.remote.jobs import Job
 
 
@@ -68,7 +68,7 @@ def _silent_worker(monkeypatch):
             raise UnreachableError("No route to the worker.")
         return nullcontext()
 
-    monkeypatch.setattr(access, "open_agent", open_agent)
+    monkeypatch.setattr(connect, "open_agent", open_agent)
 
 
 @pytest.mark.usefixtures("_silent_worker")
@@ -104,7 +104,7 @@ def test_a_job_that_its_node_has_ended_before_the_deadline_has_reached_its_lifet
         job = store.apply(job, event)
     index.put(record := two_nodes(job))
     monkeypatch.setattr(health, "survey", lambda _: {"abc": record.nodes})
-    monkeypatch.setattr(access, "open_agent", lambda *_: nullcontext())
+    monkeypatch.setattr(connect, "open_agent", lambda *_: nullcontext())
     ended = Job(1, None, "u", "CANCELLED", 0, 0, 0, 0, 0, 0, reached_lifetime=True)
     monkeypatch.setattr(logbook, "collect", lambda *_: ended)
     for _ in range(2):
@@ -141,8 +141,8 @@ def test_only_a_node_that_surely_does_not_run_is_lost(job, state):
 
 
 def test_a_purged_cluster_ends_its_job_as_not_verified(job):
-    custody.take(job.cluster, "managed job 1")
-    custody.revoke(job.cluster, "forgotten")
+    ownership.take(job.cluster, "managed job 1")
+    ownership.revoke(job.cluster, "forgotten")
     clearing.clear(store.apply(job, events.Cancelled()))
     (shown,) = skystack.jobs_queue()
     assert (shown.status, shown.exit_code, store.open_jobs()) == ("FAILED_CONTROLLER", 123, [])

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from skystack import home
 from skystack.clouds.model import NodeState
-from skystack.engine import cluster_lock
+from skystack.clusters import connect, health, lookup, ownership
+from skystack.engine import locks
 from skystack.errors import InputError, SkystackError, UnreachableError
-from skystack.lifecycle import access, custody, health, lookup
 from skystack.managed import controller, desk, hosting, order, site, store, upgrading
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 from skystack.task.document import Value
 from support.waiting import eventually
 
@@ -38,7 +38,7 @@ def _node(monkeypatch):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
         return subprocess.Popen([sys.executable, *arguments], cwd=Path.home(), **pipes)
 
-    monkeypatch.setattr(access, "transport_to", lambda *_: SimpleNamespace(start_python=start_python))
+    monkeypatch.setattr(connect, "transport_to", lambda *_: SimpleNamespace(start_python=start_python))
     monkeypatch.setattr(site, "RECONNECTS", (0.01,))
     put_launcher(f'exec {sys.executable} "$@"')
 
@@ -72,21 +72,21 @@ def test_the_desk_starts_the_controller_for_a_client_that_has_gone():
 def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
     monkeypatch.setattr(lookup, "find", lambda *_: RECORD)
     monkeypatch.setattr(health, "observed", lambda record: record)
-    monkeypatch.setattr(custody, "ASKING", (0, 0))
-    custody.refuse_busy_controller(RECORD.name, SILENT)
+    monkeypatch.setattr(ownership, "ASKING", (0, 0))
+    ownership.refuse_busy_controller(RECORD.name, SILENT)
     desk.accept(*SUBMISSION)
     with pytest.raises(InputError, match="has managed jobs"):
-        custody.refuse_busy_controller(RECORD.name, SILENT)
+        ownership.refuse_busy_controller(RECORD.name, SILENT)
     put_launcher("exit 255")
     with pytest.raises(InputError, match="does not answer"):
-        custody.refuse_busy_controller(RECORD.name, SILENT)
+        ownership.refuse_busy_controller(RECORD.name, SILENT)
     # One that was just stopping by itself.
     sights = [SimpleNamespace(nodes=[SimpleNamespace(state=NodeState.STOPPED)]), RECORD]
     monkeypatch.setattr(health, "observed", lambda record: sights.pop() if sights else record)
-    custody.refuse_busy_controller(RECORD.name, SILENT)
+    ownership.refuse_busy_controller(RECORD.name, SILENT)
     # One that was never set up.
     (Path.home() / hosting.RUN).unlink()
-    custody.refuse_busy_controller(RECORD.name, SILENT)
+    ownership.refuse_busy_controller(RECORD.name, SILENT)
 
 
 def test_new_code_comes_whole_ends_the_old_controller_and_must_read_the_records(monkeypatch):
@@ -100,7 +100,7 @@ def test_new_code_comes_whole_ends_the_old_controller_and_must_read_the_records(
 
     put_launcher("third", "incoming")
     with subprocess.Popen(["sleep", "9999"]) as old, monkeypatch.context() as patch:
-        patch.setattr(cluster_lock, "holder_of", lambda _: f"the controller (pid {old.pid})")
+        patch.setattr(locks, "holder_of", lambda _: f"the controller (pid {old.pid})")
         try:
             upgrading.adopt()
         finally:

@@ -11,21 +11,21 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack import home
-from skystack.background import duty, sealing
-from skystack.background import store as requests
 from skystack.cli.root import root
 from skystack.clouds import config
 from skystack.errors import InputError, PolicyError, SkystackError
 from skystack.files import checkouts
 from skystack.files.tree import scan
-from skystack.lifecycle import storage
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.submission import read
 from skystack.managed import controller, events, hosting, logbook, order, store
 from skystack.managed.record import Phase
-from skystack.reporting import Reporter
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import read
+from skystack.request_queue import duty, sealing
+from skystack.request_queue import store as requests
+from skystack.system import home
+from skystack.system.reporting import Reporter
 from skystack.task import pinning
+from skystack.verbs import storage
 from support.aws_tasks import CATALOG
 from support.user import PULUMI
 

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from skystack import launch
+from skystack.clusters import index
 from skystack.errors import InputError, SetupFailedError
-from skystack.lifecycle import index, readiness
-from skystack.reporting import SILENT
+from skystack.node_setup import prepare
+from skystack.system.reporting import SILENT
 from support.jobs import request
 
 
@@ -35,5 +36,5 @@ def test_a_setup_that_finds_no_release_for_its_python_is_told_how_to_name_anothe
 
     monkeypatch.setattr(index, "change", lambda *_, **__: None)
     with pytest.raises(SetupFailedError) as failure:
-        readiness._run_setup(SimpleNamespace(id="id"), SimpleNamespace(setup=fail), request(""), SILENT)
+        prepare._run_setup(SimpleNamespace(id="id"), SimpleNamespace(setup=fail), request(""), SILENT)
     assert ("SKYSTACK_PYTHON" in str(failure.value)) == has_advice

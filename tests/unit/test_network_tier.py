@@ -9,7 +9,7 @@ import skystack
 from skystack.catalog import networking
 from skystack.clouds import registry
 from skystack.clouds.aws import efa
-from skystack.clouds.kubernetes import manifests, rdma
+from skystack.clouds.kubernetes import fast_network, manifests
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Speed
@@ -17,8 +17,8 @@ from skystack.compiler import replacement
 from skystack.compiler.compile import load_task
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.spec import RuntimeSpec
-from skystack.lifecycle.options import Options
-from skystack.reporting import Reporter
+from skystack.provisioning.candidates import Options
+from skystack.system.reporting import Reporter
 from skystack.task.overrides import Overrides
 
 CATALOG = """\
@@ -174,18 +174,18 @@ def host(devices, **labels):
 @pytest.mark.parametrize(
     ("advertised", "gpus", "asked"),
     [
-        ([{rdma.EFA: "32"}] * 2, 8, {rdma.EFA: "32"}),
-        ([{rdma.EFA: "32"}], 2, {rdma.EFA: "8"}),
+        ([{fast_network.EFA: "32"}] * 2, 8, {fast_network.EFA: "32"}),
+        ([{fast_network.EFA: "32"}], 2, {fast_network.EFA: "8"}),
         ([{"rdma/ib": "1k"}, {"rdma/ib": "64"}, {}], 8, {"rdma/ib": "1"}),
         ([{"nvidia.com/mlnxnics": "8", "example.com/fpga": "1"}] * 2, 8, {"nvidia.com/mlnxnics": "8"}),
-        ([{rdma.EFA: "1"}], 2, None),
-        ([{rdma.EFA: "32"}, {rdma.EFA: "0"}], 8, None),
-        ([{rdma.EFA: "32"}, {"rdma/ib": "64"}], 8, None),
+        ([{fast_network.EFA: "1"}], 2, None),
+        ([{fast_network.EFA: "32"}, {fast_network.EFA: "0"}], 8, None),
+        ([{fast_network.EFA: "32"}, {"rdma/ib": "64"}], 8, None),
     ],
 )
 def test_a_pod_asks_for_its_share_of_what_enough_hosts_advertise(advertised, gpus, asked):
     listed, machines = [host(devices) for devices in advertised], replace(POD, accelerator=f"H100:{gpus}")
-    layer, told = rdma.layer(listed, machines), rdma.judge(listed, machines).caveat
+    layer, told = fast_network.layer(listed, machines), fast_network.judge(listed, machines).caveat
     assert (layer["spec"]["containers"][0]["resources"]["limits"] if layer else None) == asked
     assert told is None if asked else "do not advertise RDMA or EFA for 2 such pods" in told
 
@@ -193,7 +193,7 @@ def test_a_pod_asks_for_its_share_of_what_enough_hosts_advertise(advertised, gpu
 def test_the_users_pod_config_lies_over_the_devices():
     own = '{"spec": {"containers": [{"env": [{"name": "NCCL_IB_HCA", "value": "mine"}]}]}}'
     machines = replace(POD, network_tier="best", settings=(f"pod_config={own}",))
-    layer = rdma.layer([host({"rdma/ib": "64"}, **{"ib.coreweave.cloud/fabric": "a"})] * 2, machines)
+    layer = fast_network.layer([host({"rdma/ib": "64"}, **{"ib.coreweave.cloud/fabric": "a"})] * 2, machines)
     marks = {"skystack-id": "a", "skystack-cluster": "dev", "skystack-deadline": "never"}
     (container,) = manifests.pod(machines, marks, 0, manifests.Siting("p", fabric=layer), None)["spec"]["containers"]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "8", "rdma/ib": "1"}
@@ -204,5 +204,5 @@ def test_the_users_pod_config_lies_over_the_devices():
 
 
 def test_hosts_that_cannot_be_seen_are_no_promise():
-    assert "cannot be listed now" in rdma.fabric(POD).caveat
-    assert "needs the right to list nodes" in rdma.judge(None, POD).caveat
+    assert "cannot be listed now" in fast_network.fabric(POD).caveat
+    assert "needs the right to list nodes" in fast_network.judge(None, POD).caveat

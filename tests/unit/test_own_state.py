@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from skystack import home
 from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 USUAL = json.dumps({"version": 3, "checkpoint": {"latest": {"resources": [{"id": "from the file"}]}}})
 PULUMI = """#!/bin/sh

@@ -12,11 +12,11 @@ import yaml
 from markdown_it import MarkdownIt
 
 import skystack
-from skystack import home
 from skystack.cli import plan_markdown, plan_text
 from skystack.compiler.stackfile import REVIVAL, StackFile
 from skystack.review.history import Repository
 from skystack.review.model import Action, Cause
+from skystack.system import home
 from support.aws_tasks import CATALOG, SMALL
 from support.repositories import commit, git
 

@@ -5,7 +5,7 @@ import pytest
 
 from skystack.engine import install, plugins
 from skystack.errors import EngineError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 INSTALL = "plugin install resource some 7.1.0 --non-interactive\n"
 

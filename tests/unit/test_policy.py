@@ -5,14 +5,15 @@ import pytest
 import yaml
 
 import skystack
-from skystack import PolicyError, home
+from skystack import PolicyError
 from skystack.compiler import staleness
 from skystack.compiler.policy import current
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.submission import read
-from skystack.reporting import SILENT
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import read
+from skystack.system import home
+from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
 
 TASK = "stacks/dev.yaml"

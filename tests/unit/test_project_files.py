@@ -15,7 +15,7 @@ from skystack.cli import plan_markdown, plan_text
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
 from skystack.errors import InputError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from support.repositories import commit, git, write_file
 
 TASK = "resources: {infra: local}\nrun: train\n"

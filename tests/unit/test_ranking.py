@@ -9,7 +9,7 @@ from skystack.clouds.aws.cloud import AwsCloud
 from skystack.clouds.machines import Offer
 from skystack.compiler.compile import load_task
 from skystack.errors import CloudError, InputError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.overrides import Overrides
 from support.catalogs import OFFERS
 

@@ -4,16 +4,16 @@ from unittest.mock import Mock
 
 import pytest
 
-from skystack import home
 from skystack.clouds.kubernetes import preflight
 from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.ssh import calls
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import NoCapacityError
-from skystack.lifecycle.failover import Failover
-from skystack.lifecycle.options import Options
-from skystack.lifecycle.submission import read
-from skystack.reporting import SILENT
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.failover import Failover
+from skystack.provisioning.job_submit import read
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 FORBIDDEN = 'Error from server (Forbidden): pods "p" is forbidden:'
 

@@ -14,18 +14,19 @@ import click
 import pytest
 
 import skystack
-from skystack.background import duty, machine, mode, schedule, sealing, store, submitting, watching
-from skystack.background.dispatcher import Dispatcher
-from skystack.background.model import CANCELLED, Failure, Outcome, Request, RequestStatus
-from skystack.background.rehearsal import Rehearsal
-from skystack.background.verbs import Lane, lane_of
-from skystack.background.worker import Working
 from skystack.cli import options
 from skystack.cli.root import root
-from skystack.engine import cluster_lock
+from skystack.clusters import expiry, index, lookup
+from skystack.clusters.record import Status
+from skystack.engine import locks
 from skystack.errors import InputError, RequestNotFoundError, SkystackError
-from skystack.lifecycle import autodown, endings, index, lookup, teardown
-from skystack.lifecycle.record import Status
+from skystack.provisioning import autodown, teardown
+from skystack.request_queue import duty, hooks, machine, queries, schedule, sealing, store, submit
+from skystack.request_queue.dispatcher import Dispatcher
+from skystack.request_queue.model import CANCELLED, Failure, Outcome, Request, RequestStatus
+from skystack.request_queue.precheck import Rehearsal
+from skystack.request_queue.verbs import Lane, lane_of
+from skystack.request_queue.worker import Working
 from skystack_agent import processes
 from support.requests import queued, waited
 from support.waiting import eventually
@@ -150,7 +151,7 @@ def test_a_call_whose_folder_is_gone_or_whose_key_is_lost_fails_and_is_wiped():
     Dispatcher().look(store.live())
     first, second = (one.error.message for one in store.everything())
     assert ("/no/such/folder" in first, "key has changed" in second) == (True, True)
-    assert sealed not in mode.database().read_bytes()
+    assert sealed not in hooks.database().read_bytes()
 
 
 def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
@@ -167,14 +168,14 @@ def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
 
 def test_a_newer_or_damaged_store_is_named_and_does_not_hold_up_a_teardown():
     stored(pending("run", "a"))
-    with closing(sqlite3.connect(mode.database())) as db:
+    with closing(sqlite3.connect(hooks.database())) as db:
         db.execute("PRAGMA user_version = 2")
     with pytest.raises(SkystackError, match="Upgrade skystack"):
         skystack.requests()
-    mode.database().write_text("x" * 999)
+    hooks.database().write_text("x" * 999)
     with pytest.raises(SkystackError, match="Delete it"):
-        watching.live()
-    mode.current().takes_turn("a", skystack.Reporter())
+        queries.live()
+    hooks.current().takes_turn("a", skystack.Reporter())
 
 
 @pytest.mark.parametrize("verb", ["launch", "run", "exec", "start", "stop", "autostop", "down"])
@@ -190,14 +191,14 @@ def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
 def test_a_plain_verb_takes_first_the_clusters_that_nothing_holds_up(monkeypatch):
     stored(here(pending("launch", "a")))
     monkeypatch.setattr(duty, "ensure_dispatcher", str)
-    assert list(mode.current().in_turn(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
+    assert list(hooks.current().in_turn(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
 
 
 def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeypatch):
     for name, verb in [("first", "exec"), ("second", "exec"), ("slow", "launch"), ("late", "exec")]:
         stored(here(pending(verb, "a", id=name)))
     awaited = []
-    monkeypatch.setattr(watching, "wait_for_request", lambda name, **_: awaited.append(name))
+    monkeypatch.setattr(queries, "wait_for_request", lambda name, **_: awaited.append(name))
     monkeypatch.setattr(lookup, "find", lambda *_: None)
     monkeypatch.setattr(teardown, "tear_down", lambda *_, **__: awaited.append("teardown"))
     autodown.finish("a", "id", skystack.Reporter())
@@ -206,9 +207,9 @@ def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeyp
 
 def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
-    monkeypatch.setattr(mode, "of_process", Working(request.id, None))
+    monkeypatch.setattr(hooks, "of_process", Working(request.id, None))
     monkeypatch.setattr(lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None))
-    monkeypatch.setattr(endings, "of_record", lambda _: None)
+    monkeypatch.setattr(expiry, "of_record", lambda _: None)
     skystack.start("a")
     assert store.get(request.id).done == ("a",)
 
@@ -216,9 +217,7 @@ def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
 def test_a_job_that_exits_with_130_has_failed_and_is_not_cancelled(monkeypatch):
     job = SimpleNamespace(status="FAILED", exit_code=130, outcome=100)
     monkeypatch.setattr(skystack, "run", lambda **_: skystack.Run(cluster="a", outcome="finished", job=job))
-    assert submitting._call("run", (), {}, skystack.Reporter()).error == Failure(
-        "SkystackError", "The job FAILED.", 130
-    )
+    assert submit._call("run", (), {}, skystack.Reporter()).error == Failure("SkystackError", "The job FAILED.", 130)
 
 
 @pytest.mark.parametrize(("verb", "named"), [("launch", ["a"]), ("apply", ["b"]), ("down", ["b"]), ("exec", [])])
@@ -233,8 +232,8 @@ def test_a_cancellation_names_what_is_half_done_and_never_the_original_of_a_clon
 def test_a_teardown_goes_past_a_refused_cluster_a_busy_one_and_a_lost_folder(user, monkeypatch):
     monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
     (checkout := user.cwd / "checkout").mkdir()
-    with cluster_lock.hold("busy", "launch", skystack.Reporter()):
-        with cluster_lock.hold("free", "launch", skystack.Reporter()):
+    with locks.hold("busy", "launch", skystack.Reporter()):
+        with locks.hold("free", "launch", skystack.Reporter()):
             with monkeypatch.context() as patch:
                 patch.setattr(user, "cwd", checkout)
                 down = queued(user, "down", "busy", "$(x)", "free", "-y", code=2)
@@ -274,7 +273,7 @@ def test_a_verb_that_cannot_be_rehearsed_is_not_run_but_has_its_task_read_and_as
 
 def test_status_loads_nothing_of_the_queue(user):
     loaded = user.sky("status", env={"PYTHONVERBOSE": "1"}).stderr
-    assert ("skystack.lifecycle.status" in loaded, "skystack.background" in loaded) == (True, False)
+    assert ("skystack.verbs.status" in loaded, "skystack.background" in loaded) == (True, False)
 
 
 def test_a_worker_says_yes_only_to_what_the_caller_was_asked():
@@ -317,7 +316,7 @@ def test_what_can_be_seen_at_once_is_said_at_once_and_nothing_is_queued(user, ar
 
 def test_a_queue_without_a_dispatcher_moves_again_at_the_next_look(user, monkeypatch):
     monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
-    with cluster_lock.hold("dev", "stop", skystack.Reporter()):
+    with locks.hold("dev", "stop", skystack.Reporter()):
         down = queued(user, "down", "dev", "-y")
         # A glob takes in the clusters of requests, which need not exist.
         assert user.json("stop", "d*", "-y", "--async")["clusters"] == ["dev"]

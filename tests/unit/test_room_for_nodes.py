@@ -7,19 +7,19 @@ from unittest.mock import Mock
 
 import pytest
 
-from skystack import home
 from skystack.clouds import registry
-from skystack.clouds.aws import lookups, switches
+from skystack.clouds.aws import lookups, self_stop
 from skystack.clouds.gcp import compute
 from skystack.clouds.gcp import lookups as gcp_lookups
 from skystack.clouds.kubernetes import hosts, quotas, volumes
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import ClusterRef, Placement, Scope
-from skystack.clouds.ssh import calls, intents
+from skystack.clouds.ssh import calls, claims
 from skystack.engine import events
 from skystack.errors import EngineError, InputError
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 from skystack.task.model import Resources
 from support.aws_api import Refusal, ScriptedAws
 
@@ -66,10 +66,10 @@ def test_a_gcp_reservation_counts_only_with_room_for_all_nodes(monkeypatch):
 def test_a_right_that_was_taken_back_for_another_node_is_no_failure(monkeypatch):
     aws = ScriptedAws(monkeypatch)
     aws.answers["ListRoles"] = {"Roles": [{"RoleName": "role", "Path": "/skystack/id/"}]}
-    aws.answers["ListRolePolicies"] = {"PolicyNames": [switches.POLICY]}
+    aws.answers["ListRolePolicies"] = {"PolicyNames": [self_stop.POLICY]}
     aws.answers["DeleteRolePolicy"] = Refusal("NoSuchEntity")
     instance = {"InstanceId": "i-1", "InstanceLifecycle": "spot", "IamInstanceProfile": {"Arn": "/skystack/id/p"}}
-    switch = switches.prepare(ClusterRef("dev", "id", "aws", "", (), deadline=9), "us-east-1", instance, "down")
+    switch = self_stop.prepare(ClusterRef("dev", "id", "aws", "", (), deadline=9), "us-east-1", instance, "down")
     assert (aws.calls[-1].action, switch.argument["instance"]) == ("DeleteRolePolicy", "i-1")
 
 
@@ -137,7 +137,7 @@ def test_a_hosts_internal_ip_is_where_the_other_nodes_reach_it(monkeypatch):
     configure("ssh: {pools: {lab: {hosts: [{ip: a, internal_ip: 10.9.0.1}]}}}")
     seen = {"nodes": {"id-1-m": "running"}, "address": "192.0.2.1", "inner": "192.0.2.1"}
     monkeypatch.setattr(calls, "call", lambda *_, **__: seen)
-    intents.add(intents.Intent("id-1-m@a", "lab"))
+    claims.add(claims.Intent("id-1-m@a", "lab"))
     (node,) = registry.load("ssh").observer(ClusterRef("dev", "id", "ssh", "", (LAB,))).nodes()
     assert (node.address, node.outer_address) == ("10.9.0.1", "192.0.2.1")
 

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import skystack
-from skystack.cli.running import what_to_run
+from skystack.cli.launch import what_to_run
 from skystack.clouds import config
 from skystack.compiler import policy
 from skystack.compiler.stackfile import StackFile

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from skystack.lifecycle import index
+from skystack.clusters import index
 from skystack.remote import ssh_config
 from skystack.remote.ssh import to_instance
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class Warnings(Reporter, list):

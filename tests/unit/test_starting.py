@@ -6,8 +6,8 @@ import pytest
 from skystack.clouds.aws.observer import AwsObserver
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import NoCapacityError
-from skystack.lifecycle import power
-from skystack.reporting import SILENT
+from skystack.provisioning import power
+from skystack.system.reporting import SILENT
 
 
 def test_one_stale_listing_is_no_lack_of_capacity_and_a_lasting_one_is(monkeypatch):

@@ -4,14 +4,14 @@ import sys
 import pytest
 
 import skystack
-from skystack import durations
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.errors import InputError
-from skystack.lifecycle import sweeping
-from skystack.lifecycle.idling import IdleWish
-from skystack.lifecycle.throwaway import Run
 from skystack.remote.jobs import Job
+from skystack.system import durations
 from skystack.task.model import Autostop
+from skystack.verbs import sweep
+from skystack.verbs.autostop import IdleWish
+from skystack.verbs.run import Run
 
 
 @pytest.mark.parametrize(
@@ -90,19 +90,19 @@ def cluster(region="a", created=1000, deadline=None, services=()):
     ],
 )
 def test_what_sweep_makes_of_a_cluster(deadline, has_node, now, standing):
-    assert sweeping.judge(cluster(deadline=deadline), has_node, 100, now) == standing
+    assert sweep.judge(cluster(deadline=deadline), has_node, 100, now) == standing
 
 
 def test_a_tag_from_an_earlier_life_does_not_doom_a_cluster():
-    (one,) = sweeping.merged([cluster("a", 1000, 2000), cluster("b", 5000, 6000, ("iam",))])
+    (one,) = sweep.merged([cluster("a", 1000, 2000), cluster("b", 5000, 6000, ("iam",))])
     assert (one.created_at, one.deadline, len(one.placements), one.services) == (5000, 6000, 2, ("iam",))
-    assert sweeping.merged([cluster(deadline=2000), cluster(deadline=None)])[0].deadline is None
+    assert sweep.merged([cluster(deadline=2000), cluster(deadline=None)])[0].deadline is None
 
 
 def test_what_a_teardown_starts_survives_a_signal_to_the_group_at_any_moment():
     script = """
 import os, signal, subprocess
-from skystack.lifecycle.signals import undisturbed
+from skystack.system.signals import undisturbed
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with undisturbed():
     print(subprocess.run(["sh", "-c", "kill -INT 0; kill -TERM 0; kill -HUP 0"]).returncode)

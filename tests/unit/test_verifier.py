@@ -4,10 +4,10 @@ import pytest
 
 from skystack.clouds import registry
 from skystack.clouds.model import Leftover, Node, NodeState
+from skystack.clusters.health import judge_nodes, look
+from skystack.clusters.verifier import Goal, Reached, StillThere, Unknown, Verifier, verdict
 from skystack.errors import CloudError
-from skystack.lifecycle.health import judge_nodes, look
-from skystack.lifecycle.verifier import Goal, Reached, StillThere, Unknown, Verifier, verdict
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 RUNNING = Node("i-1", NodeState.RUNNING)
 DISK, FIREWALL = Leftover("disk", "vol-1"), Leftover("firewall", "sg-1", is_shared=True)

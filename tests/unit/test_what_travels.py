@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from skystack import home
 from skystack.cli import task_options
 from skystack.compiler import hashing
 from skystack.errors import InputError
 from skystack.files import git as asking
 from skystack.files.tree import scan
-from skystack.lifecycle import submission
 from skystack.managed import capture, order
+from skystack.provisioning import job_submit
+from skystack.system import home
 from skystack.task import reader
 from skystack.task.overrides import Overrides
 from skystack_agent.wire import FILE, FOLDER, LINK
@@ -179,18 +179,18 @@ def test_a_mount_whose_data_is_all_ignored_is_refused_before_anything_is_made(us
     with pytest.raises(
         InputError, match=r"without its data: git's ignore rules leave out train.csv.*empty .*skyignore"
     ):
-        submission.payload_of(task(use))
+        job_submit.payload_of(task(use))
     write(root, {".skyignore": "*.csv"})
     with pytest.raises(InputError, match=r"\.skyignore leaves out train.csv"):
-        submission.payload_of(task(use))
+        job_submit.payload_of(task(use))
     write(root, {".skyignore": ""})
-    submission.payload_of(task(use))
+    job_submit.payload_of(task(use))
     assert names(root) == "README.md train.csv"
 
 
 def test_a_workdir_that_git_empties_is_refused_and_an_empty_mount_is_not(repo):
     with pytest.raises(InputError, match=r"logs would arrive without its data: .* 1\.log"):
-        submission.payload_of(task("workdir: repo/src/logs"))
+        job_submit.payload_of(task("workdir: repo/src/logs"))
     assert names(write("out", {".gitignore": "*"})) == ""
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from skystack import home
 from skystack.catalog import source
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 STALE_AFTER = 7 * 86400
 # So that launches without a network do not each wait for one.

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skystack import tracing
 from skystack.catalog import networking
 from skystack.catalog.support import mount_obstacle, unhonoured, unsupported_resources
 from skystack.clouds import config, registry
 from skystack.clouds.base import Cloud
 from skystack.clouds.machines import Offer
 from skystack.errors import CloudError, InputError
-from skystack.reporting import Reporter
+from skystack.system import tracing
+from skystack.system.reporting import Reporter
 from skystack.task.model import Resources, Task
 
 

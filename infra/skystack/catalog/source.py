@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, cast
 
-from skystack import home
 from skystack.catalog import sheet
 from skystack.catalog.table import Table
 from skystack.clouds.prices import Record, Row
 from skystack.errors import InputError
+from skystack.system import home
 
 # The clouds whose folder has an importer and a starter table. Their prices are known even if they are not installed.
 PUBLISHED = ("aws", "azure", "gcp")

@@ -4,7 +4,7 @@ from skystack.catalog import accelerators
 from skystack.clouds import config, registry
 from skystack.clouds.model import Placement, Stock
 from skystack.errors import CloudError, OtherAccountError
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task import reader
 from skystack.task.overrides import Overrides
 

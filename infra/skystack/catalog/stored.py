@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from skystack import home
 from skystack.catalog import source, table
 from skystack.clouds.prices import Row
+from skystack.system import home
 
 SEAL = b"# sha256: "
 

@@ -7,7 +7,7 @@ from skystack.catalog import accelerators
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud
 from skystack.clouds.machines import Machines
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task import buckets
 from skystack.task.model import Pipeline, Resources, Storage, Task
 from skystack.task.mounts import URL

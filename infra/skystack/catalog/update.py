@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from skystack.catalog import download, importing, source, stored
 from skystack.clouds.prices import Row
 from skystack.errors import InputError, SkystackError, did_you_mean
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 
 
 class Patience(NamedTuple):

@@ -11,10 +11,10 @@ from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import show_json
 from skystack.cli.status import endings_of, record_as_json
+from skystack.clusters.record import Record
 from skystack.errors import NotVerifiedError, SkystackError
-from skystack.lifecycle.record import Record
-from skystack.lifecycle.status import expand, is_glob
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
+from skystack.verbs.status import expand, is_glob
 
 Json = dict[str, object]
 ENDINGS = {
@@ -35,8 +35,8 @@ several = options.stacked(
 
 def chosen_names(clusters: tuple[str, ...], everything: bool, all_users: bool, console: Console) -> list[str]:
     """A glob also takes in the clusters of live requests, which need not exist yet."""
-    from skystack.background import mode
     from skystack.clouds import config
+    from skystack.request_queue import hooks
 
     if bool(clusters) == (everything or (all_users and not clusters)):
         raise click.UsageError("Name the clusters, or give --all.")
@@ -44,8 +44,8 @@ def chosen_names(clusters: tuple[str, ...], everything: bool, all_users: bool, c
     names = expand(patterns, console, owner=None if all_users or not any(map(is_glob, patterns)) else config.owner())
     if others := set(expand(patterns, SILENT)) - set(names):
         console.note(f"Other owners' clusters are left out: {', '.join(sorted(others))}. Add -u to take them too.")
-    if any(map(is_glob, patterns)) and mode.may_have_requests():
-        from skystack.background.foreground import queued_clusters
+    if any(map(is_glob, patterns)) and hooks.may_have_requests():
+        from skystack.request_queue.foreground import queued_clusters
 
         queued = queued_clusters(console)
         names += sorted({name for name in queued for glob in patterns if fnmatchcase(name, glob)} - {*names, *others})
@@ -63,13 +63,13 @@ def _for_each(
     as_json: bool,
 ) -> int:
     """One cluster's failure does not spare the others."""
-    from skystack.background import mode
+    from skystack.request_queue import hooks
 
     results: list[Json] = []
     codes = [0]
     with Console(yes=yes) as console:
         names = chosen_names(clusters, everything, all_users, console)
-        for name in mode.current().in_turn(names, console):
+        for name in hooks.current().in_turn(names, console):
             try:
                 results.append(act(name, console))
             except SkystackError as error:

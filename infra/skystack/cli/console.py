@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import click
 
 from skystack.errors import InputError, SkystackError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.live import Live

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from skystack import durations
+from skystack.system import durations
 
 
 def show_json(value: object) -> None:

@@ -11,13 +11,13 @@ from typing import TypeVar
 import click
 
 import skystack
-from skystack import durations
 from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import age, show_json, show_table
 from skystack.errors import ClusterNotFoundError, SkystackError
-from skystack.lifecycle.status import expand, is_glob
-from skystack.reporting import Reporter
+from skystack.system import durations
+from skystack.system.reporting import Reporter
+from skystack.verbs.status import expand, is_glob
 
 T = TypeVar("T")
 JOB_ID = click.IntRange(0, 2**62)
@@ -206,7 +206,7 @@ def cancel(cluster: str, jobs: tuple[int, ...], everything: bool, all_users: boo
 
 def _matching(glob: str, console: Console, *, has_ids: bool) -> list[str]:
     """The clusters that match and are not stopped. For a request, those that did when it was made."""
-    from skystack.background import mode
+    from skystack.request_queue import hooks
     from skystack.task import pinning
 
     running = [record.name for record in skystack.status(glob, reporter=console) if record.status != "STOPPED"]
@@ -214,5 +214,5 @@ def _matching(glob: str, console: Console, *, has_ids: bool) -> list[str]:
         raise ClusterNotFoundError(f"No running cluster matches {glob}.")
     if has_ids and len(names) > 1:
         raise click.UsageError(f"Job ids need one cluster, and {glob} matches {', '.join(names)}.")
-    mode.current().plans(names)
+    hooks.current().plans(names)
     return names

@@ -12,16 +12,16 @@ from typing import Any
 import click
 
 import skystack
-from skystack import durations
 from skystack.cli import options, task_options
 from skystack.cli.console import Console
 from skystack.cli.display import age, show_json, show_table
 from skystack.cli.jobs import JOB_ID, tail_option, tail_to_show
-from skystack.cli.running import detach, entrypoint, priority, what_to_run, with_priority
+from skystack.cli.launch import detach, entrypoint, priority, what_to_run, with_priority
 from skystack.clouds import registry
 from skystack.clouds.model import Placement
 from skystack.errors import NotVerifiedError
 from skystack.managed.record import Status
+from skystack.system import durations
 from skystack.task import reader
 from skystack.task.overrides import Overrides
 
@@ -233,7 +233,7 @@ def logs(
 
 
 def _sync_down(job_id: int | None, name: str | None, controller: bool, yes: bool, as_json: bool) -> int:
-    from skystack.lifecycle import log_files
+    from skystack.verbs import log_files
 
     with Console(yes=yes, as_json=as_json) as console:
         # This finds the job and shows nothing of its log.

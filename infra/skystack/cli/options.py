@@ -30,7 +30,7 @@ def _trace(context: click.Context, _: click.Parameter, path: str | None) -> None
     if path and not context.resilient_parsing:
         from pathlib import Path
 
-        from skystack import tracing
+        from skystack.system import tracing
 
         context.find_root().with_resource(tracing.written_to(Path(path), context.command_path))
 
@@ -47,7 +47,7 @@ def _json(context: click.Context, _: click.Parameter, is_on: bool) -> bool:
 
 
 def seconds(context: click.Context, _: click.Parameter, text: str | None) -> int | None:
-    from skystack import durations
+    from skystack.system import durations
 
     if text is not None and durations.parse(text) is None:
         raise click.BadParameter(f"expected minutes, or a time such as 90s, 45m or 2h, found {text!r}.")
@@ -82,7 +82,7 @@ def background(command: Callable[..., Any]) -> Callable[..., Any]:
             return command(**given)
         if click.get_current_context().ensure_object(dict).get("output") == "id":
             raise click.UsageError("-o id cannot go with --async, which returns before the job has an id.")
-        from skystack.cli.deferring import defer
+        from skystack.cli.async_option import defer
 
         return defer(given)
 
@@ -121,7 +121,7 @@ def output(*forms: str) -> Callable[[Command], Command]:
 
 
 def cluster_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from skystack.lifecycle import index
+    from skystack.clusters import index
 
     return [record.name for record in index.everything() if record.name.startswith(start)]
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import click
 
 import skystack
-from skystack import durations
 from skystack.cli.display import show_table
+from skystack.system import durations
 
 SHOWN = 10
 KINDS = {"starter": "a small starter table", "imported": "imported"}

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 import skystack
-from skystack import durations
-from skystack.background import watching
-from skystack.background.model import Request, RequestStatus
-from skystack.background.verbs import BRING_UP
 from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import age, show_json, show_table
 from skystack.errors import NotVerifiedError
+from skystack.request_queue import queries
+from skystack.request_queue.model import Request, RequestStatus
+from skystack.request_queue.verbs import BRING_UP
+from skystack.system import durations
 
 NOT_ENDED = 101
 SHOWN = ("id", "verb", "clusters", "status", "detail", "created_at", "started_at", "ended_at", "pid", "result", "error")
@@ -112,12 +112,12 @@ def _conclude(request: Request, console: Console, as_json: bool) -> int:
 @options.common
 def cancel(request_ids: tuple[str, ...], everything: bool, as_json: bool) -> int:
     """One that runs is interrupted as by Ctrl-C, and waited for. Exits with 123 if its teardown is not verified."""
-    from skystack.lifecycle import index
+    from skystack.clusters import index
 
     if bool(request_ids) == everything:
         raise click.UsageError("Name the requests, or give --all.")
     with Console() as console:
-        ended = watching.cancel_together(request_ids or [one.id for one in watching.live()], console)
+        ended = queries.cancel_together(request_ids or [one.id for one in queries.live()], console)
         for request in ended:
             console.note(f"Request {request.id} is {request.status}.")
             if request.status is RequestStatus.FAILED and request.error:

@@ -11,17 +11,17 @@ from skystack.errors import SkystackError, did_you_mean
 
 # Each command's module and its line in `--help`, so that only the module that is used gets imported.
 COMMANDS = {
-    "launch": ("running", "Make a cluster ready for a task, and run its job."),
-    "exec": ("running", "Run a job on a cluster that is up."),
-    "run": ("throwaway", "Make a cluster, run one job, and destroy the cluster."),
+    "launch": ("launch", "Make a cluster ready for a task, and run its job."),
+    "exec": ("launch", "Run a job on a cluster that is up."),
+    "run": ("run", "Make a cluster, run one job, and destroy the cluster."),
     "status": ("status", "Show clusters."),
     "stop": ("clusters", "Stop clusters, keeping their disks."),
     "start": ("clusters", "Start stopped clusters."),
     "down": ("clusters", "Destroy clusters, and verify that they are gone."),
     "autostop": ("clusters", "Have clusters stop or destroy themselves when idle."),
-    "sweep": ("upkeep", "Find and remove what is expired or orphaned."),
-    "unlock": ("upkeep", "Show and clear the lock on a cluster's stack."),
-    "ssh": ("reaching", "Log in to a cluster, or run a command there."),
+    "sweep": ("maintenance", "Find and remove what is expired or orphaned."),
+    "unlock": ("maintenance", "Show and clear the lock on a cluster's stack."),
+    "ssh": ("ssh", "Log in to a cluster, or run a command there."),
     "queue": ("jobs", "Show a cluster's jobs."),
     "logs": ("jobs", "Show or follow a job's output."),
     "cancel": ("jobs", "End jobs and all their processes."),
@@ -29,7 +29,7 @@ COMMANDS = {
     "storage": ("storage", "Show and delete buckets."),
     "requests": ("requests", "Follow what --async has put in the background."),
     "cost-report": ("costs", "Estimate what clusters have cost."),
-    "check": ("setting_up", "Show which clouds can be used, or try one with a real cluster."),
+    "check": ("setup", "Show which clouds can be used, or try one with a real cluster."),
     "gpus": ("catalog", "Show GPUs and their prices."),
     "show-gpus": ("catalog", "The same as `gpus list`."),
     "catalog": ("catalog", "Update the prices."),
@@ -38,8 +38,8 @@ COMMANDS = {
     "compile": ("files", "Write the stack files that plain `pulumi` deploys."),
     "plan": ("review", "Say what a change will do to a project's clusters."),
     "apply": ("review", "Bring every changed stack of a project up."),
-    "env": ("setting_up", "Print the shell exports that plain `pulumi` needs."),
-    "completion": ("setting_up", "Print the script for shell completion."),
+    "env": ("setup", "Print the shell exports that plain `pulumi` needs."),
+    "completion": ("setup", "Print the script for shell completion."),
 }
 
 # What people type who come from SkyPilot or another tool. A near spelling would mislead them.

@@ -5,12 +5,12 @@ import time
 import click
 
 import skystack
-from skystack import durations, home
 from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import age, show_json, show_table
-from skystack.lifecycle.index import keeper_of
-from skystack.lifecycle.record import Record
+from skystack.clusters.index import keeper_of
+from skystack.clusters.record import Record
+from skystack.system import durations, home
 
 MANAGED_JOBS_SHOWN = 5
 
@@ -72,7 +72,7 @@ def status(
 ) -> int:
     """CLUSTERS are names or globs. This never waits for a launch."""
     if ip or endpoints or endpoint:
-        from skystack.cli.reaching import show_addresses
+        from skystack.cli.ssh import show_addresses
 
         return show_addresses(clusters, ip, endpoints, endpoint, as_json)
     with Console() as console:

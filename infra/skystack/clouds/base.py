@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines, Offer
     from skystack.clouds.model import RegistryLogin
-    from skystack.clouds.store import Store
+    from skystack.clouds.state_backend import Store
     from skystack.remote.transport import Transport
     from skystack.task.buckets import Address
     from skystack.task.document import Value

@@ -15,7 +15,7 @@ from skystack.clouds import credentials, marks, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, NodeState, Placement
 from skystack.errors import CloudError, InputError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 # Seconds. A full disk of a few terabytes takes hours, and a short outage must not waste those.
 PATIENCE, OUTAGE = 12 * 3600, 300

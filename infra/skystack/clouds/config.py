@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
-from skystack import home
 from skystack.clouds import registry
 from skystack.errors import InputError, did_you_mean
+from skystack.system import home
 from skystack.task.document import Value, parse
 from skystack.task.resources import CLOUDS, cloud_name
 from skystack.task.text import read_text

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 Properties = dict[str, Any]
 

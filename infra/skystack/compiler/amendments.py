@@ -12,7 +12,7 @@ from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.errors import InputError, PolicyError, did_you_mean
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task import quantities, variables
 from skystack.task.document import Value
 from skystack.task.model import Resources, Task

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from skystack import durations
 from skystack.catalog import networking
 from skystack.catalog.ranking import rank
 from skystack.catalog.support import mount_obstacle, note_unmanaged, unsupported
@@ -19,7 +18,8 @@ from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.project import Project, is_private
 from skystack.compiler.spec import FORMAT, ClusterSpec, GitWorkdir, JobSpec, Mount, RuntimeSpec, Source
 from skystack.errors import InputError
-from skystack.reporting import SILENT, Reporter
+from skystack.system import durations
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task import git, reader
 from skystack.task.containers import with_password_secret
 from skystack.task.model import GitSource, Resources, Task

@@ -3,8 +3,8 @@
 import os
 import re
 
-from skystack import home
 from skystack.errors import InputError
+from skystack.system import home
 
 # SkyPilot's rule, at the length that Pulumi allows a stack.
 CLUSTER_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")

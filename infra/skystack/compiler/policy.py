@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from skystack import durations
 from skystack.catalog.ranking import Candidate
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
@@ -13,6 +12,7 @@ from skystack.compiler.amendments import LABEL, Amendments, ask
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.compiler.placement import Choice
 from skystack.errors import InputError, PolicyError
+from skystack.system import durations
 from skystack.task import quantities
 from skystack.task.document import Reader, Value
 from skystack.task.model import Task

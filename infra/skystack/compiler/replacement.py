@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from skystack import durations
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
 from skystack.compiler.hashing import machines_hash
 from skystack.compiler.spec import Consent
 from skystack.errors import SkystackError
+from skystack.system import durations
 
 # It is armed in the request that makes a node, so it cannot change afterwards.
 LIFETIME = "ttl"

@@ -8,10 +8,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
-from skystack import home
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import FORMAT, ClusterSpec, Consent
 from skystack.errors import InputError
+from skystack.system import home
 from skystack.task import syntax
 from skystack.task.text import read_text
 

@@ -19,7 +19,7 @@ from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project, lies_outside
 from skystack.compiler.spec import ClusterSpec
 from skystack.errors import InputError, PolicyError
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 ADVICE = "Run `skystack compile`, review the change, and try again."
 

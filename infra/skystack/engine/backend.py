@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from skystack import home
 from skystack.compiler.project import NAME, Project
 from skystack.engine import install
 from skystack.errors import EngineError, InputError
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 PASSPHRASE, PASSPHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"
 SECRETS_PROVIDER = "SKYSTACK_SECRETS_PROVIDER"

@@ -12,13 +12,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 
-from skystack import home, tracing
 from skystack.clouds import config
 from skystack.engine import install, scaffold
 from skystack.engine.backend import ANSWER_TIMEOUT, ORGANIZATION, Backend
 from skystack.engine.events import EventReader
 from skystack.errors import EngineError
-from skystack.reporting import Reporter
+from skystack.system import home, tracing
+from skystack.system.reporting import Reporter
 from skystack_agent import processes
 
 # Marks an engine and all that it starts. Plugins leave the engine's process group, and outlive it if killed.

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from skystack import tracing
 from skystack.errors import CloudError, EngineError, InputError, SkystackError, is_final
-from skystack.reporting import Reporter
+from skystack.system import tracing
+from skystack.system.reporting import Reporter
 
 # The plugin's messages travel as diagnostics. These prefixes say what they were, and read well as they are.
 OUTPUT, STEP, NOTE = "| ", "> ", "* "

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from skystack.errors import EngineError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 OLDEST = (3, 125)
 CONDA_TOOLS = ("micromamba", "mamba", "conda")

@@ -7,7 +7,7 @@ from pathlib import Path
 from skystack.engine import install
 from skystack.engine.backend import Backend, pulumi_home
 from skystack.errors import EngineError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 def is_present(name: str, version: str) -> bool:

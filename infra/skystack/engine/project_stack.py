@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from skystack import home
 from skystack.clouds import registry
 from skystack.compiler.stackfile import StackFile
 from skystack.engine import scaffold
@@ -18,7 +17,8 @@ from skystack.engine.backend import Backend
 from skystack.engine.events import COLOUR, EventReader
 from skystack.engine.stack import UNATTENDED, Stack
 from skystack.engine.state import State
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 
 @dataclass(frozen=True)

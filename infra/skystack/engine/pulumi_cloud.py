@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from skystack import home
 from skystack.engine import command, scaffold, stack_lock
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
 from skystack.engine.stack_lock import Holder, Life, StackLocks
 from skystack.errors import EngineError
+from skystack.system import home
 
 CONFLICT = re.compile(r"\[409\].* in progress")
 # How skystack signs its updates. Pulumi Cloud keeps that in a stack's history.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from skystack import home
 from skystack.compiler.project import FILE, NAME
 from skystack.errors import InputError
+from skystack.system import home
 
 PLUGIN = "infra/plugin/pulumi-resource-skystack"
 

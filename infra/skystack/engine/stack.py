@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 
-from skystack import home
 from skystack.clouds import registry
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, StackFile
@@ -18,7 +17,8 @@ from skystack.engine.events import EventReader
 from skystack.engine.stack_lock import Holder, Life, StackLocks
 from skystack.engine.state import State, UnreadableStateError
 from skystack.errors import CloudError, EngineError, InputError, LockedError
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 # How `launch` tells the program what a project's stack gets from its task file.
 LAUNCH, SECRETS_VARIABLE = "skystack:launch", "SKYSTACK_SECRETS"

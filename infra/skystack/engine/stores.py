@@ -4,11 +4,11 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from skystack import home
 from skystack.clouds import registry
-from skystack.clouds.store import Store
+from skystack.clouds.state_backend import Store
 from skystack.engine.backend import STACKS, Backend, stack_in
 from skystack.errors import CloudError
+from skystack.system import home
 
 
 class FolderStore(Store):

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from skystack import home
 from skystack.errors import InputError, SkystackError
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 from skystack.task.model import GitSource
 
 FORMAT = 1

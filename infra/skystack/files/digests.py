@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from skystack import home
+from skystack.system import home
 
 FORMAT = 1
 SECOND = 10**9

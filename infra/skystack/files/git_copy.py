@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from skystack import home
 from skystack.files import git
 from skystack.files.git import Repository
+from skystack.system import home
 
 # Raise it whenever a cleaned file would come out differently.
 FORMAT = 1

@@ -6,9 +6,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from skystack import home
 from skystack.errors import InputError
 from skystack.files import git
+from skystack.system import home
 
 # A link to one of these means the node's own, as a virtual environment's `python` does.
 SYSTEM = ("/bin/", "/dev/", "/usr/bin/", "/usr/local/bin/")

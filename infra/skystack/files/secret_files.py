@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from skystack import home
+from skystack.system import home
 
 FORMAT = 1
 # The first two are written into the workspace by Google's actions `auth` and `get-gke-credentials`.

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 
-from skystack import home, tracing
 from skystack.errors import InputError
 from skystack.files import git_copy, ignore
 from skystack.files.digests import SECOND, Stamp, has_settled, stamp
@@ -20,6 +19,7 @@ from skystack.files.git import Repository
 from skystack.files.ignore import GITIGNORE, SKYIGNORE, Rules
 from skystack.files.links import Links
 from skystack.files.secret_files import SecretFiles
+from skystack.system import home, tracing
 
 # A name relative to the root, which itself is ""; the type and mode; and a file's stamp or a link's target.
 Item = tuple[str, int, Stamp | str]

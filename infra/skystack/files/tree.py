@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from skystack import tracing
 from skystack.files.digests import DigestCache, Stamp
 from skystack.files.survey import Survey, survey, unreadable
+from skystack.system import tracing
 from skystack_agent.wire import FILE, FOLDER, LINK
 
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from skystack.background import mode, watching
-from skystack.background.verbs import JOBS_LAUNCH
 from skystack.errors import InputError, JobNotFoundError, SkystackError, did_you_mean
 from skystack.managed import desk, settings, store
 from skystack.managed.site import Hosted, Site, visited
 from skystack.managed.view import ManagedJob
-from skystack.reporting import SILENT, Reporter
+from skystack.request_queue import hooks, queries
+from skystack.request_queue.verbs import JOBS_LAUNCH
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task import pinning
 
 PAUSE = 1
@@ -132,7 +132,7 @@ def jobs_cancel(
     """Cancels those of the jobs that have not ended, and returns them once their teardown is verified or has failed."""
     if [bool(job_ids), name is not None, everything].count(True) != 1:
         raise InputError("Give the jobs' ids, or a name, or ask for all of them.")
-    for request in watching.live() if mode.may_have_requests() and not job_ids else ():
+    for request in queries.live() if hooks.may_have_requests() and not job_ids else ():
         if request.verb in JOBS_LAUNCH:
             reporter.warn(f"The job of {request.title} is yet to come. See `skystack requests cancel {request.id}`.")
     with _site(reporter) as site:
@@ -141,10 +141,10 @@ def jobs_cancel(
         if not chosen:
             return []
         reporter.confirm(f"Cancel managed job {', '.join(map(str, chosen))}?")
-        mode.current().acts()
+        hooks.current().acts()
         site.ask(desk.cancel, chosen)
         # From here on a request only waits, and leaves its lane to others.
-        mode.current().has_acted(found[0].cluster)
+        hooks.current().has_acted(found[0].cluster)
         reporter.step("Cancelling")
         while not all(job.has_ended for job in _all(site, chosen)):
             site.revive()

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from skystack.clouds import buckets
+from skystack.clusters import ownership
 from skystack.errors import CloudError
-from skystack.lifecycle import custody, storage
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task.buckets import Address, split_url
 from skystack.task.model import Pipeline, Storage, Task
+from skystack.verbs import storage
 
 
 def for_attempt(task: Task, *, is_filled: bool) -> Task:
@@ -43,6 +44,6 @@ def _temporary(cluster: str, pipeline: Pipeline) -> Iterator[Address]:
     """The buckets that were made for this job and that no stage wants kept."""
     given = [mount for task in pipeline.tasks for mount in task.file_mounts.values() if isinstance(mount, Storage)]
     doomed = {one.name for one in given if not one.persistent} - {one.name for one in given if one.persistent}
-    for address, _ in filter(None, map(split_url, custody.buckets(cluster))):
-        if address.name in doomed and buckets.store(address.store).marks(address).get(custody.MADE_FOR) == cluster:
+    for address, _ in filter(None, map(split_url, ownership.buckets(cluster))):
+        if address.name in doomed and buckets.store(address.store).marks(address).get(ownership.MADE_FOR) == cluster:
             yield address

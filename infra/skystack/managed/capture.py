@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from skystack import home
 from skystack.compiler.project import Project, is_private
 from skystack.errors import SkystackError
 from skystack.files.tree import Tree, scan
 from skystack.managed import order
+from skystack.system import home
 from skystack.task.model import Task
 from skystack_agent.wire import FOLDER, LINK
 

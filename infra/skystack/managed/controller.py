@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from skystack import home
-from skystack.engine import cluster_lock
+from skystack.clusters import ownership
+from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.lifecycle import custody
 from skystack.managed import events, logbook, order, schedule, store, worker
 from skystack.managed.record import JobRecord, Status
-from skystack.reporting import SILENT
+from skystack.system import home
+from skystack.system.reporting import SILENT
 
 LOCK = "+controller"
 TICK = 0.25
@@ -68,7 +68,7 @@ class Controller:
         return bool(ended)
 
     def _heed_revocations(self, jobs: list[JobRecord]) -> bool:
-        revoked = [job for job in jobs if not job.outcome and custody.revocation(job.cluster) is not None]
+        revoked = [job for job in jobs if not job.outcome and ownership.revocation(job.cluster) is not None]
         for job in revoked:
             store.apply(job, events.Cancelled("`skystack down` has destroyed its cluster."), any_attempt=True)
         return bool(revoked)
@@ -119,7 +119,7 @@ class Controller:
 
     def _start_follower(self, key: str, jobs: list[JobRecord]) -> None:
         self._followers = [child for child in self._followers if child.process.poll() is None]
-        if (followed := schedule.followed(jobs).get(key)) and not cluster_lock.holder_of(schedule.follower_lock(key)):
+        if (followed := schedule.followed(jobs).get(key)) and not locks.holder_of(schedule.follower_lock(key)):
             self._followers.append(_spawn(schedule.FOLLOW, followed, log_file()))
 
 
@@ -150,7 +150,7 @@ def log_file() -> Path:
 
 
 def is_missing() -> bool:
-    return not cluster_lock.holder_of(LOCK) and bool(store.open_jobs())
+    return not locks.holder_of(LOCK) and bool(store.open_jobs())
 
 
 def start_detached() -> None:
@@ -183,7 +183,7 @@ def main() -> None:
     # Looked at again without the lock: whoever adds a job and finds the lock taken counts on this process.
     with suppress(LockedError):
         while store.open_jobs():
-            with cluster_lock.hold(LOCK, "the controller", SILENT, waits=not is_detached):
+            with locks.hold(LOCK, "the controller", SILENT, waits=not is_detached):
                 if is_detached:
                     _detach()
                 Controller().serve()

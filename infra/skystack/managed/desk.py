@@ -14,18 +14,18 @@ from typing import Any
 
 from skystack.clouds import registry
 from skystack.clouds.model import Placement
-from skystack.engine import cluster_lock
+from skystack.clusters import connect, index, ownership
+from skystack.engine import locks
 from skystack.errors import SkystackError
-from skystack.lifecycle import access, custody, index
 from skystack.managed import controller, events, logbook, order, settings, store, surroundings, view
 from skystack.managed.record import JobRecord, Phase, Stage
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack.task.model import JobRecovery
 
 ANSWER = "skystack-answer "
 # Of the calls and their answers. A client and a controller's cluster are upgraded at different times.
 PROTOCOL = 1
-SERVE = f"until ~/{custody.CONTROLLER_RUN} -m {controller.__name__}; do sleep 5; done"
+SERVE = f"until ~/{ownership.CONTROLLER_RUN} -m {controller.__name__}; do sleep 5; done"
 # Seconds for the client that has submitted a job to start the controller.
 CLIENT_TAKES = 150
 
@@ -70,7 +70,7 @@ def accept_once(
     depends_on: Sequence[int] = (),
 ) -> int:
     """For a client that asks again when it gets no answer."""
-    with cluster_lock.hold(f"{cluster}+accept", "jobs launch", SILENT):
+    with locks.hold(f"{cluster}+accept", "jobs launch", SILENT):
         known = next((job.id for job in store.everything() if job.cluster == cluster), None)
         return known or accept(cluster, ordered, config, max_launches, depends_on)
 
@@ -89,7 +89,7 @@ def fetch_output(job_id: int) -> None:
     """For somebody who follows a job, and would otherwise wait for the controller's next look."""
     job = store.get(job_id)
     if job.phase is Phase.WATCH and not job.reason and (record := index.get(job.cluster)) and record.nodes:
-        with suppress(SkystackError), access.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
+        with suppress(SkystackError), connect.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
             logbook.collect(job, agent)
 
 
@@ -134,7 +134,7 @@ CALLS: dict[str, Callable[..., Any]] = {
 def main() -> None:
     """Serves a client on another machine, a line of JSON each way. The first line has variables to set."""
     if sys.argv[1:] == ["any-open"]:
-        sys.exit(custody.HAS_JOBS if store.open_jobs() else 0)
+        sys.exit(ownership.HAS_JOBS if store.open_jobs() else 0)
     os.environ.update(json.loads(sys.stdin.readline()))
     # The client may go at any moment, and a laptop that is closed does not say so. This process waits for the timer.
     stand_in = threading.Timer(CLIENT_TAKES, serve_apart)

@@ -3,9 +3,9 @@
 import re
 
 from skystack.errors import CloudError, InputError, NoCapacityError, SetupFailedError, is_final
-from skystack.lifecycle.failover import BrokenMachineError
 from skystack.managed import events
 from skystack.managed.record import JobRecord
+from skystack.provisioning.failover import BrokenMachineError
 
 # What a node says of a task that would fail alike on any other. Only the text gets here, through the agent and Pulumi.
 FAULTS_OF_THE_TASK = (

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 from threading import Thread
 
-from skystack.engine import cluster_lock
+from skystack.clusters import connect, index
+from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.lifecycle import access, index
 from skystack.managed import events, logbook, schedule, store, worker
 from skystack.managed.record import JobRecord
 from skystack.remote import ssh
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 from skystack_agent.store import SUCCEEDED
 
 PAUSE = 1
@@ -22,7 +22,7 @@ PAUSE = 1
 def _follow(job: JobRecord) -> None:
     with suppress(SkystackError):
         if (record := index.get(job.cluster)) and record.nodes:
-            with access.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
+            with connect.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
                 on_node = logbook.collect(job, agent, follow=True)
                 # Any other end is left to a look, which knows whether its listing came after it.
                 if on_node and on_node.status == SUCCEEDED:
@@ -48,7 +48,7 @@ def serve(group: str) -> None:
 def main() -> None:
     os.environ[ssh.UNSHARED_VARIABLE] = "1"
     group = schedule.group_of(store.get(int(sys.argv[-1])))
-    with suppress(LockedError), cluster_lock.hold(schedule.follower_lock(group), "follow", SILENT, waits=False):
+    with suppress(LockedError), locks.hold(schedule.follower_lock(group), "follow", SILENT, waits=False):
         serve(group)
 
 

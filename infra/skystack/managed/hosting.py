@@ -11,14 +11,14 @@ from pathlib import Path
 
 import skystack
 import skystack_agent
-from skystack import durations, home
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
+from skystack.clusters.ownership import CONTROLLER_BASE, CONTROLLER_PREFIX, CONTROLLER_RUN
 from skystack.engine import install
 from skystack.errors import InputError
-from skystack.lifecycle.custody import CONTROLLER_BASE, CONTROLLER_PREFIX, CONTROLLER_RUN
 from skystack.managed.desk import SERVE
-from skystack.reporting import Reporter
+from skystack.system import durations, home
+from skystack.system.reporting import Reporter
 from skystack.task import reader
 from skystack.task.document import Value
 from skystack.task.model import Autostop, Quantity, Resources, Task
@@ -42,7 +42,8 @@ set -e
 cd ~/{BASE}
 [ -x python/bin/python ] || uv venv --quiet --python {SAME_PYTHON} python || uv venv --quiet --python '>=3.11' python
 uv pip install --quiet --python python/bin/python --requirement incoming/requirements.txt
-incoming/run -c 'from skystack.engine import install; from skystack.reporting import SILENT; install.ensure(SILENT)'
+incoming/run -c 'from skystack.engine import install; from skystack.system.reporting import SILENT
+install.ensure(SILENT)'
 {ADOPT}
 """
 REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(?P<extras>\[.*?\])?")

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack import durations, home
 from skystack.managed.record import JobRecord
-from skystack.reporting import Reporter
+from skystack.system import durations, home
+from skystack.system.reporting import Reporter
 
 if TYPE_CHECKING:
     from skystack.remote.agent import Agent

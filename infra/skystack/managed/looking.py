@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from skystack.clouds.model import Node, NodeState
+from skystack.clusters import connect, health, index, lookup
+from skystack.clusters.record import Record
 from skystack.errors import CloudError, SkystackError
-from skystack.lifecycle import access, health, index, lookup, parallel
-from skystack.lifecycle.record import Record
 from skystack.managed import events, logbook, store
 from skystack.managed.record import JobRecord
-from skystack.reporting import SILENT
+from skystack.system import parallel
+from skystack.system.reporting import SILENT
 from skystack_agent.store import SUCCEEDED
 
 AT_ONCE = 16
@@ -64,7 +65,7 @@ def _with_heads_word(job: JobRecord, record: Record, sight: events.Sighted) -> e
     if not record.nodes or record.nodes[0].state in LOST:
         return sight
     try:
-        with access.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
+        with connect.open_agent(record.cluster, record.nodes[0], SILENT) as agent:
             on_node = logbook.collect(job, agent)
     except SkystackError as error:
         return replace(sight, silence=sight.silence or f"Its cluster does not answer, and may still run it. {error}")
@@ -82,7 +83,7 @@ def silence_of(record: Record, nodes: Sequence[Node]) -> str | None:
     """Why one of these nodes does not answer."""
 
     def ask(node: Node) -> None:
-        with access.open_agent(record.cluster, node, SILENT):
+        with connect.open_agent(record.cluster, node, SILENT):
             pass
 
     try:

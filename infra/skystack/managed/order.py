@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from skystack import home
 from skystack.clouds import registry
 from skystack.managed import vault
+from skystack.system import home
 from skystack.task import reader
 from skystack.task.containers import with_password_secret
 from skystack.task.model import GitSource, Pipeline, Storage, Task

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
-from skystack import home
 from skystack.clouds import config
-from skystack.lifecycle.power import RETRY_INTERVAL
 from skystack.managed.record import Pace
+from skystack.provisioning.power import RETRY_INTERVAL
+from skystack.system import home
 from skystack.task import quantities
 from skystack.task.document import Reader, Value
 

@@ -12,20 +12,22 @@ from typing import Any, TypeVar, TypeVarTuple
 from skystack import errors
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
+from skystack.clusters import connect, lookup
+from skystack.clusters.record import Record, Status
 from skystack.compiler.project import Project
 from skystack.compiler.spec import JobSpec, RuntimeSpec
-from skystack.engine import cluster_lock
+from skystack.engine import locks
 from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.files.tree import scan
-from skystack.lifecycle import access, jobs, lookup, power
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.payload import Payload
-from skystack.lifecycle.record import Record, Status
-from skystack.lifecycle.submission import Head
 from skystack.managed import controller, desk, hosting, order
+from skystack.node_setup.payload import Payload
+from skystack.provisioning import power
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import Head
 from skystack.remote.agent import Agent
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task.document import Value
+from skystack.verbs import jobs
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -68,7 +70,7 @@ class Hosted(Site):
         sessions.callback(self._close)
 
     def _open(self) -> None:
-        transport = access.transport_to(self._record.cluster, self._record.nodes[0], self._reporter)
+        transport = connect.transport_to(self._record.cluster, self._record.nodes[0], self._reporter)
         self._desk = transport.start_python(["-I", "-S", "-c", START], self._errors)
         self._send(self._variables)
 
@@ -154,7 +156,7 @@ class Hosting:
 
     def __init__(self, section: Value, machines: Sequence[Machines], reporter: Reporter) -> None:
         self._section, self._reporter, self.name = section, reporter, hosting.cluster_name()
-        with cluster_lock.hold("+code", "jobs launch", reporter):
+        with locks.hold("+code", "jobs launch", reporter):
             self._launching = Launching(self.name, hosting.task(section, reporter), reporter)
         compiled = self._launching.proposal(lookup.find(self.name, reporter))
         compiled.refuse_obstacle()

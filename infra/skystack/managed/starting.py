@@ -4,13 +4,13 @@ import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from skystack.clusters import index, lookup, ownership
+from skystack.clusters.record import Record
 from skystack.compiler.amendments import Amendments
 from skystack.errors import InputError, SetupFailedError, SkystackError
-from skystack.lifecycle import custody, index, lookup
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.record import Record
 from skystack.managed import buckets, events, failures, logbook, looking, machine, order, settings, store
 from skystack.managed.record import JobRecord, Phase
+from skystack.provisioning.ensure_cluster import Launching
 from skystack.task.model import Autostop, Task
 from skystack_agent.store import SUCCEEDED
 
@@ -19,7 +19,7 @@ def start(job: JobRecord) -> None:
     job = store.apply(job, events.Begun())
     if job.phase is not Phase.LAUNCH:
         return
-    custody.take(job.cluster, f"managed job {job.id}")
+    ownership.take(job.cluster, f"managed job {job.id}")
     try:
         _launch(job)
     except (SkystackError, OSError) as error:
@@ -42,10 +42,10 @@ def _launch(job: JobRecord) -> None:
         is_deferred=lambda offer: machine.is_deferred(job, f"{offer.cloud}/{offer.region}"),
     )
     with ExitStack() as sessions, lookup.locked(job.cluster, f"managed job {job.id}", scribe):
-        if custody.revocation(job.cluster) is not None:
+        if ownership.revocation(job.cluster) is not None:
             return
         ready = launching.make_ready(sessions, lambda _: None, may_replace=False, until_up=False)
-        if custody.buckets(job.cluster):
+        if ownership.buckets(job.cluster):
             buckets.turn_off_soft_delete(job.cluster, ordered.pipeline(), scribe)
         record, autostop = ready.head.record, ready.compiled.spec.autostop
         intent = events.Ready(record.infra, _account(record), autostop.idle_minutes * 60 if autostop else None)

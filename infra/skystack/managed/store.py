@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from skystack import databases, home
 from skystack.errors import JobNotFoundError, SkystackError
 from skystack.managed import logbook, machine
 from skystack.managed.events import Event
 from skystack.managed.record import JobRecord, Phase
+from skystack.system import databases, home
 
 FORMAT = 1
 SCHEMA = f"""

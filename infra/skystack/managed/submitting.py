@@ -7,18 +7,18 @@ from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from skystack.background import mode
 from skystack.catalog.support import unsupported_pipeline
 from skystack.compiler import policy
 from skystack.compiler.amendments import Amendments
 from skystack.compiler.compile import Compiled
 from skystack.errors import InputError
-from skystack.lifecycle.launching import Launching
-from skystack.lifecycle.submission import TaskFile, Texts
 from skystack.managed import attending, capture, desk, order, settings, starting, surroundings
 from skystack.managed.site import Hosting, Site
 from skystack.managed.view import ManagedJob
-from skystack.reporting import SILENT, Reporter
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import TaskFile, Texts
+from skystack.request_queue import hooks
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task import pinning
 from skystack.task.model import Task
 
@@ -63,7 +63,7 @@ def jobs_launch(
     hosting = Hosting(chosen.controller, machines, reporter) if chosen.controller else None
     where = f", with its controller {hosting.name} {hosting.terms}" if hosting else ""
     reporter.confirm(f"Launch a managed job {', then '.join(one.terms for one in proposed)}{where}?")
-    mode.current().acts(hosting.name if hosting else None)
+    hooks.current().acts(hosting.name if hosting else None)
 
     with hosting.entered() if hosting else nullcontext(Site()) as site:
         for earlier in (attending.one(site, job_id) for job_id in depends_on):

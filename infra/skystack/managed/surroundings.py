@@ -4,11 +4,11 @@ import hmac
 import os
 from collections.abc import Mapping
 
-from skystack import home, tracing
 from skystack.clouds import config
 from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.managed import order, vault
+from skystack.system import home, tracing
 
 # Those that decide how a cloud, a backend or a node is reached. Jobs that differ in others are watched together.
 ACCESS = (

@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from skystack.engine import cluster_lock
+from skystack.engine import locks
 from skystack.errors import SkystackError
 from skystack.managed import controller, hosting, order, store
 
@@ -29,7 +29,7 @@ def adopt() -> None:
     new.symlink_to(spare.name)
     new.replace(link)
     # It would go on writing records in the earlier way. Its loop starts it again, and its workers outlive it.
-    if holder := re.search(r"\(pid (\d+)\)", cluster_lock.holder_of(controller.LOCK) or ""):
+    if holder := re.search(r"\(pid (\d+)\)", locks.holder_of(controller.LOCK) or ""):
         with suppress(ProcessLookupError):
             os.kill(int(holder[1]), signal.SIGKILL)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from skystack import home
 from skystack.errors import SkystackError
+from skystack.system import home
 
 FORMAT = 1
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from skystack.clusters import index
 from skystack.errors import NotVerifiedError
-from skystack.lifecycle import index
-from skystack.lifecycle.costs import summed
 from skystack.managed.record import JobRecord, Phase, Status
+from skystack.verbs.cost_report import summed
 
 
 @dataclass(frozen=True, kw_only=True)

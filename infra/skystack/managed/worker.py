@@ -7,11 +7,11 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
-from skystack.engine import cluster_lock
+from skystack.engine import locks
 from skystack.errors import LockedError
 from skystack.managed import schedule, store
 from skystack.managed.record import JobRecord, Phase
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 
 class Worker(NamedTuple):
@@ -26,7 +26,7 @@ def _lock(job: JobRecord) -> str:
 
 def of(job: JobRecord) -> Worker | None:
     """Whichever controller started it."""
-    if (holder := cluster_lock.holder_of(_lock(job))) is None:
+    if (holder := locks.holder_of(_lock(job))) is None:
         return None
     found = re.fullmatch(r"(\w+) \(pid (\d+)\)", holder)
     # It has only just taken the lock.
@@ -45,7 +45,7 @@ def _look(job_ids: set[int]) -> None:
 def _work(act: str, job_id: int) -> None:
     from skystack.managed import clearing, starting
 
-    with suppress(LockedError), cluster_lock.hold(_lock(store.get(job_id)), act, SILENT, waits=False):
+    with suppress(LockedError), locks.hold(_lock(store.get(job_id)), act, SILENT, waits=False):
         job = store.get(job_id)
         if schedule.ACTS.get(job.phase) == act:
             (starting.start if act == schedule.LAUNCH else clearing.clear)(job)

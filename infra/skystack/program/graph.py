@@ -15,7 +15,7 @@ from skystack.compiler.codec import encode
 from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
 from skystack.program.settings import Settings
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 
 def _own(

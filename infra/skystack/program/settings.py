@@ -9,6 +9,7 @@ from pathlib import Path
 import pulumi
 
 from skystack.clouds import registry
+from skystack.clusters import lookup
 from skystack.compiler import names, policy, project, staleness, workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
@@ -19,10 +20,10 @@ from skystack.engine import plugins
 from skystack.engine.backend import Backend
 from skystack.engine.stack import SECRETS_VARIABLE, Stack
 from skystack.errors import InputError
-from skystack.lifecycle import git_workdir, lookup
-from skystack.lifecycle.payload import Payload
-from skystack.lifecycle.readiness import SetupOptions
-from skystack.reporting import SILENT
+from skystack.node_setup import git_workdir
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.prepare import SetupOptions
+from skystack.system.reporting import SILENT
 from skystack.task.model import Task
 
 

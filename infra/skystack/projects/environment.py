@@ -7,7 +7,7 @@ from pathlib import Path
 from skystack.compiler.project import Project
 from skystack.engine import command, install, scaffold
 from skystack.engine.backend import Backend
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 
 
 def env(*, reporter: Reporter = SILENT) -> dict[str, str | None]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from skystack.clusters import connect, expiry, lookup
 from skystack.compiler import names, replacement, task_files
 from skystack.compiler.codec import differences, encode, to_pairs
 from skystack.compiler.compile import compile_source
@@ -14,8 +15,7 @@ from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent, Source
 from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, StackFile
 from skystack.errors import CloudError, InputError
-from skystack.lifecycle import access, endings, lookup
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 
 NEVER_COMPILED = "never compiled"
 
@@ -152,9 +152,9 @@ def _source(
 
 
 def _ended_life(name: str, reporter: Reporter) -> str | None:
-    state = access.stack_of(name, reporter).state()
+    state = connect.stack_of(name, reporter).state()
     with suppress(CloudError):
-        if state and state.cluster and endings.in_state(state):
+        if state and state.cluster and expiry.in_state(state):
             return state.cluster.life
     return None
 

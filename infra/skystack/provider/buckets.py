@@ -13,10 +13,11 @@ from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError
-from skystack.lifecycle import buckets, saving, stack_job
-from skystack.lifecycle.payload import Payload
+from skystack.node_setup import buckets, stack_job
+from skystack.node_setup.payload import Payload
 from skystack.provider.deployment import kept
-from skystack.reporting import Reporter
+from skystack.storage import flush
+from skystack.system.reporting import Reporter
 
 
 class Buckets(Handler):
@@ -36,7 +37,7 @@ class Buckets(Handler):
             cluster = ClusterRef.from_json(inputs["cluster"])
             if inputs["declared"]:
                 stack_job.end_jobs(cluster, reporter)
-            saving.on_each_agent(cluster, reporter, lambda agent: agent.release_buckets(after))
+            flush.on_each_agent(cluster, reporter, lambda agent: agent.release_buckets(after))
         return _prepare(inputs, reporter)
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:

@@ -6,6 +6,9 @@ from dataclasses import replace
 from skystack.clouds import config, marks, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
+from skystack.clusters import expiry, health, index, shared_autostop
+from skystack.clusters.record import Record
+from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.compiler import names, replacement
 from skystack.compiler.codec import decode
 from skystack.compiler.spec import Bucket
@@ -13,10 +16,8 @@ from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
 from skystack.engine.state import FORMAT
 from skystack.errors import CloudError, SkystackError
-from skystack.lifecycle import bucket_finding, endings, health, index, shared_autostop
-from skystack.lifecycle.record import Record
-from skystack.lifecycle.verifier import Goal, is_gone, verify
-from skystack.reporting import Reporter
+from skystack.storage import resolve
+from skystack.system.reporting import Reporter
 
 
 class Claim(Handler):
@@ -87,7 +88,7 @@ def _services(inputs: Properties) -> tuple[str, ...]:
     if not inputs.get("buckets"):
         return tuple(inputs["services"])
     wanted = [decode(Bucket, bucket, "buckets") for bucket in inputs["buckets"]]
-    return tuple(sorted({*inputs["services"], *bucket_finding.notes(wanted, inputs["cloud"])}))
+    return tuple(sorted({*inputs["services"], *resolve.notes(wanted, inputs["cloud"])}))
 
 
 def _born_now(cluster: ClusterRef, ttl: int) -> ClusterRef:
@@ -102,12 +103,12 @@ def _outputs(cluster: ClusterRef) -> Properties:
 
 def _ending(state: Properties, reporter: Reporter) -> str | None:
     cluster = ClusterRef.from_json(state["cluster"])
-    if ending := state.get("ending") or endings.expiry(cluster):
+    if ending := state.get("ending") or expiry.expiry(cluster):
         return ending
     try:
         if any(node.state not in health.ABSENT for node in health.look(cluster, [])):
             return None
-        return endings.in_state(Stack(cluster.name, Backend.current(), reporter).state())
+        return expiry.in_state(Stack(cluster.name, Backend.current(), reporter).state())
     except CloudError:
         # The Guard warns of that.
         return None
@@ -116,7 +117,7 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
 def _refuse_revival(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
     """Refused here, since by the Guard's turn the network would have been made anew."""
     if inputs["revive"] != cluster.life:
-        raise endings.refusal(cluster.name, ending)
+        raise expiry.refusal(cluster.name, ending)
     # It holds the old deadline.
     if left := [health.describe(node) for node in health.look(cluster, []) if node.state not in health.ABSENT]:
         raise SkystackError(f"{cluster.name} is over, and {'; '.join(left)}. Run `skystack down {cluster.name}` first.")

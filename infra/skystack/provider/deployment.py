@@ -8,17 +8,17 @@ from pathlib import Path
 from skystack.clouds.handler import Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, NodeState
+from skystack.clusters import connect, health
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Hashes, RuntimeSpec
 from skystack.compiler.workdir import WorkdirVersion
 from skystack.errors import CloudError, UnreachableError
-from skystack.lifecycle import access, health
-from skystack.lifecycle.payload import Payload
-from skystack.lifecycle.stack_job import Comparison, StackJob
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.stack_job import Comparison, StackJob
 from skystack.remote.agent import peek
 from skystack.remote.jobs import Marker
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 # They differ between checkouts or hold secrets, and later steps get them afresh, so no state keeps them.
 PASSING = ("root", "secrets", "key", "forceSetup", "jobFollows")
@@ -67,7 +67,7 @@ def ask_head(inputs: Properties) -> Comparison | None:
     with suppress(CloudError, UnreachableError):
         head, *_ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))[0]
         if deployment.stack_job and head.state is NodeState.RUNNING:
-            found = peek(access.transport_to(cluster, head, SILENT), head.id)
+            found = peek(connect.transport_to(cluster, head, SILENT), head.id)
             return deployment.stack_job.look(cluster, head, found, SILENT)
     return None
 

@@ -5,7 +5,7 @@ import codecs
 from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc
 
 from skystack.engine import events
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 # The engine takes messages of at most 4 MiB, and a line may never end.
 LONGEST_LINE = 1 << 16

@@ -7,15 +7,17 @@ from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
+from skystack.clusters import bucket_records, connect, health, index, lookup
+from skystack.clusters.record import UNFINISHED, UNVERIFIED, Status
+from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import decode, encode
 from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
 from skystack.errors import CloudError, SkystackError
-from skystack.lifecycle import access, bucket_records, health, index, lookup, saving, stack_job
-from skystack.lifecycle.record import UNFINISHED, UNVERIFIED, Status
-from skystack.lifecycle.verifier import Goal, verify
-from skystack.reporting import Reporter
+from skystack.node_setup import stack_job
+from skystack.storage import flush
+from skystack.system.reporting import Reporter
 
 
 class Guard(Handler):
@@ -57,7 +59,7 @@ class Guard(Handler):
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
         cluster = ClusterRef.from_json(state["cluster"])
         index.change(cluster.id, is_settled=False, status=Status.INIT, reason=UNVERIFIED)
-        access.hang_up(cluster)
+        connect.hang_up(cluster)
         verify(cluster, Goal.NODES_GONE, reporter)
 
 
@@ -98,7 +100,7 @@ def _save_from_doomed_nodes(cluster: ClusterRef, state: Properties, inputs: Prop
         if replacement.keeps_head(before, after):
             stored = Stack(cluster.name, Backend.current(), reporter).state()
             staying = stored.node_ids[: after.count] if stored else []
-        saving.save(cluster, reporter, spare=staying)
+        flush.save(cluster, reporter, spare=staying)
 
 
 def _alive(cluster: ClusterRef) -> set[str]:

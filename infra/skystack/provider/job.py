@@ -4,14 +4,17 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from skystack.clouds.handler import Change, Handler, Properties
+from skystack.clusters import connect, health
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import JobSpec
 from skystack.errors import SkystackError
-from skystack.lifecycle import access, health, jobs, parallel, stack_job
-from skystack.lifecycle.readiness import refresh
+from skystack.node_setup import stack_job
+from skystack.node_setup.prepare import refresh
 from skystack.provider.deployment import Deployment, ask_head
 from skystack.provider.runtime import refuse_if_down
-from skystack.reporting import Reporter
+from skystack.system import parallel
+from skystack.system.reporting import Reporter
+from skystack.verbs import jobs
 
 
 class Job(Handler):
@@ -44,7 +47,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
     assert declared
     nodes, _ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
     refuse_if_down(cluster, nodes)
-    with access.open_agent(cluster, nodes[0], reporter) as agent:
+    with connect.open_agent(cluster, nodes[0], reporter) as agent:
         agent.condition(stays=True)
         found = declared.make_way(agent, reporter)
         if found.has_job:
@@ -53,7 +56,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
             reporter.note(f"This is job {job_id} again, so it is not repeated.")
         else:
             with ExitStack() as sessions:
-                workers = access.open_agents(cluster, nodes[1:], reporter, sessions)
+                workers = connect.open_agents(cluster, nodes[1:], reporter, sessions)
                 agents = [agent, *workers]
                 conditions = parallel.each(lambda one: one.condition(stays=True, with_mounts=True), agents)
                 refresh(agents, conditions, deployment.payload, reporter, conditions[0].after)

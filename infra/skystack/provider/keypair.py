@@ -2,11 +2,11 @@
 
 import os
 
-from skystack import home
 from skystack.clouds.handler import Handler, Properties
-from skystack.lifecycle import index
+from skystack.clusters import index
 from skystack.remote import keys
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 
 class KeyPair(Handler):

@@ -5,17 +5,21 @@ from collections.abc import Collection
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clusters import connect, health, index
 from skystack.compiler.codec import decode, encode
 from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
 from skystack.engine.state import State
 from skystack.errors import CloudError, SkystackError, UnreachableError
-from skystack.lifecycle import access, health, index, parallel, power, saving, stack_job
-from skystack.lifecycle.readiness import SetupOptions, make_ready, meets
+from skystack.node_setup import stack_job
+from skystack.node_setup.prepare import SetupOptions, make_ready, meets
 from skystack.provider.deployment import Deployment, ask_head, kept
+from skystack.provisioning import power
 from skystack.remote.agent import peek
 from skystack.remote.jobs import Condition
-from skystack.reporting import Reporter
+from skystack.storage import flush
+from skystack.system import parallel
+from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop
 
 COMPARED = ("revision", "nodes", "machines", "hashes", "autostop", "forcedSetups")
@@ -31,7 +35,7 @@ class Runtime(Handler):
         return _deploy(inputs, state, reporter)
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
-        saving.save(ClusterRef.from_json(state["cluster"]), reporter)
+        flush.save(ClusterRef.from_json(state["cluster"]), reporter)
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
         of_stack = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
@@ -91,7 +95,7 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
             reporter.warn(_complaint(cluster, node))
             return ["nodes"]
     conditions = parallel.each(
-        lambda node: peek(access.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
+        lambda node: peek(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
     )
     reasons = _unmet(conditions, deployment, autostop)
     if declared := deployment.stack_job:
@@ -157,7 +161,7 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     has_workdir = False
     # The earlier job must not see the new files or the new setup, whatever has called for them.
     if declared and not is_new_head:
-        with access.open_agent(cluster, nodes[0], reporter, may_be_booting=True) as head:
+        with connect.open_agent(cluster, nodes[0], reporter, may_be_booting=True) as head:
             has_workdir = declared.make_way(head, reporter).has_workdir
     is_forced = inputs["forceSetup"] or inputs.get("forcedSetups") != state.get("forcedSetups")
     make_ready(
@@ -177,7 +181,7 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
         and (bool(state["autostop"]) or is_new_head),
     )
     if declared and (declared.workdir.path or not is_new_head):
-        with access.open_agent(cluster, nodes[0], reporter) as head:
+        with connect.open_agent(cluster, nodes[0], reporter) as head:
             # An edit during setup has not reached the nodes, unless a Job follows that syncs again.
             if declared.key and not has_workdir:
                 outputs["workdir"] = encode(declared.record_sync(head, reporter).workdir)

@@ -20,11 +20,11 @@ from pulumi.runtime.proto import engine_pb2_grpc, plugin_pb2, provider_pb2, prov
 
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler
+from skystack.clusters import index
 from skystack.engine import events, prompts, pulumi_cloud
 from skystack.engine.backend import ORGANIZATION, Backend
 from skystack.engine.command import Pulumi
 from skystack.errors import SkystackError
-from skystack.lifecycle import index
 from skystack.provider import properties
 from skystack.provider.buckets import Buckets
 from skystack.provider.claim import Claim
@@ -33,7 +33,7 @@ from skystack.provider.guard import Guard
 from skystack.provider.job import Job
 from skystack.provider.keypair import KeyPair
 from skystack.provider.runtime import Runtime
-from skystack.reporting import SILENT
+from skystack.system.reporting import SILENT
 
 OWN: dict[str, Handler] = {type(one).__name__: one for one in (Claim(), Guard(), KeyPair(), Runtime(), Job())}
 OWN["Buckets"] = Buckets()

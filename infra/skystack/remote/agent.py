@@ -19,7 +19,7 @@ from skystack.remote.connection import Connection, Listener, connect
 from skystack.remote.jobs import Condition, GpuCount, Job, JobRequest, Marker, SetupPlan
 from skystack.remote.stack import SentWorkdir, StackRecord
 from skystack.remote.transport import Transport
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task.model import WORKDIR, Autostop
 from skystack_agent.grace import Lifetime
 from skystack_agent.wire import WORKDIR_OWNER, kept_text

@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import skystack_agent
-from skystack import tracing
 from skystack.errors import InputError, JobNotFoundError, SkystackError, UnreachableError, UnsavedError
 from skystack.remote import bundle
 from skystack.remote.transport import Transport
-from skystack.reporting import Reporter
+from skystack.system import tracing
+from skystack.system.reporting import Reporter
 from skystack_agent.wire import CHUNK, Wire
 
 GREETING_TIMEOUT = 60

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.remote.agent import Agent
 from skystack.remote.download_writer import Destination, Problem, Writer, Written
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack_agent.sender import is_glob
 
 # Seconds before each new try of a transfer that has broken off.

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from skystack import home
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 # How many levels of included files are searched for a host of the user's own. They may form a loop.
 DEEPEST = 3

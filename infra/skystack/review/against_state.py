@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from skystack.background import mode
 from skystack.clouds import registry
+from skystack.clusters import expiry, health, lookup
+from skystack.clusters.record import Record
 from skystack.compiler import names
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project
@@ -18,13 +19,12 @@ from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
 from skystack.errors import CloudError, InputError, SkystackError
 from skystack.files.git import top_of
-from skystack.lifecycle import endings, health, lookup
-from skystack.lifecycle.record import Record
-from skystack.reporting import SILENT, Reporter
+from skystack.request_queue import hooks
 from skystack.review import confirmation, declarations, deployed, prediction, previewed, workdirs
 from skystack.review.declarations import Declaration, Standing
 from skystack.review.history import Repository
 from skystack.review.model import Action, Plan, StackPlan, in_order
+from skystack.system.reporting import SILENT, Reporter
 
 # Each engine takes about a core and 300 MB, and each look at a remote node an `ssh` that mostly waits.
 ENGINES, LOOKS = min(max(os.cpu_count() or 2, 2), 8), 16
@@ -54,7 +54,7 @@ class Comparison:
         for name in {*map(names.checked, only)} - declared.keys() - states.keys():
             raise declarations.no_such_stack(name, declared, uncompiled)
         found = [entry for name in states.keys() - declared.keys() if (entry := self._undeclared(name, states[name]))]
-        mode.current().plans(only or [*declared, *(entry.plan.name for entry in found)])
+        hooks.current().plans(only or [*declared, *(entry.plan.name for entry in found)])
         pending: list[tuple[Entry, Standing]] = []
         for name, declaration in declared.items():
             if only and name not in only:
@@ -195,10 +195,10 @@ class Comparison:
 
 def _ending(state: State, record: Record | None) -> str | None:
     assert state.cluster
-    if ending := state.ending or endings.expiry(state.cluster):
+    if ending := state.ending or expiry.expiry(state.cluster):
         return ending
     with suppress(CloudError):
-        return endings.in_state(state) if record and not health.has_nodes(record) else None
+        return expiry.in_state(state) if record and not health.has_nodes(record) else None
     return None
 
 
@@ -206,7 +206,7 @@ def _of_ended(made: StackPlan, declaration: Declaration, standing: Standing, sta
     assert state.cluster
     if declaration.revival == state.cluster.life:
         return prediction.judged(replace(made, alerts=(*made.alerts, prediction.REVIVES)), declaration, standing)
-    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(endings.refusal(made.name, ending)),))
+    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.refusal(made.name, ending)),))
 
 
 def _as_nodes_allow(plan: StackPlan, record: Record) -> StackPlan:

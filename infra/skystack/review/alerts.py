@@ -4,7 +4,6 @@ import ipaddress
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from skystack import durations
 from skystack.clouds import config, registry
 from skystack.clouds.model import Exposure
 from skystack.compiler import containers
@@ -13,6 +12,7 @@ from skystack.compiler.policy import as_listed
 from skystack.compiler.spec import Bucket, ClusterSpec
 from skystack.review.causes import bucket_name
 from skystack.review.model import Alert
+from skystack.system import durations
 
 # No organisation has a larger range, and two halves of the internet are still all of it.
 WORLD_PREFIX = 8

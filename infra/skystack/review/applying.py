@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from skystack.background import mode
 from skystack.clouds import registry
+from skystack.clusters import expiry, index, lookup
 from skystack.compiler import policy
 from skystack.compiler.project import ID_FILE, Project
 from skystack.engine.command import INTERRUPT_WAITS
 from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError
-from skystack.lifecycle import endings, index, lookup
-from skystack.lifecycle.propagation import update_patiently
-from skystack.lifecycle.teardown import tear_down
-from skystack.reporting import SILENT, Reporter
+from skystack.provisioning.propagation import update_patiently
+from skystack.provisioning.teardown import tear_down
+from skystack.request_queue import hooks
 from skystack.review.against_state import Comparison, Entry
 from skystack.review.model import Action, Plan, StackPlan
 from skystack.review.relay import Relay
+from skystack.system.reporting import SILENT, Reporter
 
 USUAL_PARALLEL = 4
 # Seconds to wait for interrupted engines, which write their state and unlock.
@@ -76,7 +76,7 @@ def apply(
         if ending := [entry.plan.name for entry in work if entry.plan.ends_job]:
             warning += f", and end the earlier job of {', '.join(ending)}"
         reporter.confirm(f"Apply this to {', '.join(entry.plan.name for entry in work)}{warning}?")
-        mode.current().acts(work[0].plan.name)
+        hooks.current().acts(work[0].plan.name)
         results |= {done.plan.name: done for done in _Work(comparison, reporter, refresh).do(work, parallel)}
     return [result for result in results.values() if result]
 
@@ -134,7 +134,7 @@ class _Work:
             tear_down(stack.name, relay, only=cluster.id, keeps_ending=False)
             return "destroyed"
         with suppress(CloudError):
-            ending = endings.in_state(state)
+            ending = expiry.in_state(state)
         if cluster and ending:
             if declaration.revival != cluster.life:
                 return "ended"

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 
-from skystack import durations
 from skystack.clouds.config import RUN_OPTIONS
 from skystack.clouds.machines import Machines
 from skystack.compiler import containers
@@ -14,6 +13,7 @@ from skystack.compiler.codec import from_pairs
 from skystack.compiler.hashing import bucket_digest
 from skystack.compiler.spec import Bucket, ClusterSpec, JobSpec, Mount, RuntimeSpec
 from skystack.review.model import Cause
+from skystack.system import durations
 from skystack.task.buckets import Address
 from skystack.task.model import Autostop
 

@@ -4,18 +4,18 @@ import os
 
 from skystack.clouds import config
 from skystack.clouds.model import NodeState
+from skystack.clusters import connect
+from skystack.clusters.record import Record
 from skystack.compiler.project import Project
 from skystack.engine.state import State
 from skystack.errors import SkystackError
-from skystack.lifecycle import access
-from skystack.lifecycle.payload import Payload
-from skystack.lifecycle.readiness import meets
-from skystack.lifecycle.record import Record
-from skystack.lifecycle.stack_job import StackJob
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.prepare import meets
+from skystack.node_setup.stack_job import StackJob
 from skystack.remote.agent import glance
 from skystack.remote.jobs import Marker
-from skystack.reporting import SILENT, Reporter
 from skystack.review.declarations import Declaration, Standing
+from skystack.system.reporting import SILENT, Reporter
 
 
 def is_confirmed(
@@ -31,7 +31,7 @@ def is_confirmed(
         if wanted is None:
             return False
         found = [
-            glance(access.transport_to(record.cluster, node, SILENT), node.id, with_mounts=True)
+            glance(connect.transport_to(record.cluster, node, SILENT), node.id, with_mounts=True)
             for node in record.nodes
         ]
         head = job.look(record.cluster, record.nodes[0], found[0], reporter)
@@ -61,6 +61,6 @@ def _marker(
     payload = Payload(project, spec.runtime, secrets).for_cluster(declaration.name, spec.machines)
     payload.refuse_missing_files()
     if secrets or payload.private_mounts or spec.machines.setting(config.IDENTITY) == config.UPLOAD:
-        return payload.marker(spec.hashes, access.key_file(record.cluster, SILENT).read_text())
+        return payload.marker(spec.hashes, connect.key_file(record.cluster, SILENT).read_text())
     # Nothing is private, so the state's hash of that stands, and a new home need not fetch the key.
     return Marker(spec.hashes.machines, spec.hashes.runtime, state.outputs("Runtime")["private"], True)

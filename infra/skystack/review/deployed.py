@@ -11,7 +11,7 @@ from skystack.engine.backend import STACKS, Backend
 from skystack.engine.stack import Stack, stack_names
 from skystack.engine.state import State
 from skystack.errors import SkystackError
-from skystack.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Autostop
 
 READERS = 8

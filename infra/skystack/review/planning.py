@@ -6,8 +6,8 @@ from pathlib import Path
 from skystack.compiler import policy
 from skystack.compiler.project import Project
 from skystack.errors import InputError
-from skystack.reporting import SILENT, Reporter
 from skystack.review.model import Plan
+from skystack.system.reporting import SILENT, Reporter
 
 
 def plan(*stacks: str, base: str | None = None, refresh: bool = False, reporter: Reporter = SILENT) -> Plan:

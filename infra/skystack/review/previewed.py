@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skystack.engine.project_stack import Preview, Step
 from skystack.errors import EngineError
-from skystack.lifecycle.stack_job import ENDS_JOB, LACKS, MAY_SET_UP, NODES_SAY, NOT_ASKED
+from skystack.node_setup.stack_job import ENDS_JOB, LACKS, MAY_SET_UP, NODES_SAY, NOT_ASKED
 from skystack.review.model import Action, Cause, StackPlan
 
 RUNTIME, JOB = "skystack:index:Runtime", "skystack:index:Job"

@@ -2,7 +2,7 @@
 
 import threading
 
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 # A progress bar may never end its line.
 LONGEST_LINE = 1 << 16

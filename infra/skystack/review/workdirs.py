@@ -5,20 +5,21 @@ import threading
 from contextlib import suppress
 
 from skystack.clouds.model import NodeState
+from skystack.clusters import connect
+from skystack.clusters.record import Record
 from skystack.compiler import workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.workdir import CountedFiles, WorkdirVersion
 from skystack.engine.state import State
 from skystack.errors import SkystackError
-from skystack.lifecycle import access, git_workdir
-from skystack.lifecycle.payload import Payload
-from skystack.lifecycle.record import Record
-from skystack.lifecycle.stack_job import StackJob
-from skystack.reporting import SILENT
+from skystack.node_setup import git_workdir
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.stack_job import StackJob
 from skystack.review.declarations import Declaration, Standing
 from skystack.review.history import Repository
 from skystack.review.model import Cause
+from skystack.system.reporting import SILENT
 
 
 class StackJobs:
@@ -56,7 +57,7 @@ def against_state(job: StackJob, state: State, record: Record | None) -> Cause |
     files: list[str] = []
     with suppress(SkystackError):
         if record and record.nodes and record.nodes[0].state is NodeState.RUNNING:
-            with access.open_agent(record.cluster, record.nodes[0], SILENT) as head:
+            with connect.open_agent(record.cluster, record.nodes[0], SILENT) as head:
                 if not before and job.compare(head, SILENT).has_workdir:
                     return None
                 files = job.edits(head.sent_workdir()) if job.payload.runtime.workdir else []

@@ -2,7 +2,7 @@
 
 import re
 
-from skystack import durations
+from skystack.system import durations
 from skystack.task.document import Value
 from skystack.task.model import Accelerator, LocalDisk, Quantity
 

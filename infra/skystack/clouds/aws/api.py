@@ -10,9 +10,9 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from skystack import tracing
-from skystack.clouds.aws.surroundings import fingerprint
+from skystack.clouds.aws.credentials import fingerprint
 from skystack.errors import CloudError, OtherAccountError
+from skystack.system import tracing
 
 Json = dict[str, Any]
 T = TypeVar("T")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines, Offer
-    from skystack.clouds.store import Store
+    from skystack.clouds.state_backend import Store
     from skystack.task.buckets import Address
     from skystack.task.document import Value
     from skystack.task.model import Resources
@@ -50,19 +50,19 @@ class AwsCloud(Cloud):
     boot_patience = 600
 
     def check(self) -> str:
-        from skystack.clouds.aws import caller
+        from skystack.clouds.aws import identity
 
-        return caller.describe(may_remember=True)
+        return identity.describe(may_remember=True)
 
     def recheck(self) -> str:
-        from skystack.clouds.aws import caller, rights
+        from skystack.clouds.aws import identity, permissions
 
-        return "\n".join([caller.describe(may_remember=False), *rights.limits()])
+        return "\n".join([identity.describe(may_remember=False), *permissions.limits()])
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.aws import caller
+        from skystack.clouds.aws import identity
 
-        return caller.identify().account
+        return identity.identify().account
 
     def is_zone_name(self, region: str, zone: str) -> bool:
         return bool(re.fullmatch(re.escape(region) + "[a-z]", zone))
@@ -73,9 +73,9 @@ class AwsCloud(Cloud):
         return settings.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.aws import shaping
+        from skystack.clouds.aws import validation
 
-        return shaping.shape(machines, resources)
+        return validation.shape(machines, resources)
 
     def services(self, machines: Machines) -> Collection[str]:
         from skystack.clouds.aws import settings, tags
@@ -141,18 +141,18 @@ class AwsCloud(Cloud):
         return instances.survey(clusters)
 
     def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.aws import census
+        from skystack.clouds.aws import discovery
 
-        return census.take(owner, region)
+        return discovery.take(owner, region)
 
     def store(self, url: str) -> Store:
-        from skystack.clouds.aws.bucket import Bucket
+        from skystack.clouds.aws.state_backend import Bucket
 
         return Bucket(url)
 
     def bucket_store(self, name: str) -> BucketStore:
-        from skystack.clouds.aws.lookalikes import Lookalike
-        from skystack.clouds.aws.storage import S3Store
+        from skystack.clouds.aws.buckets import S3Store
+        from skystack.clouds.aws.s3_compatible import Lookalike
 
         return S3Store() if name == "s3" else Lookalike(name)
 

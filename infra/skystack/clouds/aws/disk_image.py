@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from functools import partial
 
 from skystack.clouds import clones, marks
-from skystack.clouds.aws import caller, instances, tags
+from skystack.clouds.aws import identity, instances, tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.aws.leftovers import Found
 from skystack.clouds.handler import Properties
 from skystack.clouds.model import Leftover, NodeState
 from skystack.errors import CloudError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class DiskImage(clones.DiskImage):
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        caller.insist_on(inputs["account"], "The cluster")
+        identity.insist_on(inputs["account"], "The cluster")
         (origin, node_id), region = clones.split(inputs["diskFrom"]), inputs["region"]
         reporter.step(f"Copying the disk of node {node_id}, which takes some minutes")
         image_id = _of_instance(origin, node_id, inputs["marks"])

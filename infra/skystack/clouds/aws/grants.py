@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from skystack.clouds.aws import tags
 from skystack.clouds.aws.api import Json, Service
-from skystack.clouds.aws.rights import lacks_role
+from skystack.clouds.aws.permissions import lacks_role
 from skystack.clouds.buckets import Right
 from skystack.clouds.model import ClusterRef
 

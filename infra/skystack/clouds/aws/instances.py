@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from skystack.clouds import marks
-from skystack.clouds.aws import caller, tags
+from skystack.clouds.aws import identity, tags
 from skystack.clouds.aws.api import Json, Service, in_parallel
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError
@@ -42,12 +42,12 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
     """One listing for each region, however many clusters it has."""
     found: dict[str, list[Node] | CloudError] = {}
     try:
-        asking = caller.identify()
+        asking = identity.identify()
     except CloudError as error:
         return dict.fromkeys((cluster.id for cluster in clusters), error)
     for cluster in clusters:
         if cluster.account != asking.account:
-            found[cluster.id] = caller.mismatch(cluster.name, cluster.account, asking.account)
+            found[cluster.id] = identity.mismatch(cluster.name, cluster.account, asking.account)
     own = [cluster for cluster in clusters if cluster.id not in found]
     regions = list({region for cluster in own for region in regions_of(cluster)})
     by_region = dict(zip(regions, in_parallel(_all_nodes, regions), strict=True))

@@ -3,19 +3,19 @@
 A program that looked them up on every run would move a live cluster to the newest image, or to another subnet.
 """
 
-from skystack.clouds.aws import caller, images, places, reservations, settings
+from skystack.clouds.aws import identity, images, places, reservations, settings
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.aws.errors import NOT_IN_REGION
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.errors import CloudError, InputError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class Network(Handler):
     """Inputs: account, region, vpcName. Outputs: vpcId, empty if the cluster needs a VPC of its own, and zoneIds."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        caller.insist_on(inputs["account"], "The cluster")
+        identity.insist_on(inputs["account"], "The cluster")
         vpc = places.vpc(inputs["region"], inputs["vpcName"] or None)
         if vpc is None:
             reporter.note(f"{inputs['region']} has no default VPC, so the cluster gets one of its own.")
@@ -41,7 +41,7 @@ class Site(Handler):
 
 
 def _resolved(inputs: Properties, reporter: Reporter, held: str = "") -> Properties:
-    caller.insist_on(inputs["account"], "The cluster")
+    identity.insist_on(inputs["account"], "The cluster")
     region = inputs["region"]
     zone = places.zone_name(region, inputs["zone"]) if inputs["zone"] else None
     reservation = _reservation(inputs, zone, held, reporter)

@@ -7,8 +7,8 @@ import pulumi
 from pulumi_aws import ec2
 
 from skystack.clouds.aws.settings import listed
+from skystack.clouds.common.settings import EVERYWHERE
 from skystack.clouds.machines import Machines
-from skystack.clouds.reach import EVERYWHERE
 
 Tags = Mapping[str, pulumi.Input[str]]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skystack.clouds import marks
-from skystack.clouds.aws import caller, disk_image, instances, leftovers, tags
+from skystack.clouds.aws import disk_image, identity, instances, leftovers, tags
 from skystack.clouds.aws.api import AwsError, Json, Service, in_parallel
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.model import ClusterRef, Leftover, Node, Switch
@@ -28,7 +28,7 @@ class AwsObserver(Observer):
         self._removals: dict[Leftover, Callable[[], object]] = {}
 
     def nodes(self) -> list[Node]:
-        caller.insist_on_owner(self._cluster)
+        identity.insist_on_owner(self._cluster)
         self._instances = dict(zip(self._regions, in_parallel(self._own_instances, self._regions), strict=True))
         return [instances.as_node(instance) for listed in self._instances.values() for instance in listed]
 
@@ -37,7 +37,7 @@ class AwsObserver(Observer):
         return [instance for instance in listed if tags.value(instance, marks.ID) == self._cluster.id]
 
     def leftovers(self) -> list[Leftover]:
-        caller.insist_on_owner(self._cluster)
+        identity.insist_on_owner(self._cluster)
         if not self._instances:
             self.nodes()
         own_id = self._cluster.id
@@ -77,11 +77,11 @@ class AwsObserver(Observer):
                 remove()
 
     def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
-        from skystack.clouds.aws import switches
+        from skystack.clouds.aws import self_stop
 
         if not (found := self._find(node_id)):
             raise CloudError(f"AWS does not list node {node_id}.")
-        return switches.prepare(self._cluster, *found, when_idle)
+        return self_stop.prepare(self._cluster, *found, when_idle)
 
     def _ask(self, operation: str, node_id: str) -> None:
         if found := self._find(node_id):

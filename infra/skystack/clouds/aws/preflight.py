@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.aws import caller, disk_image, errors, leftovers, places, rights, settings
+from skystack.clouds.aws import disk_image, errors, identity, leftovers, permissions, places, settings
 from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Scope, Setback
@@ -22,7 +22,7 @@ COUNTED_APART = ("p5",)
 def obstacle(machines: Machines) -> Setback | None:
     assert machines.region
     try:
-        caller.identify()
+        identity.identify()
     except CloudError as error:
         return Setback.of_login(str(error), errors.classify(str(error)).scope)
     try:
@@ -30,7 +30,7 @@ def obstacle(machines: Machines) -> Setback | None:
             # Without these rights, not even a failed attempt's teardown could be verified.
             disk_image.left_in(machines.region, "none")
         setback = _short_quota(machines) or _missing_place(machines, machines.region) or _missing_profile(machines)
-        if not setback and (refusal := rights.launch_refusal(machines.region)):
+        if not setback and (refusal := permissions.launch_refusal(machines.region)):
             return Setback(Scope.EVERYTHING, refusal, is_final=True)
         # Without these rights, not even a failed attempt's teardown could be verified.
         for kind in leftovers.OF_EFA * bool(machines.network_tier and not setback):

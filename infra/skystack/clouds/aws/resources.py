@@ -9,7 +9,7 @@ import pulumi
 import pulumi_aws
 from pulumi_aws import ec2, iam
 
-from skystack.clouds.aws import fabric, images, network, rights, settings, tags, user_data
+from skystack.clouds.aws import boot_script, fast_network, images, network, permissions, settings, tags
 from skystack.clouds.aws.disks import Disk
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 
@@ -49,11 +49,11 @@ class AwsGraph(CloudGraph):
         self._vpc_id = self._vpc()
         self._firewall = network.firewall(machines, self._vpc_id, self._tags, self._options)
         self._key = ec2.KeyPair("skystack-key", public_key=inputs.public_key, tags=self._tags, opts=self._options)
-        self._efa = fabric.EfaParts(inputs, self._tags, self._options) if machines.network_tier else None
+        self._efa = fast_network.EfaParts(inputs, self._tags, self._options) if machines.network_tier else None
         self.shared = [self._firewall, self._key, *(self._efa.shared if self._efa else ())]
         self._profile: pulumi.Input[str] | None = settings.named_profile(machines)
         # Whoever runs this later, and with whatever rights, a role that is there stays.
-        if self._profile is None and (ROLE in inputs.existing() or rights.may_make_roles()):
+        if self._profile is None and (ROLE in inputs.existing() or permissions.may_make_roles()):
             own = self._own_profile()
             self._profile, self.shared = own.name, [*self.shared, own]
 
@@ -135,7 +135,7 @@ class AwsGraph(CloudGraph):
         address = self._efa.addresses[rank].allocation_id if self._efa and self._efa.addresses else ""
         region = self._inputs.machines.region or ""
         parts = pulumi.Output.all(self._inputs.deadline, self._inputs.clearing, address)
-        return parts.apply(lambda given: user_data.text(given[0], idle, given[1], address=given[2], region=region))
+        return parts.apply(lambda given: boot_script.text(given[0], idle, given[1], address=given[2], region=region))
 
     def _instance(
         self, rank: int, site: PluginResource, link: Mapping[str, Any], guard: pulumi.Resource
@@ -144,7 +144,7 @@ class AwsGraph(CloudGraph):
         disk, autostop = Disk.of(machines), self._inputs.autostop
         # A one-time spot instance terminates at a shutdown anyway.
         is_mortal = machines.ttl or (autostop and autostop.down)
-        held = ONLY_WITH_CONSENT + fabric.PROPERTIES * bool(self._efa)
+        held = ONLY_WITH_CONSENT + fast_network.PROPERTIES * bool(self._efa)
         options = pulumi.ResourceOptions(
             # The quota of addresses is low, and should fail before any instance bills.
             depends_on=[guard, *(self._efa.addresses if self._efa else ())],

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import config, reach
+from skystack.clouds import config
+from skystack.clouds.common import settings
 from skystack.clouds.machines import Machines
 from skystack.task.document import Reader, Value
 
@@ -21,14 +22,14 @@ def _reservations(value: Value) -> str:
 
 # These go into a cluster's spec, as text. An empty one is the default.
 OF_MACHINES: dict[str, Reader] = {
-    "vpc_name": reach.line,
+    "vpc_name": settings.line,
     "use_internal_ips": lambda value: "true" * value.boolean(),
-    "ssh_ranges": reach.ranges,
-    "port_ranges": reach.ranges,
+    "ssh_ranges": settings.ranges,
+    "port_ranges": settings.ranges,
     "specific_reservations": _reservations,
 }
 # These are the caller's own business, and are read when they are needed.
-OF_CALLER: dict[str, Reader] = {"ssh_proxy_command": reach.proxies, "prioritize_reservations": Value.boolean}
+OF_CALLER: dict[str, Reader] = {"ssh_proxy_command": settings.proxies, "prioritize_reservations": Value.boolean}
 
 
 def _read(section: Value) -> dict[str, Any]:

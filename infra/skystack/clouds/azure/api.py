@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode, urlsplit
 
-from skystack import tracing
 from skystack.clouds.azure import endpoints, errors, tokens
 from skystack.errors import CloudError, OtherAccountError
+from skystack.system import tracing
 
 if TYPE_CHECKING:
     from requests import Response, Session

@@ -14,13 +14,14 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from skystack import durations
 from skystack.clouds import marks
-from skystack.clouds.azure import api, grants, naming, on_node, permissions
+from skystack.clouds.azure import api, grants, on_node, permissions
+from skystack.clouds.azure import tags as naming
 from skystack.clouds.azure.api import Json
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, SkystackError
 from skystack.remote.transport import Transport
+from skystack.system import durations
 
 PROVIDER = "Microsoft.DevTestLab"
 SCHEDULES = f"/providers/{PROVIDER}/schedules"

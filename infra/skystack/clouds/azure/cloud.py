@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines
-    from skystack.clouds.store import Store
+    from skystack.clouds.state_backend import Store
     from skystack.task.buckets import Address
     from skystack.task.document import Value
     from skystack.task.model import Resources
@@ -49,24 +49,24 @@ class AzureCloud(Cloud):
     boot_patience = 600
 
     def check(self) -> str:
-        from skystack.clouds.azure import caller
+        from skystack.clouds.azure import identity
 
-        return caller.describe(may_remember=True)
+        return identity.describe(may_remember=True)
 
     def recheck(self) -> str:
-        from skystack.clouds.azure import caller
+        from skystack.clouds.azure import identity
 
-        line = caller.describe(may_remember=False)
+        line = identity.describe(may_remember=False)
         from skystack.clouds.azure import permissions
 
         limits = permissions.limits(permissions.of_caller())
         return f"{line}. {limits}" if limits else line
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.azure import surroundings
+        from skystack.clouds.azure import credentials
 
         self.check()
-        return surroundings.login().subscription
+        return credentials.login().subscription
 
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.azure import settings
@@ -74,9 +74,9 @@ class AzureCloud(Cloud):
         return settings.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.azure import shaping
+        from skystack.clouds.azure import validation
 
-        return shaping.shape(machines, resources)
+        return validation.shape(machines, resources)
 
     def disk_price(self, machines: Machines) -> float:
         from skystack.clouds.azure import disks
@@ -84,23 +84,23 @@ class AzureCloud(Cloud):
         return disks.price(machines)
 
     def has_network_tiers(self, machines: Machines) -> bool:
-        from skystack.clouds.azure import tiers
+        from skystack.clouds.azure import fast_network
 
-        return tiers.changes(machines)
+        return fast_network.changes(machines)
 
     def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.azure import tiers
+        from skystack.clouds.azure import fast_network
 
-        return tiers.fabric(machines)
+        return fast_network.fabric(machines)
 
     def exposure(self, machines: Machines) -> Exposure | None:
         found = super().exposure(machines)
         return found._replace(identity=found.identity or OWN_IDENTITY) if found else None
 
     def credential_files(self) -> Mapping[str, Path]:
-        from skystack.clouds.azure import surroundings
+        from skystack.clouds.azure import credentials
 
-        return {f"~/.azure/{name}": surroundings.cli_folder() / name for name in CLI_FILES}
+        return {f"~/.azure/{name}": credentials.cli_folder() / name for name in CLI_FILES}
 
     def preflight(self, machines: Machines) -> Setback | None:
         from skystack.clouds.azure import preflight
@@ -118,22 +118,22 @@ class AzureCloud(Cloud):
         return AzureObserver(cluster)
 
     def survey(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        from skystack.clouds.azure import vms
+        from skystack.clouds.azure import instances
 
-        return vms.survey(clusters)
+        return instances.survey(clusters)
 
     def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.azure import census
+        from skystack.clouds.azure import discovery
 
-        return census.take(owner, region)
+        return discovery.take(owner, region)
 
     def store(self, url: str) -> Store:
-        from skystack.clouds.azure.bucket import Bucket
+        from skystack.clouds.azure.state_backend import Bucket
 
         return Bucket(url)
 
     def bucket_store(self, name: str) -> BucketStore:
-        from skystack.clouds.azure.storage import BlobStore
+        from skystack.clouds.azure.buckets import BlobStore
 
         return BlobStore()
 

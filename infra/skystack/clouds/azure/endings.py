@@ -5,10 +5,10 @@ an autostop can outlast them, and what they make goes with the cluster.
 """
 
 from skystack.clouds import marks
-from skystack.clouds.azure import auto_shutdown, caller, roles
+from skystack.clouds.azure import auto_shutdown, identity, roles
 from skystack.clouds.handler import Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class NodeRights(Handler):
@@ -42,5 +42,5 @@ class Shutdown(Handler):
 def _cluster(inputs: Properties) -> ClusterRef:
     cluster = marks.read(inputs["marks"], "azure", inputs["account"], Placement(inputs["region"], None))
     assert cluster, "a Claim's marks are whole"
-    caller.insist_on_owner(cluster)
+    identity.insist_on_owner(cluster)
     return cluster

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from typing import NamedTuple
 
-from skystack.clouds.azure import surroundings
+from skystack.clouds.azure import credentials
 from skystack.errors import CloudError
 
 
@@ -34,7 +34,7 @@ KNOWN = {
 def current() -> Endpoints:
     if host := os.environ.get("ARM_METADATA_HOSTNAME"):
         return _published(host)
-    if (name := surroundings.environment()) not in KNOWN:
+    if (name := credentials.environment()) not in KNOWN:
         raise CloudError(f'ARM_ENVIRONMENT: "{name}" is unknown. Expected one of: {", ".join(KNOWN)}.')
     return KNOWN[name]
 

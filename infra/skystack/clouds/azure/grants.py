@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection, Sequence
 
-from skystack.clouds.azure import api, errors, naming, permissions
+from skystack.clouds.azure import api, errors, permissions, tags
 from skystack.clouds.buckets import Right
 from skystack.clouds.model import ClusterRef
 from skystack.task.buckets import Address
@@ -14,7 +14,7 @@ ACCOUNTS = "/providers/Microsoft.Storage/storageAccounts"
 
 
 def identity_id(cluster: ClusterRef) -> str:
-    return f"{naming.group_id(cluster)}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/nodes"
+    return f"{tags.group_id(cluster)}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/nodes"
 
 
 def principal_of(cluster: ClusterRef) -> str | None:
@@ -25,7 +25,7 @@ def principal_of(cluster: ClusterRef) -> str | None:
 
 def assignments(scope: str, principal: str) -> list[api.Json]:
     """A principal's role assignments at, above and below a scope."""
-    return api.listing(scope + naming.ASSIGNMENTS, {"$filter": f"principalId eq '{principal}'"})
+    return api.listing(scope + tags.ASSIGNMENTS, {"$filter": f"principalId eq '{principal}'"})
 
 
 def revoke_all(cluster: ClusterRef) -> None:
@@ -56,7 +56,7 @@ def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Addr
         scope = f"{accounts[address.account]}/blobServices/default/containers/{address.name}"
         try:
             for one in READING, WRITING:
-                assign(scope, principal, f"{subscription}{naming.ROLES}/{one}", is_wanted=one == role)
+                assign(scope, principal, f"{subscription}{tags.ROLES}/{one}", is_wanted=one == role)
         except api.AzureError as error:
             if error.code not in errors.DENIALS:
                 raise
@@ -69,7 +69,7 @@ def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Addr
 def assign(scope: str, principal: str, role: str, *, is_wanted: bool) -> None:
     """Its name follows from what it assigns, so nothing has to be remembered."""
     name = uuid.uuid5(uuid.NAMESPACE_URL, f"{scope} {principal} {role}".lower())
-    path = f"{scope}{naming.ASSIGNMENTS}/{name}"
+    path = f"{scope}{tags.ASSIGNMENTS}/{name}"
     if not is_wanted:
         api.ask("DELETE", path)
         return

@@ -1,11 +1,11 @@
 """All but VMs that a cluster can leave in a subscription: what is in its group, the group, and its role."""
 
-from skystack.clouds.azure import api, naming
+from skystack.clouds.azure import api, tags
 from skystack.clouds.azure.api import Json
 from skystack.clouds.model import ClusterRef, Leftover
 
 # A node's own parts. The rest of the group's contents are free of charge, and go with it.
-PARTS = {naming.DISKS: "disk", naming.INTERFACES: "network interface", naming.ADDRESSES: "public address"}
+PARTS = {tags.DISKS: "disk", tags.INTERFACES: "network interface", tags.ADDRESSES: "public address"}
 # Each of these names what a part is attached to.
 HOLDERS = ("managedBy", "virtualMachine", "ipConfiguration")
 
@@ -13,21 +13,21 @@ HOLDERS = ("managedBy", "virtualMachine", "ipConfiguration")
 def of_cluster(cluster: ClusterRef) -> dict[Leftover, bool]:
     """Each with whether asking for its deletion can do any good now."""
     found: dict[Leftover, bool] = {}
-    if group := api.find(group_id := naming.group_id(cluster)):
+    if group := api.find(group_id := tags.group_id(cluster)):
         listings = api.in_parallel(api.listing, [group_id + path for path in PARTS])
         for kind, items in zip(PARTS.values(), listings, strict=True):
             found |= {Leftover(kind, item["id"]): _is_free(item) and _is_free(group) for item in items}
         found[Leftover("resource group", group_id, is_shared=True)] = _is_free(group)
     for role in custom_roles(cluster.account):
-        if role["properties"]["roleName"].startswith(naming.role_prefix(cluster.id)):
-            role_id = f"/subscriptions/{cluster.account}{naming.ROLES}/{role['name']}"
+        if role["properties"]["roleName"].startswith(tags.role_prefix(cluster.id)):
+            role_id = f"/subscriptions/{cluster.account}{tags.ROLES}/{role['name']}"
             # It cannot go while it is assigned, and its assignment goes with the group.
             found[Leftover("role", role_id, is_shared=True)] = not group
     return found
 
 
 def custom_roles(subscription: str) -> list[Json]:
-    return api.listing(f"/subscriptions/{subscription}{naming.ROLES}", {"$filter": "type eq 'CustomRole'"})
+    return api.listing(f"/subscriptions/{subscription}{tags.ROLES}", {"$filter": "type eq 'CustomRole'"})
 
 
 def _is_free(item: Json) -> bool:

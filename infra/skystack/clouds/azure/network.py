@@ -6,9 +6,9 @@ from typing import Any
 import pulumi
 from pulumi_azure_native import compute, network
 
-from skystack.clouds.azure import tiers
+from skystack.clouds.azure import fast_network
+from skystack.clouds.common.settings import EVERYWHERE
 from skystack.clouds.machines import Machines
-from skystack.clouds.reach import EVERYWHERE
 
 RANGE = "10.96.0.0/20"
 # The only kind of address that can still be made. It is closed to all that the security group does not let in.
@@ -84,7 +84,7 @@ def neighbourhood(machines: Machines, placed: Mapping[str, Any], options: pulumi
         return {}
     # Each is bound to the hardware of its first VM.
     name = f"together-{machines.instance_type}"
-    if not tiers.shares_infiniband(machines):
+    if not fast_network.shares_infiniband(machines):
         group = compute.ProximityPlacementGroup(name, proximity_placement_group_name=name, **placed, opts=options)
         return {"proximity_placement_group": group}
     own = compute.AvailabilitySet(

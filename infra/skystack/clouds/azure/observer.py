@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds.azure import api, caller, errors, grants, leftovers, naming, roles, vms
+from skystack.clouds.azure import api, errors, grants, identity, instances, leftovers, roles, tags
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Switch
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
@@ -24,10 +24,10 @@ class AzureObserver(Observer):
         self._leftovers: dict[Leftover, bool] = {}
 
     def nodes(self) -> list[Node]:
-        return vms.of_cluster(self._cluster)
+        return instances.of_cluster(self._cluster)
 
     def leftovers(self) -> list[Leftover]:
-        caller.insist_on_owner(self._cluster)
+        identity.insist_on_owner(self._cluster)
         self._leftovers = leftovers.of_cluster(self._cluster)
         return list(self._leftovers)
 
@@ -51,7 +51,7 @@ class AzureObserver(Observer):
         if item not in self._leftovers:
             self.leftovers()
         if self._leftovers.get(item):
-            if item.id == naming.group_id(self._cluster):
+            if item.id == tags.group_id(self._cluster):
                 grants.revoke_all(self._cluster)
             if item.kind == "role":
                 roles.delete(self._cluster, item.id)
@@ -59,11 +59,11 @@ class AzureObserver(Observer):
                 api.ask("DELETE", item.id)
 
     def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
-        from skystack.clouds.azure import switches
+        from skystack.clouds.azure import self_stop
 
         if not (vm := api.find(self._own(node_id))):
             raise CloudError(f"Azure does not list node {node_id}.")
-        return switches.prepare(self._cluster, node_id, vm, when_idle)
+        return self_stop.prepare(self._cluster, node_id, vm, when_idle)
 
     def tend(self, nodes: Sequence[Node], reach: Callable[[Node], Transport]) -> Collection[str]:
         from skystack.clouds.azure import auto_shutdown
@@ -85,7 +85,7 @@ class AzureObserver(Observer):
         return to_instance(node.id.rpartition("/")[2], node.outer_address, settings.USER, key_file(), proxy)
 
     def _own(self, node_id: str) -> str:
-        caller.insist_on_owner(self._cluster)
-        if not node_id.startswith(f"{naming.group_id(self._cluster)}{naming.VMS}/"):
+        identity.insist_on_owner(self._cluster)
+        if not node_id.startswith(f"{tags.group_id(self._cluster)}{tags.VMS}/"):
             raise CloudError(f"{node_id} is no node of {self._cluster.name}.")
         return node_id

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from skystack.clouds.azure import api, on_node, surroundings
+from skystack.clouds.azure import api, credentials, on_node
 from skystack.clouds.azure.api import Json
 
 ASSIGN_ROLES = "Microsoft.Authorization/roleAssignments/write"
@@ -47,7 +47,7 @@ def of_caller() -> Permissions:
 def admins_command(role: str, scope: str | None = None) -> str:
     """The command that gives the caller a built-in role, on the subscription unless a scope is named."""
     where = scope or _subscription()
-    return f'`az role assignment create --assignee {surroundings.assignee()} --role "{role}" --scope {where}`'
+    return f'`az role assignment create --assignee {credentials.assignee()} --role "{role}" --scope {where}`'
 
 
 def why_no_launch(permissions: Permissions) -> str | None:
@@ -76,4 +76,4 @@ def limits(permissions: Permissions) -> str | None:
 
 
 def _subscription() -> str:
-    return f"/subscriptions/{surroundings.login().subscription}"
+    return f"/subscriptions/{credentials.login().subscription}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skystack.clouds.azure import api, auto_shutdown, caller, errors, permissions, settings, surroundings
+from skystack.clouds.azure import api, auto_shutdown, credentials, errors, identity, permissions, settings
 from skystack.clouds.azure.api import Json
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Scope, Setback
@@ -11,7 +11,7 @@ from skystack.errors import CloudError
 
 def obstacle(machines: Machines) -> Setback | None:
     try:
-        caller.describe(may_remember=True)
+        identity.describe(may_remember=True)
     except CloudError as error:
         return Setback.of_login(str(error), errors.classify(str(error)).scope)
     try:
@@ -52,7 +52,7 @@ def _lacking_rights(machines: Machines) -> Setback | None:
 
 
 def _lacking_room(machines: Machines) -> Setback | None:
-    compute = f"/subscriptions/{surroundings.login().subscription}/providers/Microsoft.Compute"
+    compute = f"/subscriptions/{credentials.login().subscription}/providers/Microsoft.Compute"
     questions = [
         (f"{compute}/skus", {"$filter": f"location eq '{machines.region}'"}),
         (f"{compute}/locations/{machines.region}/usages", {}),

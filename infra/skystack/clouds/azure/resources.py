@@ -9,7 +9,7 @@ import pulumi_azure_native
 from pulumi_azure_native import authorization, compute, managedidentity, resources
 
 from skystack.clouds import marks
-from skystack.clouds.azure import changes, custom_data, disks, images, naming, network, roles, settings, surroundings
+from skystack.clouds.azure import boot_script, changes, credentials, disks, images, network, roles, settings, tags
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 
 # An evicted VM that was only deallocated would keep its disk and its quota. At -1 none is evicted for its price.
@@ -25,13 +25,13 @@ class AzureGraph(CloudGraph):
             "azure",
             subscription_id=inputs.account,
             # The SDK would say "public", whatever ARM_ENVIRONMENT does.
-            environment=surroundings.environment(),
+            environment=credentials.environment(),
             opts=pulumi.ResourceOptions(parent=self),
         )
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
         marked = {"location": machines.region, "tags": {**labels, **inputs.marks}}
-        name = inputs.cluster_id.apply(naming.group)
+        name = inputs.cluster_id.apply(tags.group)
         group = resources.ResourceGroup("group", resource_group_name=name, **marked, opts=self._options)
         self._placed = {"resource_group_name": group.name, **marked}
 
@@ -67,13 +67,13 @@ class AzureGraph(CloudGraph):
         """The role as 0.1.0 has declared it, for the stacks that have it."""
         inputs = self._inputs
         subscription = pulumi.Output.concat("/subscriptions/", inputs.account)
-        marked = pulumi.Output.from_input({**inputs.marks, naming.REGION: inputs.machines.region})
+        marked = pulumi.Output.from_input({**inputs.marks, tags.REGION: inputs.machines.region})
         description = marked.apply(lambda tags: json.dumps(tags, sort_keys=True))
         role = authorization.RoleDefinition(
             "role",
             scope=subscription,
             assignable_scopes=[subscription],
-            role_name=pulumi.Output.concat(inputs.cluster_id.apply(naming.role_prefix), inputs.marks[marks.CREATED]),
+            role_name=pulumi.Output.concat(inputs.cluster_id.apply(tags.role_prefix), inputs.marks[marks.CREATED]),
             role_type="CustomRole",
             description=description,
             permissions=[{"actions": roles.ACTIONS}],
@@ -116,7 +116,7 @@ class AzureGraph(CloudGraph):
         )
         key = {"path": f"/home/{settings.USER}/.ssh/authorized_keys", "key_data": inputs.public_key}
         return compute.VirtualMachine(
-            f"{naming.NODE}{rank}",
+            f"{tags.NODE}{rank}",
             hardware_profile={"vm_size": machines.instance_type},
             storage_profile={
                 "image_reference": images.reference(machines.image or images.default(machines)),
@@ -129,11 +129,11 @@ class AzureGraph(CloudGraph):
                 },
             },
             os_profile={
-                "computer_name": f"{naming.NODE}{rank}",
+                "computer_name": f"{tags.NODE}{rank}",
                 "admin_username": settings.USER,
                 "linux_configuration": {"disable_password_authentication": True, "ssh": {"public_keys": [key]}},
                 "custom_data": pulumi.Output.all(self._identity, inputs.deadline).apply(
-                    lambda known: custom_data.encoded(known[0], known[1], inputs.autostop)
+                    lambda known: boot_script.encoded(known[0], known[1], inputs.autostop)
                 ),
             },
             user_data=changes.user_data(machines),

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 
 from skystack.clouds import marks
-from skystack.clouds.azure import api, errors, grants, naming, on_node, permissions
+from skystack.clouds.azure import api, errors, grants, on_node, permissions, tags
 from skystack.clouds.model import ClusterRef
 
 # All that the cluster's custom role allows.
@@ -21,13 +21,13 @@ def ensure(cluster: ClusterRef) -> bool:
         raise api.AzureError(
             f"the identity of {cluster.name}", {"code": "ResourceNotFound", "message": "It is not listed."}
         )
-    group = naming.group_id(cluster)
+    group = tags.group_id(cluster)
     if grants.assignments(group, principal):
         return True
     allowed = permissions.of_caller()
     if not allowed.allow(permissions.ASSIGN_ROLES):
         return False
-    roles = f"/subscriptions/{cluster.account}{naming.ROLES}"
+    roles = f"/subscriptions/{cluster.account}{tags.ROLES}"
     # A condition on the caller's own role can forbid what its permissions list, so each step may still be refused.
     if allowed.allow(*permissions.DEFINE_ROLES):
         # Each attempt has another identity, so no id is used again that Azure may still know as deleted.
@@ -44,7 +44,7 @@ def delete(cluster: ClusterRef, role: str) -> None:
     except api.AzureError as error:
         if error.code != "RoleDefinitionHasAssignments":
             raise
-        for item in api.listing(f"/subscriptions/{cluster.account}{naming.ASSIGNMENTS}"):
+        for item in api.listing(f"/subscriptions/{cluster.account}{tags.ASSIGNMENTS}"):
             if item["properties"]["roleDefinitionId"].lower() == role.lower():
                 api.ask("DELETE", item["id"])
         api.ask("DELETE", role)
@@ -52,9 +52,9 @@ def delete(cluster: ClusterRef, role: str) -> None:
 
 def _define(cluster: ClusterRef, role: str) -> None:
     """The role belongs to the subscription, so that it can still be found when the group is gone."""
-    marked = {**marks.of(cluster), naming.REGION: cluster.placements[-1].region}
+    marked = {**marks.of(cluster), tags.REGION: cluster.placements[-1].region}
     definition = {
-        "roleName": f"{naming.role_prefix(cluster.id)}{cluster.created_at}",
+        "roleName": f"{tags.role_prefix(cluster.id)}{cluster.created_at}",
         "type": "CustomRole",
         "description": json.dumps(marked, sort_keys=True),
         "assignableScopes": [f"/subscriptions/{cluster.account}"],

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import config, reach
+from skystack.clouds import config
+from skystack.clouds.common import settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
 from skystack.task.document import Reader, Value
@@ -27,7 +28,7 @@ def _subnet(value: Value) -> str:
 
 def _ranges(value: Value) -> str:
     """Azure refuses a rule whose ranges overlap."""
-    networks = map(ipaddress.IPv4Network, reach.ranges(value).split(","))
+    networks = map(ipaddress.IPv4Network, settings.ranges(value).split(","))
     return ",".join(map(str, ipaddress.collapse_addresses(networks)))
 
 
@@ -41,7 +42,7 @@ OF_MACHINES: dict[str, Reader] = {
 
 
 def _read(section: Value) -> dict[str, Any]:
-    of_caller: dict[str, Reader] = {"ssh_proxy_command": reach.proxies, "storage_account": Value.text}
+    of_caller: dict[str, Reader] = {"ssh_proxy_command": settings.proxies, "storage_account": Value.text}
     given = section.record({**OF_MACHINES, **of_caller, **dict.fromkeys(config.COMMON, Value.plain)})
     if given.get("use_internal_ips") and not given.get("subnet_id"):
         section.entries()["use_internal_ips"].fail("needs subnet_id. Nothing leads into a cluster's own network.")

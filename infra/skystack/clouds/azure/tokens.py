@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skystack.clouds.azure import caller, endpoints, surroundings
+from skystack.clouds.azure import credentials, endpoints, identity
 from skystack.errors import CloudError
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 def current(*, refused: str | None = None) -> str:
     """A new one whenever the user's settings change, or in place of one that Azure has refused."""
-    key = caller.fingerprint()
+    key = identity.fingerprint()
     with _LOCK:
         held = _held.get(key)
         if not held or held.token == refused or held.expires_on < time.time() + MARGIN:
@@ -35,7 +35,7 @@ def current(*, refused: str | None = None) -> str:
 def _fetch() -> "AccessToken":
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 
-    login, places = surroundings.login(), endpoints.current()
+    login, places = credentials.login(), endpoints.current()
     try:
         return credential(login, places.authority).get_token(f"{places.audience}/.default")
     # A credential helper, a proxy or a parser can raise anything, and none of it means "gone".
@@ -45,13 +45,13 @@ def _fetch() -> "AccessToken":
         raise CloudError(f"{lead}: {' '.join(str(error).split())}") from error
 
 
-def credential(login: surroundings.Login, authority: str) -> "TokenCredential":
+def credential(login: credentials.Login, authority: str) -> "TokenCredential":
     from azure import identity
 
     tenant, client = os.environ.get("ARM_TENANT_ID", ""), os.environ.get("ARM_CLIENT_ID", "")
     options: dict[str, Any] = {
         "authority": authority,
-        "disable_instance_discovery": surroundings.is_on("ARM_DISABLE_INSTANCE_DISCOVERY"),
+        "disable_instance_discovery": credentials.is_on("ARM_DISABLE_INSTANCE_DISCOVERY"),
         "connection_timeout": 10,
         "read_timeout": 30,
         "retry_total": 2,

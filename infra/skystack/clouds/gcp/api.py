@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from skystack import tracing
-from skystack.clouds.gcp import auth
+from skystack.clouds.gcp import tokens
 from skystack.errors import CloudError, OtherAccountError
+from skystack.system import tracing
 
 Json = dict[str, Any]
 # Seconds before each new try. Callers that must outlast an outage poll, and the rest should fail soon.
@@ -75,7 +75,7 @@ OS_LOGIN = Service("https://oslogin.googleapis.com/v1/", "GOOGLE_OS_LOGIN_CUSTOM
 
 def send(method: str, url: str, query: Mapping[str, str], *, is_anonymous: bool = False, **content: Any) -> bytes:
     """Tries again after a passing fault, so it is only for requests that may be made twice."""
-    token, is_renewed = None if is_anonymous else auth.token(), False
+    token, is_renewed = None if is_anonymous else tokens.token(), False
     pauses = list(PAUSES)
     while True:
         headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -90,7 +90,7 @@ def send(method: str, url: str, query: Mapping[str, str], *, is_anonymous: bool 
             if answer.status_code < 300:
                 return bytes(answer.content)
             if answer.status_code == 401 and token and not is_renewed:
-                token, is_renewed = auth.token(refused=token), True
+                token, is_renewed = tokens.token(refused=token), True
                 continue
             refusal = _refusal(_what(method, url), answer)
             if not pauses or not (refusal.status == 429 or refusal.status >= 500 or refusal.code in THROTTLED):
@@ -116,7 +116,7 @@ def as_json(content: bytes) -> Json:
 
 @cache
 def _session() -> Any:
-    auth.require_extra()
+    tokens.require_extra()
     import requests
 
     session = requests.Session()

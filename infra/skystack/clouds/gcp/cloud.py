@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines, Offer
-    from skystack.clouds.store import Store
+    from skystack.clouds.state_backend import Store
     from skystack.task.buckets import Address
     from skystack.task.document import Value
     from skystack.task.model import Resources
@@ -54,25 +54,25 @@ class GcpCloud(Cloud):
     boot_patience = 600
 
     def check(self) -> str:
-        from skystack.clouds.gcp import caller
+        from skystack.clouds.gcp import identity
 
-        return caller.describe(may_remember=True)
+        return identity.describe(may_remember=True)
 
     def recheck(self) -> str:
-        from skystack.clouds.gcp import caller
+        from skystack.clouds.gcp import identity
 
-        detail = caller.describe(may_remember=False)
+        detail = identity.describe(may_remember=False)
 
         from skystack.clouds.gcp import permissions, settings
 
         # Missing permissions are no error, since `status`, `plan` and `sweep` need few of them.
-        lacks = permissions.report(caller.project(), makes_account=not settings.names_account())
+        lacks = permissions.report(identity.project(), makes_account=not settings.names_account())
         return f"{detail}. {lacks}" if lacks else detail
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.gcp import caller
+        from skystack.clouds.gcp import identity
 
-        return caller.confirmed_project()
+        return identity.confirmed_project()
 
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.gcp import settings
@@ -80,15 +80,15 @@ class GcpCloud(Cloud):
         return settings.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.gcp import shaping
+        from skystack.clouds.gcp import validation
 
-        return shaping.shape(machines, resources)
+        return validation.shape(machines, resources)
 
     def services(self, machines: Machines) -> Collection[str]:
-        from skystack.clouds.gcp import marking, settings
+        from skystack.clouds.gcp import settings, tags
 
-        used = [marking.IMAGES] * bool(machines.disk_from) + [marking.PLACEMENT] * bool(machines.network_tier)
-        return used if machines.setting(settings.ACCOUNT) else [*used, marking.IAM]
+        used = [tags.IMAGES] * bool(machines.disk_from) + [tags.PLACEMENT] * bool(machines.network_tier)
+        return used if machines.setting(settings.ACCOUNT) else [*used, tags.IAM]
 
     def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
         return is_down
@@ -99,7 +99,7 @@ class GcpCloud(Cloud):
         return Disk.of(machines).price
 
     def credential_files(self) -> Mapping[str, Path]:
-        from skystack.clouds.gcp.surroundings import LOGIN_FILE, key_file, login_file
+        from skystack.clouds.gcp.credentials import LOGIN_FILE, key_file, login_file
 
         return {f"~/.config/gcloud/{LOGIN_FILE}": key_file() or login_file()}
 
@@ -109,14 +109,14 @@ class GcpCloud(Cloud):
         return reservations.covered(offers, count)
 
     def has_network_tiers(self, machines: Machines) -> bool:
-        from skystack.clouds.gcp import tiers
+        from skystack.clouds.gcp import fast_network
 
-        return tiers.changes(machines)
+        return fast_network.changes(machines)
 
     def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.gcp import tiers
+        from skystack.clouds.gcp import fast_network
 
-        return tiers.fabric(machines)
+        return fast_network.fabric(machines)
 
     def preflight(self, machines: Machines) -> Setback | None:
         from skystack.clouds.gcp import preflight
@@ -144,17 +144,17 @@ class GcpCloud(Cloud):
         return instances.survey(clusters)
 
     def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.gcp import census
+        from skystack.clouds.gcp import discovery
 
-        return census.take(owner, region)
+        return discovery.take(owner, region)
 
     def store(self, url: str) -> Store:
-        from skystack.clouds.gcp.bucket import Bucket
+        from skystack.clouds.gcp.state_backend import Bucket
 
         return Bucket(url)
 
     def bucket_store(self, name: str) -> BucketStore:
-        from skystack.clouds.gcp.storage import GcsStore
+        from skystack.clouds.gcp.buckets import GcsStore
 
         return GcsStore()
 
@@ -171,14 +171,14 @@ class GcpCloud(Cloud):
     def plugin(self) -> tuple[str, str]:
         from importlib.metadata import version
 
-        from skystack.clouds.gcp import auth
+        from skystack.clouds.gcp import tokens
 
-        auth.require_extra()
+        tokens.require_extra()
         return "gcp", version("pulumi-gcp")
 
     def handlers(self) -> Mapping[str, Handler]:
         from skystack.clouds.gcp.disk_image import DiskImage
-        from skystack.clouds.gcp.keeper import Keeper
+        from skystack.clouds.gcp.instance_fixups import Keeper
         from skystack.clouds.gcp.lookups import Network, Site
         from skystack.clouds.gcp.os_login import Login
 

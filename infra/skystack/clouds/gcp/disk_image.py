@@ -3,12 +3,12 @@
 import os
 
 from skystack.clouds import clones, marks
-from skystack.clouds.gcp import compute, instances, marking
+from skystack.clouds.gcp import compute, instances, tags
 from skystack.clouds.gcp.api import COMPUTE, Json
 from skystack.clouds.gcp.leftovers import OURS, Found
 from skystack.clouds.handler import Properties
 from skystack.clouds.model import Leftover, NodeState
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 
 class DiskImage(clones.DiskImage):
@@ -25,8 +25,8 @@ class DiskImage(clones.DiskImage):
         assert seen[0]
         folder = f"projects/{inputs['account']}/global/images"
         image = {
-            "name": f"{marking.PREFIX}{given[marks.ID]}-{os.urandom(4).hex()}",
-            "description": marking.description(given, inputs["region"]),
+            "name": f"{tags.PREFIX}{given[marks.ID]}-{os.urandom(4).hex()}",
+            "description": tags.description(given, inputs["region"]),
             "sourceDisk": next(disk["source"] for disk in seen[0]["disks"] if disk.get("boot")),
             "storageLocations": [inputs["region"]],
         }

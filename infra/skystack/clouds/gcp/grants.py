@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from skystack.clouds import marks
 from skystack.clouds.buckets import Right
-from skystack.clouds.gcp import api, leftovers, marking, storage
+from skystack.clouds.gcp import api, buckets, leftovers, tags
 from skystack.clouds.gcp.api import DeniedError, GcpError, Json
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
@@ -18,7 +18,7 @@ PASSING = (400, 409, 412)
 
 
 def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Address]) -> list[str]:
-    if marking.IAM not in cluster.services or not (email := _account(cluster, is_needed=bool(rights))):
+    if tags.IAM not in cluster.services or not (email := _account(cluster, is_needed=bool(rights))):
         return []
     roles = dict.fromkeys(former) | {right.address: WRITING if right.may_write else READING for right in rights}
     refused = []
@@ -48,7 +48,7 @@ def _account(cluster: ClusterRef, *, is_needed: bool) -> str | None:
     for pause in (0, *PAUSES * is_needed):
         time.sleep(pause)
         for found in leftovers.in_iam(cluster.account):
-            if marking.carried(found.item).get(marks.ID) == cluster.id:
+            if tags.carried(found.item).get(marks.ID) == cluster.id:
                 return str(found.item["email"])
     if is_needed:
         raise CloudError(f"GCP does not list the service account of {cluster.name}.")
@@ -56,14 +56,14 @@ def _account(cluster: ClusterRef, *, is_needed: bool) -> str | None:
 
 
 def _bind(address: Address, member: str, role: str | None) -> None:
-    path = f"{storage.BUCKETS}/{address.name}/iam"
+    path = f"{buckets.BUCKETS}/{address.name}/iam"
     for pause in (*PAUSES, None):
         # An earlier version leaves out conditions, which writing it back would erase. Its etag guards against a race.
-        policy = storage.call("GET", path, optionsRequestedPolicyVersion="3")
+        policy = buckets.call("GET", path, optionsRequestedPolicyVersion="3")
         wanted = with_role(policy, member, role)
         try:
             if wanted["bindings"] != policy.get("bindings", []):
-                storage.call("PUT", path, wanted)
+                buckets.call("PUT", path, wanted)
             return
         except GcpError as error:
             if pause is None or error.status not in PASSING:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skystack.clouds import marks
-from skystack.clouds.gcp import compute, marking
+from skystack.clouds.gcp import compute, tags
 from skystack.clouds.gcp.api import GcpError, Json
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, OtherAccountError
@@ -42,7 +42,7 @@ def regions_of(*clusters: ClusterRef) -> set[str]:
 def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json]:
     """Of one cluster, or of all."""
     try:
-        return compute.everywhere(project, "instances", marking.having(marks.ID, cluster_id), regions)
+        return compute.everywhere(project, "instances", tags.having(marks.ID, cluster_id), regions)
     except GcpError as error:
         # A project that the caller may not see can be "not found" too.
         if isinstance(error, OtherAccountError) or error.status == 404:
@@ -54,7 +54,7 @@ def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json
 
 def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
     """Checked here even after a filter: an endpoint that ignored it would have everything deleted."""
-    return [item for item in items if marking.carried(item).get(marks.ID) == cluster.id]
+    return [item for item in items if tags.carried(item).get(marks.ID) == cluster.id]
 
 
 def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:

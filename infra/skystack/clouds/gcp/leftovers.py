@@ -7,12 +7,12 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from skystack.clouds.gcp import compute, marking
+from skystack.clouds.gcp import compute, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM, Json
 from skystack.clouds.model import Leftover
 
 DISK, ACCOUNT = "disk", "service account"
-OURS = f"name eq {marking.PREFIX}.*"
+OURS = f"name eq {tags.PREFIX}.*"
 
 
 class Found(NamedTuple):
@@ -44,5 +44,5 @@ def policies(project: str, regions: Collection[str]) -> list[Found]:
 
 def in_iam(project: str) -> list[Found]:
     accounts = IAM.listing(f"projects/{project}/serviceAccounts", "accounts", pageSize="100")
-    ours = (item for item in accounts if item["email"].startswith(marking.PREFIX))
+    ours = (item for item in accounts if item["email"].startswith(tags.PREFIX))
     return [Found(Leftover(ACCOUNT, item["name"], is_shared=True), item) for item in ours]

@@ -7,7 +7,7 @@ from skystack.clouds.gcp import compute, os_login, permissions, places, reservat
 from skystack.clouds.gcp.api import COMPUTE, Json
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.errors import InputError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 ARCHITECTURES = {"X86_64": "x86_64", "ARM64": "arm64"}
 

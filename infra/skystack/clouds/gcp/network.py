@@ -5,10 +5,10 @@ from typing import Any
 import pulumi
 from pulumi_gcp import compute
 
-from skystack.clouds.gcp.marking import PREFIX
+from skystack.clouds.common.settings import EVERYWHERE
 from skystack.clouds.gcp.settings import listed
+from skystack.clouds.gcp.tags import PREFIX
 from skystack.clouds.machines import Machines
-from skystack.clouds.reach import EVERYWHERE
 
 # It outranks the default network's rules, which open SSH and RDP to all, and gives way to what an admin has added.
 CLOSING_PRIORITY = 65000

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import marks
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, marking
+from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM, GcpError, Json, unless_missing
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, Switch
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
@@ -33,13 +33,13 @@ class GcpObserver(Observer):
 
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
-        found = leftovers.in_compute(project, marking.having(marks.ID, self._cluster.id), self._regions)
+        found = leftovers.in_compute(project, tags.having(marks.ID, self._cluster.id), self._regions)
         # Somebody who names a service account may have no right to list them.
-        if marking.IAM in self._cluster.services:
+        if tags.IAM in self._cluster.services:
             found += leftovers.in_iam(project)
-        if marking.IMAGES in self._cluster.services:
+        if tags.IMAGES in self._cluster.services:
             found += disk_image.listed(project)
-        if marking.PLACEMENT in self._cluster.services:
+        if tags.PLACEMENT in self._cluster.services:
             found += leftovers.policies(project, self._regions)
         found = [one for one in found if instances.own(self._cluster, [one.item])]
         self._leftovers = {one.leftover.id: one.item for one in found}
@@ -81,11 +81,11 @@ class GcpObserver(Observer):
             self._begin("DELETE", item.id)
 
     def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
-        from skystack.clouds.gcp import switches
+        from skystack.clouds.gcp import self_stop
 
         if not (instance := self._find(node_id)):
             raise CloudError(f"GCP does not list node {node_id}.")
-        return switches.prepare(self._cluster, instance, when_idle)
+        return self_stop.prepare(self._cluster, instance, when_idle)
 
     def _find(self, node_id: str) -> Json | None:
         if node_id not in self._instances:
@@ -102,10 +102,10 @@ class GcpObserver(Observer):
             self._operations[path] = operation
 
     def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
-        from skystack.clouds.gcp import metadata, settings
+        from skystack.clouds.gcp import boot_script, settings
         from skystack.remote.ssh import to_instance
 
         if not node.outer_address:
             raise UnreachableError(f"Node {node.id} is {node.state}.")
         proxy = settings.proxy_command(self._cluster.placements[-1].region or "")
-        return to_instance(node.id, node.outer_address, node.login or metadata.USER, key_file(), proxy)
+        return to_instance(node.id, node.outer_address, node.login or boot_script.USER, key_file(), proxy)

@@ -1,10 +1,10 @@
 """OS Login, under which a node takes keys only from the Google profiles of those who may log in."""
 
-from skystack.clouds.gcp import caller, instances
+from skystack.clouds.gcp import identity, instances
 from skystack.clouds.gcp.api import OS_LOGIN, Json
 from skystack.clouds.handler import Handler, Properties
 from skystack.errors import CloudError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 UNDECIDED = (
     "The project uses OS Login. Set gcp.os_login to true, which puts the cluster's key in your Google profile: whoever "
@@ -23,7 +23,7 @@ class Login(Handler):
     """The cluster's key in the caller's profile. Inputs: project, publicKey, deadline. Outputs: user, keyName."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        owner, key = f"users/{caller.email()}", inputs["publicKey"].strip()
+        owner, key = f"users/{identity.email()}", inputs["publicKey"].strip()
         expiry = {"expirationTimeUsec": str((int(inputs["deadline"]) + SPARE) * 10**6)} if inputs["deadline"] else {}
         asked = f"{owner}:importSshPublicKey"
         profile = OS_LOGIN.call("POST", asked, {"key": key, **expiry}, projectId=inputs["project"])["loginProfile"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from skystack.clouds.gcp import caller
+from skystack.clouds.gcp import identity
 from skystack.clouds.gcp.api import RESOURCE_MANAGER, GcpError
 from skystack.clouds.gcp.errors import LACKS_ROLE
 from skystack.errors import CloudError
@@ -103,6 +103,6 @@ def _missing(project: str, needs: Sequence[Need]) -> list[Need]:
 
 def _member() -> str:
     with suppress(CloudError):
-        email = caller.email()
+        email = identity.email()
         return f"{'serviceAccount' if email.endswith('.gserviceaccount.com') else 'user'}:{email}"
     return "user:YOUR_EMAIL"

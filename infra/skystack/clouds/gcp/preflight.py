@@ -1,6 +1,6 @@
 """What can be known to fail before the engine starts. Each look takes a moment, and an attempt a minute."""
 
-from skystack.clouds.gcp import caller, disk_image, errors, leftovers, os_login, permissions, places, series, settings
+from skystack.clouds.gcp import disk_image, errors, identity, leftovers, os_login, permissions, places, series, settings
 from skystack.clouds.gcp.api import COMPUTE, DeniedError, Json
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Scope, Setback
@@ -10,7 +10,7 @@ from skystack.errors import CloudError
 def obstacle(machines: Machines) -> Setback | None:
     assert machines.region
     try:
-        name = caller.project()
+        name = identity.project()
         project = COMPUTE.call("GET", f"projects/{name}")
     except CloudError as error:
         return Setback.of_login(str(error), errors.classify(str(error)).scope)

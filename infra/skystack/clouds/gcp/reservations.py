@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from skystack.clouds.gcp import caller, compute, series, settings
+from skystack.clouds.gcp import compute, identity, series, settings
 from skystack.clouds.gcp.api import Json
 from skystack.clouds.machines import Machines, Offer
 from skystack.errors import CloudError
@@ -54,7 +54,7 @@ def covered(offers: Sequence[Offer], count: int) -> Collection[Offer]:
         return ()
     regions = {offer.region or "" for offer in offers}
     try:
-        project = caller.project()
+        project = identity.project()
         usable = named(project, (names or "").split(","), regions)
         if takes_open:
             usable += open_ones(project, regions)

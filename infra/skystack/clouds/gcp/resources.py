@@ -11,7 +11,7 @@ import pulumi_gcp
 from pulumi_gcp import compute, serviceaccount
 
 from skystack.clouds import marks
-from skystack.clouds.gcp import images, marking, metadata, network, series, settings, switches, tiers
+from skystack.clouds.gcp import boot_script, fast_network, images, network, self_stop, series, settings, tags
 from skystack.clouds.gcp.disks import Disk
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 from skystack.clouds.machines import Machines
@@ -35,9 +35,9 @@ class GcpGraph(CloudGraph):
         provider = pulumi_gcp.Provider("gcp", project=inputs.account, region=region, poll_interval="2s", opts=self._own)
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
-        self._labels = {**labels, **inputs.marks, marks.NAME: marking.as_label(inputs.name)}
-        self._marked = pulumi.Output.all(**inputs.marks).apply(lambda given: marking.description(given, region))
-        self._tag = pulumi.Output.concat(marking.PREFIX, inputs.cluster_id)
+        self._labels = {**labels, **inputs.marks, marks.NAME: tags.as_label(inputs.name)}
+        self._marked = pulumi.Output.all(**inputs.marks).apply(lambda given: tags.description(given, region))
+        self._tag = pulumi.Output.concat(tags.PREFIX, inputs.cluster_id)
 
         self._paths = self._network()
         shared: list[pulumi.CustomResource] = [
@@ -46,7 +46,7 @@ class GcpGraph(CloudGraph):
         self._account: pulumi.Input[str] | None = machines.setting(settings.ACCOUNT)
         if self._account is None:
             # It has no role. It is made even without autostop, since a running instance cannot be given one.
-            own = serviceaccount.Account(f"{marking.PREFIX}node", description=self._marked, opts=self._options)
+            own = serviceaccount.Account(f"{tags.PREFIX}node", description=self._marked, opts=self._options)
             self._account = own.email
             shared.append(own)
         self._login: pulumi.Input[str] = ""
@@ -56,7 +56,7 @@ class GcpGraph(CloudGraph):
             self._login = login["user"]
             shared.append(login)
         self._policy: compute.ResourcePolicy | None = None
-        if machines.network_tier and tiers.is_compact(machines):
+        if machines.network_tier and fast_network.is_compact(machines):
             self._policy = network.compact_policy(region, self._marked, self._options)
             shared.append(self._policy)
         self.shared = shared
@@ -112,7 +112,7 @@ class GcpGraph(CloudGraph):
         autostop = self._inputs.autostop
         idle = None if autostop is None or self._inputs.machines.ttl else round(autostop.idle_minutes * 60)
         parts = pulumi.Output.all(self._inputs.public_key, self._login, self._inputs.clearing)
-        return parts.apply(lambda given: metadata.of(given[0], given[1], idle, given[2]))
+        return parts.apply(lambda given: boot_script.of(given[0], given[1], idle, given[2]))
 
     def _placement(self, site: PluginResource) -> pulumi.Output[str | None] | None:
         """An instance fits a reservation only if both have the same policy, or none."""
@@ -125,7 +125,7 @@ class GcpGraph(CloudGraph):
         machines, may_replace = self._inputs.machines, self._inputs.may_replace
         disk, gpu = Disk.of(machines), series.attached_gpu(machines)
         is_fast = bool(machines.network_tier)
-        has_tier_1 = is_fast and tiers.has_tier_1(machines)
+        has_tier_1 = is_fast and fast_network.has_tier_1(machines)
         held = ONLY_WITH_CONSENT + ["networkPerformanceConfig", "resourcePolicies"] * is_fast
         options = pulumi.ResourceOptions(
             depends_on=[guard],
@@ -164,7 +164,9 @@ class GcpGraph(CloudGraph):
             network_interfaces=[
                 {
                     "subnetwork": self._paths[1],
-                    "nic_type": "GVNIC" if is_fast and tiers.wants_gvnic(machines) else series.nic_type(machines),
+                    "nic_type": "GVNIC"
+                    if is_fast and fast_network.wants_gvnic(machines)
+                    else series.nic_type(machines),
                     "access_configs": [] if machines.setting("use_internal_ips") else [{}],
                 }
             ],
@@ -187,7 +189,7 @@ def _scheduling(
     # A preempted node is deleted. Stopped, it would go on billing for its disk.
     is_mortal = bool(machines.ttl) or machines.use_spot
     # `max_run_duration` would begin anew at every start. This waits for the Site, so "now" is just before the request.
-    end = pulumi.Output.all(deadline, is_bound).apply(lambda given: switches.termination_time(given[0], time.time()))
+    end = pulumi.Output.all(deadline, is_bound).apply(lambda given: self_stop.termination_time(given[0], time.time()))
     model = is_bound.apply(lambda bound: "RESERVATION_BOUND" if bound else "STANDARD")
     return {
         "provisioning_model": "SPOT" if machines.use_spot else model,

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import config, reach
+from skystack.clouds import config
+from skystack.clouds.common import settings
 from skystack.clouds.machines import Machines
 from skystack.task.document import Reader, Value
 
@@ -34,15 +35,15 @@ def _reservations(value: Value) -> str:
 OF_MACHINES: dict[str, Reader] = {
     "vpc_name": _matching(NAME, "the name of a network in the project"),
     "use_internal_ips": lambda value: "true" * value.boolean(),
-    "ssh_ranges": reach.ranges,
-    "port_ranges": reach.ranges,
+    "ssh_ranges": settings.ranges,
+    "port_ranges": settings.ranges,
     "specific_reservations": _reservations,
     "os_login": lambda value: str(value.boolean()).lower(),
 }
 # These are the caller's own business, and are read when they are needed.
 OF_CALLER: dict[str, Reader] = {
     "project_id": _matching(PROJECT.pattern, "a project's id"),
-    "ssh_proxy_command": reach.proxies,
+    "ssh_proxy_command": settings.proxies,
     "prioritize_reservations": Value.boolean,
 }
 

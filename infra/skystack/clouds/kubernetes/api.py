@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from skystack import tracing
 from skystack.clouds.kubernetes import kubeconfig
 from skystack.errors import CloudError, OtherAccountError, did_you_mean
+from skystack.system import tracing
 
 Json = dict[str, Any]
 T = TypeVar("T")

@@ -50,29 +50,29 @@ class KubernetesCloud(Cloud):
         return contexts.describe(may_remember=False)
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.kubernetes import account
+        from skystack.clouds.kubernetes import identity
 
-        return account.of(placement)
+        return identity.of(placement)
 
     def offers(self, resources: Resources) -> list[Offer]:
-        from skystack.clouds.kubernetes import offering
+        from skystack.clouds.kubernetes import offers
 
-        return offering.search(resources)[0]
+        return offers.search(resources)[0]
 
     def why_no_offer(self, resources: Resources) -> list[str]:
-        from skystack.clouds.kubernetes import offering
+        from skystack.clouds.kubernetes import offers
 
-        return offering.search(resources)[1]
+        return offers.search(resources)[1]
 
     def obstacle(self, resources: Resources, destinations: Sequence[str]) -> str | None:
-        from skystack.clouds.kubernetes import offering
+        from skystack.clouds.kubernetes import offers
 
-        return offering.obstacle(resources)
+        return offers.obstacle(resources)
 
     def may_mount(self, task: Task, machines: Machines | None) -> bool:
-        from skystack.clouds.kubernetes import offering
+        from skystack.clouds.kubernetes import offers
 
-        return offering.may_mount(task, machines)
+        return offers.may_mount(task, machines)
 
     def stock(self, within: Placement) -> list[Stock]:
         from skystack.clouds.kubernetes import stock
@@ -80,9 +80,9 @@ class KubernetesCloud(Cloud):
         return stock.take(within)
 
     def image(self, resources: Resources, region: str | None) -> str | None:
-        from skystack.clouds.kubernetes import offering
+        from skystack.clouds.kubernetes import offers
 
-        return offering.image(resources, region)
+        return offers.image(resources, region)
 
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.kubernetes import settings
@@ -90,9 +90,9 @@ class KubernetesCloud(Cloud):
         return settings.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.kubernetes import shaping
+        from skystack.clouds.kubernetes import validation
 
-        shaping.check(machines, resources)
+        validation.check(machines, resources)
         return machines
 
     def exposure(self, machines: Machines) -> Exposure:
@@ -101,18 +101,18 @@ class KubernetesCloud(Cloud):
         return settings.exposure(machines)
 
     def host_access(self, machines: Machines) -> set[str]:
-        from skystack.clouds.kubernetes import pod_config, rdma, settings
+        from skystack.clouds.kubernetes import fast_network, pod_config, settings
 
         ways = {way for layer in settings.layers(machines, "pod_config") for way in pod_config.host_access(layer)}
-        return ways | ({f"capability {rdma.CAPABILITY}"} if machines.network_tier else set())
+        return ways | ({f"capability {fast_network.CAPABILITY}"} if machines.network_tier else set())
 
     def has_network_tiers(self, machines: Machines) -> bool:
         return True
 
     def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.kubernetes import rdma
+        from skystack.clouds.kubernetes import fast_network
 
-        return rdma.fabric(machines)
+        return fast_network.fabric(machines)
 
     def credential_files(self) -> Mapping[str, Path]:
         from skystack.clouds.kubernetes import kubeconfig
@@ -140,14 +140,14 @@ class KubernetesCloud(Cloud):
         return KubernetesObserver(cluster)
 
     def survey(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        from skystack.clouds.kubernetes import census
+        from skystack.clouds.kubernetes import discovery
 
-        return census.survey(clusters)
+        return discovery.survey(clusters)
 
     def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.kubernetes import census
+        from skystack.clouds.kubernetes import discovery
 
-        return census.take(owner, region)
+        return discovery.take(owner, region)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.kubernetes.resources import KubernetesGraph
@@ -163,7 +163,7 @@ class KubernetesCloud(Cloud):
         return "kubernetes", version("pulumi-kubernetes")
 
     def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.kubernetes.site import Site
+        from skystack.clouds.kubernetes.pod_plan import Site
         from skystack.clouds.kubernetes.startup import Startup
 
         return {"Site": Site(), "Node": Startup()}

@@ -1,7 +1,8 @@
 """The contexts and namespaces that a cluster may go to, and which of them can be used."""
 
-from skystack.clouds import config, memory
-from skystack.clouds.kubernetes import account, api, kubeconfig, settings
+from skystack.clouds import config
+from skystack.clouds.common import identity_cache
+from skystack.clouds.kubernetes import api, identity, kubeconfig, settings
 from skystack.clouds.kubernetes.api import Api
 from skystack.clouds.model import Placement
 from skystack.errors import CloudError, OtherAccountError
@@ -41,11 +42,11 @@ def _judged(may_remember: bool) -> dict[Placement, str | None]:
     placements = chosen()
     api.require_extra()
     api.kubectl("")
-    key = f"{placements} {memory.fingerprint((), kubeconfig.files())}"
-    problems = memory.recall("kubernetes-check", key) if may_remember else None
+    key = f"{placements} {identity_cache.fingerprint((), kubeconfig.files())}"
+    problems = identity_cache.recall("kubernetes-check", key) if may_remember else None
     if problems is None:
         problems = api.in_parallel(_problem, placements)
-        memory.remember("kubernetes-check", key, problems)
+        identity_cache.remember("kubernetes-check", key, problems)
     if all(problems):
         raise CloudError(" ".join(problems))
     return dict(zip(placements, problems, strict=True))
@@ -55,7 +56,7 @@ def _problem(placement: Placement) -> str | None:
     wish = {"verb": "create", "resource": "pods", "namespace": placement.zone}
     try:
         server = Api(placement.region)
-        account.namespace_uid(server, placement.zone)
+        identity.namespace_uid(server, placement.zone)
         if server.create(REVIEWS, {"spec": {"resourceAttributes": wish}})["status"]["allowed"]:
             return None
     except CloudError as error:

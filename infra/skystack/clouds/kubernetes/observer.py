@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import marks
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.kubernetes import account, on_node, pod_config, pods
+from skystack.clouds.kubernetes import identity, on_node, pod_config, pods
 from skystack.clouds.kubernetes.api import Api, Json, in_parallel
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Switch
 from skystack.errors import CloudError, UnreachableError
@@ -46,7 +46,7 @@ class KubernetesObserver(Observer):
         def ask(kind: str | None) -> list[Json]:
             if kind:
                 return api.listing(kind, self._namespace, labelSelector=f"{marks.ID}={cluster.id}")
-            account.insist_on(api, self._namespace, cluster.account, cluster.name)
+            identity.insist_on(api, self._namespace, cluster.account, cluster.name)
             return []
 
         self._seen.update(zip(kinds, in_parallel(ask, [None, *kinds])[1:], strict=True))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from skystack.clouds import marks
-from skystack.clouds.kubernetes import account, api, errors, hosts, manifests, quotas, scheduling, settings, volumes
+from skystack.clouds.kubernetes import api, errors, hosts, identity, manifests, quotas, scheduling, settings, volumes
 from skystack.clouds.kubernetes.api import Api, ApiError, Json, path
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.kubernetes.manifests import Siting
@@ -26,7 +26,7 @@ def obstacle(machines: Machines, *, is_successor: bool = False) -> Setback | Non
     try:
         api.require_extra()
         server = Api(machines.region)
-        account.namespace_uid(server, machines.zone)
+        identity.namespace_uid(server, machines.zone)
         listed = hosts.listed(server)
         if problem := hosts.shortfall(listed, machines, machines.setting("autoscaler")):
             return Setback(Scope.ZONE, problem, is_final=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skystack.clouds.kubernetes import gpus, hosts, manifests, rdma, settings
+from skystack.clouds.kubernetes import fast_network, gpus, hosts, manifests, settings
 from skystack.clouds.kubernetes.api import Api, ApiError, Json
 from skystack.clouds.kubernetes.hosts import NO_HOST, Host
 from skystack.clouds.machines import Machines
@@ -20,7 +20,7 @@ def siting(api: Api, listed: Sequence[Host] | None, machines: Machines, name: st
         gpu_labels(listed, machines),
         RUNTIME_CLASS if machines.accelerator and _has_runtime_class(api) else "",
         seconds,
-        rdma.layer(listed, machines) if machines.network_tier else {},
+        fast_network.layer(listed, machines) if machines.network_tier else {},
         lowered_requests(listed or (), machines),
     )
 

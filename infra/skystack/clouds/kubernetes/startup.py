@@ -9,14 +9,14 @@ from math import inf
 from typing import NamedTuple
 
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.clouds.kubernetes import account, pods
+from skystack.clouds.kubernetes import identity, pods
 from skystack.clouds.kubernetes.api import Api, ApiError, Json
 from skystack.clouds.kubernetes.errors import NOT_PULLED, NOT_SCHEDULED, NOT_STARTED
 from skystack.clouds.kubernetes.settings import SCALING_TIMEOUT
 from skystack.clouds.kubernetes.transport import INSTALLING, ExecTransport
 from skystack.clouds.model import NodeState
 from skystack.errors import SkystackError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 
 # Seconds: for what may pass by itself, for a volume or a network that keeps failing, and for a large image.
 PASSING, STUCK, PULLING = 60, 300, 3600
@@ -144,7 +144,7 @@ class Startup(Handler):
 
 def _reach(node_id: str, state: Properties) -> Api:
     api = Api(state["context"])
-    account.insist_on(api, node_id.partition("/")[0], state["account"], node_id)
+    identity.insist_on(api, node_id.partition("/")[0], state["account"], node_id)
     return api
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Cloud
-from skystack.clouds.local import account
+from skystack.clouds.local import identity
 from skystack.clouds.local.observer import LocalObserver, survey
 from skystack.clouds.model import Census, ClusterRef, Node, Placement
 from skystack.errors import CloudError
@@ -38,7 +38,7 @@ class LocalCloud(Cloud):
         return str(host.measure())
 
     def account(self, placement: Placement) -> str:
-        return account.current()
+        return identity.current()
 
     def offers(self, resources: Resources) -> list[Offer]:
         from skystack.clouds.machines import Offer
@@ -64,9 +64,9 @@ class LocalCloud(Cloud):
         return survey({cluster.id: self.observer(cluster) for cluster in clusters})
 
     def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.local import census
+        from skystack.clouds.local import discovery
 
-        return census.take(self.name, owner, region)
+        return discovery.take(self.name, owner, region)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.local.resources import LocalGraph

@@ -5,8 +5,8 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from skystack import home
 from skystack.clouds.size import Size
+from skystack.system import home
 from skystack.task.model import Resources
 from skystack_agent import hardware
 

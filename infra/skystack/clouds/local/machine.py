@@ -106,7 +106,7 @@ class Machine:
         }
         # The supervisor has no PYTHONPATH, and must import this very copy of skystack.
         packages = [str(Path(__file__).parents[3]), str(Path(processes.__file__).parents[1])]
-        code = "import sys; sys.path += sys.argv[2:]; from skystack.clouds.local.supervisor import main; main()"
+        code = "import sys; sys.path += sys.argv[2:]; from skystack.clouds.local.node_process import main; main()"
         done = subprocess.run(
             [sys.executable, "-I", "-S", "-c", code, str(self.folder), *packages],
             env=environment,

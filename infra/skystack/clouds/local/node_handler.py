@@ -3,12 +3,12 @@
 import json
 import os
 
-from skystack import home
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.clouds.local import account
+from skystack.clouds.local import identity
 from skystack.clouds.local.machine import Machine, shelf
 from skystack.clouds.model import Placement
-from skystack.reporting import Reporter
+from skystack.system import home
+from skystack.system.reporting import Reporter
 
 
 class NodeHandler(Handler):
@@ -38,7 +38,7 @@ class NodeHandler(Handler):
 
 def _machine(node_id: str, properties: Properties) -> Machine:
     placement = Placement(properties["region"], properties["zone"])
-    return Machine(shelf(account.root_of(properties["account"]), placement) / node_id)
+    return Machine(shelf(identity.root_of(properties["account"]), placement) / node_id)
 
 
 def _label(machine: Machine, inputs: Properties) -> None:

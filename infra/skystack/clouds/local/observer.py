@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.local import account
+from skystack.clouds.local import identity
 from skystack.clouds.local.machine import Machine, shelf
 from skystack.clouds.model import ClusterRef, Leftover, Node, Switch
 from skystack.errors import CloudError, UnreachableError
@@ -35,7 +35,7 @@ if sys.argv[1] == "throw":
 
 
 def _shelves(cluster: ClusterRef) -> set[Path]:
-    root = account.root_of(cluster.account)
+    root = identity.root_of(cluster.account)
     return {shelf(root, placement) for placement in cluster.placements}
 
 

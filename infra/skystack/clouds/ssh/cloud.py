@@ -38,9 +38,9 @@ class SshCloud(Cloud):
         return overview.describe(is_thorough=True)
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.ssh import intents
+        from skystack.clouds.ssh import claims
 
-        return intents.account()
+        return claims.account()
 
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.ssh import pools
@@ -50,13 +50,15 @@ class SshCloud(Cloud):
         return {}
 
     def offers(self, resources: Resources) -> list[Offer]:
-        from skystack.clouds.ssh import vacancy
+        from skystack.clouds.ssh import host_selection
 
         placements = _placements(resources)
         # A task that names the cloud compiles without a connection. Whether a host is free is for `preflight`.
         if resources.cloud is None:
-            placements = [p for p in placements if not vacancy.Search(p, resources, must_be_free=False).failure()]
-        return [vacancy.offer_for(resources, placement) for placement in placements]
+            placements = [
+                p for p in placements if not host_selection.Search(p, resources, must_be_free=False).failure()
+            ]
+        return [host_selection.offer_for(resources, placement) for placement in placements]
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         if machines.zone and machines.count > 1:
@@ -75,14 +77,14 @@ class SshCloud(Cloud):
         return self._lack_of_hosts(machines, must_be_free=False)
 
     def _lack_of_hosts(self, machines: Machines, must_be_free: bool) -> Setback | None:
-        from skystack.clouds.ssh import vacancy
+        from skystack.clouds.ssh import host_selection
 
-        search = vacancy.Search(machines.placement, vacancy.demands(machines), must_be_free)
+        search = host_selection.Search(machines.placement, host_selection.demands(machines), must_be_free)
         failure = search.failure(machines.count)
         return self.classify(failure)._replace(is_final=search.is_hopeless(machines.count)) if failure else None
 
     def classify(self, failure: str) -> Setback:
-        from skystack.clouds.ssh.vacancy import NO_VACANCY
+        from skystack.clouds.ssh.host_selection import NO_VACANCY
 
         if (start := failure.find(NO_VACANCY)) < 0:
             return super().classify(failure)

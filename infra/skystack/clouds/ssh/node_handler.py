@@ -6,10 +6,10 @@ import os
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Placement
-from skystack.clouds.ssh import calls, intents, observer, vacancy
-from skystack.clouds.ssh.intents import Intent
+from skystack.clouds.ssh import calls, claims, host_selection, observer
+from skystack.clouds.ssh.claims import Intent
 from skystack.errors import SkystackError
-from skystack.reporting import Reporter
+from skystack.system.reporting import Reporter
 from skystack.task.model import Resources
 
 
@@ -21,15 +21,15 @@ class NodeHandler(Handler):
         return Change(changed, replaces=bool(set(changed) - {"cluster", "demands"}))
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        search = vacancy.Search(Placement(inputs["pool"], inputs["host"] or None), _wanted(inputs))
+        search = host_selection.Search(Placement(inputs["pool"], inputs["host"] or None), _wanted(inputs))
         for host, mark in search.candidates():
             intent = Intent(f"{inputs['clusterId']}-{os.urandom(2).hex()}-{mark}@{host.name}", inputs["pool"])
-            intents.add(intent)
+            claims.add(intent)
             # If the answer is lost, the intent stays and leads the verifier to the host.
             holder = calls.call(host, "claim", node=intent.folder, cluster=inputs["cluster"])
             if holder is None:
                 return intent.node_id, inputs
-            intents.drop(intent)
+            claims.drop(intent)
             search.refuse(host, f"held by {holder}")
         raise SkystackError(str(search))
 
@@ -40,7 +40,7 @@ class NodeHandler(Handler):
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         intent = _adopt(resource_id, state)
         seen = observer.ask(intent, "look", measure=True)
-        if reason := vacancy.shortfall(seen, _wanted(inputs)):
+        if reason := host_selection.shortfall(seen, _wanted(inputs)):
             raise SkystackError(
                 f"{inputs['cluster']} is on host {intent.placement.zone}, and {reason}. "
                 "Ask for less, or destroy the cluster to let it move."
@@ -52,9 +52,9 @@ class NodeHandler(Handler):
 
 
 def _adopt(node_id: str, state: Properties) -> Intent:
-    intents.adopt(intent := Intent(node_id, state["pool"]), state["account"])
+    claims.adopt(intent := Intent(node_id, state["pool"]), state["account"])
     return intent
 
 
 def _wanted(inputs: Properties) -> Resources:
-    return vacancy.demands(Machines(cloud="ssh", instance_type="", count=1, **json.loads(inputs["demands"])))
+    return host_selection.demands(Machines(cloud="ssh", instance_type="", count=1, **json.loads(inputs["demands"])))

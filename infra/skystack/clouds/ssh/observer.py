@@ -9,8 +9,8 @@ from typing import Any
 
 from skystack.clouds.base import Observer
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState
-from skystack.clouds.ssh import calls, intents, pools
-from skystack.clouds.ssh.intents import Intent
+from skystack.clouds.ssh import calls, claims, pools
+from skystack.clouds.ssh.claims import Intent
 from skystack.clouds.ssh.pools import Host
 from skystack.clouds.ssh.transport import NodeTransport
 from skystack.errors import CloudError
@@ -27,7 +27,7 @@ def ask(intent: Intent, request: str, **arguments: object) -> Any:
 
 def release(intent: Intent) -> None:
     ask(intent, "release")
-    intents.drop(intent)
+    claims.drop(intent)
 
 
 class SshObserver(Observer):
@@ -35,14 +35,14 @@ class SshObserver(Observer):
         self._cluster = cluster
 
     def nodes(self) -> list[Node]:
-        found = [node for intent in intents.of(self._cluster.id) for node in _node(intent, ask(intent, "look"))]
+        found = [node for intent in claims.of(self._cluster.id) for node in _node(intent, ask(intent, "look"))]
         return found or self._search()
 
     def _search(self) -> list[Node]:
         """Nodes without an intent, because another machine claimed them."""
         cluster = self._cluster
         # Hosts without an intent are asked in any case, and must answer only if the cluster is new to this machine.
-        is_optional = intents.knows(cluster.id, cluster.account)
+        is_optional = claims.knows(cluster.id, cluster.account)
         pool_of: dict[Host, str] = {}
         for placement in cluster.placements:
             with suppress(*[CloudError] * is_optional):
@@ -58,7 +58,7 @@ class SshObserver(Observer):
                 continue
             for folder in answer.result()["nodes"]:
                 if folder.startswith(cluster.id + "-"):
-                    intents.adopt(intent := Intent(f"{folder}@{host.name}", pool_of[host]), cluster.account)
+                    claims.adopt(intent := Intent(f"{folder}@{host.name}", pool_of[host]), cluster.account)
                     found += _node(intent, answer.result())
         if failure and not found:
             raise failure
@@ -66,7 +66,7 @@ class SshObserver(Observer):
 
     def leftovers(self) -> list[Leftover]:
         """Claims without a folder. Processes of such a node may still run."""
-        recorded = intents.of(self._cluster.id)
+        recorded = claims.of(self._cluster.id)
         return [Leftover("claim", intent.node_id) for intent in recorded if not _node(intent, ask(intent, "look"))]
 
     def require_sight_of(self, node_id: str) -> None:
@@ -88,7 +88,7 @@ class SshObserver(Observer):
 
     def _intent(self, node_id: str) -> Intent:
         latest = Intent(node_id, self._cluster.placements[-1].region or "")
-        return next((intent for intent in intents.of(self._cluster.id) if intent.node_id == node_id), latest)
+        return next((intent for intent in claims.of(self._cluster.id) if intent.node_id == node_id), latest)
 
 
 def _node(intent: Intent, seen: Mapping[str, Any]) -> list[Node]:

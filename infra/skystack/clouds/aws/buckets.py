@@ -1,0 +1,182 @@
+"""S3, as a store of a task's buckets."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from skystack.clouds.aws import api, permissions, tags
+from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.buckets import BucketStore, Marks, Site, Way
+from skystack.clouds.model import ClusterRef
+from skystack.errors import CloudError, InputError
+from skystack.task.buckets import Address
+
+KEYS = {
+    "AWS_ACCESS_KEY_ID": "access_key_id",
+    "AWS_SECRET_ACCESS_KEY": "secret_access_key",
+    "AWS_SESSION_TOKEN": "session_token",
+}
+# Markers keep an empty folder. Without the check, rclone would try to make the bucket before each upload.
+COMMON = {"type": "s3", "no_check_bucket": "true", "directory_markers": "true"}
+NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true"}
+MISSING = ("404", "NoSuchBucket")
+# The only region that must not be named when a bucket is made.
+FIRST_REGION = "us-east-1"
+
+
+class S3Store(BucketStore):
+    cloud = "aws"
+    secrets = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+
+    def __init__(self) -> None:
+        self._regions: dict[str, str] = {}
+
+    def is_set_up(self) -> bool:
+        with suppress(CloudError):
+            return bool(api.access_key())
+        return False
+
+    def exists(self, address: Address) -> bool:
+        with self._unless_missing("s3:ListBucket", address) as client:
+            headers = client.head_bucket(Bucket=address.name)["ResponseMetadata"]["HTTPHeaders"]
+            self._regions[address.name] = headers.get("x-amz-bucket-region", "")
+            return True
+        return False
+
+    def marks(self, address: Address) -> Marks:
+        with self._unless_missing("s3:GetBucketTagging", address, "NoSuchTagSet") as client:
+            return tags.carried(client.get_bucket_tagging(Bucket=address.name))
+        return {}
+
+    def create(self, address: Address, marks: Marks, site: Site) -> None:
+        if "_" in address.name:
+            raise InputError(f"{address} cannot be made: a bucket's name has no _ there.")
+        self._make(address, site)
+        # In us-east-1 and in some other stores, making a bucket that one has already succeeds.
+        with api.translated(f"s3:ListBucket on {address}"):
+            has_files = self._client_for(address).list_objects_v2(Bucket=address.name, MaxKeys=1).get("Contents")
+        if has_files or self.marks(address):
+            raise CloudError(f"Somebody has just made {address}. Try again.")
+        try:
+            self.set_marks(address, marks)
+        except CloudError:
+            # Without its marks, it would pass for the user's own.
+            with suppress(CloudError), api.translated("s3:DeleteBucket"):
+                self._client().delete_bucket(Bucket=address.name)
+            raise
+
+    def _make(self, address: Address, site: Site) -> None:
+        self._regions[address.name] = region = site.region or api.home_region()
+        place = {} if region == FIRST_REGION else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        with api.translated(f"s3:CreateBucket on {address}"):
+            self._client(region).create_bucket(Bucket=address.name, **place)
+            self._client(region).get_waiter("bucket_exists").wait(Bucket=address.name, WaiterConfig={"Delay": 1})
+
+    def set_marks(self, address: Address, marks: Marks) -> None:
+        pairs = [{"Key": key, "Value": value} for key, value in marks.items()]
+        with api.translated(f"s3:PutBucketTagging on {address}"):
+            self._client_for(address).put_bucket_tagging(Bucket=address.name, Tagging={"TagSet": pairs})
+
+    def delete(self, address: Address) -> None:
+        with self._unless_missing("the deletion", address) as client:
+            self._empty(client, address.name)
+            client.delete_bucket(Bucket=address.name)
+
+    def _empty(self, client: Any, name: str) -> None:
+        for page in client.get_paginator("list_object_versions").paginate(Bucket=name):
+            items = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
+            doomed = [{"Key": item["Key"], "VersionId": item["VersionId"]} for item in items]
+            answer = client.delete_objects(Bucket=name, Delete={"Objects": doomed, "Quiet": True}) if doomed else {}
+            for error in answer.get("Errors", ()):
+                raise api.AwsError(f"AWS refused to empty {name}: {error['Code']}", error["Code"])
+
+    def listing(self) -> dict[Address, Marks]:
+        def marks(address: Address) -> Marks:
+            # A bucket's own policy may shut the caller out.
+            with suppress(api.AwsError):
+                return self.marks(address)
+            return {}
+
+        with api.translated("s3:ListAllMyBuckets"):
+            names = [bucket["Name"] for bucket in self._client().list_buckets()["Buckets"]]
+        addresses = [Address(self._store, name) for name in names]
+        return dict(zip(addresses, api.in_parallel(marks, addresses), strict=True))
+
+    def callers_way(self, address: Address) -> Way | None:
+        if not self.is_set_up():
+            return None
+        # rclone finds and renews them as the AWS CLI does.
+        variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+        variables |= {name: os.path.abspath(os.path.expanduser(v)) for name, v in variables.items() if "_FILE" in name}
+        return Way(self._options(address, env_auth="true"), {**variables, "HOME": str(Path.home())})
+
+    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+        keys = {option: variables[name] for name, option in KEYS.items() if variables.get(name)}
+        return Way(self._options(address, **keys)) if {"access_key_id", "secret_access_key"} <= keys.keys() else None
+
+    def uploaded_way(self, address: Address) -> Way | None:
+        profile = {"AWS_PROFILE": os.environ["AWS_PROFILE"]} if os.environ.get("AWS_PROFILE") else {}
+        return Way(self._options(address, env_auth="true"), NO_METADATA | profile)
+
+    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+        if cluster.cloud == self.cloud:
+            return (
+                Way(self._options(address, env_auth="true"))
+                if identity or not permissions.lacks_role(cluster)
+                else None
+            )
+        # A pod may have keys, or a role that its service account stands for. Both come through variables.
+        return Way(self._options(address, env_auth="true"), NO_METADATA) if cluster.cloud == "kubernetes" else None
+
+    def public_way(self, address: Address) -> Way | None:
+        return Way(self._options(address), is_anonymous=True)
+
+    @property
+    def _store(self) -> str:
+        return "s3"
+
+    def _options(self, address: Address, **more: str) -> dict[str, str]:
+        """rclone follows S3 to the right region, where that is not known."""
+        options = {**COMMON, "provider": "AWS", "region": self._regions.get(address.name) or FIRST_REGION, **more}
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        with suppress(CloudError), api.translated("reading its settings"):
+            endpoint = self._client().meta.endpoint_url
+        if endpoint and ".amazonaws.com" not in (urlsplit(endpoint).hostname or ""):
+            options |= {"provider": "Other", "endpoint": endpoint}
+        return options
+
+    def _client(self, region: str | None = None) -> Any:
+        with api.LOCK:
+            return _client(region or api.home_region(), fingerprint())
+
+    def _client_for(self, address: Address) -> Any:
+        return self._client(self._regions.get(address.name))
+
+    @contextmanager
+    def _unless_missing(self, what: str, address: Address, *absences: str) -> Iterator[Any]:
+        with api.translated(f"{what} on {address}"):
+            client = self._client_for(address)
+        try:
+            with api.translated(f"{what} on {address}"):
+                yield client
+        except api.AwsError as error:
+            if error.code not in (*MISSING, *absences):
+                raise
+
+
+def settings() -> Any:
+    from botocore.config import Config
+
+    retries = {"mode": "standard", "total_max_attempts": 3}
+    # Stores that only resemble S3 refuse the newer checksums.
+    checksums = dict.fromkeys(["request_checksum_calculation", "response_checksum_validation"], "when_required")
+    return Config(connect_timeout=10, read_timeout=60, retries=retries, **checksums)
+
+
+@lru_cache(maxsize=8)
+def _client(region: str, _: str) -> Any:
+    return api.session().create_client("s3", region, config=settings())

@@ -1,0 +1,13 @@
+"""Tells, without an SDK, whether anything has changed that decides who the caller is."""
+
+import os
+
+from skystack.clouds.common import identity_cache
+
+
+def fingerprint() -> str:
+    files = [
+        os.environ.get(name) for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_LOGIN_CACHE_DIRECTORY")
+    ]
+    usual = ["~/.aws/credentials", "~/.aws/config", "~/.aws/sso/cache", "~/.aws/login/cache"]
+    return identity_cache.fingerprint(("AWS_",), [*filter(None, files), *usual])

@@ -1,0 +1,163 @@
+"""What the caller may do in AWS, asked before anything is made.
+
+IAM's simulator answers where the caller may use it. Only a denial that no condition could change counts, so a caller
+who may not ask, or whose policy has conditions, is never refused on a guess.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from skystack.clouds.aws import identity, images, instances, tags
+from skystack.clouds.aws.api import AwsError, Json, Service, home_region, in_parallel
+from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.common import identity_cache
+from skystack.clouds.model import ClusterRef
+from skystack.errors import CloudError
+
+# Actions, by the resource that they are simulated on.
+Needs = Mapping[str, Sequence[str]]
+
+EC2 = "arn:{partition}:ec2:{region}:{account}:"
+INSTANCE = EC2 + "instance/i-00000000000000000"
+IAM = "arn:{partition}:iam::{account}:"
+ROLE = f"{IAM}role{tags.iam_path('000000000000')}skystack-role-0000000"
+PROFILE = f"{IAM}instance-profile{tags.iam_path('000000000000')}skystack-profile-0000000"
+# To make a cluster, arm its lifetime or autostop, and remove it again. A managed job needs no more.
+TO_LAUNCH: Needs = {
+    INSTANCE: ["ec2:RunInstances", "ec2:TerminateInstances", "ec2:DescribeInstanceAttribute"],
+    EC2 + "security-group/sg-00000000000000000": [
+        "ec2:CreateSecurityGroup", "ec2:AuthorizeSecurityGroupIngress", "ec2:DeleteSecurityGroup",
+    ],
+    EC2 + "key-pair/skystack-key-0000000": ["ec2:ImportKeyPair", "ec2:DeleteKeyPair"],
+}  # fmt: skip
+TO_MAKE_ROLES: Needs = {
+    ROLE: ["iam:CreateRole", "iam:PassRole", "iam:DeleteRole"],
+    PROFILE: ["iam:CreateInstanceProfile", "iam:AddRoleToInstanceProfile", "iam:DeleteInstanceProfile"],
+}
+PURPOSES: Mapping[str, Needs] = {
+    "launch": TO_LAUNCH,
+    "stop and start clusters": {INSTANCE: ["ec2:StopInstances", "ec2:StartInstances"]},
+    "switch a running cluster's autostop between stopping and destroying": {INSTANCE: ["ec2:ModifyInstanceAttribute"]},
+}
+TO_GRANT: Needs = {ROLE: ["iam:PutRolePolicy"]}
+WITHOUT_RIGHTS = (
+    "Launches, autostop and managed jobs do not need that. Private buckets then need credentials on the nodes, and "
+    "a cluster with both a lifetime and an autostop that stops is only stopped when its lifetime ends."
+)
+BY_ORGANISATION = "AllowedByOrganizations"
+POLICY_FILE = "file://docs/aws-policy.json"
+ADMIN = "In a clone of skystack, an admin can run"
+
+
+def missing(needs: Needs, region: str) -> list[str] | None:
+    """The actions that the caller is sure to be refused. None if the simulator cannot be asked."""
+    who, iam = identity.identify(), Service("iam")
+    place = {"partition": who.arn.split(":")[1], "region": region, "account": who.account}
+
+    def simulate(resource: str) -> list[Json]:
+        asked = {"ActionNames": list(needs[resource]), "ResourceArns": [resource.format_map(place)]}
+        return iam.listing("simulate_principal_policy", "EvaluationResults", PolicySourceArn=principal, **asked)
+
+    try:
+        role = _role_name(who.arn)
+        # A session's ARN lacks its role's path.
+        principal = iam.call("get_role", RoleName=role)["Role"]["Arn"] if role else who.arn
+        results = [result for found in in_parallel(simulate, needs) for result in found]
+    except CloudError:
+        return None
+    return [result["EvalActionName"] for result in results if _is_sure_denial(result)]
+
+
+def _is_sure_denial(result: Json) -> bool:
+    parts = [result, *result.get("ResourceSpecificResults", ())]
+    # The simulator does not report the context that an organisation's policies lack, such as the region.
+    return result["EvalDecision"] != "allowed" and not any(
+        part.get("MissingContextValues") or not part.get("OrganizationsDecisionDetail", {}).get(BY_ORGANISATION, True)
+        for part in parts
+    )
+
+
+def may_make_roles(*, may_remember: bool = True) -> bool:
+    """Whether a new cluster gets a role of its own. It does unless AWS has said that the caller cannot make one."""
+    if may_remember and (known := identity_cache.recall("aws-roles", fingerprint())) is not None:
+        return bool(known)
+    try:
+        # A teardown is verified with these.
+        for operation in "list_instance_profiles", "list_roles":
+            Service("iam").call(operation, PathPrefix=tags.IAM_ROOT, MaxItems=1)
+        answer = not missing(TO_MAKE_ROLES, home_region())
+    except CloudError as error:
+        if not is_denial(error):
+            return True
+        answer = False
+    identity_cache.remember("aws-roles", fingerprint(), answer)
+    return answer
+
+
+def lacks_role(cluster: ClusterRef) -> bool:
+    """Whether the cluster's nodes have no identity, or will have none, because its maker may not make a role."""
+    if may_make_roles():
+        return False
+    listings = (instances.listed(region, tags.of_cluster(cluster.id)) for region in instances.regions_of(cluster))
+    return not any("IamInstanceProfile" in instance for listed in listings for instance in listed)
+
+
+def is_denial(error: CloudError) -> bool:
+    return isinstance(error, AwsError) and error.code in (
+        "AccessDenied",
+        "AccessDeniedException",
+        "UnauthorizedOperation",
+    )
+
+
+def launch_refusal(region: str) -> str | None:
+    """Why the caller could not make a cluster, or not remove it again."""
+    actions = missing(TO_LAUNCH, region)
+    return f"The credentials lack {', '.join(actions)}, which a cluster needs. {remedy()}" if actions else None
+
+
+def limits() -> list[str]:
+    """Sentences on what the caller cannot do, and what an admin would run."""
+    region = home_region()
+    lacking = {purpose: missing(needs, region) for purpose, needs in PURPOSES.items()}
+    lines = [f"Cannot {purpose}: lacks {', '.join(actions)}." for purpose, actions in lacking.items() if actions]
+    if None in lacking.values():
+        lines += _dry_run(region)
+    if not may_make_roles(may_remember=False):
+        lines.append(f"Cannot make roles, so nodes have none unless aws.remote_identity names one. {WITHOUT_RIGHTS}")
+    elif missing(TO_GRANT, region):
+        lines.append(f"Cannot give rights to a node's role: lacks iam:PutRolePolicy. {WITHOUT_RIGHTS}")
+    return [*lines, remedy()] if lines else []
+
+
+def _dry_run(region: str) -> list[str]:
+    """Tries a launch without making anything. A policy may refuse this request and allow a real cluster's."""
+    try:
+        image = Service("ssm", region).call("get_parameter", Name=images.parameter(False, "x86_64"))["Parameter"]
+        request = {"ImageId": image["Value"], "InstanceType": "m6i.large", "MinCount": 1, "MaxCount": 1}
+        Service("ec2", region).call("run_instances", DryRun=True, **request)
+    except CloudError as error:
+        if is_denial(error):
+            return [f"May be unable to launch. In a dry run, {str(error).partition(': ')[0]}."]
+    return []
+
+
+def remedy() -> str:
+    """The commands with which an admin gives the caller skystack's policy."""
+    who = identity.identify()
+    role = _role_name(who.arn)
+    if role and role.startswith("AWSReservedSSO_"):
+        # IAM Identity Center owns such a role, and refuses changes to it.
+        target = "--instance-arn INSTANCE --permission-set-arn PERMISSION_SET"
+        first = f"aws sso-admin put-inline-policy-to-permission-set {target} --inline-policy {POLICY_FILE}"
+        second = f"aws sso-admin provision-permission-set {target} --target-type ALL_PROVISIONED_ACCOUNTS"
+        return f"{ADMIN} `{first} && {second}`, which replaces the set's inline policy."
+    kind, name = ("role", role) if role else ("user", who.arn.rpartition("/")[2])
+    policy = f"arn:{who.arn.split(':')[1]}:iam::{who.account}:policy/skystack"
+    first = f"aws iam create-policy --policy-name skystack --policy-document {POLICY_FILE}"
+    return f"{ADMIN} `{first}; aws iam attach-{kind}-policy --{kind}-name {name} --policy-arn {policy}`."
+
+
+def _role_name(arn: str) -> str | None:
+    found = re.search(":assumed-role/([^/]+)/", arn)
+    return found[1] if found else None

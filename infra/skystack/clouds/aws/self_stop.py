@@ -1,0 +1,115 @@
+"""How an instance comes to stop or terminate itself.
+
+A guest's shutdown needs no credentials, and does one of the two. A lifetime takes it for terminating, so a node that
+has a lifetime and must also stop needs the API. So does one that is to release its Elastic IP before it terminates.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Sequence
+
+from skystack.clouds import marks
+from skystack.clouds.aws import boot_script, permissions, tags
+from skystack.clouds.aws.api import AwsError, Json, Service
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.model import ClusterRef, Switch
+from skystack.errors import CannotDestroyError, CloudError
+
+POLICY = "skystack-autostop"
+ATTRIBUTE = "instanceInitiatedShutdownBehavior"
+TO_STOP, TO_RELEASE = ["ec2:StopInstances", "ec2:TerminateInstances"], ["ec2:ReleaseAddress"]
+# A cluster's nodes are armed at once and share one role, and IAM refuses changes that cross.
+_ROLE_LOCK = threading.Lock()
+
+
+def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdle) -> Switch:
+    node_id, profile = instance["InstanceId"], instance.get("IamInstanceProfile", {}).get("Arn", "")
+    terminates = bool(cluster.deadline) or when_idle == "down"
+    needs_api = bool(cluster.deadline) and when_idle == "stop"
+    address = _elastic_address(cluster, region, instance)
+    # A named profile's rights are its owner's business. The node finds out whether they will do.
+    has_rights = bool(profile)
+    if (cluster.deadline or address) and tags.iam_path(cluster.id) in profile:
+        actions = [*(TO_STOP if needs_api else ()), *(TO_RELEASE if address and terminates else ())]
+        has_rights = _set_own_roles_rights(cluster.id, actions)
+    warning = None
+    if only_stops := needs_api and not has_rights:
+        terminates = needs_api = False
+        warning = (
+            f"At the end of its lifetime {cluster.name} will only stop, since its nodes may not call AWS and a "
+            "shutdown is set to stop them for autostop. Its disks then bill until `skystack down` or `sweep`."
+        )
+    if address and terminates and not has_rights:
+        warning = f"The nodes of {cluster.name} may not release their Elastic IPs, which bill until `skystack down`."
+    # A one-time spot instance has no such setting, and terminates.
+    if instance.get("InstanceLifecycle") != "spot":
+        try:
+            _set_shutdown(region, node_id, "terminate" if terminates else "stop")
+        except AwsError as error:
+            if when_idle == "down" and permissions.is_denial(error):
+                raise CannotDestroyError(f"the credentials may not change what its shutdown does. {error}") from error
+            raise
+    argument = {
+        "lifetime_unit": boot_script.LIFETIME_UNIT if cluster.deadline else None,
+        "means": "api" if needs_api else when_idle and "shutdown",
+        "region": region,
+        "instance": node_id,
+        "address": address if when_idle == "down" else None,
+        "warning": warning,
+        "lifetime_only_stops": only_stops,
+    }
+    return Switch(boot_script.node_program(), argument)
+
+
+def own_policy(cluster_id: str, actions: Sequence[str]) -> Json:
+    is_own = {"StringEquals": {f"aws:ResourceTag/{marks.ID}": cluster_id}}
+    statement = {"Effect": "Allow", "Action": list(actions), "Resource": "*", "Condition": is_own}
+    return {"Version": "2012-10-17", "Statement": [statement]}
+
+
+def _elastic_address(cluster: ClusterRef, region: str, instance: Json) -> str | None:
+    """The allocation id of the instance's address, if that is the cluster's own."""
+    if tags.EFA not in cluster.services:
+        return None
+    listed = Service("ec2", region).listing("describe_addresses", "Addresses", Filters=tags.of_cluster(cluster.id))
+    return next((item["AllocationId"] for item in listed if item["PublicIp"] == instance.get("PublicIpAddress")), None)
+
+
+def _set_own_roles_rights(cluster_id: str, actions: Sequence[str]) -> bool:
+    """Lets the role do just this to the cluster's own things. False if the caller may not change the role."""
+    iam, path = Service("iam"), tags.iam_path(cluster_id)
+    try:
+        with _ROLE_LOCK:
+            roles = iam.listing("list_roles", "Roles", PathPrefix=path)
+            for name in (role["RoleName"] for role in roles if role["Path"] == path):
+                if actions:
+                    document = json.dumps(own_policy(cluster_id, actions))
+                    iam.call("put_role_policy", RoleName=name, PolicyName=POLICY, PolicyDocument=document)
+                elif POLICY in iam.call("list_role_policies", RoleName=name)["PolicyNames"]:
+                    iam.call("delete_role_policy", RoleName=name, PolicyName=POLICY)
+    except AwsError as error:
+        if permissions.is_denial(error):
+            return False
+        # IAM may go on listing what was deleted for the node before.
+        if actions or error.code != "NoSuchEntity":
+            raise
+    return True
+
+
+def _set_shutdown(region: str, node_id: str, wanted: str) -> None:
+    ec2 = Service("ec2", region)
+
+    def current() -> str:
+        answer = ec2.call("describe_instance_attribute", InstanceId=node_id, Attribute=ATTRIBUTE)
+        return str(answer["InstanceInitiatedShutdownBehavior"]["Value"])
+
+    if current() == wanted:
+        return
+    ec2.call("modify_instance_attribute", InstanceId=node_id, InstanceInitiatedShutdownBehavior={"Value": wanted})
+    # AWS may go on showing the old value for a moment.
+    for pause in 0, 1, 2, 4, 8:
+        time.sleep(pause)
+        if current() == wanted:
+            return
+    raise CloudError(f"AWS does not confirm that a shutdown will {wanted} {node_id}.")

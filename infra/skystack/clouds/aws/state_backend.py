@@ -1,0 +1,68 @@
+"""An S3 bucket that is Pulumi's backend, reached as its address tells Pulumi to."""
+
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+from skystack.clouds.aws import api
+from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.state_backend import Store, split_address
+
+
+class Bucket(Store):
+    def __init__(self, url: str) -> None:
+        api.require_extra()
+        self._name, self._prefix, self._query = split_address(url)
+
+    def listing(self, folder: str) -> dict[str, str]:
+        start = f"{self._prefix}{folder}/"
+        with api.translated(f"s3:ListBucket on {self._name}"):
+            lister = self._client().get_paginator("list_objects_v2")
+            pages = lister.paginate(Bucket=self._name, Prefix=start, Delimiter="/")
+            return {item["Key"][len(start) :]: item["ETag"] for page in pages for item in page.get("Contents", ())}
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            with api.translated(f"s3:GetObject on {self._name}"):
+                return bytes(self._client().get_object(Bucket=self._name, Key=self._prefix + name)["Body"].read())
+        except api.AwsError as error:
+            if error.code == "NoSuchKey":
+                return None
+            raise
+
+    def write(self, name: str, content: bytes) -> None:
+        with api.translated(f"s3:PutObject on {self._name}"):
+            self._client().put_object(Bucket=self._name, Key=self._prefix + name, Body=content)
+
+    def delete(self, name: str) -> None:
+        with api.translated(f"s3:DeleteObject on {self._name}"):
+            self._client().delete_object(Bucket=self._name, Key=self._prefix + name)
+
+    def _client(self) -> Any:
+        return _client(self._query, fingerprint())
+
+
+@lru_cache(maxsize=2)
+def _client(query: str, _: str) -> Any:
+    from botocore.config import Config
+
+    given = dict(parse_qsl(query))
+
+    def is_on(*keys: str) -> bool:
+        return any(given.get(key, "").lower() in ("1", "t", "true") for key in keys)
+
+    endpoint = given.get("endpoint")
+    if endpoint and "://" not in endpoint:
+        endpoint = f"{'http' if is_on('disableSSL', 'disable_https') else 'https'}://{endpoint}"
+    by_path = is_on("s3ForcePathStyle", "use_path_style", "hostname_immutable")
+    config = Config(
+        connect_timeout=5,
+        read_timeout=10,
+        retries={"mode": "standard", "total_max_attempts": 2},
+        s3={"addressing_style": "path" if by_path else "auto"},
+        # Stores that only resemble S3 refuse the newer checksums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    session = api.new_session(given.get("profile"))
+    return session.create_client("s3", given.get("region") or api.home_region(), endpoint_url=endpoint, config=config)

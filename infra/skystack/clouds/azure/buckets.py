@@ -1,0 +1,192 @@
+"""Azure's blob containers, as a store of a task's buckets."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from skystack.clouds import config
+from skystack.clouds.azure import api, credentials, endpoints, grants, permissions, settings, state_backend, tokens
+from skystack.clouds.buckets import BucketStore, Marks, Site, Way
+from skystack.clouds.marks import PREFIX
+from skystack.clouds.model import ClusterRef
+from skystack.errors import CloudError, InputError
+from skystack.task.buckets import ACCOUNT, Address
+
+if TYPE_CHECKING:
+    from azure.storage.blob import BlobServiceClient
+
+# Markers keep an empty folder.
+COMMON = {"type": "azureblob", "no_check_container": "true", "directory_markers": "true"}
+CONTAINER = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
+# The keys of metadata are C# names.
+KEY_PREFIX = PREFIX.replace("-", "_")
+# Azure allows a delegated signature seven days at most.
+SIGNATURE_LASTS = timedelta(days=6)
+
+
+class BlobStore(BucketStore):
+    cloud = "azure"
+    secrets = "AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN"
+
+    def is_set_up(self) -> bool:
+        with suppress(CloudError):
+            api.require_extra()
+            return bool(_usual_account())
+        return False
+
+    def completed(self, address: Address) -> Address:
+        account = address.account or _usual_account()
+        if not account or not ACCOUNT.fullmatch(account):
+            raise InputError(
+                f"The container {address.name} needs a storage account, of 3 to 24 lower-case letters and digits. "
+                f"Name one of yours as azure.storage_account in {config.path()}, or in AZURE_STORAGE_ACCOUNT."
+            )
+        return replace(address, account=account)
+
+    def exists(self, address: Address) -> bool:
+        with _unless_missing("listing", address) as service:
+            next(iter(service.get_container_client(address.name).list_blob_names(results_per_page=1)), None)
+            return True
+        return False
+
+    def marks(self, address: Address) -> Marks:
+        with _unless_missing("reading", address) as service:
+            return _marks(service.get_container_client(address.name).get_container_properties().metadata)
+        return {}
+
+    def create(self, address: Address, marks: Marks, site: Site) -> None:
+        if not CONTAINER.fullmatch(address.name):
+            raise InputError(f"{address} cannot be made: a container's name has only letters, digits and single -.")
+        with _unless_missing("making", address) as service:
+            service.create_container(address.name, _metadata(marks))
+
+    def set_marks(self, address: Address, marks: Marks) -> None:
+        with _unless_missing("marking", address) as service:
+            service.get_container_client(address.name).set_container_metadata(_metadata(marks))
+
+    def delete(self, address: Address) -> None:
+        with _unless_missing("deleting", address) as service:
+            service.delete_container(address.name)
+
+    def listing(self) -> dict[Address, Marks]:
+        whole = self.completed(Address("azure", ""))
+        with _unless_missing("listing", whole) as service:
+            containers = service.list_containers(include_metadata=True)
+            return {replace(whole, name=item.name): _marks(item.metadata) for item in containers}
+        return {}
+
+    def callers_way(self, address: Address) -> Way | None:
+        if way := self.given_way(address, os.environ):
+            return way
+        if _arm_credential():
+            return Way({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"})
+        variables = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
+        # Its search for credentials would probe the metadata address before it asks `az`.
+        means = "env_auth" if "AZURE_CLIENT_ID" in variables or state_backend.is_on_azure() else "use_az"
+        return Way(_options(address, **{means: "true"}), {**variables, "HOME": str(Path.home())})
+
+    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+        key, signature = _keys(address, variables)
+        if signature and not key:
+            return Way({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"})
+        return Way(_options(address, key=key)) if key else None
+
+    def uploaded_way(self, address: Address) -> Way | None:
+        return Way(_options(address, use_az="true"))
+
+    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+        if cluster.cloud == self.cloud:
+            return Way(_options(address, use_msi="true", msi_mi_res_id=identity or grants.identity_id(cluster)))
+        return Way(_options(address, env_auth="true")) if cluster.cloud == "kubernetes" and identity else None
+
+    def public_way(self, address: Address) -> Way | None:
+        return Way(_options(address), is_anonymous=True)
+
+
+def _arm_credential() -> Any:
+    """The login of the ARM_ variables, which neither the SDK's default chain nor rclone reads. None without one."""
+    if "AZURE_CLIENT_ID" in os.environ or credentials.method() in ("cli", "default"):
+        return None
+    return tokens.credential(credentials.login(), endpoints.current().authority)
+
+
+def _delegated_signature(address: Address) -> str:
+    """Hands the caller's rights on one container to rclone, which could not renew a CI job's short-lived token."""
+    from azure.storage.blob import generate_container_sas
+
+    now = datetime.now(UTC)
+    start, expiry = now - timedelta(minutes=15), now + SIGNATURE_LASTS
+    with _unless_missing("signing in to", address) as service:
+        key = service.get_user_delegation_key(start, expiry)
+        return generate_container_sas(
+            address.account or "", address.name, user_delegation_key=key, permission="racwdl", expiry=expiry
+        )
+    raise CloudError(f"{address} does not exist.")
+
+
+def _usual_account() -> str:
+    return (
+        settings.storage_account()
+        or state_backend.variable("ACCOUNT")
+        or _connection(os.environ).get("AccountName", "")
+    )
+
+
+def _connection(variables: Mapping[str, str]) -> dict[str, str]:
+    parts = (part.partition("=") for part in variables.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+    return {name.strip(): value for name, _, value in parts}
+
+
+def _keys(address: Address, variables: Mapping[str, str]) -> tuple[str, str]:
+    """A key and a signature, each empty unless it is for this account. They may be those of Pulumi's backend."""
+    if (connection := _connection(variables)).get("AccountName") == address.account:
+        return connection.get("AccountKey", ""), connection.get("SharedAccessSignature", "")
+    if variables.get("AZURE_STORAGE_ACCOUNT", "") not in ("", address.account):
+        return "", ""
+    return variables.get("AZURE_STORAGE_KEY", ""), variables.get("AZURE_STORAGE_SAS_TOKEN", "")
+
+
+def _url(address: Address) -> str:
+    return state_backend.account_url(address.account or "", {})
+
+
+def _options(address: Address, **more: str) -> dict[str, str]:
+    return {**COMMON, "account": address.account or "", "endpoint": _url(address), **more}
+
+
+def _metadata(marks: Marks) -> dict[str, str]:
+    return {key.replace(PREFIX, KEY_PREFIX): value for key, value in marks.items()}
+
+
+def _marks(metadata: Mapping[str, str] | None) -> Marks:
+    return {key.replace(KEY_PREFIX, PREFIX): value for key, value in (metadata or {}).items()}
+
+
+def _advice(address: Address) -> str:
+    scope = f"$(az storage account show --name {address.account} --query id --output tsv)"
+    command = permissions.admins_command("Storage Blob Data Contributor", scope)
+    return f"Even an Owner needs a role for the data. An admin can run {command}, or you can set AZURE_STORAGE_KEY."
+
+
+@contextmanager
+def _unless_missing(what: str, address: Address) -> Iterator["BlobServiceClient"]:
+    api.require_extra()
+    from azure.storage.blob import BlobServiceClient
+
+    key, signature = _keys(address, os.environ)
+    try:
+        credential: Any = {"account_name": address.account, "account_key": key} if key else signature
+        yield BlobServiceClient(
+            _url(address), credential or _arm_credential() or state_backend.ambient(), **state_backend.OPTIONS
+        )
+    except Exception as error:
+        if getattr(error, "error_code", None) != "ContainerNotFound":
+            cause = str(error).partition("\n")[0]
+            if getattr(error, "error_code", None) == "AuthorizationPermissionMismatch" and not (key or signature):
+                cause += f" {_advice(address)}"
+            raise CloudError(f"Azure failed at {what} {address}: {cause}") from error

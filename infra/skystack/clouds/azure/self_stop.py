@@ -1,0 +1,42 @@
+"""How a VM comes to deallocate or delete itself. A guest's shutdown does neither, so it always takes the API."""
+
+from pathlib import Path
+
+from skystack.clouds.azure import auto_shutdown, endpoints, on_node, permissions, roles, tags
+from skystack.clouds.azure.api import Json
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.model import ClusterRef, Switch
+from skystack.errors import CannotDestroyError, CloudError
+
+LIFETIME_UNIT = "skystack-lifetime.service"
+
+
+def source() -> str:
+    return Path(on_node.__file__).read_text()
+
+
+def argument(identity: str, action: WhenIdle) -> Json:
+    places = endpoints.current()
+    return {"manager": places.manager, "audience": places.audience, "identity": identity, "action": action}
+
+
+def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> Switch:
+    """Gives the cluster's own identity its role. Where the caller may not, it schedules the VM's shutdown."""
+    attached = list(vm.get("identity", {}).get("userAssignedIdentities", ()))
+    is_needed = bool(when_idle or cluster.deadline)
+    if not attached and is_needed:
+        raise CloudError(f"{vm['name']} has lost its managed identity.")
+    own = next((item for item in attached if item.lower().startswith(f"{tags.group_id(cluster)}/".lower())), None)
+    given = argument(own or next(iter(attached), ""), when_idle)
+    if not (own and is_needed) or roles.ensure(cluster):
+        auto_shutdown.cancel(cluster, vm_id)
+        return Switch(source(), given | {"lifetime_unit": cluster.deadline and LIFETIME_UNIT})
+    if when_idle == "down":
+        command = permissions.admins_command(permissions.ROLE_ADMIN)
+        raise CannotDestroyError(f"you may not give its nodes a role. An admin can run {command}.")
+    auto_shutdown.prepare(cluster)
+    is_new = not auto_shutdown.is_scheduled(cluster, vm_id)
+    moment = auto_shutdown.schedule(cluster, vm_id)
+    if is_new:
+        given["warning"] = auto_shutdown.warning(cluster, moment)
+    return Switch(source(), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)})

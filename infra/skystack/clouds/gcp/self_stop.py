@@ -1,0 +1,95 @@
+"""How an instance comes to stop or delete itself.
+
+Google keeps the lifetime. A guest's shutdown stops the instance, and needs no credentials. To delete it, its service
+account gets a role in the policy of that one instance, which goes with it. A project's Editor may not grant that role,
+so an Editor's node deletes itself only if its account was named and has the right already.
+"""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.gcp import compute, grants, permissions, tags
+from skystack.clouds.gcp.api import COMPUTE, DeniedError, GcpError, Json
+from skystack.clouds.model import ClusterRef, Switch
+from skystack.errors import CannotDestroyError, CloudError
+from skystack.system import durations
+
+# No smaller predefined role may delete an instance.
+ROLE = "roles/compute.instanceAdmin.v1"
+# Seconds. Google wants a termination time to be 30 ahead when it gets the request.
+NOTICE = 45
+
+
+def termination_time(deadline: int, now: float) -> str:
+    return datetime.fromtimestamp(max(deadline, int(now) + NOTICE), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> Switch:
+    path = compute.path_of(instance["selfLink"])
+    if cluster.deadline and not ends_by(instance, cluster.deadline):
+        raise CloudError(f"GCP does not confirm that it will delete {path} at {durations.moment(cluster.deadline)}.")
+    argument = {"when_idle": when_idle, "instance": path}
+    account = next((account["email"] for account in instance.get("serviceAccounts", ())), None)
+    if when_idle == "down":
+        if not account:
+            raise CannotDestroyError(f"{path} has no service account.")
+        try:
+            _allow(path, account, is_allowed=True)
+        except DeniedError as error:
+            if error.status != 403:
+                raise
+            refusal = permissions.explain(cluster.account, [permissions.SELF_DELETION])
+            if account.startswith(f"{tags.PREFIX}node-"):
+                raise CannotDestroyError(refusal) from error
+            argument["refusal"] = refusal
+    elif account:
+        # A teammate may have granted a role that this caller may not take back. The node no longer uses it.
+        with suppress(DeniedError):
+            _allow(path, account, is_allowed=False)
+    return Switch(Path(__file__).with_name("on_node.py").read_text(), argument)
+
+
+def ends_by(instance: Json, deadline: int) -> bool:
+    scheduling = instance.get("scheduling", {})
+    if scheduling.get("instanceTerminationAction") != "DELETE" or instance.get("deletionProtection"):
+        return False
+    moment = scheduling.get("terminationTime")
+    return bool(moment) and datetime.fromisoformat(moment).timestamp() <= deadline + NOTICE
+
+
+def _allow(path: str, account: str, *, is_allowed: bool) -> None:
+    """Tries again while IAM does not know a new account, or somebody else is changing the policy."""
+    for pause in (*grants.PAUSES, None):
+        try:
+            _write_policy(path, f"serviceAccount:{account}", is_allowed)
+            return
+        except GcpError as error:
+            if pause is None or error.status not in grants.PASSING:
+                raise
+            time.sleep(pause)
+
+
+def _write_policy(path: str, member: str, is_allowed: bool) -> None:
+    """Leaves all else in the policy as it is."""
+    # An earlier version leaves out conditions, which writing it back would erase.
+    policy = COMPUTE.call("GET", f"{path}/getIamPolicy", optionsRequestedPolicyVersion="3")
+    if _allows(policy, member) == is_allowed:
+        return
+    bindings = [{"role": ROLE, "members": [member]}] * is_allowed
+    for binding in policy.get("bindings", ()):
+        if members := [one for one in binding["members"] if one != member or not _is_the_role(binding)]:
+            bindings.append({**binding, "members": members})
+    written = COMPUTE.call("POST", f"{path}/setIamPolicy", {"policy": {**policy, "bindings": bindings}})
+    if _allows(written, member) != is_allowed:
+        raise CloudError(f"GCP does not confirm the change to the policy of {path}.")
+
+
+def _allows(policy: Json, member: str) -> bool:
+    return any(_is_the_role(binding) and member in binding["members"] for binding in policy.get("bindings", ()))
+
+
+def _is_the_role(binding: Json) -> bool:
+    return binding["role"] == ROLE and "condition" not in binding

@@ -1,0 +1,45 @@
+"""Kubernetes' limits, applied before anything is made."""
+
+import re
+from typing import NoReturn
+
+from skystack.clouds import marks
+from skystack.clouds.kubernetes import offers, pod_config, settings, volumes
+from skystack.clouds.machines import Machines, each_port
+from skystack.errors import InputError
+from skystack.task.model import Resources
+
+LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+LABEL_KEY = re.compile(rf"({settings.NAME.pattern}/)?(?=.){LABEL_VALUE.pattern}")
+# A service has no ranges, and load balancers take only so many ports.
+MOST_PORTS = 100
+
+
+def check(machines: Machines, resources: Resources) -> None:
+    def refuse(field: str, problem: str) -> NoReturn:
+        raise InputError(f"{resources.places.get(field, field)}: {problem}.")
+
+    if not machines.region:
+        raise InputError(offers.obstacle(resources))
+    if not settings.NAMESPACE.fullmatch(machines.zone or ""):
+        refuse("zone", f'"{machines.zone}" is no name of a namespace')
+    if machines.image and re.search(r"^(skypilot:|ami-[0-9a-f]+$)|\s", machines.image):
+        refuse("image_id", f'"{machines.image}" is no container image. Give one, or leave it out for the default')
+    if len(each_port(machines.ports)) > MOST_PORTS:
+        refuse("ports", f"kubernetes opens at most {MOST_PORTS}")
+    for key, _, value in (label.partition("=") for label in machines.labels):
+        if key.startswith(marks.PREFIX):
+            refuse("labels", f"the key {key} is reserved: none may start with {marks.PREFIX}")
+        if not (LABEL_KEY.fullmatch(key) and LABEL_VALUE.fullmatch(value)):
+            refuse("labels", f"{key} does not fit. Key and value are up to 63 letters and digits, with - _ . between")
+    for volume in volumes.of(machines):
+        if problem := volume.problem():
+            refuse("task_volumes", f"{volume.path}: {problem}")
+    for layer in settings.layers(machines, "pod_config"):
+        for problem in pod_config.problems(layer):
+            refuse("kubernetes.pod_config", problem)
+    for layer in settings.layers(machines, "custom_metadata"):
+        for key in layer.keys() - {"labels", "annotations"}:
+            refuse("kubernetes.custom_metadata", f"{key} cannot be set, only labels and annotations")
+        for problem in pod_config.problems({"metadata": layer}):
+            refuse("kubernetes.custom_metadata", problem.removeprefix("metadata."))

@@ -1,0 +1,1 @@
+"""What is known about clusters: the local index, and what their clouds and nodes report."""

@@ -1,0 +1,90 @@
+"""Reaching a cluster's stack, its key and its nodes."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skystack.clouds import config, registry
+from skystack.clouds.model import ClusterRef, Node
+from skystack.clusters import expiry, index
+from skystack.errors import SkystackError, UnreachableError
+from skystack.remote import ssh_config
+from skystack.remote.agent import Agent
+from skystack.remote.transport import Transport
+from skystack.system import home, parallel
+from skystack.system.reporting import Reporter
+
+if TYPE_CHECKING:
+    from skystack.engine.stack import Stack
+
+_fetching: dict[str, threading.Lock] = {}
+
+
+class NoKeyError(UnreachableError):
+    """The record may be out of date, as with a node that does not answer: somebody has destroyed or remade it."""
+
+
+def stack_of(name: str, reporter: Reporter, *, waits: bool = True) -> "Stack":
+    """In the backend that the cluster was made in, whichever one is current."""
+    from skystack.engine.backend import Backend
+    from skystack.engine.stack import Stack
+
+    record = index.get(name)
+    return Stack(name, Backend(record.backend) if record else Backend.current(), reporter, waits=waits)
+
+
+def key_file(cluster: ClusterRef, reporter: Reporter) -> Path:
+    """The cluster's private key, fetched from its state if this machine has no copy."""
+    file = index.key_file(cluster.id)
+    # Sessions with all nodes are opened at once, and one engine will do.
+    with _fetching.setdefault(cluster.id, threading.Lock()):
+        if not file.exists():
+            state = stack_of(cluster.name, reporter).state(with_secrets=True)
+            if not (state and state.private_key and state.cluster and state.cluster.id == cluster.id):
+                raise NoKeyError(f"The state of {cluster.name} holds no key for it.")
+            home.write_atomically(file, state.private_key)
+    return file
+
+
+def transport_to(cluster: ClusterRef, node: Node, reporter: Reporter) -> Transport:
+    transport = registry.load(cluster.cloud).observer(cluster).transport(node, lambda: key_file(cluster, reporter))
+    options = transport.ssh_options()
+    # Whatever has learnt a node's new address comes by here.
+    if options and config.wants_ssh_config() and (record := index.get(cluster.name)) and node.id in record.node_ids:
+        rank = record.node_ids.index(node.id)
+        ssh_config.publish(cluster.id, cluster.name + f"-worker{rank}" * bool(rank), options, reporter)
+    return transport
+
+
+def hang_up(cluster: ClusterRef) -> None:
+    """A shared connection to a node that has gone down would stall the next session."""
+    record = index.get(cluster.name)
+    for node in record.nodes if record else ():
+        with suppress(SkystackError):
+            registry.load(cluster.cloud).observer(cluster).transport(node, lambda: index.key_file(cluster.id)).hang_up()
+
+
+def open_agent(cluster: ClusterRef, node: Node, reporter: Reporter, *, may_be_booting: bool = False) -> Agent:
+    # A node's SSH server comes up a while after the cloud calls it running.
+    deadline = time.monotonic() + registry.load(cluster.cloud).boot_patience * may_be_booting
+    while True:
+        try:
+            return Agent(transport_to(cluster, node, reporter), node.id, reporter, expiry.of(cluster))
+        except UnreachableError as error:
+            if time.monotonic() >= deadline or isinstance(error, NoKeyError):
+                raise
+            reporter.step(f"Waiting for node {node.id} to answer")
+            time.sleep(0.5)
+
+
+def open_agents(
+    cluster: ClusterRef, nodes: Sequence[Node], reporter: Reporter, sessions: ExitStack, *, may_be_booting: bool = False
+) -> list[Agent]:
+    """Sessions with all these nodes, which `sessions` closes."""
+    shared = parallel.Shared(reporter)
+    return parallel.each(
+        lambda node: sessions.enter_context(open_agent(cluster, node, shared, may_be_booting=may_be_booting)), nodes
+    )

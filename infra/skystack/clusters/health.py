@@ -1,0 +1,177 @@
+"""A cluster's status, from what the cloud and the agents say."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from skystack.clouds import registry
+from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clusters.record import UNFINISHED, Record, Status
+from skystack.errors import CloudError, SkystackError
+from skystack.system.reporting import SILENT
+
+if TYPE_CHECKING:
+    from skystack.remote.transport import Transport
+
+Sighting = list[Node] | CloudError
+
+SETUP_UNFINISHED = "setup has not finished"
+DOWN = (NodeState.STOPPING, NodeState.STOPPED)
+ABSENT = (NodeState.TERMINATING, NodeState.GONE)
+WORDS = {NodeState.FAILED: "has died", NodeState.UNKNOWN: "is in an unknown state"}
+
+
+def describe(node: Node) -> str:
+    return f"node {node.id} {WORDS.get(node.state, f'is {node.state}')}" + f" ({node.cause})" * bool(node.cause)
+
+
+def line_up(expected: Sequence[str], seen: Sequence[Node]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
+    """The expected nodes as they are now, and the ids of any others."""
+    by_id = {node.id: node for node in seen}
+    nodes = tuple(by_id.pop(node_id, Node(node_id, NodeState.GONE)) for node_id in expected)
+    return nodes, tuple(node.id for node in by_id.values() if node.state not in ABSENT)
+
+
+def look(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], None] = time.sleep) -> list[Node]:
+    """The cluster's nodes. A missing one may only be new, so its absence is confirmed by a second look."""
+    cloud = registry.load(cluster.cloud)
+    seen = cloud.observer(cluster).nodes()
+    if cloud.visibility_delay and (not seen or set(expected) - {node.id for node in seen}):
+        sleep(cloud.visibility_delay)
+        seen = cloud.observer(cluster).nodes()
+    return seen
+
+
+def has_nodes(record: Record) -> bool:
+    return bool(record.extra_nodes) or any(node.state not in ABSENT for node in record.nodes)
+
+
+def running_workers(record: Record) -> list[Node]:
+    """As the cloud lists them now."""
+    return [node for node in observed(record).nodes[1:] if node.state is NodeState.RUNNING] if record.nodes[1:] else []
+
+
+def judge_nodes(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> tuple[Status, str | None]:
+    """UP here means that only the agents are left to ask."""
+    if extra and is_settled:
+        return Status.INIT, f"more nodes than expected: {', '.join(extra)}"
+    if not is_settled or not nodes:
+        return Status.INIT, UNFINISHED
+    if all(node.state in DOWN for node in nodes):
+        return Status.STOPPED, None
+    odd = [describe(node) for node in nodes if node.state is not NodeState.RUNNING]
+    return (Status.INIT, "; ".join(odd)) if odd else (Status.UP, None)
+
+
+def survey(records: Sequence[Record], sleep: Callable[[float], None] = time.sleep) -> dict[str, Sighting]:
+    """As `look`, for many clusters at once, by cluster id."""
+    found: dict[str, Sighting] = {}
+    for cloud in map(registry.load, {record.cluster.cloud for record in records}):
+        own = [record for record in records if record.cluster.cloud == cloud.name]
+        found |= cloud.survey([record.cluster for record in own])
+        unsure = [record.cluster for record in own if _may_be_late(record, found[record.cluster.id])]
+        if cloud.visibility_delay and unsure:
+            sleep(cloud.visibility_delay)
+            found |= cloud.survey(unsure)
+    return found
+
+
+def _may_be_late(record: Record, seen: Sighting) -> bool:
+    awaited = {node.id for node in record.nodes if node.state is not NodeState.GONE}
+    return not isinstance(seen, CloudError) and bool(awaited - {node.id for node in seen})
+
+
+def observed(record: Record, seen: Sighting | None = None, *, only_looks: bool = False) -> Record:
+    """The record with its nodes as the cloud lists them now, or as a survey just did. Raises CloudError.
+
+    Unless it only looks, it also stops nodes that are due and cannot stop themselves.
+    """
+    if isinstance(seen, CloudError):
+        raise seen
+    seen = look(record.cluster, record.node_ids) if seen is None else seen
+    nodes, extra = line_up(record.node_ids, seen)
+    for node in nodes:
+        if node.state is NodeState.GONE:
+            registry.load(record.cluster.cloud).observer(record.cluster).require_sight_of(node.id)
+    if not only_looks:
+        nodes = tended(record, nodes)
+        if may_be_unguarded(record):
+            # As for tending, the next look tries again.
+            with suppress(CloudError):
+                record = safeguarded(record, seen)
+    status, reason = judge_nodes(record.is_settled, nodes, extra)
+    return replace(record, nodes=nodes, extra_nodes=extra, status=status, reason=reason, checked_at=time.time())
+
+
+def may_be_unguarded(record: Record) -> bool:
+    """Whether its launch may have ended between making a node and setting what keeps the lifetime."""
+    is_open = bool(record.cluster.deadline) and not (record.is_settled or record.is_stuck)
+    return is_open and registry.load(record.cluster.cloud).needs_tending
+
+
+def safeguarded(record: Record, seen: Sequence[Node]) -> Record:
+    """The record once something will stop the nodes of its unfinished launch. Raises CloudError."""
+    observer = registry.load(record.cluster.cloud).observer(record.cluster)
+    was_needed = observer.safeguard([node for node in seen if node.state not in ABSENT])
+    return replace(record, only_stops=("lifetime",)) if was_needed and record.cluster.deadline else record
+
+
+def tended(record: Record, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    """The nodes once the cloud has stopped those that are due and cannot stop themselves."""
+    cluster, cloud = record.cluster, registry.load(record.cluster.cloud)
+    if not (cloud.needs_tending and record.is_settled and (record.autostop or cluster.deadline)):
+        return nodes
+
+    def reach(node: Node) -> "Transport":
+        from skystack.clusters import connect
+
+        return connect.transport_to(cluster, node, SILENT)
+
+    try:
+        stopping = cloud.observer(cluster).tend(nodes, reach)
+    except CloudError:
+        # Somebody who may only read must still see the cluster, and the next look tries again.
+        return nodes
+    return tuple(replace(node, state=NodeState.STOPPING) if node.id in stopping else node for node in nodes)
+
+
+def refreshed(record: Record, seen: Sighting | None = None, *, thorough: bool) -> Record:
+    """Unless thorough, the agents are not asked about nodes that were up and have not changed."""
+    try:
+        now = observed(record, seen)
+    except CloudError as error:
+        unknown = tuple(replace(node, state=NodeState.UNKNOWN) for node in record.nodes)
+        return replace(record, nodes=unknown, status=Status.INIT, reason=f"unknown: {error}")
+    if now.status is not Status.UP:
+        return now
+    if not thorough and record.status is Status.UP and now.nodes == record.nodes and not record.reason:
+        return now
+    return _with_agents_word(now, record.reason)
+
+
+def _with_agents_word(record: Record, earlier_reason: str | None) -> Record:
+    from skystack.clusters import connect
+    from skystack.compiler.codec import encode
+    from skystack.remote.agent import peek
+    from skystack.system import parallel
+
+    try:
+        found = parallel.each(lambda n: peek(connect.transport_to(record.cluster, n, SILENT), n.id), record.nodes)
+    except SkystackError as error:
+        return replace(record, status=Status.INIT, reason=f"the agent does not answer: {error}")
+    where = [f" on node {node.id}" * (len(found) > 1) for node in record.nodes]
+    faults = (
+        f"autostop does not work{w}: {f.autostop_failure}"
+        for f, w in zip(found, where, strict=True)
+        if f.autostop_failure
+    )
+    record = replace(record, autostop=encode(found[0].autostop), reason=next(faults, None))
+    if any(one.marker is None for one in found):
+        reason = earlier_reason if (earlier_reason or "").startswith("setup") else SETUP_UNFINISHED
+        return replace(record, status=Status.INIT, reason=reason)
+    for node, one in zip(record.nodes, found, strict=True):
+        if one.gang_failure:
+            return replace(record, status=Status.INIT, reason=f"node {node.id}: {one.gang_failure.splitlines()[0]}")
+    return record

@@ -1,0 +1,146 @@
+"""The local SQLite index of clusters. The backend and the cloud can rebuild all of it but the ledger."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from skystack.clusters import usage
+from skystack.clusters.record import Record
+from skystack.errors import SkystackError
+from skystack.system import databases, home
+
+FORMAT = 1
+SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS clusters (name TEXT PRIMARY KEY, id TEXT NOT NULL, record TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS backends (url TEXT PRIMARY KEY, stamps TEXT NOT NULL);
+{usage.SCHEMA}
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+def _path() -> Path:
+    return home.folder() / "index.db"
+
+
+def _connect() -> sqlite3.Connection:
+    try:
+        return databases.connect(_path(), SCHEMA, FORMAT)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            raise
+        os.replace(_path(), _path().with_suffix(".damaged"))
+        return databases.connect(_path(), SCHEMA, FORMAT)
+
+
+@contextmanager
+def _open() -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(_connect()) as db, db:
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise SkystackError(f"{_path()} cannot be used: {error}.") from error
+
+
+def _select(db: sqlite3.Connection, condition: str, *values: str) -> list[Record]:
+    rows = db.execute(f"SELECT record FROM clusters WHERE {condition} ORDER BY name", values)
+    return [Record.from_json(json.loads(text)) for (text,) in rows]
+
+
+def _write(db: sqlite3.Connection, record: Record) -> None:
+    row = record.name, record.cluster.id, json.dumps(record.to_json())
+    # A renamed stack must not be listed under both names.
+    db.execute("DELETE FROM clusters WHERE id = ?", (record.cluster.id,))
+    db.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?, ?)", row)
+    usage.note(db, record)
+
+
+def everything() -> list[Record]:
+    with _open() as db:
+        return _select(db, "1")
+
+
+def get(name: str) -> Record | None:
+    with _open() as db:
+        return next(iter(_select(db, "name = ?", name)), None)
+
+
+def put(record: Record) -> None:
+    with _open() as db:
+        _write(db, record)
+
+
+def swap(before: Record | None, after: Record) -> None:
+    """Writes unless somebody else has meanwhile. For readers, who hold no lock."""
+    with _open() as db:
+        db.execute("BEGIN IMMEDIATE")
+        now = next(iter(_select(db, "name = ?", after.name)), None)
+        is_successor = now is None and before is not None and before.cluster.id != after.cluster.id
+        if now == before or is_successor:
+            _write(db, after)
+
+
+def change(cluster_id: str, **changes: Any) -> None:
+    """Does nothing for a cluster that this machine does not know."""
+    with _open() as db:
+        db.execute("BEGIN IMMEDIATE")
+        for record in _select(db, "id = ?", cluster_id):
+            _write(db, replace(record, **changes))
+
+
+def forget(cluster_id: str) -> None:
+    with _open() as db:
+        db.execute("BEGIN IMMEDIATE")
+        for record in _select(db, "id = ?", cluster_id):
+            usage.close(db, record)
+        db.execute("DELETE FROM clusters WHERE id = ?", (cluster_id,))
+    # Its key, its host keys and its entries for plain `ssh`.
+    for folder in "keys", "ssh":
+        for file in (home.location() / folder).glob(f"{cluster_id}*"):
+            file.unlink(missing_ok=True)
+
+
+def spans() -> list[usage.Span]:
+    with _open() as db:
+        return usage.spans(db)
+
+
+def key_file(cluster_id: str) -> Path:
+    """A private copy of the key that the cluster's state holds."""
+    return home.folder("keys") / cluster_id
+
+
+def keeper_file(name: str) -> Path:
+    return home.location() / "custody" / name
+
+
+def keeper_of(name: str) -> str | None:
+    """The managed job that the cluster belongs to, as in "managed job 3"."""
+    try:
+        return keeper_file(name).read_text()
+    except FileNotFoundError:
+        return None
+
+
+def latest_backend() -> str | None:
+    """The one that the index last caught up with."""
+    with _open() as db:
+        return next((url for (url,) in db.execute("SELECT url FROM backends ORDER BY rowid DESC")), None)
+
+
+def stamps(backend: str) -> dict[str, str]:
+    """Its stacks as they then were."""
+    with _open() as db:
+        row = db.execute("SELECT stamps FROM backends WHERE url = ?", (backend,)).fetchone()
+    return dict(json.loads(row[0])) if row else {}
+
+
+def note_stamps(backend: str, found: dict[str, str]) -> None:
+    with _open() as db:
+        db.execute("INSERT OR REPLACE INTO backends VALUES (?, ?)", (backend, json.dumps(found)))

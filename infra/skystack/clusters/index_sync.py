@@ -1,0 +1,69 @@
+"""Keeps the index in step with the backend. In a shared one, others make, change and destroy clusters too."""
+
+import os
+
+from skystack.clusters import index
+from skystack.engine import locks
+from skystack.errors import SkystackError
+from skystack.system import home
+from skystack.system.reporting import Reporter
+
+
+def catch_up(reporter: Reporter, *, thorough: bool) -> None:
+    """Reads only the stacks that have changed since it last looked. If thorough, also those that held no cluster."""
+    own, latest = f"file://{home.location() / 'state'}", index.latest_backend()
+    # Whatever changes skystack's own backend also keeps this index.
+    if not thorough and latest == own and os.environ.get("PULUMI_BACKEND_URL", own) == own:
+        return
+    try:
+        _catch_up(reporter, thorough)
+    except (SkystackError, OSError) as error:
+        reporter.warn(f"Clusters may be missing from this list. {error}")
+
+
+def _catch_up(reporter: Reporter, thorough: bool) -> None:
+    from skystack.engine import stores
+    from skystack.engine.backend import Backend
+
+    backend = Backend.current()
+    if store := stores.of(backend):
+        stamps = stores.stacks(store)
+    else:
+        from skystack.clusters import lookup
+        from skystack.engine.stack import listed_stacks
+
+        stamps, elsewhere = listed_stacks(backend, reporter)
+        for indexed in index.everything():
+            lookup.add_organization(indexed, reporter)
+        _mention_other_organizations(elsewhere, reporter)
+    seen, known = index.stamps(backend.url), {record.name: record for record in index.everything()}
+    changed = {name for name in {*stamps, *seen} if stamps.get(name) != seen.get(name)}
+    changed |= {record.name for record in known.values() if record.backend == backend.url} - stamps.keys() - seen.keys()
+    for name in sorted(changed | (stamps.keys() - known.keys() if thorough else set())):
+        record = known.get(name)
+        if record and (thorough or backend.is_own or record.backend != backend.url):
+            continue
+        from skystack.clusters import lookup
+
+        try:
+            if locks.holder_of(name):
+                stamps[name] = ""
+            elif record is None:
+                lookup.discover(name, reporter)
+            elif now := lookup.reconciled(record, reporter):
+                index.swap(record, now)
+        except SkystackError as error:
+            reporter.warn(f"{name} may be missing from this list, or out of date. {error}")
+            stamps[name] = ""
+    if stamps != seen or index.latest_backend() != backend.url:
+        index.note_stamps(backend.url, stamps)
+
+
+def _mention_other_organizations(stacks: list[str], reporter: Reporter) -> None:
+    """`stacks` are given as ORG/NAME. A teammate with another default would otherwise never learn of them."""
+    known = {f"{record.backend.rpartition('#')[2]}/{record.name}" for record in index.everything()}
+    if others := sorted({stack.partition("/")[0] for stack in set(stacks) - known}):
+        reporter.note(
+            f"Other Pulumi organisations have stacks that are not listed: {', '.join(others)}. "
+            f"To work in one, run `pulumi org set-default {others[0]}`."
+        )

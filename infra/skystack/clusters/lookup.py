@@ -1,0 +1,195 @@
+"""Finds a cluster by name: in the index, or else in the backend."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from skystack.clouds import config
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import Node, NodeState
+from skystack.clusters import health, index, shared_autostop
+from skystack.clusters.connect import stack_of
+from skystack.clusters.record import Record
+from skystack.clusters.verifier import is_gone
+from skystack.compiler import names
+from skystack.compiler.codec import decode
+from skystack.engine import locks
+from skystack.errors import ClusterNotFoundError, EngineError, InputError, SkystackError, did_you_mean
+from skystack.request_queue import hooks
+from skystack.system.reporting import Reporter
+
+if TYPE_CHECKING:
+    from skystack.engine.stack import Stack
+    from skystack.engine.state import State
+
+
+@contextmanager
+def locked(name: str, verb: str, reporter: Reporter, *, waits: bool = True) -> Iterator[None]:
+    hooks.current().acts(names.checked(name))
+    with locks.hold(name, verb, reporter, waits=waits) as was_abandoned:
+        if was_abandoned:
+            from skystack.engine.command import end_run
+
+            end_run(name)
+        try:
+            # A broken index is for the verb to report.
+            with suppress(SkystackError, OSError):
+                add_organization(index.get(name), reporter)
+            yield
+        except BaseException as error:
+            hooks.current().has_failed(name, error)
+            raise
+    hooks.current().has_acted(name)
+
+
+def add_organization(record: Record | None, reporter: Reporter) -> None:
+    """Completes an old record in the index with the organisation whose stack holds its cluster, or else the default."""
+    if not record or not record.lacks_organization:
+        return
+    from skystack.engine import pulumi_cloud
+    from skystack.engine.backend import Backend
+    from skystack.engine.command import Pulumi
+    from skystack.engine.stack import Stack
+
+    backend = Backend(record.backend)
+    # The record stays as it is until the backend answers.
+    with suppress(EngineError):
+        for organization in pulumi_cloud.organizations_with(record.name, Pulumi(backend, reporter), backend):
+            state = Stack(record.name, backend.within(organization), reporter).state()
+            if state and state.cluster and state.cluster.id == record.cluster.id:
+                index.change(record.cluster.id, backend=backend.within(organization).url)
+                return
+        index.change(record.cluster.id, backend=backend.with_default_organization().url)
+
+
+def hint_at_organizations(name: str, reporter: Reporter) -> str:
+    """For a cluster that was not found: a sentence, led by a space, if another organisation has a stack of its name."""
+    from skystack.engine.stack import listed_stacks
+
+    backend, others = stack_of(name, reporter).backend, []
+    with suppress(EngineError):
+        if backend.is_pulumi_cloud:
+            stacks = (stack.partition("/") for stack in listed_stacks(backend, reporter)[1])
+            others = [organization for organization, _, stack in stacks if stack == name]
+    if not others:
+        return ""
+    return (
+        f" The Pulumi organisation {others[0]} has a stack {name}. To use it, run `pulumi org set-default {others[0]}`."
+    )
+
+
+def from_state(stack: "Stack", state: "State | None") -> Record | None:
+    """None if the state holds no cluster. The nodes have not been looked at."""
+    if state is None or state.cluster is None or state.ending:
+        return None
+    claim, guard, runtime = (state.outputs(kind) for kind in ("Claim", "Guard", "Runtime"))
+    is_settled = bool(runtime) and (runtime["revision"], runtime["nodes"]) == (guard["revision"], state.node_ids)
+    return Record(
+        cluster=replace(state.cluster, name=stack.name),
+        backend=stack.backend.url,
+        is_declared=claim["declared"],
+        autostop=runtime.get("autostop") or None,
+        machines=guard.get("machines", {}),
+        price=guard.get("price", 0),
+        is_settled=is_settled and not state.has_step_in_doubt,
+        config_hash=runtime.get("hashes", {}).get("config"),
+        nodes=tuple(Node(node_id, NodeState.UNKNOWN) for node_id in state.node_ids),
+    )
+
+
+def with_memory(stored: Record, known: Record | None) -> Record:
+    """With what Pulumi's state does not know of this life of the cluster."""
+    if not known or known.cluster.life != stored.cluster.life:
+        return shared_autostop.applied(stored)
+    remembered = {name: getattr(known, name) for name in ("autodown", "autostop", "only_stops", "is_stuck")}
+    stored = replace(stored, **remembered)
+    return shared_autostop.applied(stored)
+
+
+def discover(name: str, reporter: Reporter) -> Record | None:
+    """Reads a cluster that the index lacks from the backend and the cloud, and adds it."""
+    stack = stack_of(name, reporter)
+    if record := from_state(stack, stack.state()):
+        record = health.refreshed(with_memory(record, None), thorough=True)
+        index.swap(None, record)
+    return record
+
+
+def find(name: str, reporter: Reporter) -> Record | None:
+    hooks.current().finds(names.checked(name))
+    return index.get(name) or discover(name, reporter)
+
+
+def require(name: str, reporter: Reporter) -> Record:
+    if record := find(name, reporter):
+        return record
+    near = hint_at_organizations(name, reporter) or did_you_mean(name, [record.name for record in index.everything()])
+    raise ClusterNotFoundError(f"There is no cluster {name}.{near}")
+
+
+def confirm_owner(record: Record | None, reporter: Reporter) -> None:
+    try:
+        own = config.owner()
+    except InputError:
+        # A broken config file must not keep machines running.
+        own = None
+    if record and record.cluster.owner != own:
+        reporter.confirm(f"{record.name} belongs to {record.cluster.owner}. Go on?")
+
+
+def confirm_successor(known: Record | None, found: Record, reporter: Reporter) -> None:
+    """For a cluster that has turned out to be another than the one that the index had under its name."""
+    if not known or known.cluster.id != found.cluster.id:
+        confirm_owner(found, reporter)
+
+
+def machines_of(record: Record) -> Machines | None:
+    return decode(Machines, record.machines, "machines") if record.machines else None
+
+
+def finished_machines(state: "State | None") -> Machines | None:
+    """Those of the last update that got as far as the Runtime's end."""
+    runtime = state.outputs("Runtime") if state else {}
+    return decode(Machines, runtime["machines"], "machines") if runtime else None
+
+
+def reconciled(record: Record, reporter: Reporter, seen: health.Sighting | None = None) -> Record | None:
+    """The cluster of this name as the backend has it now: somebody else may have changed, destroyed or remade it."""
+    stack = stack_of(record.name, reporter)
+    stored = from_state(stack, stack.state())
+    # A cluster that the state has lost keeps its record until it is gone, since nothing else leads to it.
+    if not (stored and stored.cluster.id == record.cluster.id):
+        if not is_gone(record.cluster) and not was_renamed(record, reporter):
+            return health.refreshed(record, thorough=True)
+        index.forget(record.cluster.id)
+        return stored and health.refreshed(stored, thorough=True)
+    # A survey made for the record says nothing of nodes or places that only the state knows.
+    is_same = (stored.cluster, stored.node_ids) == (record.cluster, record.node_ids)
+    stored = replace(with_memory(stored, record), reason=record.reason)
+    return health.refreshed(stored, seen if is_same else None, thorough=True)
+
+
+def was_renamed(record: Record, reporter: Reporter) -> bool:
+    """Whether another stack holds this cluster, as after `pulumi stack rename`."""
+    from skystack.engine.stack import Stack, stack_names
+
+    backend = stack_of(record.name, reporter).backend
+    for name in set(stack_names(backend, reporter)) - {record.name}:
+        state = Stack(name, backend, reporter).state()
+        if state and state.cluster and state.cluster.id == record.cluster.id:
+            reporter.warn(f"The cluster that was {record.name} is now {name}.")
+            return True
+    return False
+
+
+def require_current(name: str, reporter: Reporter) -> Record:
+    """As the cloud has it now, and not the index's memory of an earlier cluster of the name."""
+    record = require(name, reporter)
+    now: Record | None = health.refreshed(record, thorough=True)
+    if now and not health.has_nodes(now):
+        now = reconciled(record, reporter)
+    if now is None:
+        raise ClusterNotFoundError(f"There is no cluster {name}.")
+    index.swap(record, now)
+    return now

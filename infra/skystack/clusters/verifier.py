@@ -1,0 +1,183 @@
+"""Polls the cloud until it confirms that a cluster is gone or stopped. "Unknown" is never "gone"."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from skystack.clouds import registry
+from skystack.clouds.base import Cloud, Observer
+from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState
+from skystack.clusters import bucket_records
+from skystack.errors import CloudError, NotVerifiedError
+from skystack.system import home, tracing
+from skystack.system.reporting import Reporter
+
+Item = Node | Leftover
+
+
+class Goal(Enum):
+    STOPPED = auto()
+    # Instances alone.
+    ORPHANS_GONE = auto()
+    # Instances, and the disks, addresses and interfaces that were theirs.
+    NODES_GONE = auto()
+    ALL_GONE = auto()
+    # The same for a cluster that has no node. If one turns up, it is in use, and nothing more is touched.
+    REMAINS_GONE = auto()
+
+
+@dataclass(frozen=True)
+class Reached:
+    pass
+
+
+@dataclass(frozen=True)
+class StillThere:
+    items: Sequence[Item]
+
+    @property
+    def has_node(self) -> bool:
+        return any(isinstance(item, Node) for item in self.items)
+
+    @property
+    def words(self) -> list[str]:
+        return [
+            f"node {i.id} ({i.state}{f': {i.cause}' * bool(i.cause)})" if isinstance(i, Node) else f"{i.kind} {i.id}"
+            for i in self.items
+        ]
+
+    def __str__(self) -> str:
+        return f"still there: {', '.join(self.words)}"
+
+
+@dataclass(frozen=True)
+class Unknown:
+    cause: str
+    # Polling cannot help.
+    is_final: bool = False
+
+    def __str__(self) -> str:
+        return f"unknown: {self.cause}"
+
+
+Verdict = Reached | StillThere | Unknown
+
+
+def verdict(goal: Goal, seen: Sequence[Item], terminating_is_irreversible: bool) -> Verdict:
+    accepted = {NodeState.GONE}
+    if terminating_is_irreversible:
+        accepted.add(NodeState.TERMINATING)
+    # After a destroy, a stopped instance still bills.
+    if goal is Goal.STOPPED:
+        accepted |= {NodeState.STOPPING, NodeState.STOPPED}
+
+    def is_left(item: Item) -> bool:
+        if isinstance(item, Node):
+            return item.state not in accepted
+        return goal in (Goal.ALL_GONE, Goal.REMAINS_GONE) or (goal is Goal.NODES_GONE and not item.is_shared)
+
+    left = [item for item in seen if is_left(item)]
+    return StillThere(left) if left else Reached()
+
+
+@dataclass(frozen=True)
+class Verifier:
+    cloud: Cloud
+    observer: Observer
+    reporter: Reporter
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    # The cluster's temporary buckets, which need not be on its cloud.
+    buckets: Callable[[], Sequence[Leftover]] = list
+
+    def poll(self, goal: Goal, timeout: float, *, may_be_new: bool, spare: Collection[str] = ()) -> Verdict:
+        """Asks for what is left to go, or to stop, until the goal is reached or the time is up.
+
+        Where something may have just been made, a clean listing counts only after the visibility delay.
+        """
+        began = self.clock()
+        credible_from = began + (self.cloud.visibility_delay if may_be_new else 0)
+        pause, pushed = 0.1, set[Item]()
+        while True:
+            asked_at = self.clock()
+            found = self._look(goal, spare)
+            if isinstance(found, Reached):
+                if asked_at >= credible_from:
+                    return found
+                self.sleep(max(credible_from - self.clock(), 0))
+                continue
+            if isinstance(found, Unknown) and found.is_final:
+                return found
+            if goal is Goal.REMAINS_GONE and isinstance(found, StillThere) and found.has_node:
+                return found
+            refusal = self._push(goal, found.items) if isinstance(found, StillThere) else None
+            # What was just asked for gets one more look, however late it is.
+            is_new = isinstance(found, StillThere) and not pushed.issuperset(found.items)
+            pushed.update(found.items if isinstance(found, StillThere) else ())
+            if asked_at > began and not is_new and (asked_at >= began + timeout or (refusal and refusal.is_final)):
+                return Unknown(f"{found}; {refusal}") if refusal else found
+            self.reporter.step(f"Verifying: {found}")
+            self.sleep(max(min(pause, began + timeout - self.clock()), 0.05))
+            pause = min(pause * 2, 10)
+
+    def _look(self, goal: Goal, spare: Collection[str]) -> Verdict:
+        # Nodes cost the most and hold the rest, so they go first, and also while the rest cannot be listed.
+        listings: list[Callable[[], Sequence[Item]]] = [self.observer.nodes]
+        listings += [self.observer.leftovers] * (goal not in (Goal.STOPPED, Goal.ORPHANS_GONE))
+        listings += [self.buckets] * (goal in (Goal.ALL_GONE, Goal.REMAINS_GONE))
+        for listing in listings:
+            try:
+                seen = [item for item in listing() if item.id not in spare]
+            except CloudError as error:
+                return Unknown(str(error), error.is_final)
+            if isinstance(found := verdict(goal, seen, self.cloud.terminating_is_irreversible), StillThere):
+                return found
+        return Reached()
+
+    def _push(self, goal: Goal, items: Sequence[Item]) -> CloudError | None:
+        refusal = None
+        for item in items:
+            try:
+                if goal is Goal.STOPPED:
+                    self.observer.stop(item.id)
+                elif isinstance(item, Leftover) and item.kind == bucket_records.KIND:
+                    bucket_records.delete(item)
+                else:
+                    self.observer.delete(item)
+            except CloudError as error:
+                # A disk cannot go while its instance is there. The next round tries again.
+                refusal = error
+        return refusal
+
+
+def remains(cluster: ClusterRef) -> Verdict:
+    """One look that touches nothing, for a cluster that nobody has just made."""
+    try:
+        cloud = registry.load(cluster.cloud)
+        observer = cloud.observer(cluster)
+        seen: list[Item] = [*observer.nodes(), *observer.leftovers(), *bucket_records.leftovers(cluster)]
+    except CloudError as error:
+        return Unknown(str(error))
+    return verdict(Goal.ALL_GONE, seen, cloud.terminating_is_irreversible)
+
+
+def is_gone(cluster: ClusterRef) -> bool:
+    return isinstance(remains(cluster), Reached)
+
+
+def patience(cloud: Cloud) -> float:
+    return home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.patience)
+
+
+@tracing.span("cloud", "verify")
+def verify(
+    cluster: ClusterRef, goal: Goal, reporter: Reporter, *, may_be_new: bool = True, spare: Collection[str] = ()
+) -> None:
+    """Raises NotVerifiedError unless the cloud confirms the goal."""
+    cloud = registry.load(cluster.cloud)
+    verifier = Verifier(cloud, cloud.observer(cluster), reporter, buckets=lambda: bucket_records.leftovers(cluster))
+    found = verifier.poll(goal, patience(cloud), may_be_new=may_be_new, spare=spare)
+    if not isinstance(found, Reached):
+        what = {Goal.STOPPED: "The stop", Goal.ORPHANS_GONE: "The removal of orphans"}.get(goal, "The teardown")
+        raise NotVerifiedError(f"{what} of {cluster.name} is not verified: {found}")

@@ -1,0 +1,1 @@
+"""Prepares running nodes for jobs: files, buckets, containers, setup and autostop."""

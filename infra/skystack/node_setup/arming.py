@@ -1,0 +1,187 @@
+"""Sets the nodes' autostop, and reads back that it and the lifetime will work.
+
+A change that fails is undone, and its error says what holds then.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from skystack.clouds import registry
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.model import ClusterRef
+from skystack.clusters import index, shared_autostop
+from skystack.compiler.codec import encode
+from skystack.errors import CannotDestroyError, CloudError, SkystackError, UnreachableError
+from skystack.remote.agent import Agent
+from skystack.remote.connection import LeavingError
+from skystack.system import durations, parallel
+from skystack.system.reporting import Reporter
+from skystack.task.model import Autostop
+
+# A cluster's reason in the index, which is how a launch learns of the failure from inside the engine.
+UNGUARDED = "nothing is armed to end it"
+
+
+class ArmingError(SkystackError):
+    """Autostop or the lifetime could not be confirmed."""
+
+    # Every node has a working autostop all the same: its earlier one.
+    is_guarded = False
+
+
+def arm(
+    cluster: ClusterRef, agents: Sequence[Agent], autostop: Autostop | None, reporter: Reporter, *, is_awaited: bool
+) -> None:
+    """Sets autostop on all nodes, head first in `agents`, or cancels it with None. Raises ArmingError.
+
+    With `is_awaited`, the nodes give a client some time to come back with a job.
+    """
+    shared = parallel.Shared(reporter)
+    nodes = [_NodeArming(cluster, agent, shared, is_awaited, is_head=agent is agents[0]) for agent in agents]
+    _change(cluster, nodes, autostop, shared)
+
+
+def arm_node(
+    cluster: ClusterRef, agent: Agent, autostop: Autostop | None, reporter: Reporter, *, is_awaited: bool, is_head: bool
+) -> None:
+    """As `arm`, for one node. If that leaves nothing to end a node that was never set up, the node is stopped."""
+    try:
+        _change(cluster, [_NodeArming(cluster, agent, reporter, is_awaited, is_head=is_head)], autostop, reporter)
+    except ArmingError as error:
+        if error.is_guarded or not (autostop or cluster.deadline):
+            raise
+        index.change(cluster.id, reason=UNGUARDED)
+        if agent.marker() or agent.jobs():
+            raise
+        raise ArmingError(f"{error} {_end_unused_node(cluster, agent.node_id)}") from error
+
+
+class _NodeArming:
+    """The change of one node's autostop, and the way back."""
+
+    def __init__(
+        self, cluster: ClusterRef, agent: Agent, reporter: Reporter, is_awaited: bool, *, is_head: bool
+    ) -> None:
+        self.is_head = is_head
+        self.is_touched = False
+        self.before: Autostop | None = None
+        self._cluster, self._agent, self._reporter, self._is_awaited = cluster, agent, reporter, is_awaited
+        self._cloud = registry.load(cluster.cloud)
+        self._observer = self._cloud.observer(cluster)
+        self._on_node: Autostop | None = None
+
+    def read(self) -> None:
+        self.before = self._on_node = self._agent.condition(stays=True).autostop
+
+    def set(self, autostop: Autostop | None) -> None:
+        self.is_touched = True
+        is_stopping = _when_idle(self._on_node) == "stop"
+        # An autostop that was meant to stop the node would destroy it, should this client die halfway.
+        if self._cloud.shutdown_can_destroy and is_stopping and _when_idle(autostop) == "down":
+            self._send("", None, None)
+        try:
+            self._send(*self._observer.switch(self._agent.node_id, _when_idle(autostop)), autostop)
+        except (UnreachableError, LeavingError):
+            raise
+        except SkystackError as error:
+            # Any error but the cloud's is the node's word that it could not destroy itself.
+            is_refused = isinstance(error, CannotDestroyError) or not isinstance(error, CloudError)
+            if not (is_refused and _when_idle(autostop) == "down" and self._cloud.can_stop):
+                raise
+            # The policy still says `down`, so that the next launch or preview finds the one that it asks for.
+            self._send(*self._observer.switch(self._agent.node_id, "stop"), autostop, only_stops=True)
+            name = self._cluster.name
+            self._reporter.warn(
+                f"Autostop will only stop {name}, and keep its disks, since it cannot destroy itself: "
+                f"{str(error).rstrip('.')}. Once it has stopped, remove it with `skystack down {name}`."
+            )
+
+    def undo(self) -> bool:
+        """Puts the earlier autostop back. Returns whether the node is known to be as it was."""
+        try:
+            if self.is_touched and (self.before or self._on_node):
+                self.set(self.before)
+            elif self.is_touched:
+                # Only the cloud can have changed. A word to the node would call off its boot-time fallback.
+                with suppress(CloudError):
+                    self._observer.switch(self._agent.node_id, None)
+        except SkystackError:
+            return False
+        return True
+
+    def _send(
+        self, source: str, argument: dict[str, Any] | None, autostop: Autostop | None, *, only_stops: bool = False
+    ) -> None:
+        self._agent.arm(source, argument, autostop, is_awaited=self._is_awaited)
+        if argument and (warning := argument.get("warning")):
+            self._reporter.warn(warning)
+        earlier, self._on_node = self._on_node, autostop
+        if not self.is_head:
+            return
+        lesser = ("autostop",) * only_stops + ("lifetime",) * bool((argument or {}).get("lifetime_only_stops"))
+        known = index.get(self._cluster.name)
+        if autostop or earlier or lesser or (known and known.only_stops):
+            index.change(self._cluster.id, autostop=encode(autostop), only_stops=lesser)
+            if record := index.get(self._cluster.name):
+                shared_autostop.publish(record)
+
+
+def _change(cluster: ClusterRef, nodes: Sequence[_NodeArming], autostop: Autostop | None, reporter: Reporter) -> None:
+    what = " and ".join(name for name, given in (("the lifetime", cluster.deadline), ("autostop", autostop)) if given)
+    reporter.step(f"Checking {what}" if what else "Cancelling autostop")
+    parallel.each(_NodeArming.read, nodes)
+    try:
+        for group in _in_order(nodes, autostop):
+            parallel.each(lambda node: node.set(autostop), group)
+    except (UnreachableError, LeavingError):
+        raise
+    except SkystackError as error:
+        before = nodes[0].before
+        # If it was the same autostop, a second try would only fail as slowly as the first.
+        is_undone = before != autostop and _undo(nodes, before)
+        problem = f"{what.capitalize()} would not work" if what else "Autostop could not be cancelled"
+        outcome = _what_holds(cluster, before, is_undone)
+        failure = ArmingError(f"{problem} on {cluster.name}: {str(error).rstrip('.')}. {outcome}")
+        failure.is_guarded = is_undone and all(node.before for node in nodes)
+        raise failure from error
+
+
+def _undo(nodes: Sequence[_NodeArming], before: Autostop | None) -> bool:
+    results = [parallel.each(_NodeArming.undo, group) for group in _in_order(nodes, before)]
+    return all(map(all, results))
+
+
+def _in_order(nodes: Sequence[_NodeArming], autostop: Autostop | None) -> list[list[_NodeArming]]:
+    """A worker that has an autostop while its head has none would take the silence for the head's end."""
+    head, workers = [node for node in nodes if node.is_head], [node for node in nodes if not node.is_head]
+    return [head, workers] if autostop else [workers, head]
+
+
+def _what_holds(cluster: ClusterRef, before: Autostop | None, is_undone: bool) -> str:
+    if not before:
+        return "It has no autostop."
+    if not is_undone:
+        return f"Its earlier autostop may not work either, so end it yourself with `skystack down {cluster.name}`."
+    idle = durations.exact(before.idle_minutes * 60)
+    return f"Its earlier autostop holds: {'down' if before.down else 'stop'} after {idle} of idleness."
+
+
+def _end_unused_node(cluster: ClusterRef, node_id: str) -> str:
+    """Has the cloud stop a node, or delete one that cannot be stopped. Returns a sentence on how that went."""
+    cloud, record = registry.load(cluster.cloud), index.get(cluster.name)
+    observer = cloud.observer(cluster)
+    try:
+        if not cloud.stop_obstacle(bool(record and record.machines.get("use_spot"))):
+            observer.stop(node_id)
+            return f"Node {node_id} is being stopped, so that it does not run on."
+        for node in observer.nodes():
+            if node.id == node_id:
+                observer.delete(node)
+        return f"Node {node_id}, which was never set up, is being deleted, so that it does not run on."
+    except CloudError as error:
+        return f"Node {node_id} could not be ended, and still bills: {error} Run `skystack down {cluster.name}`."
+
+
+def _when_idle(autostop: Autostop | None) -> WhenIdle:
+    return None if autostop is None else "down" if autostop.down else "stop"

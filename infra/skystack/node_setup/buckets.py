@@ -1,0 +1,190 @@
+"""Readies a task's buckets for a cluster: makes and fills them, lets the nodes in, and has the nodes mount them."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import Any
+
+from skystack.clouds import config, marks, registry
+from skystack.clouds.buckets import Right, Site, Way
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import ClusterRef
+from skystack.clusters import bucket_records, expiry, ownership
+from skystack.compiler import hashing
+from skystack.compiler.codec import from_pairs
+from skystack.compiler.spec import Bucket
+from skystack.errors import CloudError, InputError, SkystackError
+from skystack.node_setup.payload import Payload
+from skystack.remote.agent import Agent
+from skystack.storage import flush, resolve
+from skystack.storage.resolve import Found
+from skystack.system.reporting import Reporter
+
+# Both stage writes on the node's disk, so that a job may append and seek. With no delay at all, rclone would never
+# try a failed upload again.
+AT_ONCE = "10ms"
+TUNING = {
+    "MOUNT": {"vfs_cache_mode": "writes", "vfs_write_back": AT_ONCE, "vfs_cache_max_age": "1m", "dir_cache_time": "5s"},
+    "MOUNT_CACHED": {"vfs_cache_mode": "full", "vfs_write_back": "1s", "dir_cache_time": "10s"},
+}
+# Without the server's own times, a listing would cost a request for each file.
+COMMON = {"vfs_cache_max_size": "10G", "vfs_cache_poll_interval": "10s", "use_server_modtime": "true"}
+
+
+def keys(wanted: Sequence[Bucket]) -> list[str]:
+    """What tells one mount from another on a node."""
+    return [hashing.bucket_digest(replace(bucket, uploads=(), persistent=True, is_named=False)) for bucket in wanted]
+
+
+def flags(bucket: Bucket) -> list[str]:
+    given = {**COMMON, **TUNING.get(bucket.mode, {}), **from_pairs(bucket.tuning)}
+    if not any(digit in given.get("vfs_write_back", "1") for digit in "123456789"):
+        given["vfs_write_back"] = AT_ONCE
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+
+
+def grant(cluster: ClusterRef, found: Sequence[Found], reporter: Reporter) -> None:
+    """The cluster's own identity gets these buckets, and loses all others that it has had."""
+    cloud = registry.load(cluster.cloud)
+    own = [one for one in found if one.address.store in cloud.stores[:1]]
+    writable = {one.address for one in own if one.may_write}
+    rights = [Right(address, address in writable) for address in dict.fromkeys(one.address for one in own)]
+    former = [one for one in bucket_records.noted(cluster, bucket_records.USED) if one.store in cloud.stores[:1]]
+    for line in cloud.grant(cluster, rights, former) if rights or former else ():
+        reporter.warn(f"{line} Unless it is public, ask its owner, or see remote_identity.")
+
+
+class Buckets:
+    """For one launch. The nodes' threads share it."""
+
+    def __init__(self, cluster: ClusterRef, machines: Machines, payload: Payload, reporter: Reporter) -> None:
+        self._cluster, self._machines, self._payload, self._reporter = cluster, machines, payload, reporter
+        self._cloud = registry.load(cluster.cloud)
+        self._lock = threading.Lock()
+        self._requests: list[dict[str, Any]] | None = None
+
+    def prepare(self) -> list[Found]:
+        """Can be repeated."""
+        from skystack.storage import upload
+
+        found = resolve.find(self._payload.runtime.buckets, self._cluster.cloud)
+        for one in found:
+            if not self._ways(one):
+                raise InputError(f"The nodes would have no credentials for {one.url}. {self._advice(one)}")
+        for one in {one.address: one for one in found if one.bucket.is_named}.values():
+            (self._reconsider if one.exists else self._create)(one)
+        for one in found:
+            for mount in one.bucket.uploads:
+                upload.upload(one, mount, self._payload.scan(mount), self._reporter)
+        grant(self._cluster, found, self._reporter)
+        return found
+
+    def attach(self, agent: Agent) -> None:
+        """During a node's setup, once it has the files that may hold its credentials."""
+        if not self._payload.runtime.buckets:
+            return
+        with self._lock:
+            if self._requests is None:
+                self._requests = [self._request(one) for one in self.prepare()]
+        for request in self._requests:
+            self._send(agent, request)
+
+    def remount(self, agent: Agent) -> None:
+        """For a node that needs no setup. Its mounts get the credentials of today."""
+        mounted = [bucket for bucket in self._payload.runtime.buckets if bucket.mode != "COPY"]
+        for one in resolve.find(mounted, self._cluster.cloud):
+            self._send(agent, self._request(one))
+
+    def _send(self, agent: Agent, request: dict[str, Any]) -> None:
+        verb = "Copying {url} to {destination}" if request["mode"] == "COPY" else "Mounting {url} at {destination}"
+        self._reporter.step(verb.format_map(request))
+        agent.attach_bucket(request)
+
+    def _create(self, one: Found) -> None:
+        cluster, persistent = self._cluster, one.bucket.persistent
+        if not persistent and one.address not in bucket_records.noted(cluster, bucket_records.TEMPORARY):
+            raise SkystackError(f"{one.address} has been deleted since {cluster.name} was given it. Rename it.")
+        site = Site.of(cluster, self._machines.placement, one.store.cloud)
+        of_job = ownership.note_bucket(cluster.name, str(one.address))
+        try:
+            one.store.create(one.address, {**bucket_records.marks_for(cluster, persistent=persistent), **of_job}, site)
+        except CloudError:
+            # Another launch of the same task may have come first.
+            with suppress(CloudError):
+                if bucket_records.MADE in one.store.marks(one.address):
+                    return self._reconsider(one)
+            raise
+        fate = "stays until `skystack storage delete`" if persistent else f"goes with {cluster.name}"
+        self._reporter.note(f"Made the bucket {one.address}{'' if of_job else f', which {fate}'}.")
+        return None
+
+    def _reconsider(self, one: Found) -> None:
+        cluster = self._cluster
+        try:
+            carried = one.store.marks(one.address)
+        except CloudError:
+            if one.address in bucket_records.noted(cluster, bucket_records.TEMPORARY):
+                raise
+            carried = {}
+        if carried.get(marks.ID) == cluster.id:
+            if one.bucket.persistent:
+                one.store.set_marks(one.address, {k: v for k, v in carried.items() if k not in (marks.ID, marks.NAME)})
+                self._reporter.note(f"{one.address} is now persistent.")
+        elif marks.ID in carried:
+            self._reporter.warn(f"{one.address} will be deleted with the cluster {carried.get(marks.NAME)!r}.")
+        elif not one.bucket.persistent:
+            self._reporter.warn(f"{one.address} was not made for {cluster.name}, so it stays although not persistent.")
+
+    def _request(self, one: Found) -> dict[str, Any]:
+        bucket, lifetime = one.bucket, expiry.of(self._cluster)
+        return {
+            "key": keys([bucket])[0],
+            "destination": bucket.destination,
+            "url": one.url,
+            "path": f"{one.address.name}/{bucket.path}".rstrip("/"),
+            "mode": bucket.mode,
+            "flags": flags(bucket),
+            "is_read_only": bucket.read_only,
+            "ways": [asdict(way) for way in self._ways(one)],
+            "rights_take": self._cloud.rights_take if self._is_granted(one) else 0,
+            "ends_at": lifetime.jobs_end_by if lifetime else None,
+            "patience": flush.patience(),
+            "advice": {"no-access": self._advice(one), "no-fuse": self._cloud.fuse_advice},
+        }
+
+    def _is_granted(self, one: Found) -> bool:
+        is_own = self._machines.setting(config.IDENTITY) in (None, config.UPLOAD)
+        return is_own and one.address.store in self._cloud.stores[:1]
+
+    def _ways(self, one: Found) -> list[Way]:
+        """In the order in which the node tries them."""
+        cluster, store, address = self._cluster, one.store, one.address
+        identity = self._machines.setting(config.IDENTITY)
+        ways = [store.given_way(address, {**from_pairs(self._payload.runtime.envs), **self._payload.secrets})]
+        identitys_way = None
+        if self._cloud.is_this_machine:
+            ways.append(store.callers_way(address))
+        else:
+            is_sent = identity == config.UPLOAD and config.identity(store.cloud, cluster.name) != config.NO_UPLOAD
+            ways.append(store.uploaded_way(address) if is_sent or self._mounts_credentials(one) else None)
+            identitys_way = store.identitys_way(address, cluster, None if identity == config.UPLOAD else identity)
+            ways.append(identitys_way)
+        # A bucket that the task names is meant to be written, and one's own identity can read what is public.
+        if not one.bucket.is_named and not (identitys_way and self._is_granted(one)):
+            ways.append(store.public_way(address))
+        return [way for way in ways if way]
+
+    def _mounts_credentials(self, one: Found) -> bool:
+        """Whether the task itself sends the cloud's usual files."""
+        cloud, mounts = registry.load(one.store.cloud), self._payload.runtime.mounts
+        places = cloud.credential_files() if one.address.store == cloud.stores[0] else {}
+        return any(f"{place}/".startswith(f"{mount.destination}/") for place in places for mount in mounts)
+
+    def _advice(self, one: Found) -> str:
+        cloud, secrets = self._cloud, f"give the task the secrets {one.store.secrets}"
+        if cloud.is_this_machine:
+            return f"For access, set up this machine's credentials for {one.address.store}, or {secrets}."
+        setting = f"`{cloud.name}.{config.IDENTITY}: {config.UPLOAD}` in {config.path()}"
+        first = "let the nodes' identity use it, " * (one.address.store in cloud.stores[:1])
+        return f"For access, {first}set {setting}, which sends your credentials to the nodes, or {secrets}."

@@ -1,0 +1,66 @@
+"""A cluster's containers, from the client's side."""
+
+import shlex
+
+from skystack.clouds import registry
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import NodeState
+from skystack.clusters import connect, lookup
+from skystack.clusters.record import Record
+from skystack.compiler import containers
+from skystack.compiler.codec import from_pairs
+from skystack.errors import SkystackError
+from skystack.node_setup.payload import Payload
+from skystack.remote.agent import Agent
+from skystack.system.reporting import Reporter
+from skystack.task.containers import HUB, PASSWORD, SERVER, USERNAME, login_server, registry_of
+from skystack_agent.node import CONTAINER_DOOR
+
+
+def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
+    """Gives one node the container that the machines are to have, or takes away the one that they had."""
+    cloud = registry.load(machines.cloud)
+    if not cloud.has_docker:
+        return
+    variables = {**from_pairs(payload.runtime.envs), **payload.secrets}
+    if not (wanted := containers.of(machines, variables)):
+        agent.contain(None)
+        return
+    host = registry_of(wanted.image) or HUB
+    # A password goes to no other registry than its own.
+    has_login = variables.get(PASSWORD) and (login_server(variables.get(SERVER, "")) or HUB).partition("/")[0] == host
+    identity = None if has_login else cloud.registry_login(host)
+    wish = {
+        "image": wanted.image,
+        "named": machines.container,
+        "options": wanted.options,
+        "needs_gpus": bool(machines.accelerator),
+        "registry": host,
+        "login": f"{variables.get(USERNAME, '')}:{variables[PASSWORD]}" if has_login else None,
+        "identity": identity and identity._asdict(),
+    }
+    agent.contain(wish)
+
+
+def loss(record: Record | None, after: Machines) -> str | None:
+    """The change that would leave behind what is in the cluster's containers, if there is one."""
+    before = record and lookup.machines_of(record)
+    return containers.loss(containers.of(before, {}), containers.of(after, {})) if before else None
+
+
+def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -> None:
+    """The node would refuse too, but only halfway through an update."""
+    if record and record.nodes and record.nodes[0].state is NodeState.RUNNING and (change := loss(record, after)):
+        with connect.open_agent(record.cluster, record.nodes[0], reporter, may_be_booting=True) as agent:
+            if not agent.is_idle():
+                raise SkystackError(
+                    f"{record.name} has unfinished jobs, which another container would end: {change}. "
+                    f"Wait for them, or run `skystack cancel {record.name} --all`."
+                )
+
+
+def entering(command: str | None) -> str:
+    """A command line for the host. It stays there if there is no container, as after a failed pull."""
+    words = shlex.join(filter(None, [command]))
+    on_host = f"eval {words}" if command else "exec bash -l"
+    return f"if [ -x ~/{CONTAINER_DOOR} ]; then exec ~/{CONTAINER_DOOR} {words}; else {on_host}; fi"

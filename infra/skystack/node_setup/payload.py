@@ -1,0 +1,118 @@
+"""What goes to the nodes from this machine: files, secrets and, only when asked, credentials."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from skystack.clouds import credentials
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import Node
+from skystack.compiler import hashing
+from skystack.compiler.codec import from_pairs
+from skystack.compiler.project import Project
+from skystack.compiler.spec import Hashes, JobSpec, Mount, RuntimeSpec
+from skystack.errors import InputError
+from skystack.files.digests import SECOND
+from skystack.files.survey import Survey, check_workdir, survey
+from skystack.files.tree import Tree, read, scan
+from skystack.files.workdir import Workdir
+from skystack.node_setup import git_workdir
+from skystack.remote.agent import Agent
+from skystack.remote.jobs import JobRequest, Marker
+from skystack.system import home, parallel
+from skystack.system.reporting import Reporter
+from skystack.task.model import Task
+
+
+@dataclass(frozen=True)
+class Payload:
+    project: Project
+    runtime: RuntimeSpec
+    secrets: Mapping[str, str] = field(repr=False)
+    _surveys: dict[Path, Survey] = field(default_factory=dict, repr=False, compare=False)
+
+    def for_cluster(self, name: str, machines: Machines) -> "Payload":
+        """With the credential files that these machines are to get, as private mounts. Raises InputError."""
+        sources = [self.project.locate(mount.source) for mount in self.runtime.local_files]
+        workdir = self.project.locate(self.runtime.workdir) if self.runtime.workdir else None
+        credentials.refuse_forbidden(name, sources, workdir)
+        uploads = credentials.uploads(name, machines)
+        taken = self.runtime.destinations
+        more = [Mount(destination=place, source=str(file)) for place, file in uploads.items() if place not in taken]
+        return replace(self, runtime=replace(self.runtime, mounts=(*self.runtime.mounts, *more))) if more else self
+
+    @cached_property
+    def private_mounts(self) -> dict[str, Tree]:
+        return {mount.destination: read(self._survey(mount)) for mount in self.runtime.local_files if not mount.digest}
+
+    def _survey(self, mount: Mount) -> Survey:
+        """A relaunch checks and hashes a mount within moments, and one look serves both."""
+        path = self.project.locate(mount.source)
+        if path not in self._surveys or time.time_ns() - self._surveys[path].began_ns > 3 * SECOND:
+            self._surveys[path] = survey(path)
+        return self._surveys[path]
+
+    def scan(self, mount: Mount) -> Tree:
+        return scan(self.project.locate(mount.source))
+
+    def refuse_missing_files(self) -> None:
+        """Files in the user's home need not exist for `compile`, and must before anything is made."""
+        for mount in self.runtime.local_files:
+            if not (path := self.project.locate(mount.source)).exists():
+                raise InputError(f"file_mounts.{mount.destination}: {path} does not exist.")
+            if not mount.digest:
+                # The others were looked at for their digests.
+                self._survey(mount)
+        if self.runtime.workdir:
+            if not (path := self.project.locate(self.runtime.workdir)).is_dir():
+                raise InputError(f"workdir: {path} is not a folder.")
+            check_workdir(path)
+
+    def marker(self, hashes: Hashes, key: str, *, setup_done: bool = True) -> Marker:
+        private = hashing.private_hash(key, self.secrets, self.private_mounts)
+        return Marker(hashes.machines, hashes.runtime, private, setup_done or not self.runtime.setup)
+
+    def fetched(self, task: Task, reporter: Reporter) -> "Payload":
+        """With a git workdir checked out, which it must be before it is synced."""
+        return replace(self, runtime=git_workdir.pinned(self.runtime, task, reporter))
+
+    def workdir(self) -> Workdir | None:
+        if self.runtime.git:
+            return git_workdir.checked_out(self.runtime.git)
+        if not self.runtime.workdir:
+            return None
+        # Only the same source may delete files, and `.` is another folder outside this project's checkouts.
+        root, project = self.project.locate(self.runtime.workdir), self.project.identity()
+        return Workdir(root, f"{project}:{self.runtime.workdir}" if project else os.path.abspath(root))
+
+    def sync_workdir(self, agent: Agent, reporter: Reporter, after: int | None = None) -> bool:
+        return self.sync_workdirs([agent], reporter, after)
+
+    def sync_workdirs(self, agents: Sequence[Agent], reporter: Reporter, after: int | None = None) -> bool:
+        """Returns whether a node may have changed. With `after`, a change takes its turn behind that job."""
+        if not (workdir := self.workdir()):
+            return False
+        reporter.step("Syncing the workdir")
+        sent = parallel.each(lambda agent: agent.send_workdir(workdir, after), agents)
+        if withheld := workdir.look()[0].withheld:
+            reporter.note(f"Secret files stay on this machine unless a task mounts them by name: {', '.join(withheld)}")
+        return any(count is not None for count in sent)
+
+    def request(self, job: JobSpec, name: str, machines: Machines, nodes: Sequence[Node]) -> JobRequest:
+        return JobRequest(
+            key=job.key,
+            name=job.name,
+            user=home.user(),
+            script=job.run,
+            envs=from_pairs(self.runtime.envs),
+            secrets=dict(self.secrets),
+            cpus=job.cpus,
+            gpus=job.gpus,
+            gpu_name=job.gpu_name,
+            cluster={"cluster_name": name, "cloud": machines.cloud, **machines.placement._asdict()},
+            addresses=[node.address or "" for node in nodes],
+            nodes=job.nodes,
+        )

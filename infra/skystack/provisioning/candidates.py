@@ -1,0 +1,132 @@
+"""What a launch could deploy: its task compiled against a cluster's machines, or against each offer in turn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+from skystack.catalog import networking
+from skystack.catalog.ranking import Candidate, rank
+from skystack.clouds import config, registry
+from skystack.clouds.machines import Machines, Offer
+from skystack.clouds.model import Node
+from skystack.clusters import connect, expiry, lookup
+from skystack.clusters.record import Record, Status
+from skystack.compiler.amendments import Amendments
+from skystack.compiler.compile import Compiled, compile_task
+from skystack.compiler.placement import Choice, Pin, Placer
+from skystack.compiler.policy import Policy
+from skystack.compiler.spec import RuntimeSpec
+from skystack.errors import CloudError, UnreachableError
+from skystack.node_setup.clone_disk import Original
+from skystack.system import parallel
+from skystack.system.reporting import Reporter
+from skystack.task.model import Autostop, Resources, Task
+
+
+class Options:
+    def __init__(
+        self,
+        name: str,
+        task: Task,
+        runtime: RuntimeSpec,
+        reporter: Reporter,
+        *,
+        policy: Policy | None = None,
+        amendments: Amendments | None = None,
+        else_autostop: Autostop | None = None,
+        original: Original | None = None,
+    ) -> None:
+        """`else_autostop` is for a task that has none, on a cloud that can do it."""
+        self._task, self._runtime, self._reporter, self._else_autostop = task, runtime, reporter, else_autostop
+        self._policy, self._amendments = policy or Policy(), amendments or Amendments()
+        self._has_announced, self._original = False, original
+        self._has_noted_ports = False
+        self.is_deferred: Callable[[Offer], bool] | None = None
+        self._network_warnings: dict[Machines, str | None] = {}
+        self._placer = Placer(task, lambda: self.candidates, partial(config.machine_settings, cluster=name))
+
+    @cached_property
+    def candidates(self) -> Sequence[Candidate]:
+        """Best first. Capacity that the account has reserved is paid for whether or not it is used."""
+        ranked = rank(self._task, self._runtime.destinations, self._reporter, may_refresh=True)
+        ranked = list(self._policy.permitted(ranked, self._task, self._amendments))
+        ranked = self._original.fitting(ranked) if self._original else ranked
+        reserved: set[Offer] = set()
+        for cloud in {candidate.offer.cloud for candidate in ranked}:
+            own = [candidate.offer for candidate in ranked if candidate.offer.cloud == cloud]
+            reserved.update(registry.load(cloud).reserved(own, self._task.num_nodes))
+
+        def order(candidate: Candidate) -> tuple[bool, bool, int, bool]:
+            position = self._task.resources.index(candidate.resources) if self._task.ordered else 0
+            is_deferred = bool(self.is_deferred and self.is_deferred(candidate.offer))
+            return bool(candidate.obstacle), is_deferred, position, candidate.offer not in reserved
+
+        if not reserved and not self.is_deferred:
+            return ranked
+        return sorted(ranked, key=order)
+
+    def for_record(self, record: Record | None) -> Compiled:
+        machines = lookup.machines_of(record) if record and not expiry.of_record(record) else None
+        pin = (
+            Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record)) if record and machines else None
+        )
+        return self._compiled(self._placer.choose(pin))
+
+    def for_candidate(self, candidate: Candidate) -> Compiled:
+        return self._compiled(self._placer.take(candidate))
+
+    def anew(self, compiled: Compiled) -> Compiled:
+        """For machines that are about to be made. Their source may be long gone, so a clone is not cloned unasked."""
+        if self._original or not compiled.spec.machines.disk_from:
+            return compiled
+        self._reporter.warn("Without --clone-disk-from, the new nodes get blank disks.")
+        machines = replace(compiled.spec.machines, disk_from=None)
+        return self._compiled(Choice(machines, compiled.spec.price, compiled.resources))
+
+    def _keeps_ports(self, record: Record, resources: Resources) -> bool:
+        """A task that says nothing of ports closes none, and no task closes one while something runs."""
+        if "ports" not in resources.places and self._policy.allow_ports:
+            return True
+        is_in_use = _has_work(record, self._reporter)
+        if is_in_use and not self._has_noted_ports:
+            self._has_noted_ports = True
+            self._reporter.note(
+                f"The open ports of {record.name} stay open, since a job may be using them. "
+                "To close those that this task leaves out, launch it again when nothing runs there."
+            )
+        return is_in_use
+
+    def _compiled(self, choice: Choice) -> Compiled:
+        if self._original:
+            choice = replace(choice, machines=replace(choice.machines, disk_from=self._original.disk))
+        amendments = self._amendments.in_effect(choice.machines)
+        choice = self._policy.settled(choice, amendments, "The cluster is there already. `down` still removes it.")
+        if not self._has_announced:
+            amendments.announce(self._reporter)
+            self._has_announced = True
+        self._warn_of_network(choice)
+        if not choice.resources.autostop and "autostop" in registry.load(choice.machines.cloud).honours:
+            choice = replace(choice, resources=replace(choice.resources, autostop=self._else_autostop))
+        return compile_task(self._task, self._runtime, choice)
+
+    def _warn_of_network(self, choice: Choice) -> None:
+        """Once, though a launch compiles several times and failover may go through many zones."""
+        if choice.machines not in self._network_warnings:
+            warning = networking.warning(choice.machines, choice.resources)
+            if warning and warning not in self._network_warnings.values():
+                self._reporter.warn(warning)
+            self._network_warnings[choice.machines] = warning
+
+
+def _has_work(record: Record, reporter: Reporter) -> bool:
+    """Whether a job is unfinished or has left something running. A node that does not answer may have one."""
+
+    def ask(node: Node) -> bool:
+        try:
+            with connect.open_agent(record.cluster, node, shared) as agent:
+                return agent.has_work()
+        except (UnreachableError, CloudError):
+            return True
+
+    shared = parallel.Shared(reporter)
+    return record.status is not Status.STOPPED and any(parallel.each(ask, record.nodes))

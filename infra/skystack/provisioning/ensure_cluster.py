@@ -1,0 +1,198 @@
+"""From a task to a head node that is ready for its job. `launch` and `run` both go this way."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from skystack.catalog.ranking import Candidate
+from skystack.catalog.support import note_unmanaged
+from skystack.clouds import registry
+from skystack.clouds.machines import Offer
+from skystack.clouds.model import NodeState
+from skystack.clusters import connect, health, index, lookup
+from skystack.clusters.record import Record, Status
+from skystack.compiler import names, policy
+from skystack.compiler.amendments import Amendments
+from skystack.compiler.codec import encode
+from skystack.compiler.compile import Compiled
+from skystack.errors import CloudError, SkystackError, UnreachableError
+from skystack.files import scripts
+from skystack.node_setup import arming, clone_disk
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.prepare import SetupOptions, drifted, is_setup_due, meets, refresh
+from skystack.provisioning import power
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.job_submit import Head, payload_of
+from skystack.remote.connection import LeavingError
+from skystack.remote.jobs import Condition
+from skystack.system import parallel
+from skystack.system.reporting import Reporter
+from skystack.task.model import Autostop, Task
+
+if TYPE_CHECKING:
+    from skystack.provisioning.provision import Provisioning
+
+
+@dataclass(frozen=True)
+class Ready:
+    head: Head
+    compiled: Compiled
+    was_provisioned: bool
+
+
+class Launching:
+    def __init__(
+        self,
+        name: str,
+        task: Task,
+        reporter: Reporter,
+        *,
+        setup: bool = True,
+        force_setup: bool = False,
+        else_autostop: Autostop | None = None,
+        clone_disk_from: str | None = None,
+        amendments: Amendments | None = None,
+        is_deferred: Callable[[Offer], bool] | None = None,
+    ) -> None:
+        """Reads the task's files, and makes nothing. Raises InputError.
+
+        `amendments` are the policy's, if it has been asked already. Deferred offers are tried after all others.
+        """
+        note_unmanaged(task, reporter)
+        self._name, self._reporter = name, reporter
+        self._setup = SetupOptions(setup, force_setup, may_wait_on_node=bool(task.run and task.run.strip()))
+        for hint in task.hints:
+            reporter.note(hint)
+        for warning in scripts.warnings(task):
+            reporter.warn(warning)
+        original = None if clone_disk_from is None else clone_disk.original(clone_disk_from, name, task, reporter)
+        task = original.narrowed(task) if original else task
+        rules = policy.current()
+        amendments = amendments or rules.amendments(name, task)
+        task = amendments.applied(task)
+        self.payload: Payload = payload_of(task).fetched(task, reporter)
+        self._options = Options(
+            *(name, task, self.payload.runtime, reporter),
+            policy=rules,
+            amendments=amendments,
+            else_autostop=else_autostop,
+            original=original,
+        )
+        self._options.is_deferred = is_deferred
+
+    def proposal(self, known: Record | None) -> Compiled:
+        compiled = self._options.for_record(known)
+        self.payload.for_cluster(self._name, compiled.spec.machines)
+        return compiled
+
+    @property
+    def candidates(self) -> Sequence[Candidate]:
+        """The offers for a new cluster, in the order in which they would be tried."""
+        return self._options.candidates
+
+    def check(self, *, may_replace: bool) -> None:
+        """Raises what `make_ready` would refuse because of the cluster as it is now. Changes nothing."""
+        self._provisioning(names.cluster_id(), may_replace=may_replace, until_up=False).check()
+
+    def make_ready(
+        self, sessions: ExitStack, before_making: Callable[[str], None], *, may_replace: bool, until_up: bool
+    ) -> Ready:
+        """Needs the cluster's lock. `before_making` gets the id that the cluster will have if it has to be made."""
+        name, record = self._name, index.get(self._name)
+        compiled = self._options.for_record(record)
+        if head := self._confirmed_head(record, compiled, sessions):
+            self._reporter.note(f"{name} is unchanged: skipping provisioning and setup.")
+            return Ready(head, compiled, was_provisioned=False)
+        before_making(new_id := names.cluster_id())
+        is_armed = record and (compiled.spec.autostop or record.autostop or record.cluster.deadline)
+        # The index does not know that a cluster has stopped itself.
+        with power.stopped_again_unless_armed(health.observed(record) if record and is_armed else None, self._reporter):
+            compiled = self._provisioning(new_id, may_replace=may_replace, until_up=until_up).run()
+        record = lookup.find(name, self._reporter)
+        # A file that setup read may have been edited while it ran. Only once more, since a log may never stop growing.
+        head = self._confirmed_head(record, compiled, sessions, is_fresh=True, repeats_setup=True)
+        if not head and record and record.is_settled:
+            self._setup = replace(self._setup, is_forced=False)
+            compiled = self._provisioning(new_id, may_replace=False, until_up=False).run()
+            head = self._confirmed_head(lookup.find(name, self._reporter), compiled, sessions, is_fresh=True)
+        if not head:
+            raise SkystackError(f"{name} was provisioned, but its nodes do not confirm it. Launch again.")
+        waits = " Its new files and setup wait for their turn in the queue." if head.condition.staged else ""
+        self._reporter.note(f"{name} is up on {head.record.infra}.{waits}")
+        return Ready(head, compiled, was_provisioned=True)
+
+    def _provisioning(self, new_id: str, *, may_replace: bool, until_up: bool) -> "Provisioning":
+        from skystack.provisioning.provision import Provisioning
+
+        return Provisioning(
+            name=self._name,
+            new_id=new_id,
+            options=self._options,
+            payload=self.payload,
+            setup=self._setup,
+            may_replace=may_replace,
+            until_up=until_up,
+            reporter=self._reporter,
+        )
+
+    def _confirmed_head(
+        self,
+        record: Record | None,
+        compiled: Compiled,
+        sessions: ExitStack,
+        *,
+        is_fresh: bool = False,
+        repeats_setup: bool = False,
+    ) -> Head | None:
+        """The head node, if all nodes say that they are ready for just this spec.
+
+        It syncs the workdir and restores the mounts, and starts no engine.
+        """
+        spec, reporter = compiled.spec, self._reporter
+        if not (record and record.is_settled and record.nodes) or record.status is Status.STOPPED:
+            return None
+        if record.extra_nodes or record.cluster.is_expired or lookup.machines_of(record) != spec.machines:
+            return None
+        with ExitStack() as attempt:
+            try:
+                agents = connect.open_agents(record.cluster, record.nodes, reporter, attempt)
+                conditions: Sequence[Condition] = parallel.each(
+                    lambda agent: agent.condition(stays=True, with_mounts=not is_fresh), agents
+                )
+                key = connect.key_file(record.cluster, reporter).read_text()
+            except LeavingError:
+                self._await_departure(record)
+                return None
+            except (UnreachableError, CloudError):
+                return None
+            payload = self.payload.for_cluster(record.name, spec.machines)
+            wanted = payload.marker(spec.hashes, key, setup_done=self._setup.runs)
+            for one in conditions:
+                is_set_up = meets(one.marker, wanted) or (is_fresh and one.marker == drifted(wanted))
+                if not is_set_up or one.gang_failure or len(one.peers or [0]) != len(agents):
+                    return None
+            conditions = refresh(agents, conditions, payload, reporter, conditions[0].after)
+            found, due = conditions[0], [one for one in conditions if is_setup_due(one, payload, self._setup)]
+            # Without a job, nothing would come for a change that waits.
+            if not is_fresh and (due or (found.staged and not spec.job)):
+                return None
+            if cause := next((one.setup_due for one in due if one.setup_due and not one.staged), None):
+                if repeats_setup:
+                    return None
+                reporter.warn(f"The next launch runs setup again: {cause}.")
+            # As in SkyPilot, a task without an autostop leaves the cluster's as it is.
+            autostop = spec.autostop or found.autostop
+            if any(one.autostop_failure or one.autostop != autostop for one in conditions):
+                arming.arm(record.cluster, agents, autostop, reporter, is_awaited=False)
+            elif encode(found.autostop) != record.autostop:
+                index.change(record.cluster.id, autostop=encode(found.autostop))
+            sessions.enter_context(attempt.pop_all())
+        return Head(record, agents, found, reporter)
+
+    def _await_departure(self, record: Record) -> None:
+        self._reporter.step(f"Waiting for {record.name}, which has been idle, to go down")
+        deadline = time.monotonic() + registry.load(record.cluster.cloud).patience
+        while time.monotonic() < deadline and any(n.state is NodeState.RUNNING for n in health.observed(record).nodes):
+            time.sleep(1)

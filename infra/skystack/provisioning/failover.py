@@ -1,0 +1,126 @@
+"""Makes a new cluster on the best offer that can be had. A cluster that exists never comes here."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from skystack.clouds import registry
+from skystack.clouds.machines import Offer
+from skystack.clouds.model import Scope, Setback
+from skystack.compiler.compile import Compiled
+from skystack.errors import NoCapacityError, NotVerifiedError, SkystackError
+from skystack.provisioning.attempts import Attempt
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.power import RETRY_INTERVAL
+from skystack.system import home
+from skystack.system.reporting import Reporter
+
+# Seconds before each new try of an offer that failed for a passing reason. After the last, its region is given up.
+PAUSES = (5, 15)
+# Who agreed to one price is asked again when failover has led to this many times as much.
+PRICE_JUMP = 1.5
+
+
+class BrokenMachineError(NoCapacityError):
+    """The offers have run out, and one of them gave a machine that did not work. Trying again costs money."""
+
+
+@dataclass(kw_only=True)
+class Failover:
+    name: str
+    options: Options
+    # None if the cluster is up, and else why its machines could not be had. Raises for any other failure.
+    make: Callable[[Compiled], Setback | None]
+    # Destroys what a failed attempt made, and raises NotVerifiedError unless the cloud confirms that.
+    clear: Callable[[], object]
+    until_up: bool
+    reporter: Reporter
+    sleep: Callable[[float], None] = time.sleep
+    attempts: list[Attempt] = field(default_factory=list)
+    # The clouds that have given this launch a broken machine, in any round.
+    _broken_in: set[str] = field(default_factory=set, init=False)
+
+    def run(self, first: Compiled) -> Compiled:
+        agreed = first.spec.price
+        while True:
+            self.attempts = []
+            for compiled in self._open_options(first):
+                if compiled.spec.price > agreed * PRICE_JUMP:
+                    self.reporter.confirm(f"The next offer costs more. Launch {self.name} {compiled.terms}?")
+                    agreed = compiled.spec.price
+                if self._insist(compiled):
+                    return compiled
+            is_final = all(attempt.setback.is_final for attempt in self.attempts)
+            is_denied = is_final and all(
+                attempt.setback.is_denial or attempt.setback.scope is Scope.CLOUD for attempt in self.attempts
+            )
+            if not self.until_up or is_denied:
+                kind = BrokenMachineError if self._broken_in else NoCapacityError
+                error = kind(self._report(f"{self.name} could not be made, and nothing of it is left."))
+                error.is_final, error.is_denied = is_final, is_denied
+                raise error
+            pause = home.seconds(*RETRY_INTERVAL)
+            self.reporter.step(f"No offer could be had. Trying all again in {pause:g} s")
+            self.sleep(pause)
+
+    def refuse_if_hopeless(self, first: Compiled) -> None:
+        """Before a cluster is given up for another, as far as that can be told without making anything."""
+        self.attempts = []
+        for compiled in self._open_options(first):
+            machines = compiled.spec.machines
+            if not (setback := registry.load(machines.cloud).preflight_successor(machines)):
+                return
+            self._note(machines.offer(compiled.spec.price), setback, is_last=True)
+        raise NoCapacityError(self._report(f"Nothing could take the place of {self.name}, so it stays as it is."))
+
+    def _open_options(self, first: Compiled) -> Iterator[Compiled]:
+        yield first
+        for candidate in self.options.candidates:
+            if not candidate.obstacle and not any(attempt.rules_out(candidate.offer) for attempt in self.attempts):
+                yield self.options.for_candidate(candidate)
+
+    def _insist(self, compiled: Compiled) -> bool:
+        for pause in *PAUSES, None:
+            setback = self._attempt(compiled, is_last=pause is None)
+            if setback is None:
+                return True
+            if setback.scope is Scope.EVERYTHING:
+                error = SkystackError(self._report(f"{self.name} could not be made, and nothing of it is left."))
+                error.is_final = setback.is_final
+                raise error
+            if pause is None or setback.scope is not Scope.NOTHING:
+                break
+            self.sleep(pause)
+        return False
+
+    def _attempt(self, compiled: Compiled, *, is_last: bool) -> Setback | None:
+        machines = compiled.spec.machines
+        offer = machines.offer(compiled.spec.price)
+        if setback := registry.load(machines.cloud).preflight(machines):
+            return self._note(offer, setback, is_last)
+        self.reporter.step(f"Provisioning {self.name}{f' {compiled.terms}' * bool(offer.price)}")
+        if (setback := self.make(compiled)) is None:
+            return None
+        setback = self._note(offer, setback, is_last)
+        try:
+            self.clear()
+        except NotVerifiedError as error:
+            report = self._report("No other offer is tried while this one may be running.")
+            raise NotVerifiedError(f"{report}\n{error}") from error
+        return setback
+
+    def _note(self, offer: Offer, setback: Setback, is_last: bool) -> Setback:
+        if (is_last or setback.wait) and setback.scope is Scope.NOTHING:
+            setback = setback._replace(scope=Scope.WHOLE_REGION)
+        if setback.is_broken:
+            # One may be a bad host. A second points to the image, and every further try would be paid for.
+            if offer.cloud in self._broken_in:
+                setback = setback._replace(scope=Scope.EVERYTHING)
+            self._broken_in.add(offer.cloud)
+        self.attempts.append(Attempt(offer, setback))
+        if setback.scope is not Scope.EVERYTHING:
+            self.reporter.warn(str(self.attempts[-1]))
+        return setback
+
+    def _report(self, lead: str) -> str:
+        return "\n  ".join([f"{lead} Tried:", *(str(attempt).replace("\n", "\n    ") for attempt in self.attempts)])

@@ -1,0 +1,123 @@
+"""What `launch` and `exec` share: reading what the caller gave, and getting a job onto the head node."""
+
+import dataclasses
+import json
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters.record import Record
+from skystack.compiler.compile import compile_runtime, load_task
+from skystack.compiler.project import Project
+from skystack.compiler.spec import JobSpec
+from skystack.errors import InputError, UnreachableError
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.prepare import fresh_key
+from skystack.remote.agent import Agent
+from skystack.remote.jobs import Condition, Job
+from skystack.system import durations, parallel
+from skystack.system.reporting import Reporter
+from skystack.task.model import Task
+from skystack.task.overrides import Overrides
+from skystack.task.variables import MAX_BYTES
+from skystack.verbs import jobs
+
+TaskFile = str | os.PathLike[str]
+Texts = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Launched:
+    cluster: str
+    config_hash: str | None
+    # False when the nodes confirmed the hashes, so neither Pulumi nor setup ran.
+    provisioned: bool
+    # None for a task without `run`.
+    job: Job | None
+    is_detached: bool
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.job is None or self.is_detached else self.job.outcome
+
+
+@dataclass(frozen=True)
+class Head:
+    """Sessions with a cluster's nodes, which have the workdir, and what the head has said since."""
+
+    record: Record
+    agents: Sequence[Agent]
+    condition: Condition
+    reporter: Reporter
+
+    @property
+    def agent(self) -> Agent:
+        return self.agents[0]
+
+    def submit(self, job: JobSpec | None, payload: Payload, key: str | None = None) -> int | None:
+        if self.record.autodown:
+            self.reporter.warn(f"An earlier --down will destroy {self.record.name} when its jobs have ended.")
+        if deadline := self.record.cluster.deadline:
+            left = durations.exact(math.ceil(max(deadline - time.time(), 0) / 60) * 60)
+            name = self.record.name
+            if "lifetime" in (index.get(name) or self.record).only_stops:
+                self.reporter.note(f"The lifetime of {name} ends in {left}. It will only stop, and keep its disks.")
+            else:
+                self.reporter.note(f"{name} will be destroyed in {left}, at the end of its lifetime.")
+        # Their part is done, and an open session would count as activity.
+        parallel.each(Agent.__exit__, self.agents[1:])
+        machines = lookup.machines_of(self.record)
+        if job is None or machines is None:
+            return None
+        job, found = dataclasses.replace(job, key=key or fresh_key()), self.condition
+        assert found.marker
+        if found.staged and found.ahead:
+            self.reporter.note(f"This job waits for the earlier ones to start, since they differ in {found.staged}.")
+        request = payload.request(job, self.record.name, machines, self.record.nodes)
+        job_id = self.agent.submit(request, found.marker)
+        if self.record.autostop:
+            # Where a shutdown at a set time stands in for autostop, each job puts that off.
+            health.tended(self.record, self.record.nodes)
+        return job_id
+
+    def attend(self, job_id: int | None, detach: bool) -> Job | None:
+        if job_id is None:
+            return None
+        if detach:
+            self.reporter.note(f"Job {job_id} is queued. Follow it with `skystack logs {self.record.name} {job_id}`.")
+            return self.agent.job(job_id)
+        self.reporter.note(f"Job {job_id} is queued on {self.record.name}.")
+        try:
+            return jobs.stream(self.agent, job_id, self.reporter)
+        except UnreachableError as error:
+            if ending := expiry.expiry(self.record.cluster):
+                raise UnreachableError(f"{self.record.name} is over: {ending}.") from error
+            raise
+        except KeyboardInterrupt:
+            job = f"{self.record.name} {job_id}"
+            self.reporter.note(f"The job goes on: see `skystack logs {job}`, or `skystack cancel {job}`.")
+            raise
+
+
+def read(
+    task: TaskFile | None, command: str | None, fields: Texts | None, envs: Texts | None, secrets: Texts | None
+) -> Task:
+    return load_task(None if task is None else Path(task), command, Overrides(fields or {}, envs or {}, secrets or {}))
+
+
+def payload_of(task: Task) -> Payload:
+    project = Project.around(Path.cwd())
+    runtime = compile_runtime(task, project, Path.cwd())
+    for name, value in task.secrets.items():
+        if value is None:
+            raise InputError(f"{task.places['secrets.' + name]}: has no value. Give it with --secret {name}.")
+    payload = Payload(project, runtime, {name: value or "" for name, value in task.secrets.items()})
+    # They reach the engine together, in one variable.
+    if len(json.dumps(payload.secrets)) > MAX_BYTES:
+        raise InputError("The secrets together are longer than 100 kB. Mount a large one as a file from your home.")
+    payload.refuse_missing_files()
+    return payload

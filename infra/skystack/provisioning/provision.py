@@ -1,0 +1,261 @@
+"""The slow way to a ready cluster, taken when its nodes do not confirm the hashes."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from skystack.clouds import registry
+from skystack.clouds.model import Node, NodeState, Scope, Setback
+from skystack.clusters import connect, expiry, health, index, lookup
+from skystack.clusters.record import Record
+from skystack.clusters.verifier import Goal, verify
+from skystack.compiler import replacement
+from skystack.compiler.codec import differences, encode
+from skystack.compiler.compile import Compiled
+from skystack.compiler.spec import ClusterSpec, Consent
+from skystack.engine.stack import OvertakenError, Stack
+from skystack.engine.state import State
+from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, is_final
+from skystack.node_setup import arming, containers
+from skystack.node_setup.payload import Payload
+from skystack.node_setup.prepare import NO_ANSWER, NO_GPUS, SETUP_FAILED, SetupOptions, make_ready
+from skystack.provisioning import power
+from skystack.provisioning.candidates import Options
+from skystack.provisioning.failover import Failover
+from skystack.provisioning.propagation import update_patiently
+from skystack.provisioning.resize import Resizing
+from skystack.provisioning.teardown import tear_down
+from skystack.system.reporting import Reporter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provisioning:
+    """Needs the cluster's lock."""
+
+    name: str
+    # The id that the cluster gets if it has to be made.
+    new_id: str
+    options: Options
+    payload: Payload
+    setup: SetupOptions
+    may_replace: bool
+    until_up: bool
+    reporter: Reporter
+
+    def run(self) -> Compiled:
+        known = index.get(self.name)
+        compiled = self.options.for_record(known)
+        compiled.refuse_obstacle()
+        known = known and health.observed(known)
+        containers.refuse_if_busy(known, compiled.spec.machines, self.reporter)
+        # Stopped, or with another secret: Pulumi's state is right as it is, and need not be read.
+        if known and _is_deployed(known, compiled.spec) and self._head_agrees(known, compiled.spec):
+            self._revive(known, compiled.spec)
+            return compiled
+        return self._follow_state(known)
+
+    def check(self) -> None:
+        """Raises what `run` would refuse because of the cluster as it is now. Changes nothing, and needs no lock."""
+        known, stack = index.get(self.name), connect.stack_of(self.name, self.reporter)
+        stack.refuse_foreign(state := stack.state())
+        stored = lookup.from_state(stack, state)
+        record = stored and health.observed(lookup.with_memory(stored, known))
+        spec = self.options.for_record(record).spec
+        containers.refuse_if_busy(record, spec.machines, self.reporter)
+        if known and (not record or record.cluster.id != known.cluster.id):
+            self._refuse_untracked_nodes(health.observed(known))
+        if (state and state.ending) or (record and expiry.of_record(record)):
+            self._clearable(record)
+        elif record and state and not _is_deployed(record, spec):
+            if record.is_declared:
+                raise self._refusal_to_change(record, spec)
+            self._must_start_over(record, state, spec)
+
+    def _head_agrees(self, record: Record, spec: ClusterSpec) -> bool:
+        """The index may be behind what somebody else has deployed."""
+        head = self._bring_up(record)[0]
+        with connect.open_agent(record.cluster, head, self.reporter, may_be_booting=True) as agent:
+            found = agent.marker()
+        return found is not None and (found.machines, found.runtime) == (spec.hashes.machines, spec.hashes.runtime)
+
+    def _bring_up(self, record: Record) -> tuple[Node, ...]:
+        return power.bring_up(record.cluster, record.node_ids, self.reporter, until_up=self.until_up)
+
+    def _revive(self, record: Record, spec: ClusterSpec) -> None:
+        nodes, payload = self._bring_up(record), self.payload.for_cluster(self.name, spec.machines)
+        key = connect.key_file(record.cluster, self.reporter).read_text()
+        wanted = payload.marker(spec.hashes, key, setup_done=self.setup.runs)
+        make_ready(
+            *(record.cluster, spec.machines, nodes, payload, wanted, self.setup, self.reporter),
+            is_reviewed=record.is_declared,
+            autostop=spec.autostop,
+        )
+
+    def _follow_state(self, known: Record | None) -> Compiled:
+        stack = connect.stack_of(self.name, self.reporter)
+        state = stack.settled_state()
+        stack.refuse_foreign(state)
+        stored = lookup.from_state(stack, state)
+        record = stored and health.observed(lookup.with_memory(stored, known))
+        if known and (not record or record.cluster.id != known.cluster.id):
+            self._let_go_of(known)
+        if record:
+            lookup.confirm_successor(known, record, self.reporter)
+        if (state and state.ending) or (record and expiry.of_record(record)):
+            self._clear_ended(record)
+            record = None
+        compiled = self.options.for_record(record)
+        spec = compiled.spec
+        if record and _is_deployed(record, spec):
+            index.put(record)
+            self._revive(record, spec)
+            return compiled
+        if record and record.is_declared:
+            raise self._refusal_to_change(record, spec)
+        if record:
+            index.put(record)
+        if record and state and not self._must_start_over(record, state, spec):
+            up = partial(self._up, stack, state, spec, record.cluster.id)
+            Resizing(record, state, spec.machines).run(stack, up, self.reporter, until_up=self.until_up)
+            return compiled
+        compiled = self.options.anew(compiled)
+        failover = Failover(
+            name=self.name,
+            options=self.options,
+            make=self._make,
+            clear=self._clear_attempt,
+            until_up=self.until_up,
+            reporter=self.reporter,
+        )
+        if record:
+            if health.has_nodes(record):
+                failover.refuse_if_hopeless(compiled)
+            tear_down(self.name, self.reporter, only=record.cluster.id, judged=state)
+        return failover.run(compiled)
+
+    def _clear_attempt(self) -> None:
+        """Unless somebody else has taken it up, and it may hold their work."""
+        state = None
+        # Whatever keeps the state from being read is for the teardown to report.
+        with suppress(SkystackError, OSError):
+            state = connect.stack_of(self.name, self.reporter).state()
+        if state and state.outputs("Runtime") and state.cluster and state.cluster.id == self.new_id:
+            raise OvertakenError(f"Somebody else has just finished making {self.name}. Try again.")
+        tear_down(self.name, self.reporter, only=self.new_id, judged=state)
+
+    def _make(self, compiled: Compiled) -> Setback | None:
+        stack = connect.stack_of(self.name, self.reporter)
+        if (state := stack.state()) is None:
+            stack.backend.secrets_provider()
+        try:
+            self._up(stack, state, compiled.spec, self.new_id)
+        except EngineError as error:
+            made = index.get(self.name)
+            # Before the Claim, nothing is made and no cloud is asked.
+            if not made or made.cluster.id != self.new_id:
+                raise
+            if made.cluster.is_expired:
+                raise EngineError(f"{self.name} was not ready in time: {expiry.expiry(made.cluster)}.") from None
+            if made.reason == NO_GPUS:
+                return Setback(Scope.ZONE, str(error), is_broken=True)
+            # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
+            if made.is_settled and made.reason not in (NO_ANSWER, arming.UNGUARDED):
+                raise EngineError(self._with_reminder(error, made)) from error
+            setback = registry.load(compiled.spec.machines.cloud).classify(str(error))
+            return setback._replace(is_final=setback.is_final or is_final(error))
+        return None
+
+    def _up(
+        self, stack: Stack, state: State | None, spec: ClusterSpec, cluster_id: str, consent: Consent | None = None
+    ) -> None:
+        # Without `id`, a cluster that somebody else makes in this very moment would be taken over.
+        launch = {"id": cluster_id, "root": str(self.payload.project.root), "setup": self.setup.runs}
+        launch |= {"forceSetup": self.setup.is_forced, "jobFollows": self.setup.may_wait_on_node}
+
+        def update(is_repeat: bool) -> None:
+            try:
+                stack.up(stack.state() if is_repeat else state, spec, launch, self.payload.secrets, consent)
+            except EngineError as error:
+                if (failed := index.get(self.name)) and failed.reason == SETUP_FAILED:
+                    raise SetupFailedError(self._with_reminder(error, failed)) from None
+                raise
+
+        update_patiently(update, registry.load(spec.machines.cloud), self.reporter)
+        # An update that found nothing to do has not told the index that all is well.
+        if (record := index.get(self.name)) and not record.is_settled:
+            index.put(lookup.reconciled(record, self.reporter) or record)
+
+    def _with_reminder(self, error: EngineError, record: Record) -> str:
+        reminder = f"\n{self.name} still runs and bills. Launch again, or run `skystack down {self.name}`."
+        return str(error) + reminder * bool(record.price)
+
+    def _clear_ended(self, record: Record | None) -> None:
+        record = self._clearable(record)
+        self.reporter.warn(f"{self.name} is over: {expiry.of_record(record)}. Making it anew.")
+        tear_down(self.name, self.reporter, only=record.cluster.id)
+
+    def _clearable(self, record: Record | None) -> Record:
+        """The record of a cluster that has ended. Raises SkystackError unless this launch may make it anew."""
+        if not record or record.is_declared:
+            raise SkystackError(
+                f"{self.name} is declared in a stack file, and is over. "
+                "Make it again with `skystack compile --replace` and `pulumi up`, or choose another name."
+            )
+        over = f"{self.name} is over: {expiry.of_record(record)}."
+        if any(node.state in (*health.DOWN, NodeState.FAILED) for node in record.nodes) and not self.may_replace:
+            raise SkystackError(f"{over} To make it anew and lose the disks that it still has, add --replace.")
+        return record
+
+    def _let_go_of(self, known: Record) -> None:
+        self._refuse_untracked_nodes(known)
+        if not health.has_nodes(known):
+            verify(known.cluster, Goal.ALL_GONE, self.reporter)
+        index.forget(known.cluster.id)
+
+    def _refuse_untracked_nodes(self, known: Record) -> None:
+        if health.has_nodes(known) and not lookup.was_renamed(known, self.reporter):
+            raise SkystackError(
+                f"{self.name} has nodes, and its stack in {known.backend} no longer holds them. "
+                f"Restore the state, or remove them with `skystack down {self.name}`."
+            )
+
+    def _must_start_over(self, record: Record, state: State, spec: ClusterSpec) -> bool:
+        before = lookup.machines_of(record)
+        # No node has ever been handed over, so there is nothing to lose and every offer is open again.
+        if not before or not (record.nodes or state.outputs("Runtime")):
+            return True
+        made, resizing = (
+            replacement.as_made(before, lookup.finished_machines(state)),
+            Resizing(record, state, spec.machines),
+        )
+        if losses := replacement.losses(made, spec.machines):
+            keeps_head = replacement.keeps_head(made, spec.machines)
+            at_stake = replace(record, nodes=tuple(resizing.dropped)) if keeps_head else record
+            if health.has_nodes(at_stake) and not self.may_replace:
+                raise replacement.refusal(self.name, losses, "add --replace")
+            if not keeps_head:
+                return True
+        vanished = [health.describe(node) for node in resizing.lost] if resizing.has_lost_head else []
+        if vanished and health.has_nodes(record):
+            raise SkystackError(
+                f"{self.name} is partly gone: {'; '.join(vanished)}. "
+                f"Save what you need from the rest, then run `skystack down {self.name}`."
+            )
+        if vanished:
+            self.reporter.warn(f"{self.name} has lost its disks ({'; '.join(vanished)}). Making it anew.")
+        return bool(vanished)
+
+    def _refusal_to_change(self, record: Record, spec: ClusterSpec) -> SkystackError:
+        if record.config_hash in (None, spec.hashes.config):
+            return SkystackError(f"{self.name} is not ready: {record.reason}. {power.repair_advice(record)}")
+        changed = differences(record.machines, encode(spec.machines)) or ["setup, envs or mounts"]
+        return InputError(
+            f"{self.name} is declared in a stack file, and this task differs from it in {', '.join(changed)}. "
+            "Change it with `skystack compile` and `pulumi up`, or run a job on it with `skystack exec`."
+        )
+
+
+def _is_deployed(record: Record, spec: ClusterSpec) -> bool:
+    is_whole = record.nodes and not record.extra_nodes and not any(n.state in health.ABSENT for n in record.nodes)
+    is_same = record.config_hash == spec.hashes.config and lookup.machines_of(record) == spec.machines
+    return bool(is_whole) and record.is_settled and is_same and not record.cluster.is_expired

@@ -1,0 +1,290 @@
+"""`down`: destroy, verify, and only then forget."""
+
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skystack.clouds import registry
+from skystack.clouds.model import ClusterRef, NodeState
+from skystack.clusters import connect, expiry, index, lookup, ownership
+from skystack.clusters.record import STACK_LEFT, UNVERIFIED, Record, Status
+from skystack.clusters.verifier import Goal, is_gone, verify
+from skystack.compiler import names
+from skystack.engine import locks
+from skystack.engine.backend import Backend
+from skystack.engine.stack import ForeignStackError, OvertakenError, Stack
+from skystack.engine.state import State, UnreadableStateError
+from skystack.errors import (
+    CloudError,
+    EngineError,
+    LockedError,
+    NotVerifiedError,
+    OtherAccountError,
+    SkystackError,
+    UnsavedError,
+)
+from skystack.request_queue import hooks
+from skystack.storage import flush
+from skystack.system.reporting import SILENT, Reporter
+
+
+class StackLeftError(NotVerifiedError):
+    """The cloud has confirmed that a cluster is gone, but its stack could not be read or removed."""
+
+
+@dataclass(frozen=True)
+class Teardown:
+    name: str
+    # "forgotten" is a purge of a cluster whose teardown has not been completed.
+    result: Literal["gone", "absent", "forgotten"]
+    # For a purge: the cloud has confirmed that the machines are gone, and only the stack was in the way.
+    was_only_stack_left: bool = False
+
+
+def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, reporter: Reporter = SILENT) -> Teardown:
+    """Destroys a cluster and has its cloud confirm it. Succeeds if there is none. Raises NotVerifiedError.
+
+    With `purge`, a cluster whose teardown cannot be verified is forgotten instead. Raises UnsavedError, and
+    destroys nothing, if cached writes do not reach their bucket, unless they may be discarded.
+    """
+    # Or a launch that is still queued would make the cluster after it was reported gone.
+    hooks.current().takes_turn(names.checked(cluster), reporter)
+    if not purge:
+        ownership.refuse_busy_controller(cluster, reporter)
+    _confirm(cluster, reporter)
+    with ExitStack() as lock:
+        try:
+            ownership.revoke(cluster)
+            lock.enter_context(lookup.locked(cluster, "down", reporter))
+        except OSError as error:
+            raise _not_verified(cluster, error) from error
+        try:
+            existed = tear_down(cluster, reporter, may_discard=discard_unsaved)
+            done = Teardown(cluster, "gone" if existed else "absent")
+            ownership.revoke(cluster, done.result * purge)
+            if not existed and (hint := lookup.hint_at_organizations(cluster, reporter)):
+                reporter.warn(hint.strip())
+            return done
+        except NotVerifiedError as error:
+            if not purge:
+                raise
+            # The advice to run `down` again does not hold for a cluster that is forgotten.
+            if not (is_only_stack_left := isinstance(error, StackLeftError)):
+                reporter.warn(str(error))
+        ownership.revoke(cluster, "forgotten")
+        _forget(cluster, reporter)
+    return Teardown(cluster, "forgotten", is_only_stack_left)
+
+
+def _confirm(name: str, reporter: Reporter) -> None:
+    record = None
+    try:
+        record = lookup.find(name, reporter)
+        # Somebody may have made another of that name.
+        if record and not Backend(record.backend).is_own:
+            stack = connect.stack_of(name, reporter)
+            record = lookup.from_state(stack, stack.state()) or record
+        may_exist = bool(record or locks.holder_of(name))
+    except (SkystackError, OSError):
+        may_exist = True
+    lookup.confirm_owner(record, reporter)
+    if keeper := index.keeper_of(name):
+        reporter.confirm(f"Cancel {keeper}, and destroy its cluster {name}?")
+    elif may_exist:
+        reporter.confirm(f"Destroy {name} and its disks?")
+
+
+def tear_down(
+    name: str,
+    reporter: Reporter,
+    *,
+    only: str | None = None,
+    waits: bool = True,
+    keeps_ending: bool = True,
+    may_discard: bool = False,
+    judged: State | None = None,
+) -> bool:
+    """Needs the cluster's lock. False if there was no cluster, or none with the id `only`.
+
+    A declared cluster that had ended by itself leaves a note of that in its stack, unless told otherwise.
+    `judged` is the state by which the caller found that nothing is lost. If it has changed, raises OvertakenError.
+    """
+    record = None
+    try:
+        record = index.get(name)
+        stack = connect.stack_of(name, reporter, waits=waits)
+        stack.judged = judged
+        try:
+            return _tear_down(stack, record, only, keeps_ending, may_discard, reporter)
+        except UnreadableStateError as error:
+            # A clean-up can wait, and without the state nothing shows that it is still as it was judged.
+            if not record or not waits or judged or only not in (None, record.cluster.id):
+                raise
+            raise _end_without_state(record, error, may_discard, reporter) from error
+    except (ForeignStackError, OvertakenError, UnsavedError, StackLeftError):
+        raise
+    except (SkystackError, OSError) as error:
+        if isinstance(error, LockedError) and not waits:
+            raise
+        # A full disk must not hide that machines may be running.
+        with suppress(SkystackError, OSError):
+            if record := index.get(name) or record:
+                index.put(replace(record, status=Status.INIT, reason=UNVERIFIED, is_settled=False, is_stuck=True))
+        raise _not_verified(name, error) from error
+
+
+def _end_without_state(record: Record, cause: Exception, may_discard: bool, reporter: Reporter) -> StackLeftError:
+    """Removes what carries the cluster's id from its cloud, and returns the error that says what is left."""
+    reporter.warn(f"The stack of {record.name} cannot be read, so the cloud is asked directly.")
+    flush.save(record.cluster, reporter, may_discard=may_discard)
+    connect.hang_up(record.cluster)
+    verify(record.cluster, Goal.ALL_GONE, reporter)
+    return _stack_left(record, cause)
+
+
+def _stack_left(record: Record, cause: Exception) -> StackLeftError:
+    """Keeps the record of a cluster that is gone, since it leads the next `down` to the stack."""
+    name, nodes = record.name, tuple(replace(node, state=NodeState.GONE) for node in record.nodes)
+    index.put(replace(record, nodes=nodes, extra_nodes=(), status=Status.INIT, reason=STACK_LEFT, is_stuck=True))
+    return StackLeftError(
+        f"The machines of {name} are gone (verified), but its stack is left. {cause}\n"
+        f"When that is mended, run `skystack down {name}` again. "
+        "It removes the stack, and anything that others have added to it."
+    )
+
+
+def _not_verified(name: str, error: Exception) -> NotVerifiedError:
+    cause = str(error) if "is not verified" in str(error) else f"The teardown of {name} is not verified: {error}"
+    return NotVerifiedError(f"{cause}\nIt may still cost money. Run `skystack down {name}` again.")
+
+
+def _tear_down(
+    stack: Stack, known: Record | None, only: str | None, keeps_ending: bool, may_discard: bool, reporter: Reporter
+) -> bool:
+    state = _settled_state(stack)
+    stored = lookup.from_state(stack, state)
+    stack.refuse_foreign(state)
+    stack.refuse_if_overtaken(state)
+    if only and stored and stored.cluster.id != only:
+        return False
+    if only and known and known.cluster.id != only:
+        return False
+    # Here and not only in the Runtime's delete, since the nodes go even if Pulumi fails or has no Runtime.
+    if current := stored or known:
+        flush.save(current.cluster, reporter, may_discard=may_discard)
+    if state and (state.resources or state.was_interrupted) and not (state.ending and keeps_ending):
+        ending = None
+        with suppress(CloudError):
+            ending = expiry.in_state(state) if stored and stored.is_declared and keeps_ending else None
+        reporter.step(f"Destroying {stack.name}")
+        # Nothing has been verified yet of another cluster of this name that only the index knows.
+        is_alone = not known or (stored and stored.cluster.id == known.cluster.id)
+        _destroy(stack, state, (known or stored) if is_alone else None, reporter)
+        if ending:
+            stack.note_ending(state, ending)
+    # The Claim has checked its own cluster. One that only the index knows has lost its state.
+    if known and not (stored and stored.cluster.id == known.cluster.id):
+        if is_gone(known.cluster) or not lookup.was_renamed(known, reporter):
+            verify(known.cluster, Goal.ALL_GONE, reporter)
+        else:
+            index.forget(known.cluster.id)
+            known = None
+    # A project's stack stays, empty, as after `pulumi destroy`: it may hold the key to the project's secrets.
+    if state and (not stored.is_declared if stored else stack.was_launched_here()):
+        try:
+            stack.remove(state)
+        except EngineError as error:
+            # Whoever has locked it may be making a new cluster.
+            if not current or isinstance(error, LockedError):
+                raise
+            raise _stack_left(current, error) from error
+    for record in filter(None, [known, stored]):
+        index.forget(record.cluster.id)
+    stack.clean_up()
+    return bool(known or stored)
+
+
+def _settled_state(stack: Stack) -> State | None:
+    """Tries twice, so that one lost request does not lead to a teardown without Pulumi's lock."""
+    try:
+        return stack.settled_state()
+    except UnreadableStateError:
+        if not stack.waits:
+            raise
+        time.sleep(1)
+        return stack.settled_state()
+
+
+def _destroy(stack: Stack, state: State, record: Record | None, reporter: Reporter) -> None:
+    """Given the cluster's record, raises StackLeftError if the machines go and the stack cannot be emptied."""
+    cluster = state.cluster
+    if cluster and not state.ending:
+        # With another account's credentials a provider would find nothing, and drop it from the state.
+        _insist_on_account(cluster)
+    try:
+        stack.destroy(state, {flush.SAVED_VARIABLE: cluster.id if cluster else ""})
+    except EngineError as error:
+        # The verifier has had its time, or the stack is somebody else's to work on just now.
+        if not cluster or not stack.waits or "is not verified" in str(error) or isinstance(error, LockedError):
+            raise
+        # A provider that is throttled, stuck or missing must not keep machines running.
+        reporter.warn(f"Pulumi failed, so the cloud is asked directly. {error}")
+        try:
+            # Read first, since Pulumi's lock is not held, and the verdict says nothing of what is made after it.
+            # Pulumi may also have failed because somebody has taken its lock for an update of their own.
+            left = _settled_state(stack)
+        except UnreadableStateError:
+            verify(cluster, Goal.ALL_GONE, reporter)
+            raise
+        verify(cluster, Goal.ALL_GONE, reporter)
+        if left and left.cluster and left.cluster.life == cluster.life:
+            _empty(stack, left, record)
+        index.forget(cluster.id)
+
+
+def _empty(stack: Stack, state: State, record: Record | None) -> None:
+    """For a cluster that is verified gone. A wrong passphrase, for one, keeps Pulumi from writing its stack."""
+    try:
+        stack.empty(state)
+    except EngineError as error:
+        # Whoever has locked or changed the stack may have made machines since the verdict.
+        if not record or isinstance(error, LockedError) or _settled_state(stack) != state:
+            raise
+        raise _stack_left(record, error) from error
+
+
+def _insist_on_account(cluster: ClusterRef) -> None:
+    try:
+        registry.load(cluster.cloud).observer(cluster).nodes()
+    except OtherAccountError:
+        raise
+    except CloudError:
+        # It may pass, and the verifier will wait for that.
+        pass
+
+
+def tidy(record: Record, reporter: Reporter) -> Record | None:
+    """Removes what a cluster left when it ended by itself. Waits for nobody, and returns what is there afterwards."""
+    try:
+        with lookup.locked(record.name, "a clean-up", reporter, waits=False):
+            now = lookup.reconciled(record, reporter)
+            if not (now and expiry.is_over(now)):
+                return now
+            tear_down(now.name, reporter, only=now.cluster.id, waits=False)
+            reporter.note(f"{now.name} is gone (verified): {expiry.of_record(now)}.")
+    except SkystackError as error:
+        reporter.warn(f"What {record.name} has left is not removed yet. {error}")
+    return index.get(record.name)
+
+
+def _forget(name: str, reporter: Reporter) -> None:
+    stack = connect.stack_of(name, reporter)
+    try:
+        if state := stack.state():
+            stack.remove(state, force=True)
+    except SkystackError as error:
+        reporter.warn(f"The stack stays in {stack.backend.url}: {error}")
+    if record := index.get(name):
+        index.forget(record.cluster.id)
+    stack.clean_up()

@@ -1,0 +1,97 @@
+"""Where a command in the foreground meets the queue."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+
+from skystack.engine import locks
+from skystack.errors import LockedError, SkystackError
+from skystack.request_queue import queries, schedule, store
+from skystack.request_queue.model import Failure, Request
+from skystack.system import durations
+from skystack.system.reporting import Reporter
+
+
+class LaunchFailedError(SkystackError):
+    """The launch that a command waited for has failed. The exit code is the launch's."""
+
+    def __init__(self, cause: Failure) -> None:
+        super().__init__(cause.message)
+        self.exit_code = cause.exit_code
+
+
+def _live(reporter: Reporter) -> list[Request]:
+    try:
+        return queries.live()
+    except store.StoreError as error:
+        # A damaged queue runs nothing, and must not keep machines running.
+        reporter.warn(str(error))
+        return []
+
+
+def queued_clusters(reporter: Reporter) -> set[str]:
+    return {name for request in _live(reporter) for name in request.clusters}
+
+
+def await_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> None:
+    """Waits for the requests on the cluster that are there now, and for a launch in another terminal."""
+    began, limit = time.monotonic(), queries.time_limit()
+
+    def wait(reason: str) -> None:
+        if time.monotonic() - began >= limit:
+            raise LockedError(f"Its turn did not come within {durations.exact(limit)}. {reason}.")
+        reporter.step(reason)
+
+    earlier = schedule.ahead("exec", [cluster], _live(reporter))
+    launch = schedule.latest_launch(earlier) if needs_it_up else None
+    for request in earlier:
+        for now in queries.looks(request.id, reporter):
+            if not now.is_live or cluster in now.done:
+                break
+            wait(f"Waiting for {request.title}")
+        if request is launch and (cause := schedule.failure_of_launch(now, [cluster])):
+            raise LaunchFailedError(cause)
+    # A cluster that is being made has no record yet, so its absence would be taken for a mistake.
+    while needs_it_up and not earlier and (reason := schedule.for_lock(cluster, locks.holder_of(cluster))):
+        wait(reason)
+        time.sleep(0.03)
+
+
+def free_ones_first(clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
+    """The last one, and all that are left at the time limit, have yet to wait for their turn."""
+    left, limit = list(clusters), time.monotonic() + queries.time_limit()
+    queries.keep_moving(reporter)
+    while len(left) > 1:
+        name, reason = next_free(left, _live(reporter))
+        if reason and time.monotonic() < limit:
+            reporter.step(reason)
+            time.sleep(queries.PAUSE)
+        else:
+            left.remove(name)
+            yield name
+    yield from left
+
+
+def next_free(clusters: Sequence[str], earlier: Sequence[Request]) -> tuple[str, str | None]:
+    """A cluster whose turn has come, or else the first with what it waits for."""
+    found = [(name, schedule.for_turn("down", name, earlier, locks.holder_of(name))) for name in clusters]
+    return min(found, key=lambda pair: bool(pair[1]))
+
+
+def await_execs(cluster: str, reporter: Reporter) -> None:
+    """Only those that are next: whatever else is ahead of one may take hours."""
+    with suppress(SkystackError):
+        for request in takewhile(lambda one: one.verb == "exec", schedule.ahead("exec", [cluster], queries.live())):
+            queries.wait_for_request(request.id, reporter=reporter)
+
+
+def fail_dependants(cluster: str, error: BaseException) -> None:
+    """Gives this command's failure to the requests that waited for it."""
+    holder = locks.holder_of(cluster)
+    cause = Failure.of(error).passed_on(f"It needed {holder}, which")
+    with suppress(store.StoreError):
+        for request in store.live():
+            if holder and request.needs == holder and cluster in request.clusters:
+                store.change(request.id, partial(Request.ended, error=cause))

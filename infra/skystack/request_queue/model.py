@@ -1,0 +1,109 @@
+"""A request, as it is stored and shown."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from skystack.errors import SkystackError
+from skystack.request_queue.verbs import Lane
+
+INTERRUPTED = 130
+
+
+class RequestStatus(StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    SUCCEEDED = "SUCCEEDED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+
+@dataclass(frozen=True)
+class Failure:
+    # The name of an exception's class, or of what happened in its place.
+    type: str
+    message: str
+    exit_code: int = 1
+
+    @staticmethod
+    def of(error: BaseException) -> "Failure":
+        if isinstance(error, KeyboardInterrupt):
+            return CANCELLED
+        return Failure(type(error).__name__, str(error), error.exit_code if isinstance(error, SkystackError) else 1)
+
+    def passed_on(self, lead: str) -> "Failure":
+        """For whoever needed the one that failed."""
+        if self.type == CANCELLED.type:
+            return Failure(self.type, f"{lead} was cancelled.")
+        return replace(self, message=f"{lead} failed: {self.message}")
+
+
+CANCELLED = Failure("Cancelled", "The request was cancelled.", INTERRUPTED)
+
+
+class Outcome(NamedTuple):
+    result: Any = None
+    error: Failure | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    id: str
+    verb: str
+    clusters: tuple[str, ...] = ()
+    status: RequestStatus = RequestStatus.PENDING
+    # What it waits for, or is doing.
+    detail: str | None = None
+    created_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    # JSON: what the command prints with --json, or the function's value.
+    result: Any = None
+    error: Failure | None = None
+
+    lane: Lane
+    # It fails if it has not started by then.
+    deadline: float
+    # Tells this run of the machine from others, in which the same pids were other processes.
+    boot: str
+    # The launch that it cannot do without: a request's id, or the holder of the cluster's lock.
+    needs: str | None = None
+    # The clusters on which it has taken effect. `run` goes on for long after that.
+    done: tuple[str, ...] = ()
+    # Its worker has done what it can, and the turn of its other clusters has not come.
+    is_waiting: bool = False
+    pid: int | None = None
+    pid_started: str = ""
+    is_cancelled: bool = False
+
+    @property
+    def is_live(self) -> bool:
+        return self.ended_at is None
+
+    @property
+    def exit_code(self) -> int | None:
+        return None if self.is_live else self.error.exit_code if self.error else 0
+
+    @property
+    def title(self) -> str:
+        return f"request {self.id} ({' '.join([self.verb, *self.clusters])})"
+
+    def ended(self, error: Failure | None, result: Any = None) -> "Request":
+        status = RequestStatus.FAILED if error else RequestStatus.SUCCEEDED
+        status = RequestStatus.CANCELLED if error == CANCELLED else status
+        return replace(self, status=status, detail=None, ended_at=time.time(), result=result, error=error)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Request":
+        typed: dict[str, Any] = {
+            "clusters": tuple(data["clusters"]),
+            "done": tuple(data["done"]),
+            "status": RequestStatus(data["status"]),
+            "lane": Lane(data["lane"]),
+            "error": data["error"] and Failure(**data["error"]),
+        }
+        return Request(**(data | typed))

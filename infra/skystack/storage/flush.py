@@ -1,0 +1,95 @@
+"""Has a cluster's nodes upload their cached writes before they stop or go."""
+
+import os
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from skystack.clouds import registry
+from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clusters import bucket_records, connect, health, index
+from skystack.engine.state import UnreadableStateError
+from skystack.errors import CloudError, SkystackError, UnsavedError
+from skystack.remote.agent import Agent
+from skystack.system import home, parallel
+from skystack.system.reporting import Reporter
+
+DISCARD_VARIABLE = "SKYSTACK_DISCARD_UNSAVED"
+# Names a cluster to the engine whose nodes the caller has just asked.
+SAVED_VARIABLE = "SKYSTACK_SAVED"
+# Seconds for which uploads are waited for when they may be lost.
+BRIEFLY = 10
+
+
+def patience() -> float:
+    return home.seconds("SKYSTACK_FLUSH_TIMEOUT", 600)
+
+
+def save(
+    cluster: ClusterRef,
+    reporter: Reporter,
+    *,
+    spare: Collection[str] = (),
+    may_discard: bool = False,
+    keeps_disks: bool = False,
+) -> None:
+    """Ends the jobs of the nodes that have a writable mount. Raises UnsavedError. A silent node earns a warning."""
+    if not bucket_records.has_any(cluster) or os.environ.get(SAVED_VARIABLE) == cluster.id:
+        return
+    may_discard = may_discard or os.environ.get(DISCARD_VARIABLE) == "1" or cluster.is_expired
+    seconds, unsaved = min(patience(), BRIEFLY) if may_discard else patience(), []
+
+    reporter = parallel.Shared(reporter)
+
+    def warn(whose: str, cause: object) -> None:
+        fate = "stay on its disk" if keeps_disks else "are lost"
+        reporter.warn(f"If {whose} has writes that its buckets lack, they {fate}. {cause}")
+
+    def save_one(node: Node) -> None:
+        try:
+            if node.state is NodeState.RUNNING:
+                reporter.step("Saving cached writes to their buckets")
+                with connect.open_agent(cluster, node, reporter) as agent:
+                    agent.save_buckets(seconds)
+            elif not keeps_disks:
+                warn(f"node {node.id}", f"It is {node.state}, and cannot be asked.")
+        except UnsavedError as error:
+            unsaved.append(str(error))
+        except SkystackError as error:
+            # The node may be well, and only its key out of reach for now.
+            if isinstance(error, UnreadableStateError) and not keeps_disks:
+                unsaved.append(f"Node {node.id} cannot be asked to save its cached writes without its key. {error}")
+            else:
+                warn(f"node {node.id}", error)
+
+    try:
+        nodes = [node for node in _nodes(cluster) if node.id not in spare]
+        if len(nodes) > 1:
+            _end_jobs_on_head(cluster, nodes, reporter)
+        parallel.each(save_one, nodes)
+    except CloudError as error:
+        warn(cluster.name, error)
+    if unsaved and not may_discard:
+        advice = f"Mend that and try again, or go on without them: add --discard-unsaved, or set {DISCARD_VARIABLE}=1."
+        raise UnsavedError("\n".join([*unsaved, f"{cluster.name} still runs. {advice}"]))
+    for line in unsaved:
+        reporter.warn(line)
+
+
+def _end_jobs_on_head(cluster: ClusterRef, nodes: Collection[Node], reporter: Reporter) -> None:
+    """To the head, a rank that a worker has cancelled first would be a failure."""
+    record = index.get(cluster.name)
+    for head in (node for node in nodes if record and node.id in record.node_ids[:1]):
+        with suppress(SkystackError), connect.open_agent(cluster, head, reporter) as agent:
+            agent.save_buckets(0)
+
+
+def on_each_agent(cluster: ClusterRef, reporter: Reporter, act: Callable[[Agent], None]) -> None:
+    def visit(node: Node) -> None:
+        with connect.open_agent(cluster, node, reporter, may_be_booting=True) as agent:
+            act(agent)
+
+    parallel.each(visit, [node for node in _nodes(cluster) if node.state is NodeState.RUNNING])
+
+
+def _nodes(cluster: ClusterRef) -> list[Node]:
+    return [node for node in registry.load(cluster.cloud).observer(cluster).nodes() if node.state not in health.ABSENT]

@@ -1,0 +1,90 @@
+"""Which bucket a task means, and whether it is there."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import NamedTuple
+
+from skystack.clouds import buckets, registry
+from skystack.clouds.buckets import BucketStore
+from skystack.clusters import bucket_records
+from skystack.compiler.spec import Bucket
+from skystack.errors import CloudError, InputError, SkystackError
+from skystack.task.buckets import STORES, Address
+
+# For a name without a store, on a cloud that has none of its own.
+PREFERRED = tuple(dict.fromkeys(["s3", "gcs", "azure", *STORES]))
+
+
+class Found(NamedTuple):
+    bucket: Bucket
+    address: Address
+    store: BucketStore
+    # None for one that the caller cannot see, and a node may.
+    exists: bool | None
+
+    @property
+    def url(self) -> str:
+        return f"{self.address}/{self.bucket.path}".rstrip("/")
+
+    @property
+    def may_write(self) -> bool:
+        return self.bucket.mode != "COPY" and not self.bucket.read_only
+
+
+def find(wanted: Sequence[Bucket], cloud: str) -> list[Found]:
+    """Changes nothing. Raises InputError and CloudError."""
+    stores, found = cache(buckets.store), []
+    # A name that the task gives twice is one bucket, even if only one of them says where.
+    stated = {bucket.name: bucket.store for bucket in wanted if bucket.is_named and bucket.store}
+    for bucket in wanted:
+        name = bucket.store or stated.get(bucket.name) or _store_for(bucket.name, cloud)
+        address = stores(name).completed(Address(name, bucket.name, bucket.account))
+        found.append(Found(bucket, address, stores(name), _exists(bucket, address, stores(name))))
+    filled = {one.address for one in found if one.bucket.is_named and (one.may_write or one.bucket.uploads)}
+    for one in (one for one in found if one.exists is False and one.address not in filled):
+        advice = "give it a `source`" if one.bucket.is_named else "give a `name` in place of the URL"
+        raise InputError(
+            f"file_mounts.{one.bucket.destination}: {one.address} does not exist. To have it made, {advice}."
+        )
+    return found
+
+
+def notes(wanted: Sequence[Bucket], cloud: str) -> list[str]:
+    """For the cluster's services. Only a bucket that is still to be made can come to go with the cluster."""
+    found = find(wanted, cloud)
+    temporary = (one for one in found if one.exists is False and not one.bucket.persistent)
+    return [
+        *(f"{bucket_records.USED}{one.address}" for one in found),
+        *(f"{bucket_records.TEMPORARY}{one.address}" for one in temporary),
+    ]
+
+
+def _exists(bucket: Bucket, address: Address, store: BucketStore) -> bool | None:
+    try:
+        return store.exists(address) if bucket.is_named or store.is_set_up() else None
+    except CloudError as error:
+        if not bucket.is_named:
+            return None
+        # A name within the user's own storage account cannot be a stranger's.
+        advice = "" if address.account else " If the name is somebody else's, choose another."
+        raise CloudError(f"file_mounts.{bucket.destination}: {address} cannot be used. {error}{advice}") from error
+
+
+def _store_for(name: str, cloud: str) -> str:
+    """After a move to another cloud, a new and empty bucket of the same name would lose the checkpoints."""
+    own = registry.load(cloud).stores[:1]
+    usable = [*own, *(one for one in PREFERRED if one not in own and buckets.store(one).is_set_up())]
+    if not usable:
+        raise InputError(
+            f"The bucket {name} needs a store, and this machine has credentials for none. "
+            "Set up AWS, GCP or Azure, or name an existing bucket by its URL in `source`."
+        )
+    for candidate in usable if len(usable) > 1 else ():
+        store = buckets.store(candidate)
+        # In another store, the name may well be a stranger's.
+        with suppress(SkystackError):
+            address = store.completed(Address(candidate, name))
+            if store.exists(address) if candidate == usable[0] else bucket_records.MADE in store.marks(address):
+                return candidate
+    return usable[0]

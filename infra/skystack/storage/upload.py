@@ -1,0 +1,50 @@
+"""Uploads a task's local `source` to its bucket. Nothing in the bucket is ever removed."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import asdict
+
+from skystack.compiler.spec import Mount
+from skystack.errors import SkystackError
+from skystack.files.tree import Tree
+from skystack.storage.resolve import Found
+from skystack.system import home
+from skystack.system.reporting import Reporter
+from skystack_agent import rclone
+from skystack_agent.node import Refusal
+from skystack_agent.wire import FILE, LINK
+
+
+def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
+    """A file that the bucket has with the same checksum is not sent again."""
+    reporter.step(f"Uploading {mount.source} to {found.address}")
+    root, folder = tree.root, mount.destination
+    entries = [entry for entry in tree.entries if "/.git/" not in f"/{entry.name}/"]
+    names = [entry.name for entry in entries if entry.kind == FILE]
+    if odd := [entry.name for entry in entries if entry.kind == LINK or not entry.name.isprintable()]:
+        more = f" and {len(odd) - 1} more" * (len(odd) > 1)
+        reporter.warn(f"{odd[0]!r}{more} in {mount.source} is not uploaded: a bucket takes no links or such names.")
+    if not (way := found.store.callers_way(found.address)):
+        raise SkystackError(f"{mount.source} cannot be uploaded: there are no credentials for {found.address}.")
+    try:
+        program = rclone.find(str(home.folder("bin")))
+    except Refusal as error:
+        raise SkystackError(f"{mount.source} cannot be uploaded: {error}.") from None
+    with tempfile.TemporaryDirectory(dir=home.folder()) as scratch:
+        target = f"{rclone.REMOTE}:{found.address.name}/"
+        if names == [""]:
+            words = ["copyto", str(root), target + (folder or os.path.basename(mount.source))]
+        else:
+            with open(listing := os.path.join(scratch, "files"), "wb") as file:
+                file.writelines(os.fsencode(name) + b"\n" for name in names if name.isprintable())
+            words = ["copy", str(root), target + folder, "--files-from-raw", listing]
+        done = subprocess.run(
+            [program, *words, "--copy-links", "--checksum", "--transfers", "16"],
+            env=rclone.configure(scratch, asdict(way)),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    if done.returncode:
+        cause = rclone.complaint(done.stderr.decode(errors="replace"), f"rclone ended with {done.returncode}")
+        raise SkystackError(f"{mount.source} could not be uploaded to {found.address}: {cause}.")

@@ -1,0 +1,1 @@
+"""The one background process of a home. It runs the steps that its controllers ask for."""

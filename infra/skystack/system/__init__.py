@@ -1,0 +1,1 @@
+"""This machine: skystack's home, its databases and locks, threads, signals and time."""

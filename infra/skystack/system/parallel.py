@@ -1,0 +1,66 @@
+"""The same work on all of a cluster's nodes at once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import TypeVar
+
+from skystack.system.reporting import Reporter
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def each(work: Callable[[Item], Result], items: Sequence[Item], *, fails_fast: bool = False) -> list[Result]:
+    """Raises the first failure: when all have ended, or at once. The caller then closes what the rest wait on."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    ended: SimpleQueue[tuple[int, Result | Exception]] = SimpleQueue()
+
+    def attempt(number: int, item: Item) -> None:
+        try:
+            ended.put((number, work(item)))
+        except Exception as error:
+            ended.put((number, error))
+
+    for numbered in enumerate(items):
+        # An executor's threads would keep an interrupted command from exiting.
+        threading.Thread(target=attempt, args=numbered, daemon=True).start()
+    results: dict[int, Result] = {}
+    failures: list[Exception] = []
+    while len(results) + len(failures) < len(items) and not (failures and fails_fast):
+        number, outcome = ended.get()
+        if isinstance(outcome, Exception):
+            failures.append(outcome)
+        else:
+            results[number] = outcome
+    if failures:
+        raise failures[0]
+    return [results[number] for number in range(len(items))]
+
+
+class Shared(Reporter):
+    """A reporter for several threads. A step that one node has begun is not announced again for the next."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, self._lock = reporter, threading.Lock()
+        self._said: set[str] = set()
+
+    def step(self, text: str) -> None:
+        self._once(self._reporter.step, text)
+
+    def note(self, text: str) -> None:
+        self._once(self._reporter.note, text)
+
+    def warn(self, text: str) -> None:
+        self._once(self._reporter.warn, text)
+
+    def output(self, data: bytes) -> None:
+        with self._lock:
+            self._reporter.output(data)
+
+    def _once(self, say: Callable[[str], None], text: str) -> None:
+        with self._lock:
+            if text not in self._said:
+                self._said.add(text)
+                say(text)

@@ -1,0 +1,112 @@
+"""`autostop`, and the flags of `launch` and `start` that set it."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from skystack.clouds import registry
+from skystack.clusters import connect, health, index, lookup
+from skystack.clusters.record import Record
+from skystack.errors import InputError
+from skystack.node_setup import arming
+from skystack.provisioning import autodown
+from skystack.remote.agent import Agent
+from skystack.request_queue import hooks
+from skystack.system import durations
+from skystack.system.reporting import SILENT, Reporter
+from skystack.task.model import USUAL_IDLE_MINUTES, WAIT_FOR, Autostop, Resources, Task
+from skystack.verbs import jobs
+
+
+@dataclass(frozen=True)
+class IdleWish:
+    idle_minutes: float | None = None
+    down: bool = False
+    wait_for: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.idle_minutes is not None and not 0 <= self.idle_minutes <= durations.LONGEST / 60:
+            raise InputError("The idle time must be between 0 minutes and ten years.")
+        if self.wait_for not in (None, *WAIT_FOR):
+            raise InputError(f"--wait-for: expected one of {', '.join(WAIT_FOR)}.")
+
+    def over(self, given: Autostop | None) -> Autostop | None:
+        if given is None and self.idle_minutes is None:
+            if self.wait_for:
+                raise InputError("--wait-for needs an autostop. Give -i too.")
+            return None
+        given = given or Autostop(USUAL_IDLE_MINUTES)
+        minutes = given.idle_minutes if self.idle_minutes is None else round(self.idle_minutes, 4)
+        return replace(
+            given, idle_minutes=minutes, down=given.down or self.down, wait_for=self.wait_for or given.wait_for
+        )
+
+    def applied(self, task: Task) -> Task:
+        alternatives = (
+            replace(one, autostop=self.over(one.autostop), places={"autostop": "-i", **one.places})
+            if self.over(one.autostop)
+            else one
+            for one in task.resources
+        )
+        return replace(task, resources=tuple(alternatives))
+
+
+def autostop(
+    cluster: str,
+    idle_minutes: float | None = None,
+    *,
+    down: bool = False,
+    wait_for: str | None = None,
+    cancel: bool = False,
+    reporter: Reporter = SILENT,
+) -> Record:
+    """Has a running cluster stop, or with `down` destroy itself, after so many idle minutes: by default 5."""
+    if cancel and (idle_minutes is not None or down or wait_for):
+        raise InputError("--cancel cannot go with -i, --down or --wait-for.")
+    wish = IdleWish(USUAL_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+    hooks.current().takes_turn(cluster, reporter)
+    known = lookup.require(cluster, reporter)
+    lookup.confirm_owner(known, reporter)
+    if not cancel:
+        confirm(known, wish, reporter)
+    with lookup.locked(cluster, "autostop", reporter):
+        return change(cluster, None if cancel else wish, reporter)
+
+
+def confirm(record: Record, wish: IdleWish, reporter: Reporter) -> None:
+    """Refuses what the cluster's cloud cannot do."""
+    cloud = registry.load(record.cluster.cloud)
+    if "autostop" not in cloud.honours:
+        raise InputError(f"Autostop is not supported on {cloud.name}.")
+    if not wish.down and (obstacle := cloud.stop_obstacle(bool(record.machines.get("use_spot")))):
+        raise InputError(f"{record.name}: {obstacle}. Add --down.")
+    if wish.down:
+        idle = durations.exact((wish.idle_minutes or 0) * 60)
+        reporter.confirm(f"Destroy {record.name} and its disks once it has been idle for {idle}?")
+
+
+def cancel_if_asked(record: Record, agents: Sequence[Agent], resources: Resources, reporter: Reporter) -> None:
+    """As in SkyPilot, `autostop: false` cancels the cluster's autostop, which a task without the field keeps."""
+    if "autostop" in resources.places and not resources.autostop and agents[0].condition(stays=True).autostop:
+        arming.arm(record.cluster, agents, None, reporter, is_awaited=False)
+        autodown.call_off(record)
+
+
+def change(cluster: str, wish: IdleWish | None, reporter: Reporter) -> Record:
+    """Needs the cluster's lock."""
+    known = index.get(cluster)
+    record, agent = jobs.reach(cluster, reporter)
+    with agent, ExitStack() as sessions:
+        lookup.confirm_successor(known, record, reporter)
+        before = agent.condition(stays=True).autostop
+        if wish or before:
+            # The task's hook stays.
+            kept = replace(before, down=False) if before and before != autodown.ON_THE_NODE else None
+            after = wish.over(kept) if wish else None
+            workers = connect.open_agents(record.cluster, health.running_workers(record), reporter, sessions)
+            arming.arm(record.cluster, [agent, *workers], after, reporter, is_awaited=False)
+        else:
+            index.change(record.cluster.id, autostop=None)
+    # It takes the place of an earlier `launch --down`.
+    autodown.call_off(record)
+    return index.get(cluster) or record

@@ -1,0 +1,77 @@
+"""`cost-report`: an estimate from list prices and the ledger. The cloud's bill is the authority."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skystack.clouds import registry
+from skystack.clouds.machines import Machines
+from skystack.clusters import index
+from skystack.clusters.usage import Span
+from skystack.compiler.codec import decode
+from skystack.system.reporting import SILENT, Reporter
+from skystack.verbs.status import status
+
+HOUR, DAY = 3600, 86400
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one life of a cluster, in USD."""
+
+    name: str
+    id: str
+    # A cluster's status, or GONE.
+    status: str
+    infra: str
+    instance_type: str
+    accelerator: str | None
+    use_spot: bool
+    created_at: float
+    running_hours: float
+    machine_cost: float
+    # Disks bill while their nodes are stopped too.
+    disk_cost: float
+    total_cost: float
+    # What each further hour costs.
+    hourly_cost: float
+
+
+def cost_report(*, days: float | None = 30, reporter: Reporter = SILENT) -> list[Cost]:
+    """What each cluster has cost in the last so many days, or ever, newest first. Gone ones are included."""
+    statuses = {record.cluster.id: record.status for record in status(reporter=reporter)}
+    now = time.time()
+    since = 0 if days is None else now - days * DAY
+    by_cluster: dict[str, list[Span]] = defaultdict(list)
+    for span in index.spans():
+        by_cluster[span.cluster_id].append(span)
+    recent = (spans for spans in by_cluster.values() if (spans[-1].ended or now) >= since)
+    costs = [summed(spans, statuses.get(spans[0].cluster_id, "GONE"), since, now) for spans in recent]
+    return sorted(costs, key=lambda cost: -cost.created_at)
+
+
+def summed(spans: Sequence[Span], cluster_status: str, since: float, now: float) -> Cost:
+    running = machine_cost = disk_cost = 0.0
+    for span in spans:
+        machines = decode(Machines, span.machines, "machines")
+        disk_price = registry.load(machines.cloud).disk_price(machines) if registry.has(machines.cloud) else 0
+        hours = max((span.ended or now) - max(span.began, since), 0) / HOUR
+        running += hours * bool(span.running)
+        machine_cost += hours * span.running * span.price
+        disk_cost += hours * span.disks * disk_price
+    return Cost(
+        name=span.name,
+        id=span.cluster_id,
+        status=cluster_status,
+        infra=machines.placement.within(machines.cloud),
+        instance_type=machines.instance_type,
+        accelerator=machines.accelerator,
+        use_spot=machines.use_spot,
+        created_at=spans[0].began,
+        running_hours=running,
+        machine_cost=machine_cost,
+        disk_cost=disk_cost,
+        total_cost=machine_cost + disk_cost,
+        hourly_cost=0 if span.ended else span.running * span.price + span.disks * disk_price,
+    )

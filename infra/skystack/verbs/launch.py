@@ -1,0 +1,114 @@
+"""`launch`."""
+
+from contextlib import ExitStack
+
+from skystack.clouds import registry
+from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters.record import Record, Status
+from skystack.compiler import names
+from skystack.compiler.compile import Compiled
+from skystack.errors import CloudError, InputError
+from skystack.node_setup import containers
+from skystack.provisioning.autodown import ON_THE_NODE, Autodown
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import Launched, TaskFile, Texts, read
+from skystack.request_queue import hooks
+from skystack.system.reporting import SILENT, Reporter
+from skystack.verbs.autostop import IdleWish, cancel_if_asked
+
+
+def launch(
+    task: TaskFile | None = None,
+    cluster: str | None = None,
+    *,
+    command: str | None = None,
+    overrides: Texts | None = None,
+    envs: Texts | None = None,
+    secrets: Texts | None = None,
+    setup: bool = True,
+    force_setup: bool = False,
+    detach: bool = False,
+    down: bool = False,
+    idle_minutes: float | None = None,
+    wait_for: str | None = None,
+    replace: bool = False,
+    clone_disk_from: str | None = None,
+    retry_until_up: bool = False,
+    reporter: Reporter = SILENT,
+) -> Launched:
+    """Makes the cluster ready for a task file or a command, runs its job and, unless detached, follows it.
+
+    `overrides` holds task fields as they would be typed, such as {"cpus": "4+"}. `idle_minutes` sets an autostop.
+    With `down`, the cluster is destroyed once its jobs have ended, or with an autostop once it has been idle.
+    `force_setup` runs setup even if nothing that it depends on has changed.
+    `replace` consents to a change that loses the cluster's disks. `clone_disk_from` names a stopped cluster.
+    A failed job is a result. A failed setup raises SetupFailedError, and running out of offers NoCapacityError.
+    """
+    check_setup_flags(setup, force_setup)
+    name = names.generate() if cluster is None else names.checked(cluster)
+    loaded = IdleWish(idle_minutes, down, wait_for).applied(read(task, command, overrides, envs, secrets))
+    is_down_at_once = down and not all(resources.autostop for resources in loaded.resources)
+    fallback = ON_THE_NODE if is_down_at_once else None
+    launching = Launching(
+        name,
+        loaded,
+        reporter,
+        setup=setup,
+        force_setup=force_setup,
+        else_autostop=fallback,
+        clone_disk_from=clone_disk_from,
+    )
+    hooks.current().takes_turn(name, reporter)
+    # Asked before the lock is taken, so that an open question holds nobody up.
+    known = lookup.find(name, reporter)
+    proposed = launching.proposal(known)
+    lookup.confirm_owner(known, reporter)
+    _confirm(name, known, proposed, reporter)
+    if known and is_down_at_once:
+        reporter.confirm(f"Destroy {name} and its disks when its jobs have ended?")
+    elif known and (idle := proposed.spec.autostop) and idle.down and not (known.autostop or {}).get("down"):
+        reporter.confirm(f"Destroy {name} and its disks once it is idle?")
+
+    with Autodown(name, reporter, is_wanted=is_down_at_once, in_background=detach) as autodown, ExitStack() as sessions:
+        with lookup.locked(name, "launch", reporter):
+            try:
+                ready = launching.make_ready(sessions, autodown.arm, may_replace=replace, until_up=retry_until_up)
+            except KeyboardInterrupt:
+                if not is_down_at_once:
+                    _leave_interrupted(name, proposed, reporter)
+                raise
+            cancel_if_asked(ready.head.record, ready.head.agents, ready.compiled.resources, reporter)
+            job_id = ready.head.submit(ready.compiled.spec.job, launching.payload)
+            autodown.arm(ready.head.record.cluster.id)
+        job = ready.head.attend(job_id, detach)
+    return Launched(name, ready.compiled.spec.hashes.config, ready.was_provisioned, job, detach)
+
+
+def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> None:
+    """Says what may be left, and sets what is to end it where the engine had not come to that."""
+    if not ((record := index.get(name)) and record.price):
+        return
+    reporter.warn(f"{name} may be running, and then bills. Launch again, or run `skystack down {name}`.")
+    is_to_end = compiled.spec.autostop or record.cluster.deadline
+    if is_to_end and not record.is_settled and registry.load(record.cluster.cloud).needs_tending:
+        reporter.step("Making sure that its nodes will stop")
+        try:
+            index.swap(record, health.safeguarded(record, health.look(record.cluster, record.node_ids)))
+        except CloudError as error:
+            reporter.warn(f"Nothing may be set to end {name}: {error}")
+
+
+def check_setup_flags(setup: bool, force_setup: bool) -> None:
+    if force_setup and not setup:
+        raise InputError("--force-setup and --no-setup contradict each other. Give one of them.")
+
+
+def _confirm(name: str, known: Record | None, compiled: Compiled, reporter: Reporter) -> None:
+    known = None if known and expiry.of_record(known) else known
+    if known and known.status is not Status.STOPPED and lookup.machines_of(known) in (None, compiled.spec.machines):
+        return
+    compiled.refuse_obstacle()
+    verb = "Launch" if known is None else "Start" if known.status is Status.STOPPED else "Change"
+    change = containers.loss(known, compiled.spec.machines)
+    loss = f", and lose what is in its container ({change})" if change else ""
+    reporter.confirm(f"{verb} {name} {compiled.terms}{loss}?")

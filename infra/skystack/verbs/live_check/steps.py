@@ -1,0 +1,199 @@
+"""The steps of the contract, in their order. Each returns a line on what it has seen, or raises."""
+
+import math
+import shlex
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from skystack.clouds import buckets, config
+from skystack.clouds.model import NodeState
+from skystack.clusters import connect, health, lookup
+from skystack.clusters.record import Record, Status
+from skystack.engine.command import Pulumi
+from skystack.engine.events import EventReader
+from skystack.errors import InputError
+from skystack.provisioning import power
+from skystack.task.buckets import Address
+from skystack.verbs.autostop import autostop
+from skystack.verbs.live_check.cluster import EXPIRED, PATIENCE, NotApplicableError, StepFailedError, TrialCluster
+from skystack.verbs.live_check.port import reach_a_port
+
+GPU_QUERY = "nvidia-smi --query-gpu=index,name,driver_version,uuid --format=csv,noheader"
+SYSTEM_QUERY = '(. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null; uname -srm'
+
+
+class _PlainOutput(EventReader):
+    """Keeps what Pulumi prints for people, for the report."""
+
+    def read(self, line: bytes) -> None:
+        self._reporter.output(line + b"\n")
+
+
+def expect(is_true: object, failure: str) -> None:
+    if not is_true:
+        raise StepFailedError(failure)
+
+
+def first_launch(trial: TrialCluster) -> str:
+    output = trial.output_of(trial.launch(f"cat token; echo; {SYSTEM_QUERY}"))
+    _, token, system = output.partition(trial.token)
+    expect(token, f"The job did not find the workdir. It printed: {output}")
+    trial.facts["Node"] = ", ".join(system.strip().splitlines())
+    record = trial.record
+    expect(record.status is Status.UP, f"The job has run, but the status is {record.status}: {record.reason}.")
+    if lifetime := trial.first.spec.machines.ttl:
+        expect(record.cluster.deadline == record.created_at + lifetime, "The cluster does not have its lifetime.")
+    failed = trial.execute("exit 3").job
+    expect(failed and (failed.status, failed.exit_code) == ("FAILED", 3), "A job's exit code did not come back.")
+    return "The workdir arrived, setup ran, and jobs gave their output and exit codes."
+
+
+def use_the_gpus(trial: TrialCluster) -> str:
+    if not (wanted := trial.first.resources.accelerator):
+        raise NotApplicableError("No GPU was asked for. Add --gpus to try one.")
+    lines = trial.output_of(trial.launch(f'echo "devices=$CUDA_VISIBLE_DEVICES"; {GPU_QUERY}')).splitlines()
+    given = next((line.removeprefix("devices=") for line in lines if line.startswith("devices=")), "")
+    devices = {device for device in given.split(",") if device}
+    expect(len(devices) == math.ceil(wanted.count), f"The job asked for {wanted}, and got the devices {given!r}.")
+    rows = [line.split(", ") for line in lines if ", " in line]
+    # CUDA takes an index or a UUID.
+    own = [row for row in rows if devices & {row[0], row[-1]}]
+    expect(len(own) == len(devices), f"nvidia-smi lists {len(own)} of the job's devices, {given}.")
+    trial.facts["GPU and driver"] = ", ".join(own[0][1:-1])
+    return f"nvidia-smi shows the job its {len(own)} x {own[0][1]}."
+
+
+def unchanged_relaunch(trial: TrialCluster) -> str:
+    setups = trial.output_of(trial.execute("cat ~/setups"))
+    launched = trial.launch("cat ~/setups")
+    expect(not launched.provisioned, "The cluster was provisioned again.")
+    expect(trial.output_of(launched) == setups, "Setup ran again.")
+    return "Neither Pulumi nor setup ran."
+
+
+def pulumi_preview(trial: TrialCluster) -> str:
+    trial.log.step("Running pulumi preview")
+    backend = connect.stack_of(trial.name, trial.log).backend
+    arguments = ["preview", "--expect-no-changes", "--diff", "--stack", backend.full_name(trial.name)]
+    printed = _PlainOutput(trial.log, math.inf)
+    failure = Pulumi(backend, trial.log).run(arguments, trial.name, printed, lambda _: nullcontext(), None)
+    expect(not failure, f"`pulumi preview --expect-no-changes` failed: {failure}")
+    return "It proposed no change."
+
+
+def bucket_obstacle(trial: TrialCluster) -> str | None:
+    """Why the bucket step is skipped, if it is. It can be asked before the cluster is made."""
+    cloud, machines = trial.cloud, trial.first.spec.machines
+    if not cloud.stores:
+        return f"{cloud.name} has no store of its own."
+    store = buckets.store(cloud.stores[0])
+    try:
+        address = store.completed(Address(cloud.stores[0], trial.name))
+    except InputError as error:
+        return str(error)
+    identity = machines.setting(config.IDENTITY)
+    if identity == config.UPLOAD or store.identitys_way(address, trial.reference(), identity):
+        return None
+    return (
+        "With your role the node gets no identity, so it cannot use a private bucket. "
+        f"To try one, set {cloud.name}.{config.IDENTITY} in the config file."
+    )
+
+
+def use_a_bucket(trial: TrialCluster) -> str:
+    if obstacle := bucket_obstacle(trial):
+        raise NotApplicableError(obstacle)
+    bucket = {"name": trial.name, "store": trial.cloud.stores[0], "persistent": False}
+    mounts = {"~/written": bucket, "~/read": dict(bucket)}
+    trial.output_of(trial.launch("cp token ~/written/token", mounts=mounts))
+    # The other mount shares no cache with the first, so it can have the file only from the bucket.
+    read_back = "for _ in $(seq 30); do [ -e ~/read/token ] && break; sleep 1; done; cat ~/read/token"
+    expect(trial.token in trial.output_of(trial.execute(read_back)), "The file came back with other content.")
+    return "A file written to one mount of a new bucket was read from another."
+
+
+def stop_and_start(trial: TrialCluster) -> str:
+    _require_stop(trial)
+    trial.output_of(trial.execute(f"echo {shlex.quote(trial.token)} > ~/kept"))
+    stopped = power.stop(trial.name, reporter=trial.log)
+    expect(stopped.status is Status.STOPPED, f"After stop, the status is {stopped.status}: {stopped.reason}.")
+    trial.wait_for(
+        "the node to finish stopping", lambda: _is_stopped(trial.as_the_cloud_has_it()), trial.cloud.patience
+    )
+    trial.log.announce(f"{trial.name} is stopped.")
+    _start(trial)
+    expect(trial.token in trial.output_of(trial.execute("cat ~/kept")), "The disk has lost a file.")
+    return "The cloud confirmed the stop, and the disk kept its files."
+
+
+def stop_when_idle(trial: TrialCluster) -> str:
+    _require_autostop(trial)
+    _require_stop(trial)
+    autostop(trial.name, 0, reporter=trial.log)
+    _await_idle_node(trial, "stop itself", _is_stopped)
+    trial.log.announce(f"{trial.name} is stopped.")
+    expect(_start(trial).autostop, "The autostop did not outlast the stop.")
+    if trial.was_stopped_by_a_look:
+        raise NotApplicableError("With your role a node cannot stop itself. It was stopped when skystack next looked.")
+    return "The idle node stopped itself, and kept its autostop when it was started."
+
+
+def destroy_when_idle(trial: TrialCluster) -> str:
+    _require_autostop(trial)
+    autostop(trial.name, 0, down=True, reporter=trial.log)
+    # Where the caller may not give the node that right, `autostop` warns that it will stop instead.
+    caveat = " ".join(trial.log.warnings)
+    _await_idle_node(
+        trial, "destroy itself", lambda now: not health.has_nodes(now) or bool(caveat and _is_stopped(now))
+    )
+    if caveat and health.has_nodes(trial.as_the_cloud_has_it()):
+        raise NotApplicableError(f"The idle node only stopped, as skystack had warned: {caveat}")
+    trial.log.announce(f"{trial.name} has destroyed itself.")
+    return "The idle node destroyed itself."
+
+
+def _is_stopped(record: Record) -> bool:
+    """The status says so while a node is still stopping, too."""
+    return all(node.state is NodeState.STOPPED for node in record.nodes)
+
+
+def _require_stop(trial: TrialCluster) -> None:
+    machines = lookup.machines_of(trial.record)
+    if obstacle := trial.cloud.stop_obstacle(bool(machines and machines.use_spot)):
+        raise NotApplicableError(f"{obstacle.capitalize()}.")
+
+
+def _require_autostop(trial: TrialCluster) -> None:
+    if "autostop" not in trial.cloud.honours:
+        raise NotApplicableError(f"Autostop is not supported on {trial.cloud.name}.")
+
+
+def _start(trial: TrialCluster) -> Record:
+    record = power.start(trial.name, reporter=trial.log)
+    expect(record.status is Status.UP, f"After start, the status is {record.status}: {record.reason}.")
+    return record
+
+
+def _await_idle_node(trial: TrialCluster, act: str, has_acted: Callable[[Record], bool]) -> None:
+    seconds = PATIENCE + trial.cloud.patience
+    try:
+        trial.wait_for(f"the node to {act}", lambda: has_acted(trial.as_the_cloud_has_it()), seconds)
+    except StepFailedError as error:
+        now = health.refreshed(trial.record, thorough=True)
+        raise StepFailedError(f"{error} Its status is {now.status}{f': {now.reason}' if now.reason else ''}.") from None
+    # The lifetime would have done the same.
+    expect(not trial.is_expired, EXPIRED)
+
+
+# The first makes the cluster, and the last ends its node.
+STEPS: dict[str, Callable[[TrialCluster], str]] = {
+    "launch": first_launch,
+    "gpu": use_the_gpus,
+    "relaunch": unchanged_relaunch,
+    "pulumi preview": pulumi_preview,
+    "port": reach_a_port,
+    "bucket": use_a_bucket,
+    "stop and start": stop_and_start,
+    "autostop": stop_when_idle,
+    "autostop --down": destroy_when_idle,
+}

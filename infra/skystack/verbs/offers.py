@@ -1,0 +1,48 @@
+"""The dry run of `launch`."""
+
+from skystack.clouds.machines import Offer
+from skystack.clusters import expiry, lookup
+from skystack.compiler import names
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import TaskFile, Texts, read
+from skystack.system.reporting import SILENT, Reporter
+from skystack.verbs.autostop import IdleWish
+
+
+def offers(
+    task: TaskFile | None = None,
+    cluster: str | None = None,
+    *,
+    command: str | None = None,
+    overrides: Texts | None = None,
+    envs: Texts | None = None,
+    secrets: Texts | None = None,
+    idle_minutes: float | None = None,
+    down: bool = False,
+    wait_for: str | None = None,
+    replace: bool = False,
+    clone_disk_from: str | None = None,
+    reporter: Reporter = SILENT,
+) -> list[Offer]:
+    """Where `launch` would run the task, best first. Raises what `launch` would refuse, and changes no cluster.
+
+    For a `cluster` that exists and keeps its machines, those are the only offer.
+    """
+    name = names.generate() if cluster is None else names.checked(cluster)
+    loaded = IdleWish(idle_minutes, down, wait_for).applied(read(task, command, overrides, envs, secrets))
+    launching = Launching(name, loaded, reporter, clone_disk_from=clone_disk_from)
+    known = None if cluster is None else lookup.find(name, reporter)
+    proposed = launching.proposal(known)
+    proposed.refuse_obstacle()
+    if cluster is not None:
+        launching.check(may_replace=replace)
+
+    first = []
+    if known and not expiry.of_record(known) and (machines := lookup.machines_of(known)):
+        first = [proposed.spec.machines.offer(proposed.spec.price)]
+        if first == [machines.offer(known.price)]:
+            reporter.note(f"{name} exists, and its kind of machine fits the task.")
+            return first
+    found = [candidate.offer for candidate in launching.candidates if not candidate.obstacle]
+    # Two alternatives may be met by one offer. Comparing thousands takes time, so it is done only where needed.
+    return list(dict.fromkeys([*first, *found])) if first or len(loaded.resources) > 1 else found

@@ -1,0 +1,212 @@
+"""`run`: a cluster for one job, gone afterwards however the job or this command ends."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from skystack.clouds import registry
+from skystack.clouds.model import NodeState
+from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters.record import Record
+from skystack.compiler import names, policy
+from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError
+from skystack.provisioning import final_download, power
+from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.job_submit import TaskFile, Texts, read
+from skystack.provisioning.teardown import tear_down
+from skystack.remote import download
+from skystack.remote.jobs import Job
+from skystack.request_queue import hooks
+from skystack.storage import flush
+from skystack.system import durations, signals
+from skystack.system.reporting import SILENT, Reporter
+from skystack.task.model import Task
+from skystack.verbs import jobs
+
+# As long as GitHub lets a job run.
+USUAL_TTL = 6 * 3600
+# Seconds for which a node that runs may fail to answer.
+LONGEST_SILENCE = 600
+Outcome = Literal["finished", "expired", "not ready", "lost", "interrupted"]
+EXIT_CODES = {"expired": 124, "not ready": 125, "lost": 125, "interrupted": 130}
+
+
+@dataclass(kw_only=True)
+class Run:
+    cluster: str
+    outcome: Outcome = "not ready"
+    job: Job | None = None
+    # Why there is no finished job.
+    error: str | None = None
+    download_errors: list[str] = field(default_factory=list)
+    # None once the cloud has confirmed that nothing is left.
+    teardown_error: str | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if self.teardown_error:
+            return NotVerifiedError.exit_code
+        if self.outcome != "finished":
+            return EXIT_CODES[self.outcome]
+        if self.job and self.job.outcome:
+            return (self.job.status == "FAILED" and self.job.exit_code) or self.job.outcome
+        return int(bool(self.download_errors))
+
+
+def run(
+    task: TaskFile | None = None,
+    cluster: str | None = None,
+    *,
+    command: str | None = None,
+    overrides: Texts | None = None,
+    envs: Texts | None = None,
+    secrets: Texts | None = None,
+    downloads: Mapping[str, str | os.PathLike[str]] | None = None,
+    retry_until_up: bool = False,
+    reporter: Reporter = SILENT,
+) -> Run:
+    """Makes a cluster, runs the job, fetches `downloads`, destroys the cluster and verifies that.
+
+    `downloads` gives a local path for each remote path or glob.
+    The lifetime is the task's, or `overrides["ttl"]`, or six hours. Bad input raises InputError before anything is
+    made. After that every ending is a result, KeyboardInterrupt included.
+    """
+    name = names.generate() if cluster is None else names.checked(cluster)
+    paths = {remote: os.fspath(local) for remote, local in (downloads or {}).items()}
+    download.check(paths)
+    launching = Launching(name, _with_lifetime(read(task, command, overrides, envs, secrets), reporter), reporter)
+    launching.proposal(None).refuse_obstacle()
+    hooks.current().takes_turn(name, reporter)
+    throwaway = _Throwaway(Run(cluster=name), paths, reporter)
+    try:
+        throwaway.work(launching, retry_until_up)
+    except (KeyboardInterrupt, BrokenPipeError):
+        throwaway.result.outcome = "interrupted"
+    except (SkystackError, OSError) as error:
+        if isinstance(error, InputError) and not throwaway.cluster_id:
+            raise
+        throwaway.note_failure(error)
+    finally:
+        with signals.undisturbed():
+            throwaway.clear()
+    return throwaway.result
+
+
+class _Throwaway:
+    def __init__(self, result: Run, downloads: Mapping[str, str], reporter: Reporter) -> None:
+        self.result, self._name, self._downloads, self._reporter = result, result.cluster, downloads, reporter
+        # Only a cluster with this id is ever destroyed.
+        self.cluster_id = ""
+        self._may_have_job = False
+
+    def work(self, launching: Launching, until_up: bool) -> None:
+        with ExitStack() as sessions:
+            with lookup.locked(self._name, "run", self._reporter):
+                self._refuse_namesake()
+                ready = launching.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
+                cluster, self._may_have_job = ready.head.record.cluster, True
+                # The node ends the job early enough for its results to be fetched.
+                ready.head.agent.lifetime = expiry.of(cluster, has_downloads=bool(self._downloads))
+                job_id = ready.head.submit(ready.compiled.spec.job, launching.payload)
+            self.result.outcome = "lost"
+            if job_id is not None:
+                self.result.job = jobs.stream(ready.head.agent, job_id, self._reporter, waits_on=self._may_be_back)
+        job = self.result.job
+        if job and job.outcome and (job.reached_lifetime or cluster.is_expired):
+            self.result.outcome, self.result.error = "expired", f"{self._name} has reached its lifetime."
+        else:
+            self.result.outcome = "finished"
+        self._fetch()
+
+    def note_failure(self, error: Exception) -> None:
+        record = self._record()
+        if record and record.cluster.is_expired:
+            self.result.outcome, self.result.error = (
+                "expired",
+                f"{self._name} is over: {expiry.expiry(record.cluster)}.",
+            )
+        else:
+            # The advice of `launch` does not hold for a cluster that is about to go.
+            self.result.error = str(error).partition(f"\n{self._name} still runs and bills")[0]
+        with suppress(KeyboardInterrupt):
+            self._fetch()
+
+    def clear(self) -> None:
+        if not self.cluster_id:
+            return
+        if record := self._record():
+            if self.result.outcome == "interrupted" and self._may_have_job:
+                power.park(record, self._reporter)
+            try:
+                flush.save(record.cluster, self._reporter)
+            except UnsavedError as error:
+                self.result.teardown_error = f"{error}\nThen remove it with `skystack down {self._name}`."
+                return
+            delete_nodes(record)
+        try:
+            with lookup.locked(self._name, "run", self._reporter):
+                if tear_down(self._name, self._reporter, only=self.cluster_id):
+                    self._reporter.note(f"{self._name} is gone (verified).")
+        except SkystackError as error:
+            self.result.teardown_error = str(error)
+
+    def _may_be_back(self, silent_for: float) -> bool:
+        """A gap in the network is no reason to destroy a long job."""
+        record = self._record()
+        if not record or record.cluster.is_expired or silent_for > LONGEST_SILENCE:
+            return False
+        try:
+            return health.observed(record).nodes[0].state is NodeState.RUNNING
+        except CloudError:
+            return True
+
+    def _own(self, cluster_id: str) -> None:
+        self.cluster_id = cluster_id
+
+    def _record(self) -> Record | None:
+        record = index.get(self._name)
+        return record if record and record.cluster.id == self.cluster_id else None
+
+    def _refuse_namesake(self) -> None:
+        """It may hold somebody's work, or be another run's."""
+        known = lookup.find(self._name, self._reporter)
+        record = known and lookup.reconciled(known, self._reporter)
+        if record and (record.is_declared or not expiry.of_record(record) or health.has_nodes(record)):
+            raise InputError(
+                f"There is a cluster {self._name} already, and `run` destroys only what it has made. "
+                f"Choose another name, or remove it with `skystack down {self._name}`."
+            )
+
+    def _fetch(self) -> None:
+        if (record := self._record()) and record.nodes:
+            self.result.download_errors = final_download.fetch_results(record, self._downloads, self._reporter)
+        elif self.result.outcome != "not ready":
+            self.result.download_errors = [f"{one} could not be fetched. No node is left." for one in self._downloads]
+
+
+def delete_nodes(record: Record) -> None:
+    """Asks the cloud ahead of a teardown. A runner may kill this process before the engine is done."""
+    with suppress(SkystackError):
+        observer = registry.load(record.cluster.cloud).observer(record.cluster)
+        for node in observer.nodes():
+            observer.delete(node)
+
+
+def _with_lifetime(task: Task, reporter: Reporter) -> Task:
+    rules, alternatives = policy.current(), []
+    usual = rules.default_ttl or min(USUAL_TTL, rules.max_ttl or USUAL_TTL)
+    for one in task.resources:
+        can_expire = not one.cloud or not registry.has(one.cloud) or "ttl" in registry.load(one.cloud).honours
+        if not one.ttl and not can_expire:
+            reporter.warn(f"A cluster on {one.cloud} has no lifetime, so it stays if this command is killed.")
+        elif not one.ttl:
+            one = replace(one, ttl=usual, places={**one.places, "ttl": "--ttl"})
+        # It would stop the node under the download, and the lifetime does its work.
+        alternatives.append(replace(one, autostop=None))
+    if any(one.autostop for one in task.resources):
+        reporter.note("run destroys the cluster itself, and leaves the task's autostop aside.")
+    if not any(one.ttl for one in task.resources) and any(one.ttl for one in alternatives):
+        reporter.note(f"There is no --ttl, so the lifetime is {durations.exact(usual)}.")
+    return replace(task, resources=tuple(alternatives))

@@ -1,0 +1,179 @@
+"""`sweep`: finds what is expired or orphaned from the clouds' tags alone, and removes it."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skystack.clouds import config, registry
+from skystack.clouds.model import ClusterRef
+from skystack.clusters import index, lookup
+from skystack.clusters.verifier import Goal, StillThere, Unknown, remains, verify
+from skystack.compiler import names
+from skystack.engine import locks
+from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, did_you_mean
+from skystack.provisioning.teardown import tidy
+from skystack.storage import flush
+from skystack.system.reporting import SILENT, Reporter
+from skystack.task.document import Value
+from skystack.task.resources import cloud_name
+
+# Seconds for which a cluster without a node may be on its way to having one.
+USUAL_GRACE = 1800
+AT_ONCE = 8
+Standing = Literal["expired", "orphaned", "named", "live", "starting"]
+
+
+@dataclass(frozen=True)
+class Find:
+    name: str
+    id: str
+    infra: str
+    owner: str
+    created_at: int
+    deadline: int | None
+    standing: Standing
+    items: tuple[str, ...]
+    # Whether this machine has a record of it.
+    is_known: bool
+    is_gone: bool = False
+    # Why its removal is not verified.
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    owner: str
+    # Expired, orphaned or named.
+    found: list[Find]
+    kept: list[Find]
+    # What could not be searched. Something may be running there.
+    failures: list[str]
+
+    @property
+    def exit_code(self) -> int:
+        return NotVerifiedError.exit_code if any(find.error for find in self.found) else int(bool(self.failures))
+
+
+def sweep(
+    *infra: str,
+    delete: bool = False,
+    owner: str | None = None,
+    also: Collection[str] = (),
+    grace: float = USUAL_GRACE,
+    reporter: Reporter = SILENT,
+) -> Sweep:
+    """Searches these clouds or regions, or every cloud that is set up. Only with `delete` is anything removed.
+
+    A cluster that has a node and has not expired is kept, unless `also` has its id.
+    """
+    owner = config.owner() if owner is None else config.checked_owner(Value(owner, "--owner"))
+    result = Sweep(owner, [], [], [])
+    clusters = merged(_census(infra, owner, result.failures, reporter))
+    if (strange := set(also) - {cluster.id for cluster in clusters}) and not result.failures:
+        raise InputError(f"--also: nothing of {owner} has the id {', '.join(sorted(strange))}.")
+    known, doomed = {record.cluster.id for record in index.everything()}, []
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for cluster, left in zip(clusters, pool.map(remains, clusters), strict=True):
+            if isinstance(left, Unknown):
+                result.failures.append(f"{cluster.name} ({cluster.id}) is {left}")
+            elif isinstance(left, StillThere):
+                standing = "named" if cluster.id in also else judge(cluster, left.has_node, grace, time.time())
+                if standing == "orphaned" and _is_being_worked_on(cluster):
+                    standing = "starting"
+                find = _find(cluster, standing, left, cluster.id in known)
+                (result.kept if standing in ("live", "starting") else result.found).append(find)
+                doomed += [cluster] * (find in result.found)
+        if delete and doomed:
+            reporter.step(f"Removing {', '.join(cluster.name for cluster in doomed)}")
+            result.found[:] = pool.map(_remove, doomed, result.found)
+    for find in result.found:
+        if find.is_gone:
+            _bring_state_up_to_date(find, reporter)
+    return result
+
+
+def judge(cluster: ClusterRef, has_node: bool, grace: float, now: float) -> Standing:
+    if cluster.deadline is not None and now >= cluster.deadline:
+        return "expired"
+    return "live" if has_node else "orphaned" if now >= cluster.created_at + grace else "starting"
+
+
+def merged(sightings: Iterable[ClusterRef]) -> list[ClusterRef]:
+    """One for each id. Where its things disagree, the latest birth and the longest life hold."""
+    by_id: dict[tuple[str, str], ClusterRef] = {}
+    for new in sightings:
+        old = by_id.get((new.cloud, new.id), new)
+        by_id[new.cloud, new.id] = replace(
+            old,
+            placements=tuple(dict.fromkeys([*old.placements, *new.placements])),
+            services=tuple(sorted({*old.services, *new.services})),
+            created_at=max(old.created_at, new.created_at),
+            deadline=max(old.deadline, new.deadline) if old.deadline and new.deadline else None,
+        )
+    return sorted(by_id.values(), key=lambda cluster: (cluster.name, cluster.id))
+
+
+def _census(infra: Sequence[str], owner: str, failures: list[str], reporter: Reporter) -> Iterator[ClusterRef]:
+    places = [(cloud_name(cloud), region or None) for cloud, _, region in (text.partition("/") for text in infra)]
+    for cloud, _ in places:
+        if not registry.has(cloud):
+            raise InputError(f"The cloud {cloud} is not installed.{did_you_mean(cloud, registry.names())}")
+        if not registry.load(cloud).has_census:
+            raise InputError(f"sweep cannot search {cloud}. Remove a cluster there with `skystack down`.")
+    for cloud, region in places or [(name, None) for name in _set_up(reporter)]:
+        reporter.step(f"Searching {cloud}{f'/{region}' if region else ''}")
+        try:
+            census = registry.load(cloud).census(owner, region)
+        except CloudError as error:
+            failures.append(f"{cloud}: {error}")
+            continue
+        failures += census.failures
+        yield from census.clusters
+
+
+def _set_up(reporter: Reporter) -> list[str]:
+    usable, unusable = [], []
+    for cloud in map(registry.load, registry.names()):
+        if not cloud.has_census:
+            continue
+        try:
+            cloud.recheck()
+            usable.append(cloud.name)
+        except CloudError as error:
+            unusable.append(f"{cloud.name} is not searched: {error}")
+    for line in unusable:
+        reporter.note(line)
+    return usable
+
+
+def _is_being_worked_on(cluster: ClusterRef) -> bool:
+    return bool(names.CLUSTER_NAME.fullmatch(cluster.name) and locks.holder_of(cluster.name))
+
+
+def _find(cluster: ClusterRef, standing: Standing, left: StillThere, is_known: bool) -> Find:
+    where = cluster.placements[0].within(cluster.cloud)
+    times = cluster.created_at, cluster.deadline
+    return Find(cluster.name, cluster.id, where, cluster.owner, *times, standing, tuple(left.words), is_known)
+
+
+def _remove(cluster: ClusterRef, find: Find) -> Find:
+    try:
+        # The marks say nothing of buckets, and a live cluster may have writes to save.
+        if find.standing == "named" and (record := index.get(cluster.name)) and record.cluster.id == cluster.id:
+            flush.save(record.cluster, SILENT)
+        verify(cluster, Goal.REMAINS_GONE if find.standing == "orphaned" else Goal.ALL_GONE, SILENT)
+    except (NotVerifiedError, UnsavedError) as error:
+        return replace(find, error=str(error))
+    return replace(find, is_gone=True)
+
+
+def _bring_state_up_to_date(find: Find, reporter: Reporter) -> None:
+    """Where there still is one."""
+    try:
+        record = lookup.find(find.name, reporter) if names.CLUSTER_NAME.fullmatch(find.name) else None
+        if record and record.cluster.id == find.id and (now := tidy(record, reporter)):
+            index.swap(record, now)
+    except SkystackError as error:
+        reporter.warn(f"The stack of {find.name} may still list what is gone. {error}")
