@@ -20,7 +20,7 @@ test: engine .venv/wheels/.done .venv/ray-wheels/.done
 
 # Needs Linux, root, micromamba and npm. These tests mostly wait, so four workers suit even two cores.
 test-rig: engine rig .venv/wheels/.done .venv/ray-wheels/.done .venv/linters/.done .venv/azurite/.done
-	$(BIN)/pytest --numprocesses 4 --dist worksteal -m rig tests/rig tests/engine tests/agent tests/unit $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m rig $(ARGS)
 
 # Needs Linux. SEED=... repeats a run.
 SEQUENCES ?= 5000
@@ -32,7 +32,7 @@ soak: engine
 	$(BIN)/python -m soak kills $(KILLS) --seed $$seed & kills=$$!; \
 	$(BIN)/python -m soak sequences $(SEQUENCES) --seed $$seed || status=1; \
 	$(BIN)/python -m soak work $(WORK) --seed $$seed || status=1; \
-	EXAMPLES=$(INPUTS) $(BIN)/pytest --quiet --hypothesis-seed $$seed tests/unit/test_properties.py || status=1; \
+	EXAMPLES=$(INPUTS) $(BIN)/pytest --quiet --hypothesis-seed $$seed tests/test_properties.py || status=1; \
 	wait $$kills || status=1; exit $$status
 
 lint: install

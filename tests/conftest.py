@@ -8,10 +8,16 @@ from support.gpus import fake_nvidia_smi
 from support.user import NOWHERE, User
 
 CLOUD_VARIABLES = ("AWS_", "ARM_", "AZURE_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_", "KUBECONFIG")
-LONGEST = ("test_gang", "test_aws_managed")
+LONGEST = ("test_gang", "test_multi_node", "test_multi_node_rig", "test_managed_jobs_rig")
 
 # The clouds' SDKs and mocks fill a worker with millions of objects that each full collection would walk.
 gc.set_threshold(100_000)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Leaves a rig's file out unless it is named or `-m` asks for rigs: it imports what only they install."""
+    wanted = "rig" in config.option.markexpr.replace("not rig", "")
+    return True if collection_path.match("*_rig.py") and not wanted else None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -20,7 +26,7 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.stem not in LONGEST)
     for item in items:
         # A bucket needs moto, rclone and FUSE, which `make test` does without.
-        if item.path.parent.name == "rig" or "s3" in item.fixturenames:
+        if item.path.match("*_rig.py") or "s3" in item.fixturenames:
             item.add_marker("rig")
 
 
@@ -68,3 +74,19 @@ def s3():
 
     with S3() as s3:
         yield s3
+
+
+@pytest.fixture
+def aws(user):
+    from support.rig.aws import Aws
+
+    with Aws() as aws:
+        aws.connect(user)
+        yield aws
+
+
+@pytest.fixture
+def catalog(user, aws):
+    from support.aws_tasks import use_catalog
+
+    use_catalog(user)

@@ -192,7 +192,7 @@ def test_a_mount_wins_over_the_workdir_until_the_task_drops_it_and_then_keeps_it
 
 def test_an_absolute_mount_is_seen_by_jobs_and_never_written_onto_the_host(node, tmp_path):
     if not view.is_possible():
-        pytest.skip("this system allows no mount namespace; test_placement.py shows the refusal")
+        pytest.skip("this system allows no mount namespace; clouds/local/test_placement.py shows the refusal")
     host = make({"existing/own": "host", "sibling": "host"}, tmp_path / "host")
     top = f"/skystack-test-{os.urandom(4).hex()}"
     source = make({"f": "mounted "})

@@ -10,6 +10,8 @@ from support.pulumi_cloud import PulumiCloud
 from support.user import SKYSTACK, User
 from support.waiting import eventually
 
+pytestmark = pytest.mark.engine
+
 IMPATIENT = {"SKYSTACK_LOCK_TIMEOUT": "0"}
 
 

@@ -1,4 +1,4 @@
-"""What a cloud's rig offers to the suite that every cloud must pass, tests/rig/test_contract.py."""
+"""What a cloud's rig offers to the suite that every cloud must pass, tests/clouds/test_contract_rig.py."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol, Self

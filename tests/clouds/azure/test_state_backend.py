@@ -1,0 +1,37 @@
+"""skystack finds the files of an azblob:// backend where Pulumi puts them."""
+
+import json
+
+import pytest
+
+from skystack.engine import stores
+from skystack.engine.backend import Backend
+from skystack.errors import CloudError
+from support.blobs import Blobs
+
+pytestmark = pytest.mark.engine
+
+
+def test_a_stack_that_pulumi_keeps_in_a_container_is_listed_and_read(user, monkeypatch):
+    with Blobs() as server:
+        url = f"azblob://state/ml{server.query}"
+        user.write("Pulumi.yaml", "name: skystack\nruntime: python\n")
+        settings = {**server.variables, "PULUMI_BACKEND_URL": url, "PULUMI_CONFIG_PASSPHRASE": "x"}
+        user.run("pulumi", "stack", "init", "dev", "--non-interactive", env=settings)
+        for name, value in server.variables.items():
+            monkeypatch.setenv(name, value)
+
+        store, file = stores.of(Backend(url)), ".pulumi/stacks/skystack/dev.json"
+        before = stores.stacks(store)
+        assert (list(before), json.loads(store.read(file))["version"], store.listing(".pulumi/stacks")) == (
+            ["dev"],
+            3,
+            {},
+        )
+        store.write(file, b"{}")
+        assert stores.stacks(store) != before
+        for _ in range(2):
+            store.delete(file)
+        assert (store.read(file), stores.stacks(store)) == (None, {})
+        with pytest.raises(CloudError, match="in the container misspelt"):
+            stores.of(Backend(f"azblob://misspelt{server.query}")).read(file)

@@ -1,0 +1,50 @@
+"""The manual's examples that need no cloud, run as they stand in the Markdown. test_plain_pulumi.py runs one more."""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from support import manual
+from support.user import REPOSITORY, SKYSTACK
+
+pytestmark = pytest.mark.engine
+
+START = "docs/getting-started.md"
+
+
+@pytest.fixture
+def user(user):
+    """Has skystack's environment active, and has saved the files of the first page."""
+    user.env["PATH"] = f"{user.bin}{os.pathsep}{SKYSTACK.parent}{os.pathsep}{user.env['PATH']}"
+    for _, text in manual.blocks(START, "yaml", "python"):
+        user.write(re.match("# (.*)", text)[1], text)
+    return user
+
+
+def shell(user, script):
+    return user.run("bash", "-e", "-c", f"exec 2>&1\n{script}").stdout
+
+
+def test_getting_started_prints_what_it_shows(user):
+    for _, session in manual.blocks(START, "console"):
+        for command, shown in manual.exchanges(session):
+            printed = shell(user, command)
+            assert manual.missing(shown, printed) == [], f"$ {command}\n{printed}"
+    assert user.remains() == []
+
+
+def test_requests_autostop_and_python(user):
+    shell(user, manual.example("docs/requests.md", "sh"))
+    waited = user.run(sys.executable, "-c", manual.example("docs/requests.md", "python"))
+    assert waited.stdout == "SUCCEEDED 5\n"
+    assert user.sky("logs", "dev", "3").stdout == "Training at 0.01\n"
+
+    shell(user, manual.example("docs/endings.md", "sh", "skystack autostop"))
+    assert user.status()["autostop"] == {"idle_minutes": 60, "down": True, "wait_for": "jobs_and_ssh"}
+
+    shutil.copytree(REPOSITORY / "stacks", user.cwd / "stacks")
+    assert "Hi from job" in user.run(sys.executable, "-c", manual.example("docs/commands.md", "python")).stdout
+    assert user.node_folders() == []

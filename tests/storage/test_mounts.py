@@ -1,0 +1,133 @@
+"""Buckets on `local`, with real FUSE mounts of moto's S3."""
+
+import pytest
+
+from skystack_agent import fuse
+from support.gangs import offline
+from support.user import count
+from support.waiting import eventually
+
+pytestmark = pytest.mark.engine
+
+WAIT = "until test -e ~/go; do sleep 0.05; done"
+
+
+def mounted(user):
+    return sorted(point.rpartition("/")[2] for _, _, point in fuse.mounts_of("self") if str(user.base) in point)
+
+
+def test_a_launched_cluster_uses_its_buckets_and_takes_only_its_own_with_it(user, s3):
+    s3.connect(user)
+    s3.make("theirs", {"set/a.txt": "a", "set/deep/b.txt": "b", "one.txt": "one"})
+    user.write("code/train.py", "code")
+    user.write("code/.skyignore", "*.tmp\n")
+    user.write("code/junk.tmp", "")
+    user.write("work/out/old.txt", "the workdir's")
+    mounts = {
+        "/checkpoints": {"name": "kept", "mode": "MOUNT_CACHED", "config": {"mount_cached": {"vfs_write_back": "1h"}}},
+        "out": {"name": "theirs", "persistent": False},
+        "~/code": {"name": "scratch", "source": "code", "persistent": False, "mode": "COPY"},
+        "~/set": "s3://theirs/set",
+        "/etc/skystack-test/one": "s3://theirs/one.txt",
+    }
+    run = "cat ~/code/train.py ~/set/deep/b.txt /etc/skystack-test/one out/set/a.txt > /checkpoints/all"
+    user.task(workdir="work", file_mounts=mounts, setup=count() + "echo setup > out/setup", run=run)
+    said = user.launch().text
+    assert "s3://theirs was not made for dev, so it stays" in said
+    assert s3.files("kept") == {"all": "codebonea"}
+    assert s3.files("scratch") == {".skyignore": "*.tmp\n", "train.py": "code"}
+    theirs = {"set/a.txt": "a", "set/deep/b.txt": "b", "one.txt": "one", "setup": "setup\n"}
+    assert s3.files("theirs") == theirs
+    listed = [(one["url"], one["cluster"], one["used_by"]) for one in user.json("storage", "ls")]
+    assert listed == [("s3://kept", None, ["dev"]), ("s3://scratch", "dev", ["dev"])]
+    assert "skystack down dev" in user.sky("storage", "delete", "kept", "-y", code=1).text
+
+    # The workdir is synced again, and the mount inside it is left alone.
+    (user.cwd / "work/out/old.txt").unlink()
+    user.write("work/out/new.txt", "the workdir's")
+    user.pulumi_calls()
+    user.launch()
+    assert (user.pulumi_calls(), user.setups(), s3.files("theirs")) == ([], ["setup"], theirs)
+
+    user.sky("exec", "dev", "-d", f"exec 5>/checkpoints/log; echo open >&5; touch ~/began; {WAIT}")
+    eventually((user.node_home() / "began").exists)
+    user.sky("stop", "dev", "-y")
+    assert (s3.files("kept")["log"], mounted(user)) == ("open\n", [])
+    user.sky("start", "dev", "-y")
+    assert mounted(user) == ["checkpoints", "out"]
+
+    s3.refuses_writes = True
+    (user.node_home() / "sky_workdir/out/late").write_text("late")
+    refusal = user.sky("down", "dev", "-y", code=123, env={"SKYSTACK_FLUSH_TIMEOUT": "1"}).text
+    assert "'late' is not saved to s3://theirs" in refusal
+    assert user.status()["status"] == "UP"
+    s3.refuses_writes = False
+    user.sky("down", "dev", "-y")
+    assert (user.remains(), mounted(user), s3.buckets()) == ([], [], ["kept", "theirs"])
+    assert s3.files("theirs") == theirs | {"late": "late"}
+
+    assert "deletes no other" in user.sky("storage", "delete", "theirs", "-y", code=2).text
+    assert [one["name"] for one in user.json("storage", "delete", "--all", "-y")] == ["kept"]
+    assert s3.buckets() == ["theirs"]
+
+
+def test_plain_pulumi_changes_the_mounts_and_saves_writes_before_it_destroys(user, s3):
+    s3.connect(user)
+    user.sky("init")
+    scratch, other = {"name": "scratch", "persistent": False}, {"name": "other", "persistent": False}
+    cached = {"mode": "MOUNT_CACHED", "config": {"mount_cached": {"vfs_write_back": "1h"}}}
+    user.task("stacks/dev.yaml", file_mounts={"~/a": scratch | cached, "~/b": other})
+    user.sky("compile", "stacks/dev.yaml")
+    user.pulumi("stack", "init", "dev")
+    user.pulumi("up", "--yes", "--skip-preview")
+    assert mounted(user) == ["a", "b"]
+    (user.node_home() / "a/first").write_text("1")
+
+    user.task("stacks/dev.yaml", file_mounts={"~/c": {"name": "scratch"} | cached})
+    user.sky("compile", "stacks/dev.yaml")
+    user.pulumi("up", "--yes", "--skip-preview")
+    assert (mounted(user), s3.files("scratch")) == (["c"], {"first": "1"})
+    assert not (user.node_home() / "a").exists()
+    assert "not-a-secret" not in (user.own / "state/.pulumi/stacks/skystack/dev.json").read_text()
+
+    (user.node_home() / "c/second").write_text("2")
+    elsewhere = {"infra": "local/elsewhere"}
+    user.task("stacks/dev.yaml", resources=elsewhere, file_mounts={"~/c": {"name": "scratch"} | cached})
+    user.sky("compile", "stacks/dev.yaml", "--replace")
+    user.pulumi("up", "--yes", "--skip-preview")
+    assert (user.node_home() / "c/second").read_text() == "2"
+
+    (user.node_home() / "c/third").write_text("3")
+    s3.refuses_writes = True
+    refusal = user.pulumi("destroy", "--yes", "--skip-preview", code="fails", env={"SKYSTACK_FLUSH_TIMEOUT": "1"})
+    assert "SKYSTACK_DISCARD_UNSAVED=1" in refusal.text
+    s3.refuses_writes = False
+    user.pulumi("destroy", "--yes", "--skip-preview")
+    # One has become persistent on the way, and the other had been dropped from the task.
+    assert (s3.buckets(), s3.files("scratch")) == (["scratch"], {"first": "1", "second": "2", "third": "3"})
+    assert (user.remains(), mounted(user)) == ([], [])
+
+
+def test_run_saves_what_its_job_has_left_open(user, s3):
+    s3.connect(user)
+    user.task(file_mounts={"~/out": {"source": "s3://missing"}}, run="true")
+    assert "s3://missing does not exist" in user.sky("run", "task.yaml", code=125).text
+    s3.make("results")
+    run = f"(echo open; touch ~/began; {WAIT}) > ~/out/log & until test -e ~/began; do sleep 0.05; done; exit 7"
+    user.task(file_mounts={"~/out": {"source": "s3://results/today"}}, run=run)
+    assert "log is still open" in user.sky("run", "task.yaml", code=7).stdout
+    assert (s3.files("results"), user.remains(), mounted(user)) == ({"today/log": "open\n"}, [], [])
+
+
+def test_every_node_mounts_and_a_worker_saves_its_writes_before_it_is_removed(user, s3):
+    s3.connect(user)
+    bucket = {"name": "runs", "mode": "MOUNT_CACHED", "config": {"mount_cached": {"vfs_write_back": "1h"}}}
+    task = {"envs": offline(), "file_mounts": {"~/c": bucket}, "run": "printf x > ~/c/rank$SKYPILOT_NODE_RANK"}
+    user.task(num_nodes=2, **task)
+    user.launch()
+    assert s3.files("runs") == {"rank0": "x", "rank1": "x"}
+    (worker,) = (folder for folder in user.node_folders() if folder.name == user.status()["nodes"][1]["id"])
+    (worker / "home/c/late").write_text("late")
+    user.task(num_nodes=1, **task)
+    user.launch("--replace")
+    assert (s3.files("runs")["late"], mounted(user), worker.exists()) == ("late", ["c"], False)

@@ -1,0 +1,48 @@
+"""Installed outside the checkout, skystack launches."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.user import REPOSITORY
+
+pytestmark = pytest.mark.engine
+
+WHEELS = Path(sys.prefix, "wheels")
+UV = Path(sys.executable).with_name("uv")
+OFFLINE = ("--quiet", "--no-index", "--find-links", WHEELS)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("form", ["wheel", "git"])
+def test_launch_works_from_an_installed_copy(user, installer, form):
+    assert WHEELS.is_dir(), "`make test` fetches the wheels"
+    source, venv = user.base / "source", user.base / "venv"
+    shutil.copytree(REPOSITORY, source, ignore=shutil.ignore_patterns(".venv", ".git", ".*_cache", "__pycache__"))
+    if form == "wheel":
+        user.run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--no-deps", "--wheel-dir", user.base, source)
+        (package,) = user.base.glob("skystack-*.whl")
+    else:
+        for arguments in ["init", "-q"], ["add", "-A"], ["commit", "-qm", "Copy"]:
+            user.git("-C", source, *arguments)
+        package = f"git+file://{source}"
+    if installer == "pip":
+        user.run(sys.executable, "-m", "venv", venv)
+        user.run(venv / "bin/pip", "install", *OFFLINE, "--no-compile", package)
+    else:
+        # This makes an environment without pip, which Pulumi's Python host cannot do without.
+        user.run(UV, "venv", "--offline", "--python", sys.executable, venv)
+        user.run(UV, "pip", "install", *OFFLINE, "--python", venv, package)
+    shutil.rmtree(source)
+
+    user.task(run="echo ran")
+    assert user.run(venv / "bin/skystack", "launch", "task.yaml", "-y", "--down").stdout == "ran\n"
+    assert user.remains() == []
+
+    user.skystack = venv / "bin/skystack"
+    user.sky("init")
+    user.sky("compile", "stacks/hello.yaml")
+    user.pulumi("stack", "init", "hello")
+    assert "skystack:local:Node" in user.pulumi("preview").stdout

@@ -1,0 +1,82 @@
+"""What a release has stored, this one opens whole. See support/formats.py."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from cryptography.fernet import Fernet
+
+from skystack.clusters import index
+from skystack.managed import order, vault
+from skystack.managed import store as managed
+from skystack.request_queue import store as requests
+from support import formats
+
+pytestmark = pytest.mark.engine
+
+DATABASES = {
+    "index.db": ("clusters", index.everything, "status"),
+    "requests/requests.db": ("requests", requests.everything, "requests list"),
+    "managed/jobs.db": ("jobs", managed.everything, "jobs queue"),
+}
+
+
+@pytest.fixture(params=sorted(formats.SETS.iterdir()), ids=lambda folder: folder.name)
+def stored(request, user, monkeypatch):
+    formats.restore(request.param, user)
+    monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
+    return request.param
+
+
+def as_far_as(old, new):
+    """`new` without the keys that have been added since."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: as_far_as(old[key], value) for key, value in new.items() if key in old}
+    if isinstance(old, list) and isinstance(new, list | tuple) and len(old) == len(new):
+        return [as_far_as(*pair) for pair in zip(old, new, strict=True)]
+    return new
+
+
+@pytest.mark.parametrize("file", DATABASES)
+def test_every_field_of_a_stored_record_is_read_and_a_newer_format_is_refused(user, stored, file):
+    table, read, command = DATABASES[file]
+    with closing(sqlite3.connect(user.own / file)) as db:
+        rows = [json.loads(text) for (text,) in db.execute(f"SELECT record FROM {table}")]
+        assert rows
+        assert as_far_as(rows, [record.to_json() for record in read()]) == rows
+        db.execute("PRAGMA user_version = 999")
+    assert "has format 999" in user.sky(*command.split(), code=1).stderr
+
+
+def test_a_managed_jobs_order_and_logs_are_read(user, stored):
+    text = (stored / "order.json").read_bytes()
+    order.folder("job").mkdir(parents=True)
+    (order.folder("job") / "order").write_bytes(Fernet(vault.key()).encrypt(text))
+    content = json.loads(text)["content"]
+    assert as_far_as(content, vars(order.load("job"))) == content
+    assert order.load("job").pipeline().tasks[0].envs == {"A": "1"}
+    assert user.sky("jobs", "logs", "1").stdout == "done\n"
+
+
+def test_the_stack_file_of_each_cloud_is_up_to_date_with_its_hashes_and_its_jobs_key(user, stored):
+    changes = {stack["cluster"]: stack["changes"] for stack in user.json("compile", "--check")}
+    assert changes == {name: [] for name in formats.TASKS}
+
+
+def test_the_stored_cluster_starts_needs_no_change_and_goes(user, stored):
+    said = formats.reports(stored)
+    jobs = said.pop("queue dev")
+    for command, old in said.items():
+        assert as_far_as(old, user.json(*command.split())) == old, command
+    (cluster,) = user.json("sweep", "--infra", "local")["kept"]
+    assert (cluster["id"], cluster["standing"]) == (said["status"][0]["id"], "live")
+
+    user.sky("start", "dev", "-y")
+    assert as_far_as(jobs, user.json("queue", "dev")) == jobs
+    assert user.sky("logs", "dev", "1").stdout == "from the workdir\nfrom the mount\n"
+    # The node's marker must agree too, and not only the state.
+    assert "Going by" not in user.pulumi("preview", "--stack", "dev", "--expect-no-changes").text
+    assert user.setups() == []
+    assert user.json("down", "dev", "-y") == [{"name": "dev", "result": "gone"}]
+    assert user.remains() == []
