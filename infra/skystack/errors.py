@@ -1,19 +1,35 @@
-"""Every error that skystack raises on purpose. Each says what happened, where, and what to do."""
+"""Every error that skystack raises on purpose. Each says what happened, where, and what to do.
+
+Code decides by an error's class, `code` and `is_final`, and never by its text. The last two also travel between
+processes: from a node's agent, and from the Pulumi plugin through the engine.
+"""
 
 from collections.abc import Iterable
+
+# The code of a task that a node cannot run, and that no other node could, such as one whose image does not exist.
+BAD_TASK = "bad-task"
 
 
 class SkystackError(Exception):
     """An operation failed."""
 
+    code = "failed"
     exit_code = 1
     # Trying again will not help until somebody has changed something.
     is_final = False
+
+    def __init__(self, message: object = "", *, code: str = "", is_final: bool = False, advice: str = "") -> None:
+        """`advice` becomes the last line. It is kept apart for callers that clean up, after which it does not hold."""
+        super().__init__(f"{message}\n{advice}" if advice else message)
+        self.code = code or self.code
+        self.is_final = is_final or self.is_final
+        self.message = str(message)
 
 
 class InputError(SkystackError):
     """A file, flag or name is wrong, or asks for what skystack cannot do. Nothing was changed."""
 
+    code = "invalid-input"
     exit_code = 2
     is_final = True
 
@@ -21,32 +37,44 @@ class InputError(SkystackError):
 class PolicyError(InputError):
     """The admin policy refuses a task, or is broken. A policy's callable raises it to refuse."""
 
+    code = "policy"
+
 
 class ClusterNotFoundError(SkystackError):
     """No cluster has this name."""
+
+    code = "cluster-not-found"
 
 
 class UnreachableError(SkystackError):
     """A node did not answer. That says nothing about whether it exists."""
 
+    code = "unreachable"
+
 
 class CloudError(SkystackError):
     """A cloud did not answer, or the credentials are another account's. What exists there is unknown."""
 
+    code = "cloud"
+
 
 class OtherAccountError(CloudError):
-    """The caller has no credentials of the cluster's account, and waiting will not change that."""
+    """The caller has no credentials for the cluster's account, and waiting will not change that."""
 
+    code = "other-account"
     is_final = True
 
 
 class CannotDestroyError(CloudError):
     """The caller may not let a node destroy itself. The node can still be made to stop itself."""
 
+    code = "cannot-destroy"
+
 
 class NoCapacityError(SkystackError):
     """No cloud could give the machines just now. The message lists what was tried."""
 
+    code = "no-capacity"
     # Every cloud has refused the caller, whatever the offer.
     is_denied = False
 
@@ -54,48 +82,73 @@ class NoCapacityError(SkystackError):
 class EngineError(SkystackError):
     """Pulumi failed."""
 
+    code = "engine"
+
 
 class LockedError(EngineError):
-    """Somebody else's run holds the cluster, or may."""
+    """Somebody else's command is working on the cluster, or may be."""
+
+    code = "locked"
 
 
 class SetupFailedError(SkystackError):
     """The task's `setup` did not succeed."""
 
+    code = "setup-failed"
     exit_code = 100
 
 
 class JobNotFoundError(SkystackError):
     """No job has this id."""
 
+    code = "job-not-found"
     exit_code = 102
 
 
 class RequestNotFoundError(SkystackError):
     """No request has this id."""
 
+    code = "request-not-found"
     exit_code = 102
 
 
 class NotVerifiedError(SkystackError):
     """The cloud has not confirmed a teardown or a stop, so the cluster may still cost money."""
 
+    code = "not-verified"
     exit_code = 123
 
 
 class UnsavedError(SkystackError):
     """A node has writes that its bucket lacks, so it was left running."""
 
+    code = "unsaved"
     exit_code = 123
 
 
-def is_final(error: BaseException | None, kind: type[SkystackError] = SkystackError) -> bool:
-    """Whether this error, or one that it was raised from, is of this kind and final."""
-    return error is not None and ((isinstance(error, kind) and error.is_final) or is_final(error.__cause__, kind))
+def causes(error: BaseException | None) -> list[SkystackError]:
+    """Returns skystack's errors among this one and those that it was raised from, outermost first."""
+    if error is None:
+        return []
+    return [error, *causes(error.__cause__)] if isinstance(error, SkystackError) else causes(error.__cause__)
+
+
+def has_code(error: BaseException, *codes: str) -> bool:
+    """Whether this error, or one that it was raised from, has one of these codes."""
+    return any(cause.code in codes for cause in causes(error))
+
+
+def is_final(error: BaseException) -> bool:
+    """Whether this error, or one that it was raised from, is final."""
+    return any(cause.is_final for cause in causes(error))
+
+
+def without_advice(error: BaseException) -> str:
+    return error.message if isinstance(error, SkystackError) else str(error)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest choice, led by a space; empty if none is near."""
+    """Returns a sentence that names the nearest choice, led by a space. It is empty if none is near."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}

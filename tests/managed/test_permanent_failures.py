@@ -98,9 +98,9 @@ def raised_from(cause, error):
 )
 def test_whether_an_error_is_final_comes_through_the_engine_and_its_words_stay(error, expected):
     reader = engine_events.EventReader(SILENT, 60)
-    message = f"{error}{engine_events.final_line(error)}\n"
+    message = f"{error}{engine_events.code_line(error)}\n"
     reader.read(json.dumps({"diagnosticEvent": {"severity": "error", "message": message}}).encode())
-    assert (reader.failure(), verdict(raised_from(reader.final_cause, EngineError("x")))) == (str(error), expected)
+    assert (reader.failure(), verdict(raised_from(reader.cause, EngineError("x")))) == (str(error), expected)
 
 
 PULL = "the image team/app:3 could not be pulled: "

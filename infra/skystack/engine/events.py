@@ -8,17 +8,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from skystack.errors import CloudError, EngineError, InputError, SkystackError, is_final
+from skystack.errors import EngineError, SkystackError, causes, is_final
 from skystack.system import tracing
 from skystack.system.reporting import Reporter
 
 # The plugin's messages travel as diagnostics. These prefixes say what they were, and read well as they are.
 OUTPUT, STEP, NOTE = "| ", "> ", "* "
-# The same holds for the line that ends the message of a failure that another try would not mend.
-FINAL_LINES = {
-    InputError: "\nTrying again will not help until the task is changed.",
-    CloudError: "\nTrying again will not help with the same credentials.",
-}
+# Pulumi passes on only the text of a plugin's error, so its codes travel as a last line.
+CODE_LINE = re.compile(r"\n\[error code: (?P<codes>[^];\n]*)(?P<final>; trying again will not help)?\]")
 COLOUR = re.compile(r"<\{%.*?%\}>")
 NODE = re.compile(r"::(node|pod)-\d+$")
 VERBS = {"create": "Creating", "create-replacement": "Replacing", "update": "Updating", "delete": "Deleting"}
@@ -31,9 +28,12 @@ def escape(text: str) -> str:
     return text.replace("<{%", "<\u200b{%")
 
 
-def final_line(error: Exception) -> str:
-    """For the plugin to add to this error's message. Empty if another try may succeed."""
-    return next((line for kind, line in FINAL_LINES.items() if is_final(error, kind)), "")
+def code_line(error: Exception) -> str:
+    """Returns the line that the plugin adds to this error's message. It is empty if there is nothing to tell."""
+    codes = dict.fromkeys(cause.code for cause in causes(error) if cause.code != SkystackError.code)
+    if is_final(error):
+        return f"\n[error code: {', '.join(codes) or SkystackError.code}; trying again will not help]"
+    return f"\n[error code: {', '.join(codes)}]" if codes else ""
 
 
 class EventReader:
@@ -45,8 +45,8 @@ class EventReader:
         self._begun: dict[str, float] = {}
         self._traced: dict[str, tuple[str, float]] = {}
         self._errors: list[str] = []
-        # The plugin's own error, if that was final.
-        self.final_cause: SkystackError | None = None
+        # The codes of the plugin's own errors, as a chain of causes.
+        self.cause: SkystackError | None = None
         # For a run whose caller destroys all of it if it fails. Pulumi would wait for every step under way.
         self.is_all_or_nothing = False
         self._failed_at: float | None = None
@@ -72,7 +72,7 @@ class EventReader:
 
     def _refuse_hopeless(self) -> None:
         if self._failed_at is not None and self._errors and time.monotonic() - self._failed_at > STRAGGLING:
-            raise EngineError(self.failure()) from self.final_cause
+            raise EngineError(self.failure()) from self.cause
 
     def read(self, line: bytes) -> None:
         try:
@@ -102,11 +102,11 @@ class EventReader:
     def _diagnostic(self, diagnostic: dict[str, Any]) -> None:
         text = COLOUR.sub("", diagnostic["message"]).replace("<\u200b{%", "<{%").removesuffix("\n")
         if diagnostic["severity"] == "error":
-            for kind, line in FINAL_LINES.items():
-                if line in text:
-                    text = text.replace(line, "")
-                    self.final_cause = kind(text)
-                    self.final_cause.is_final = True
+            for line in CODE_LINE.finditer(text):
+                for code in line["codes"].split(", "):
+                    earlier, self.cause = self.cause, SkystackError(code, code=code, is_final=bool(line["final"]))
+                    self.cause.__cause__ = earlier
+            text = CODE_LINE.sub("", text)
             if text.strip() not in ("update failed", "preview failed", *self._errors):
                 self._errors.append(text.strip())
         elif diagnostic["severity"] == "info#err":

@@ -256,7 +256,7 @@ class Stack:
             return []
         if holders := locks.named_in(failure):
             return holders
-        raise EngineError(events.failure() or failure.removeprefix("error: ")) from events.final_cause
+        raise EngineError(events.failure() or failure.removeprefix("error: ")) from events.cause
 
     def _outwait(self, holders: Sequence[Holder], deadline: float) -> None:
         """Returns when it is worth trying again."""

@@ -81,7 +81,9 @@ class State:
     def cluster(self) -> ClusterRef | None:
         claim = self.outputs("Claim")
         if claim and claim["version"] > FORMAT:
-            raise EngineError(f"The state of {claim['name']} is from a newer skystack. Upgrade skystack.")
+            raise EngineError(
+                f"The state of {claim['name']} is from a newer skystack. Upgrade skystack.", is_final=True
+            )
         return ClusterRef.from_json(claim["cluster"]) if claim else None
 
     @property

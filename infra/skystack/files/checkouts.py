@@ -164,7 +164,7 @@ def _git(source: GitSource, folder: Path, *words: str) -> str:
             umask=0o022,
         )
     except FileNotFoundError:
-        raise SkystackError("A git workdir needs `git` on this machine's PATH. Install it.") from None
+        raise SkystackError("A git workdir needs `git` on this machine's PATH. Install it.", is_final=True) from None
     if done.returncode:
         said = " ".join(re.sub(r"://[^/\s]*@", "://", done.stderr.decode(errors="replace")).split())[-500:]
         advice = " A private one needs your git's own login, GIT_TOKEN or GIT_SSH_KEY_PATH."
@@ -172,7 +172,8 @@ def _git(source: GitSource, folder: Path, *words: str) -> str:
             advice = f" GIT_TOKEN was not used: it is for https://{_token_host()}, and {TOKEN_HOST} changes that."
         raise SkystackError(
             f"workdir: `git {words[0]}` failed for the repository {source.url}: {said.rstrip('.')}."
-            + advice * (words[0] in ("ls-remote", "fetch"))
+            + (advice if words[0] in ("ls-remote", "fetch") else ""),
+            is_final=bool(re.search("Authentication failed|Permission denied|could not read Username|not found", said)),
         )
     return os.fsdecode(done.stdout).strip()
 

@@ -2,7 +2,17 @@
 
 import re
 
-from skystack.errors import CloudError, InputError, NoCapacityError, SetupFailedError, is_final
+from skystack.errors import (
+    BAD_TASK,
+    CloudError,
+    InputError,
+    NoCapacityError,
+    PolicyError,
+    SetupFailedError,
+    has_code,
+    is_final,
+    without_advice,
+)
 from skystack.managed import events
 from skystack.managed.record import JobRecord
 from skystack.provisioning.failover import BrokenMachineError
@@ -19,16 +29,15 @@ FAULTS_OF_THE_TASK = (
 FAULTS_OF_THE_SETTING = (
     # The rights of a node's own identity take a while to reach the registry.
     r"could not be pulled: (?!.*The node's identity).*(denied|unauthorized|no basic auth)",
-    r"cannot be (used\.|copied to|mounted at|uploaded).*(\b403\b|AccessDenied|not authorized|no credentials for)",
-    r"this host lacks .*Install it there|needs `git` on this machine|cannot be decrypted with|Upgrade skystack",
-    r"failed for the repository .*(Authentication failed|Permission denied|could not read Username|not found)",
+    r"cannot be (copied to|mounted at).*(\b403\b|AccessDenied|not authorized|no credentials for)",
+    r"this host lacks .*Install it there|Upgrade skystack",
 )
 
 
 def as_event(error: Exception, job: JobRecord) -> events.Event:
     """Shortages and outages are waited out. What is not known to be one of those, or final, gets a few tries."""
     # The advice of `launch` does not hold for a cluster that is about to go.
-    cause = str(error).partition(f"\n{job.cluster} still runs and bills")[0]
+    cause = without_advice(error)
     if isinstance(error, SetupFailedError):
         return events.SetupFailed(cause)
     if isinstance(error, NoCapacityError):
@@ -39,7 +48,9 @@ def as_event(error: Exception, job: JobRecord) -> events.Event:
         # What a job has run on may come back, such as the preempted hosts of a Kubernetes.
         is_refusal = error.is_final and not job.is_recovering
         return events.LaunchFailed(cause, is_refusal=True) if is_refusal else events.Delayed(cause)
-    if is_final(error, InputError) or any(re.search(pattern, cause) for pattern in FAULTS_OF_THE_TASK):
+    if has_code(error, InputError.code, PolicyError.code, BAD_TASK) or any(
+        re.search(pattern, cause) for pattern in FAULTS_OF_THE_TASK
+    ):
         return events.LaunchFailed(cause, is_refusal=True)
     if is_final(error) or any(re.search(pattern, cause) for pattern in FAULTS_OF_THE_SETTING):
         return events.LaunchFailed(cause, is_hopeless=True)

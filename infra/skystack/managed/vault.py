@@ -31,7 +31,9 @@ def unseal(path: Path) -> Any:
     try:
         sealed = json.loads(Fernet(_key().read_bytes()).decrypt(path.read_bytes()))
     except (OSError, ValueError, InvalidToken):
-        raise SkystackError(f"{path} is missing, or cannot be decrypted with {_key()}.") from None
+        raise SkystackError(f"{path} is missing, or cannot be decrypted with {_key()}.", is_final=True) from None
     if sealed["version"] > FORMAT:
-        raise SkystackError(f"{path} has a newer format than this skystack reads, {FORMAT}. Upgrade skystack.")
+        raise SkystackError(
+            f"{path} has a newer format than this skystack reads, {FORMAT}. Upgrade skystack.", is_final=True
+        )
     return sealed["content"]

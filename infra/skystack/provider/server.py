@@ -43,7 +43,7 @@ def _handler(urn: str) -> Handler:
     _, module, name = urn.split("::")[2].rpartition("$")[2].split(":")
     handlers = OWN if module == "index" else registry.load(module).handlers()
     if name not in handlers:
-        raise SkystackError(f"This skystack has no resource {module}:{name}. Upgrade skystack.")
+        raise SkystackError(f"This skystack has no resource {module}:{name}. Upgrade skystack.", is_final=True)
     return handlers[name]
 
 
@@ -65,7 +65,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         self._checked: set[str] = set()
 
     @contextmanager
-    def _serving(self, urn: str, context: Any, *, says_if_final: bool = False) -> Iterator[tuple[Handler, EngineLog]]:
+    def _serving(self, urn: str, context: Any, *, with_code: bool = False) -> Iterator[tuple[Handler, EngineLog]]:
         log = EngineLog(self._engine, urn)
         try:
             try:
@@ -78,8 +78,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             message = str(error) if is_expected else f"{type(error).__name__}: {error}"
             if os.environ.get("SKYSTACK_DEBUG"):
                 message += "\n" + traceback.format_exc()
-            if says_if_final:
-                message += events.final_line(error)
+            if with_code:
+                message += events.code_line(error)
             context.abort(grpc.StatusCode.UNKNOWN, events.escape(message[-4000:]))
 
     def GetPluginInfo(self, request: Empty, context: Any) -> plugin_pb2.PluginInfo:
@@ -122,7 +122,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def Create(self, request: provider_pb2.CreateRequest, context: Any) -> provider_pb2.CreateResponse:
         if request.preview:
             return provider_pb2.CreateResponse(properties=request.properties)
-        with self._serving(request.urn, context, says_if_final=True) as (handler, log):
+        with self._serving(request.urn, context, with_code=True) as (handler, log):
             resource_id, state = handler.create(properties.read(request.properties), log)
         return provider_pb2.CreateResponse(id=resource_id, properties=properties.write(state, handler.secret_outputs))
 
@@ -135,7 +135,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return provider_pb2.ReadResponse(id=request.id, properties=written, inputs=request.inputs)
 
     def Update(self, request: provider_pb2.UpdateRequest, context: Any) -> provider_pb2.UpdateResponse:
-        with self._serving(request.urn, context) as (handler, log):
+        with self._serving(request.urn, context, with_code=True) as (handler, log):
             state = properties.read(request.olds)
             if request.preview:
                 state = {key: state[key] for key in handler.stable_outputs}
@@ -144,7 +144,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return provider_pb2.UpdateResponse(properties=properties.write(state, handler.secret_outputs))
 
     def Delete(self, request: provider_pb2.DeleteRequest, context: Any) -> Empty:
-        with self._serving(request.urn, context) as (handler, log):
+        with self._serving(request.urn, context, with_code=True) as (handler, log):
             handler.delete(request.id, properties.read(request.properties), log)
         return Empty()
 

@@ -15,10 +15,10 @@ from skystack.compiler.compile import Compiled
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.engine.stack import OvertakenError, Stack
 from skystack.engine.state import State
-from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, is_final
+from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, has_code, is_final
 from skystack.node_setup import arming, containers
 from skystack.node_setup.payload import Payload
-from skystack.node_setup.prepare import NO_ANSWER, NO_GPUS, SETUP_FAILED, SetupOptions, make_ready
+from skystack.node_setup.prepare import NO_ANSWER, NO_GPUS, SetupOptions, make_ready
 from skystack.provisioning import power
 from skystack.provisioning.candidates import Options
 from skystack.provisioning.failover import Failover
@@ -160,7 +160,7 @@ class Provisioning:
                 return Setback(Scope.ZONE, str(error), is_broken=True)
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
             if made.is_settled and made.reason not in (NO_ANSWER, arming.UNGUARDED):
-                raise EngineError(self._with_reminder(error, made)) from error
+                raise EngineError(str(error), advice=_billing_reminder(made)) from error
             setback = registry.load(compiled.spec.machines.cloud).classify(str(error))
             return setback._replace(is_final=setback.is_final or is_final(error))
         return None
@@ -176,18 +176,14 @@ class Provisioning:
             try:
                 stack.up(stack.state() if is_repeat else state, spec, launch, self.payload.secrets, consent)
             except EngineError as error:
-                if (failed := index.get(self.name)) and failed.reason == SETUP_FAILED:
-                    raise SetupFailedError(self._with_reminder(error, failed)) from None
+                if has_code(error, SetupFailedError.code):
+                    raise SetupFailedError(str(error), advice=_billing_reminder(index.get(self.name))) from None
                 raise
 
         update_patiently(update, registry.load(spec.machines.cloud), self.reporter)
         # An update that found nothing to do has not told the index that all is well.
         if (record := index.get(self.name)) and not record.is_settled:
             index.put(lookup.reconciled(record, self.reporter) or record)
-
-    def _with_reminder(self, error: EngineError, record: Record) -> str:
-        reminder = f"\n{self.name} still runs and bills. Launch again, or run `skystack down {self.name}`."
-        return str(error) + reminder * bool(record.price)
 
     def _clear_ended(self, record: Record | None) -> None:
         record = self._clearable(record)
@@ -253,6 +249,12 @@ class Provisioning:
             f"{self.name} is declared in a stack file, and this task differs from it in {', '.join(changed)}. "
             "Change it with `skystack compile` and `pulumi up`, or run a job on it with `skystack exec`."
         )
+
+
+def _billing_reminder(record: Record | None) -> str:
+    if not (record and record.price):
+        return ""
+    return f"{record.name} still runs and bills. Launch again, or run `skystack down {record.name}`."
 
 
 def _is_deployed(record: Record, spec: ClusterSpec) -> bool:

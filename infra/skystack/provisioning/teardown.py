@@ -23,6 +23,7 @@ from skystack.errors import (
     OtherAccountError,
     SkystackError,
     UnsavedError,
+    has_code,
 )
 from skystack.request_queue import hooks
 from skystack.storage import flush
@@ -155,7 +156,8 @@ def _stack_left(record: Record, cause: Exception) -> StackLeftError:
 
 
 def _not_verified(name: str, error: Exception) -> NotVerifiedError:
-    cause = str(error) if "is not verified" in str(error) else f"The teardown of {name} is not verified: {error}"
+    is_said = has_code(error, NotVerifiedError.code)
+    cause = str(error) if is_said else f"The teardown of {name} is not verified: {error}"
     return NotVerifiedError(f"{cause}\nIt may still cost money. Run `skystack down {name}` again.")
 
 
@@ -226,7 +228,7 @@ def _destroy(stack: Stack, state: State, record: Record | None, reporter: Report
         stack.destroy(state, {flush.SAVED_VARIABLE: cluster.id if cluster else ""})
     except EngineError as error:
         # The verifier has had its time, or the stack is somebody else's to work on just now.
-        if not cluster or not stack.waits or "is not verified" in str(error) or isinstance(error, LockedError):
+        if not cluster or not stack.waits or has_code(error, NotVerifiedError.code) or isinstance(error, LockedError):
             raise
         # A provider that is throttled, stuck or missing must not keep machines running.
         reporter.warn(f"Pulumi failed, so the cloud is asked directly. {error}")

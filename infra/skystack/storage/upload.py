@@ -26,7 +26,9 @@ def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
         more = f" and {len(odd) - 1} more" * (len(odd) > 1)
         reporter.warn(f"{odd[0]!r}{more} in {mount.source} is not uploaded: a bucket takes no links or such names.")
     if not (way := found.store.callers_way(found.address)):
-        raise SkystackError(f"{mount.source} cannot be uploaded: there are no credentials for {found.address}.")
+        raise SkystackError(
+            f"{mount.source} cannot be uploaded: there are no credentials for {found.address}.", is_final=True
+        )
     try:
         program = rclone.find(str(home.folder("bin")))
     except Refusal as error:

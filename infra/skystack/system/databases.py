@@ -14,7 +14,9 @@ def connect(path: Path, schema: str, known: int, too_new: type[SkystackError] = 
     try:
         found = db.execute("PRAGMA user_version").fetchone()[0]
         if found > known:
-            raise too_new(f"{path} has format {found}, and this skystack reads {known}. Upgrade skystack.")
+            raise too_new(
+                f"{path} has format {found}, and this skystack reads {known}. Upgrade skystack.", is_final=True
+            )
         if found < known:
             db.executescript(schema)
     except BaseException:

@@ -11,7 +11,7 @@ from skystack.clouds.model import NodeState
 from skystack.clusters import expiry, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.compiler import names, policy
-from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError
+from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, without_advice
 from skystack.provisioning import final_download, power
 from skystack.provisioning.ensure_cluster import Launching
 from skystack.provisioning.job_submit import TaskFile, Texts, read
@@ -129,7 +129,7 @@ class _Throwaway:
             )
         else:
             # The advice of `launch` does not hold for a cluster that is about to go.
-            self.result.error = str(error).partition(f"\n{self._name} still runs and bills")[0]
+            self.result.error = without_advice(error)
         with suppress(KeyboardInterrupt):
             self._fetch()
 

@@ -33,7 +33,8 @@ class AwsError(CloudError):
     def __init__(self, message: str, code: str) -> None:
         super().__init__(message)
         self.code = code
-        self.is_final = code in ("UnauthorizedOperation", "AccessDenied")
+        # The answer to a HEAD request has no body, so its status stands for the code.
+        self.is_final = code in ("UnauthorizedOperation", "AccessDenied", "403")
 
 
 class NoCredentialsError(OtherAccountError):

@@ -54,9 +54,7 @@ def why_not(lifetime: int | None, allowed: permissions.Permissions) -> str | Non
 def prepare(cluster: ClusterRef) -> None:
     """Registers the service with the subscription. Raises CloudError if it cannot end this cluster."""
     if problem := why_not(cluster.deadline and cluster.deadline - cluster.created_at, permissions.of_caller()):
-        error = CloudError(problem)
-        error.is_final = True
-        raise error
+        raise CloudError(problem, is_final=True)
     path, region = f"/subscriptions/{cluster.account}/providers/{PROVIDER}", cluster.placements[-1].region
     provider = api.find(path) or {}
     kinds = (kind for kind in provider.get("resourceTypes", ()) if kind["resourceType"] == "schedules")

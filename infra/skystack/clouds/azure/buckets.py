@@ -189,4 +189,5 @@ def _unless_missing(what: str, address: Address) -> Iterator["BlobServiceClient"
             cause = str(error).partition("\n")[0]
             if getattr(error, "error_code", None) == "AuthorizationPermissionMismatch" and not (key or signature):
                 cause += f" {_advice(address)}"
-            raise CloudError(f"Azure failed at {what} {address}: {cause}") from error
+            is_denied = getattr(error, "status_code", None) == 403
+            raise CloudError(f"Azure failed at {what} {address}: {cause}", is_final=is_denied) from error

@@ -48,7 +48,7 @@ def of(cluster_id: str) -> list[Intent]:
         except (OSError, ValueError) as error:
             raise CloudError(f"{file} cannot be read: {error}. Remove it once its host is clean.") from None
         if stored["version"] > FORMAT:
-            raise CloudError(f"{file} has a newer format than this skystack reads. Upgrade skystack.")
+            raise CloudError(f"{file} has a newer format than this skystack reads. Upgrade skystack.", is_final=True)
         found.append(Intent(stored["node_id"], stored["pool"]))
     return found
 

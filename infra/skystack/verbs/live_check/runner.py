@@ -11,7 +11,7 @@ from pathlib import Path
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Status
 from skystack.engine.state import UnreadableStateError
-from skystack.errors import EngineError, InputError, SkystackError
+from skystack.errors import EngineError, InputError, SkystackError, without_advice
 from skystack.provisioning import power
 from skystack.provisioning.teardown import down
 from skystack.system import home, signals
@@ -162,7 +162,7 @@ class _Run:
             result, detail = "skipped", _without_advice_to_destroy(str(reason), self._trial.name)
         except (SkystackError, OSError) as error:
             # The advice of `launch` does not hold for a cluster that is about to go.
-            result, detail = "failed", str(error).partition(f"\n{self._trial.name} still runs and bills")[0]
+            result, detail = "failed", without_advice(error)
         except Exception as error:
             result, detail = "failed", f"{type(error).__name__}: {error}"
             log.lines += traceback.format_exc().splitlines()
