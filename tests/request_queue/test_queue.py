@@ -14,6 +14,7 @@ import click
 import pytest
 
 import skystack
+from skystack import request_queue
 from skystack.cli import options
 from skystack.cli.root import root
 from skystack.clusters import expiry, index, lookup
@@ -151,7 +152,7 @@ def test_a_call_whose_folder_is_gone_or_whose_key_is_lost_fails_and_is_wiped():
     Dispatcher().look(store.live())
     first, second = (one.error.message for one in store.everything())
     assert ("/no/such/folder" in first, "key has changed" in second) == (True, True)
-    assert sealed not in hooks.database().read_bytes()
+    assert sealed not in request_queue.database_path().read_bytes()
 
 
 def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
@@ -168,14 +169,14 @@ def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
 
 def test_a_newer_or_damaged_store_is_named_and_does_not_hold_up_a_teardown():
     stored(pending("run", "a"))
-    with closing(sqlite3.connect(hooks.database())) as db:
+    with closing(sqlite3.connect(request_queue.database_path())) as db:
         db.execute("PRAGMA user_version = 2")
     with pytest.raises(SkystackError, match="Upgrade skystack"):
         skystack.requests()
-    hooks.database().write_text("x" * 999)
+    request_queue.database_path().write_text("x" * 999)
     with pytest.raises(SkystackError, match="Delete it"):
         queries.live()
-    hooks.current().takes_turn("a", skystack.Reporter())
+    hooks.current().wait_for_turn("a", skystack.Reporter())
 
 
 @pytest.mark.parametrize("verb", ["launch", "run", "exec", "start", "stop", "autostop", "down"])
@@ -191,7 +192,7 @@ def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
 def test_a_plain_verb_takes_first_the_clusters_that_nothing_holds_up(monkeypatch):
     stored(here(pending("launch", "a")))
     monkeypatch.setattr(duty, "ensure_dispatcher", str)
-    assert list(hooks.current().in_turn(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
+    assert list(hooks.current().in_queue_order(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
 
 
 def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeypatch):
@@ -207,7 +208,7 @@ def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeyp
 
 def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
-    monkeypatch.setattr(hooks, "of_process", Working(request.id, None))
+    monkeypatch.setattr(hooks, "process_hooks", Working(request.id, None))
     monkeypatch.setattr(lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None))
     monkeypatch.setattr(expiry, "of_record", lambda _: None)
     skystack.start("a")

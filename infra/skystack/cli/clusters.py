@@ -69,7 +69,7 @@ def _for_each(
     codes = [0]
     with Console(yes=yes) as console:
         names = chosen_names(clusters, everything, all_users, console)
-        for name in hooks.current().in_turn(names, console):
+        for name in hooks.current().in_queue_order(names, console):
             try:
                 results.append(act(name, console))
             except SkystackError as error:

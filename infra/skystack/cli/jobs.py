@@ -214,5 +214,5 @@ def _matching(glob: str, console: Console, *, has_ids: bool) -> list[str]:
         raise ClusterNotFoundError(f"No running cluster matches {glob}.")
     if has_ids and len(names) > 1:
         raise click.UsageError(f"Job ids need one cluster, and {glob} matches {', '.join(names)}.")
-    hooks.current().plans(names)
+    hooks.current().before_planning(names)
     return names

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def locked(name: str, verb: str, reporter: Reporter, *, waits: bool = True) -> Iterator[None]:
-    hooks.current().acts(names.checked(name))
+    hooks.current().before_change(names.checked(name))
     with locks.hold(name, verb, reporter, waits=waits) as was_abandoned:
         if was_abandoned:
             from skystack.engine.command import end_run
@@ -38,9 +38,9 @@ def locked(name: str, verb: str, reporter: Reporter, *, waits: bool = True) -> I
                 add_organization(index.get(name), reporter)
             yield
         except BaseException as error:
-            hooks.current().has_failed(name, error)
+            hooks.current().on_failure(name, error)
             raise
-    hooks.current().has_acted(name)
+    hooks.current().after_change(name)
 
 
 def add_organization(record: Record | None, reporter: Reporter) -> None:
@@ -117,7 +117,7 @@ def discover(name: str, reporter: Reporter) -> Record | None:
 
 
 def find(name: str, reporter: Reporter) -> Record | None:
-    hooks.current().finds(names.checked(name))
+    hooks.current().before_lookup(names.checked(name))
     return index.get(name) or discover(name, reporter)
 
 

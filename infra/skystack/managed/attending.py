@@ -141,10 +141,10 @@ def jobs_cancel(
         if not chosen:
             return []
         reporter.confirm(f"Cancel managed job {', '.join(map(str, chosen))}?")
-        hooks.current().acts()
+        hooks.current().before_change()
         site.ask(desk.cancel, chosen)
         # From here on a request only waits, and leaves its lane to others.
-        hooks.current().has_acted(found[0].cluster)
+        hooks.current().after_change(found[0].cluster)
         reporter.step("Cancelling")
         while not all(job.has_ended for job in _all(site, chosen)):
             site.revive()

@@ -63,7 +63,7 @@ def jobs_launch(
     hosting = Hosting(chosen.controller, machines, reporter) if chosen.controller else None
     where = f", with its controller {hosting.name} {hosting.terms}" if hosting else ""
     reporter.confirm(f"Launch a managed job {', then '.join(one.terms for one in proposed)}{where}?")
-    hooks.current().acts(hosting.name if hosting else None)
+    hooks.current().before_change(hosting.name if hosting else None)
 
     with hosting.entered() if hosting else nullcontext(Site()) as site:
         for earlier in (attending.one(site, job_id) for job_id in depends_on):

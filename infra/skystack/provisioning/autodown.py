@@ -81,7 +81,7 @@ def finish(name: str, cluster_id: str, reporter: Reporter) -> None:
     from skystack.provisioning.teardown import tear_down
 
     while True:
-        hooks.current().lets_jobs_in(name, reporter)
+        hooks.current().wait_for_queued_jobs(name, reporter)
         with lookup.locked(name, "launch --down", reporter):
             record = lookup.find(name, reporter)
             # A teammate may have had a hand in it.

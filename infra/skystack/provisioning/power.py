@@ -26,7 +26,7 @@ RETRY_INTERVAL = ("SKYSTACK_RETRY_INTERVAL", 60)
 
 def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SILENT) -> Record:
     """Cancels the cluster's jobs and stops its nodes, keeping their disks. Raises NotVerifiedError and UnsavedError."""
-    hooks.current().takes_turn(cluster, reporter)
+    hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
     if obstacle := registry.load(known.cluster.cloud).stop_obstacle(bool(known.machines.get("use_spot"))):
         raise InputError(f"{obstacle.capitalize()}. Use `skystack down {cluster}`.")
@@ -96,12 +96,12 @@ def start(
 
     if idle_minutes is None and (down or wait_for):
         raise InputError("--down and --wait-for need an autostop. Give -i too.")
-    hooks.current().takes_turn(cluster, reporter)
+    hooks.current().wait_for_turn(cluster, reporter)
     wish, known = idling.IdleWish(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
     if ending := expiry.of_record(known):
         raise SkystackError(f"{cluster} is over: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:
-        hooks.current().has_acted(cluster)
+        hooks.current().after_change(cluster)
         return known
     lookup.confirm_owner(known, reporter)
     if idle_minutes is not None:

@@ -50,7 +50,7 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
     destroys nothing, if cached writes do not reach their bucket, unless they may be discarded.
     """
     # Or a launch that is still queued would make the cluster after it was reported gone.
-    hooks.current().takes_turn(names.checked(cluster), reporter)
+    hooks.current().wait_for_turn(names.checked(cluster), reporter)
     if not purge:
         ownership.refuse_busy_controller(cluster, reporter)
     _confirm(cluster, reporter)

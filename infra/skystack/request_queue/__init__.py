@@ -1,1 +1,9 @@
-"""Verbs that run in the background as requests, without a server. See docs/requests.md."""
+"""The queue of background requests: their records, their order, and waiting for them. See docs/requests.md."""
+
+from pathlib import Path
+
+from skystack.system import home
+
+
+def database_path() -> Path:
+    return home.location() / "requests" / "requests.db"

@@ -1,91 +1,89 @@
-"""The moments at which a verb tells the queue how far it is. Every relaunch imports this, so it loads little."""
+"""The points at which a verb tells the queue how far it has got, or waits for it.
+
+Every relaunch imports this, so the rest of the queue is loaded only if there is a live request.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from contextvars import ContextVar
-from pathlib import Path
 
 from skystack.engine import locks
-from skystack.system import home
+from skystack.request_queue import database_path
 from skystack.system.reporting import Reporter
 
 
-def database() -> Path:
-    return home.location() / "requests" / "requests.db"
-
-
 def may_have_requests() -> bool:
-    """Live ones. It spares a command the loading of the queue, which also says what is wrong with a bad file."""
-    if not database().exists():
+    """Whether any request is live. True for a damaged file too, so that the queue's own code reports the damage."""
+    if not database_path().exists():
         return False
     try:
-        with closing(sqlite3.connect(database(), timeout=60)) as db:
+        with closing(sqlite3.connect(database_path(), timeout=60)) as db:
             return bool(db.execute("SELECT 1 FROM requests WHERE ended_at IS NULL").fetchone())
     except sqlite3.Error:
         return True
 
 
-class Mode:
-    """How a verb is being run. This one does nothing."""
+class Hooks:
+    """Does nothing. There is a subclass for each way to run a verb: in the foreground, as a precheck, in a worker."""
 
-    def finds(self, cluster: str) -> None:
-        """The verb has checked its input, and goes on by the state of this cluster."""
+    def before_lookup(self, cluster: str) -> None:
+        """The verb has checked its input, and what it does next depends on this cluster's state."""
 
-    def plans(self, clusters: Iterable[str]) -> None:
-        """The verb has checked its input, and will take long to work out its question."""
+    def before_planning(self, clusters: Iterable[str]) -> None:
+        """The verb has checked its input, and will need a long time to work out its question."""
 
-    def takes_turn(self, cluster: str, reporter: Reporter, *, needs_it_up: bool = False) -> None:
-        """The verb must not overtake the requests that were made before it."""
+    def before_change(self, cluster: str | None = None) -> None:
+        """The verb has asked its questions, and is about to make its first change."""
 
-    def in_turn(self, clusters: Sequence[str], reporter: Reporter) -> Iterable[str]:
-        """The verb has several clusters to go through, in any order."""
-        return clusters
-
-    def lets_jobs_in(self, cluster: str, reporter: Reporter) -> None:
-        """The verb is about to destroy the cluster if it has no jobs."""
-
-    def acts(self, cluster: str | None = None) -> None:
-        """The verb has asked its questions, and is about to change something."""
-
-    def has_acted(self, cluster: str) -> None:
+    def after_change(self, cluster: str) -> None:
         """The verb has taken effect on this cluster."""
 
-    def has_failed(self, cluster: str, error: BaseException) -> None:
-        """Called with the cluster's lock still in hand."""
+    def on_failure(self, cluster: str, error: BaseException) -> None:
+        """The verb has failed on this cluster, and still holds its lock."""
+
+    def wait_for_turn(self, cluster: str, reporter: Reporter, *, needs_it_up: bool = False) -> None:
+        """Waits for the earlier requests on the cluster, so that the verb does not overtake them."""
+
+    def wait_for_queued_jobs(self, cluster: str, reporter: Reporter) -> None:
+        """Lets waiting `exec` requests queue their jobs, before the cluster is destroyed for having none."""
+
+    def in_queue_order(self, clusters: Sequence[str], reporter: Reporter) -> Iterable[str]:
+        """Returns the clusters in the order in which their turns come."""
+        return clusters
 
 
-class Foreground(Mode):
-    def takes_turn(self, cluster: str, reporter: Reporter, *, needs_it_up: bool = False) -> None:
+class ForegroundHooks(Hooks):
+    def on_failure(self, cluster: str, error: BaseException) -> None:
+        if may_have_requests():
+            from skystack.request_queue import foreground
+
+            foreground.fail_dependants(cluster, error)
+
+    def wait_for_turn(self, cluster: str, reporter: Reporter, *, needs_it_up: bool = False) -> None:
         if may_have_requests() or (needs_it_up and locks.holder_of(cluster)):
             from skystack.request_queue import foreground
 
             foreground.await_turn(cluster, reporter, needs_it_up=needs_it_up)
 
-    def in_turn(self, clusters: Sequence[str], reporter: Reporter) -> Iterable[str]:
+    def wait_for_queued_jobs(self, cluster: str, reporter: Reporter) -> None:
+        if may_have_requests():
+            from skystack.request_queue import foreground
+
+            foreground.await_execs(cluster, reporter)
+
+    def in_queue_order(self, clusters: Sequence[str], reporter: Reporter) -> Iterable[str]:
         if len(clusters) < 2 or not (may_have_requests() or any(map(locks.holder_of, clusters))):
             return clusters
         from skystack.request_queue import foreground
 
         return foreground.free_ones_first(clusters, reporter)
 
-    def lets_jobs_in(self, cluster: str, reporter: Reporter) -> None:
-        if may_have_requests():
-            from skystack.request_queue import foreground
 
-            foreground.await_execs(cluster, reporter)
-
-    def has_failed(self, cluster: str, error: BaseException) -> None:
-        if may_have_requests():
-            from skystack.request_queue import foreground
-
-            foreground.fail_dependants(cluster, error)
+# A precheck may run inside somebody's program, so it sets the hooks of its own thread only. A worker sets them for all.
+thread_hooks: ContextVar[Hooks | None] = ContextVar("hooks", default=None)
+process_hooks: Hooks = ForegroundHooks()
 
 
-# A rehearsal is one thread's, in what may be somebody's program. A worker's mode is its whole process's.
-of_thread: ContextVar[Mode | None] = ContextVar("mode", default=None)
-of_process: Mode = Foreground()
-
-
-def current() -> Mode:
-    return of_thread.get() or of_process
+def current() -> Hooks:
+    return thread_hooks.get() or process_hooks

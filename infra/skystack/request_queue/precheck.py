@@ -29,7 +29,7 @@ class _Rehearsed(BaseException):
     """No verb takes it for a failure of its own."""
 
 
-class Rehearsal(hooks.Mode, Reporter):
+class Rehearsal(hooks.Hooks, Reporter):
     def __init__(self, verb: str, reporter: Reporter, *, yes: bool) -> None:
         self.verb, self.clusters = verb, list[str]()
         self._reporter, self._yes = reporter, yes or reporter is SILENT
@@ -40,12 +40,12 @@ class Rehearsal(hooks.Mode, Reporter):
     @contextmanager
     def running(self) -> Iterator[None]:
         """A verb inside it is left quietly before its first change, and the files that it reads are kept."""
-        tokens = hooks.of_thread.set(self), pinning.pins.set(self._files)
+        tokens = hooks.thread_hooks.set(self), pinning.pins.set(self._files)
         try:
             with suppress(_Rehearsed):
                 yield
         finally:
-            hooks.of_thread.reset(tokens[0])
+            hooks.thread_hooks.reset(tokens[0])
             pinning.pins.reset(tokens[1])
 
     def read_task(self, task: str | Path, envs: Mapping[str, str], secrets: Mapping[str, str]) -> None:
@@ -61,15 +61,15 @@ class Rehearsal(hooks.Mode, Reporter):
             self._yes = True
         return Script(perform, self._files, None if self._yes else frozenset(self._agreed))
 
-    def finds(self, cluster: str) -> None:
+    def before_lookup(self, cluster: str) -> None:
         self._concerns([cluster])
 
-    def plans(self, clusters: Iterable[str]) -> None:
+    def before_planning(self, clusters: Iterable[str]) -> None:
         self._concerns(list(clusters))
         if self._yes:
             raise _Rehearsed
 
-    def acts(self, cluster: str | None = None) -> None:
+    def before_change(self, cluster: str | None = None) -> None:
         if cluster and cluster not in self.clusters:
             self.clusters.append(cluster)
         raise _Rehearsed

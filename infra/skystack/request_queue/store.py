@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from skystack.errors import RequestNotFoundError, SkystackError
-from skystack.request_queue.hooks import database
+from skystack.request_queue import database_path
 from skystack.request_queue.model import Request
 from skystack.system import databases, home
 
@@ -31,7 +31,7 @@ class StoreError(SkystackError):
 
 
 def folder() -> Path:
-    return home.folder(database().parent.name)
+    return home.folder(database_path().parent.name)
 
 
 def log_file(request_id: str) -> Path:
@@ -40,7 +40,7 @@ def log_file(request_id: str) -> Path:
 
 @contextmanager
 def _open(*, to_write: bool = False) -> Iterator[sqlite3.Connection]:
-    path = database()
+    path = database_path()
     try:
         with closing(databases.connect(folder() / path.name, SCHEMA, FORMAT, StoreError)) as db, db:
             if to_write:
@@ -59,7 +59,7 @@ def _select(db: sqlite3.Connection, condition: str, *values: object) -> list[Req
 
 
 def _read(condition: str, *values: object) -> list[Request]:
-    if not database().exists():
+    if not database_path().exists():
         return []
     with _open() as db:
         return _select(db, condition, *values)
@@ -122,7 +122,7 @@ def probe() -> None:
 
 
 def prune() -> None:
-    if not database().exists():
+    if not database_path().exists():
         return
     with _open(to_write=True) as db:
         ended = db.execute("SELECT id, ended_at FROM requests WHERE ended_at NOT NULL ORDER BY ended_at DESC")

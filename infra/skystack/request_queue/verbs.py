@@ -19,7 +19,7 @@ LANES = {
 }
 # As a command and as a function.
 JOBS_LAUNCH, JOBS_CANCEL = ("jobs launch", "jobs_launch"), ("jobs cancel", "jobs_cancel")
-# These call `Mode.acts` before they change anything, so they can be run as far as that at the call.
+# These call `Hooks.before_change` before they change anything, so they can be run as far as that at the call.
 REHEARSED = (
     *("launch", "run", "start", "apply", "stop", "down", "exec", "cancel", "autostop"),
     *(*JOBS_LAUNCH, *JOBS_CANCEL, "storage delete", "storage_delete"),

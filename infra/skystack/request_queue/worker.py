@@ -41,12 +41,12 @@ class Log(io.RawIOBase):
         return len(data)
 
 
-class Working(hooks.Mode, Reporter):
+class Working(hooks.Hooks, Reporter):
     def __init__(self, request_id: str, script: Script) -> None:
         self._id, self._script, self._last_step = request_id, script, ""
         self._failed: set[str] = set()
 
-    def in_turn(self, clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
+    def in_queue_order(self, clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
         left = list(clusters)
         while left:
             name, reason = self._next_free(left)
@@ -67,10 +67,10 @@ class Working(hooks.Mode, Reporter):
             earlier += takewhile(lambda one: one.id != self._id, queries.live())
         return foreground.next_free(clusters, earlier)
 
-    def has_failed(self, cluster: str, error: BaseException) -> None:
+    def on_failure(self, cluster: str, error: BaseException) -> None:
         self._failed.add(cluster)
 
-    def has_acted(self, cluster: str) -> None:
+    def after_change(self, cluster: str) -> None:
         # The teardown after a failed launch is not what others have waited for.
         if cluster not in self._failed:
             self._record(lambda request: replace(request, done=tuple({*request.done, cluster}), detail=None))
@@ -109,7 +109,7 @@ def _perform(request_id: str, work: bytes) -> Outcome:
             signal.signal(signal.SIGQUIT, signal.SIG_DFL)
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
             script: Script = pickle.loads(work)
-            hooks.of_process = working = Working(request_id, script)
+            hooks.process_hooks = working = Working(request_id, script)
             pinning.pins.set(script.files)
             return script.perform(working)
         finally:

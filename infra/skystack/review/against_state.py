@@ -54,7 +54,7 @@ class Comparison:
         for name in {*map(names.checked, only)} - declared.keys() - states.keys():
             raise declarations.no_such_stack(name, declared, uncompiled)
         found = [entry for name in states.keys() - declared.keys() if (entry := self._undeclared(name, states[name]))]
-        hooks.current().plans(only or [*declared, *(entry.plan.name for entry in found)])
+        hooks.current().before_planning(only or [*declared, *(entry.plan.name for entry in found)])
         pending: list[tuple[Entry, Standing]] = []
         for name, declaration in declared.items():
             if only and name not in only:

@@ -76,7 +76,7 @@ def apply(
         if ending := [entry.plan.name for entry in work if entry.plan.ends_job]:
             warning += f", and end the earlier job of {', '.join(ending)}"
         reporter.confirm(f"Apply this to {', '.join(entry.plan.name for entry in work)}{warning}?")
-        hooks.current().acts(work[0].plan.name)
+        hooks.current().before_change(work[0].plan.name)
         results |= {done.plan.name: done for done in _Work(comparison, reporter, refresh).do(work, parallel)}
     return [result for result in results.values() if result]
 

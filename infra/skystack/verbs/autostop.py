@@ -64,7 +64,7 @@ def autostop(
     if cancel and (idle_minutes is not None or down or wait_for):
         raise InputError("--cancel cannot go with -i, --down or --wait-for.")
     wish = IdleWish(USUAL_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
-    hooks.current().takes_turn(cluster, reporter)
+    hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
     lookup.confirm_owner(known, reporter)
     if not cancel:

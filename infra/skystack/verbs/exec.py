@@ -41,7 +41,7 @@ def exec(
         reporter.note("exec leaves the cluster's lifetime and autostop as they are.")
     has_setup, loaded = bool(loaded.setup), dataclasses.replace(loaded, setup=None, file_mounts={})
     payload = payload_of(loaded).fetched(loaded, reporter)
-    hooks.current().takes_turn(names.checked(cluster), reporter, needs_it_up=True)
+    hooks.current().wait_for_turn(names.checked(cluster), reporter, needs_it_up=True)
     lookup.confirm_owner(known := lookup.require(cluster, reporter), reporter)
     with ExitStack() as sessions:
         with lookup.locked(cluster, "exec", reporter):

@@ -153,6 +153,6 @@ def cancel(
             return []
         lookup.confirm_owner(record, reporter)
         reporter.confirm(f"Cancel job {', '.join(map(str, chosen))} on {cluster}?")
-        hooks.current().acts(cluster)
+        hooks.current().before_change(cluster)
         reporter.step("Cancelling")
         return agent.cancel(chosen)

@@ -58,7 +58,7 @@ def launch(
         else_autostop=fallback,
         clone_disk_from=clone_disk_from,
     )
-    hooks.current().takes_turn(name, reporter)
+    hooks.current().wait_for_turn(name, reporter)
     # Asked before the lock is taken, so that an open question holds nobody up.
     known = lookup.find(name, reporter)
     proposed = launching.proposal(known)

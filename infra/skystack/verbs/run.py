@@ -78,7 +78,7 @@ def run(
     download.check(paths)
     launching = Launching(name, _with_lifetime(read(task, command, overrides, envs, secrets), reporter), reporter)
     launching.proposal(None).refuse_obstacle()
-    hooks.current().takes_turn(name, reporter)
+    hooks.current().wait_for_turn(name, reporter)
     throwaway = _Throwaway(Run(cluster=name), paths, reporter)
     try:
         throwaway.work(launching, retry_until_up)

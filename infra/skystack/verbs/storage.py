@@ -73,7 +73,7 @@ def storage_delete(*names: str, reporter: Reporter = SILENT) -> list[StoredBucke
         owner = config.owner()
         words = (bucket.url + f" (of {bucket.owner})" * (bucket.owner != owner) for bucket in doomed)
         reporter.confirm(f"Delete {', '.join(words)}, with all files?")
-        hooks.current().acts()
+        hooks.current().before_change()
     for bucket in doomed:
         reporter.step(f"Deleting {bucket.url}")
         delete_verified(_address(bucket.url))
