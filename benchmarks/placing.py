@@ -14,7 +14,7 @@ from skystack.catalog.support import unsupported
 from skystack.clouds import registry
 from skystack.errors import InputError
 from skystack.system.reporting import SILENT
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack.task.reader import read_file
 
 CLOUDS = ("aws", "gcp", "azure")

@@ -16,7 +16,7 @@ from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import InputError
 from skystack.task import mounts, reader, resources
-from skystack.task.summary import summarise
+from skystack.task.model import task_to_json
 from support.catalogs import OFFERS
 
 # The same examples on every run, unless more are asked for.
@@ -128,7 +128,7 @@ def test_any_task_file_is_read_or_refused_by_its_name(content):
     Path("t.yaml").write_bytes(content)
     (result,) = skystack.validate("t.yaml")
     assert result.valid or result.error.startswith("t.yaml")
-    json.dumps([summarise(task) for task in result.tasks], allow_nan=False)
+    json.dumps([task_to_json(task) for task in result.tasks], allow_nan=False)
 
 
 @generated

@@ -1,17 +1,17 @@
 # The public names. `__init__.py` reads this list too, so each line has the form `from MODULE import NAME as NAME`.
 
 from skystack.catalog.gpus import GpuPrice as GpuPrice
+from skystack.catalog.gpus import free_gpus as free_gpus
 from skystack.catalog.gpus import list_gpus as list_gpus
 from skystack.catalog.source import PriceList as PriceList
 from skystack.catalog.source import price_lists as price_lists
-from skystack.catalog.stock import free_gpus as free_gpus
 from skystack.catalog.update import CatalogUpdate as CatalogUpdate
 from skystack.catalog.update import update_catalog as update_catalog
 from skystack.clouds.machines import Offer as Offer
 from skystack.clouds.model import Stock as Stock
 from skystack.clusters.record import Record as Record
 from skystack.clusters.record import Status as Status
-from skystack.compiler.amendments import PolicyRequest as PolicyRequest
+from skystack.compiler.policy import PolicyRequest as PolicyRequest
 from skystack.errors import CloudError as CloudError
 from skystack.errors import ClusterNotFoundError as ClusterNotFoundError
 from skystack.errors import EngineError as EngineError
@@ -51,11 +51,11 @@ from skystack.request_queue.queries import request_logs as request_logs
 from skystack.request_queue.queries import requests as requests
 from skystack.request_queue.queries import wait_for_request as wait_for_request
 from skystack.request_queue.submit import submit as submit
-from skystack.review.applying import Applied as Applied
-from skystack.review.applying import apply as apply
+from skystack.review.apply import Applied as Applied
+from skystack.review.apply import apply as apply
 from skystack.review.model import Plan as Plan
 from skystack.review.model import StackPlan as StackPlan
-from skystack.review.planning import plan as plan
+from skystack.review.plan import plan as plan
 from skystack.system.reporting import Reporter as Reporter
 from skystack.verbs.addresses import endpoints as endpoints
 from skystack.verbs.addresses import ip as ip

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from skystack.files import secret_files
-from skystack.files.survey import survey
+from skystack.files.listing import list_files
 from skystack.files.workdir import Workdir
 from support.repositories import committed, git, write
 from support.waiting import eventually
@@ -65,7 +65,7 @@ def test_it_arrives_whole_and_without_a_token(node, repo, skyignore):
     assert git(node.workdir, "remote", "get-url", "ssh") == settings["remote.ssh.url"]
     assert git(repo, "config", "remote.origin.url") == url
     sync(node, repo)
-    eventually(lambda: survey(repo, is_workdir=True).seal())
+    eventually(lambda: list_files(repo, is_workdir=True).stat_digest())
     assert sync(node, repo) == 0
 
 
@@ -116,7 +116,7 @@ def test_it_stays_home_while_it_holds_a_copy_of_a_secret_file(node, repo):
     git(repo, "stash", "pop")
     sync(node, repo)
     assert not (node.workdir / ".git").exists()
-    assert survey(repo, is_workdir=True).withheld == [".git (it holds a copy of prod.cfg)", "prod.cfg"]
+    assert list_files(repo, is_workdir=True).withheld == [".git (it holds a copy of prod.cfg)", "prod.cfg"]
 
 
 def test_a_repositorys_folder_under_another_name_does_not_travel_with_its_logins(node):
@@ -141,7 +141,7 @@ def test_a_worktree_or_a_moved_checkout_is_the_same_workdir(node):
 
 def as_it_lies(root):
     workdir = Workdir(root, "source")
-    workdir._seen = survey(root, is_whole=True), None
+    workdir._seen = list_files(root, copy_all=True), None
     return workdir
 
 

@@ -9,7 +9,7 @@ import pytest
 from skystack.compiler.project import ID_FILE, Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import SkystackError
-from skystack.files.survey import survey
+from skystack.files.listing import list_files
 from skystack.files.workdir import Workdir
 from skystack.node_setup.payload import Payload
 from skystack.system.reporting import SILENT, Reporter
@@ -226,7 +226,7 @@ def test_an_unchanged_workdir_needs_no_manifest_and_no_change_on_either_side_is_
         (lambda: node.run("rmdir there"), 0),
     ):
         change()
-        eventually(lambda: survey(source).seal())
+        eventually(lambda: list_files(source).stat_digest())
         assert (sync(node), listing(node.workdir)["a"]) == (sent, (source / "a").read_text())
         assert (node.workdir / "there").is_dir()
         with monkeypatch.context() as patch:
@@ -246,13 +246,13 @@ def test_many_files_of_any_size_keep_their_content_and_mode(node):
 
 def test_all_nodes_get_the_workdir_as_one_survey_found_it(node, new_node, monkeypatch):
     def survey_then_add(root, **how):
-        found = survey(root, **how)
+        found = list_files(root, **how)
         make({os.urandom(4).hex(): "later"})
         return found
 
     nodes = node, new_node()
     make({"a": "1"})
-    monkeypatch.setattr("skystack.files.workdir.survey", survey_then_add)
+    monkeypatch.setattr("skystack.files.workdir.list_files", survey_then_add)
     payload = Payload(Project.around(Path.cwd()), RuntimeSpec(workdir="src"), {})
     payload.sync_workdirs([one.agent for one in nodes], SILENT)
     assert ([listing(one.workdir) for one in nodes], len(os.listdir("src"))) == ([{"a": "1"}] * 2, 2)
@@ -262,8 +262,8 @@ def test_a_file_whose_folder_was_away_during_a_sync_comes_with_the_next(node):
     source = make({"a": "1"})
     sync(node)
     make({"d/b": "2"})
-    eventually(lambda: survey(source).seal())
-    (workdir := Workdir(source, "src")).look()
+    eventually(lambda: list_files(source).stat_digest())
+    (workdir := Workdir(source, "src")).listing()
     (source / "d").rename("away")
     node.agent.send_workdir(workdir)
     Path("away").rename(source / "d")

@@ -3,14 +3,14 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack.catalog import fit, ranking
+from skystack.catalog import matching, ranking
 from skystack.clouds import registry
 from skystack.clouds.aws.cloud import AwsCloud
 from skystack.clouds.machines import Offer
 from skystack.compiler.compile import load_task
 from skystack.errors import CloudError, InputError
 from skystack.system.reporting import SILENT
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from support.catalogs import OFFERS
 
 
@@ -78,7 +78,7 @@ def test_the_machines_that_meet_the_demands_come_cheapest_first(resources, types
 
 @pytest.mark.parametrize(("resources", "types"), CHOICES)
 def test_what_was_chosen_keeps_fitting(resources, types):
-    assert all(fit.still_fits(c.offer, c.resources) for c in ranking.rank(task(resources), [], SILENT))
+    assert all(matching.still_fits(c.offer, c.resources) for c in ranking.rank(task(resources), [], SILENT))
 
 
 def test_an_offer_describes_its_machine_in_the_catalogs_spelling():
@@ -185,10 +185,10 @@ def test_what_the_starter_table_lacks_is_sent_to_catalog_update(monkeypatch, res
 )
 def test_a_clusters_machines_fit_any_task_that_asks_for_no_more(resources, fits):
     offer = Offer("aws", None, None, "x", False, 1, "L40S:2", 4, 32, 44.7)
-    assert fit.still_fits(offer, task(resources).resources[0]) is fits
+    assert matching.still_fits(offer, task(resources).resources[0]) is fits
 
 
 @pytest.mark.parametrize("typed", ["80GB+:1", "amd:80GB+:2", "h100:0.5"])
 def test_an_offer_that_repeats_the_demand_and_gives_no_sizes_fits_it(typed):
     offer = Offer("local", None, None, "local", False, 0, typed)
-    assert fit.still_fits(offer, task(f"accelerators: '{typed}', cpus: 99, memory: 9x").resources[0])
+    assert matching.still_fits(offer, task(f"accelerators: '{typed}', cpus: 99, memory: 9x").resources[0])

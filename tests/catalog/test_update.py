@@ -7,13 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import skystack
-from skystack.catalog import download, freshness, source, stored
+from skystack.catalog import download, refresh, source
 from skystack.catalog.ranking import rank
-from skystack.catalog.update import Patience, update
+from skystack.catalog.update import Timeouts, is_edited, update, write_imported
 from skystack.compiler.compile import load_task
 from skystack.errors import InputError
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from support.catalogs import AWS, AZURE, GCP, OFFERS
 
 L4 = {"infra": "aws", "gpus": "L4"}
@@ -101,7 +101,7 @@ def test_a_broken_list_leaves_the_old_one(server, monkeypatch, answer, message):
     assert message in result.detail
 
 
-@pytest.mark.parametrize(("sent", "patience"), [(None, Patience(0.05, 60)), ("Inst", Patience(60, 0.05))])
+@pytest.mark.parametrize(("sent", "patience"), [(None, Timeouts(0.05, 60)), ("Inst", Timeouts(60, 0.05))])
 def test_a_server_that_hangs_is_given_up(server, sent, patience):
     server.files["/aws/vms.csv"] = lambda request: (sent and request.answer(sent, 99), server.over.wait())
     assert update("aws", patience, SILENT).outcome == "failed"
@@ -135,14 +135,14 @@ def test_updates_at_once_all_succeed_and_leave_one_whole_file(server):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(lambda _: outcome(), range(8))) == {"updated"}
     assert sorted(os.listdir(source.imported("aws").parent)) == [".lock", "aws.csv"]
-    assert not stored.is_edited("aws")
+    assert not is_edited("aws")
 
 
 def test_a_dry_run_fetches_missing_or_stale_prices_and_no_others(server):
     for _ in range(2):
         assert skystack.offers(overrides=L4)[0].price == 0.75
     assert server.asked == ["/aws/vms.csv"]
-    stored.write("aws", source.rows("aws"), server.url, time.time() - 8 * DAY)
+    write_imported("aws", source.rows("aws"), server.url, time.time() - 8 * DAY)
     skystack.offers(overrides=L4)
     assert server.asked == ["/aws/vms.csv"] * 2
 
@@ -160,7 +160,7 @@ def test_a_failed_refresh_costs_one_note_and_is_not_tried_again_soon(server):
     [(None, None, True), (-DAY, None, False), (-8 * DAY, -60, False), (-8 * DAY, -3601, True), (99 * DAY, DAY, True)],
 )
 def test_a_refresh_is_due_after_a_week_and_an_hour_after_a_failure(fetched, tried, is_due):
-    assert freshness.is_due(0, fetched, tried) is is_due
+    assert refresh.is_due(0, fetched, tried) is is_due
 
 
 def test_nothing_is_fetched_for_compiling_for_listing_or_over_a_named_catalog(server, tmp_path, monkeypatch):

@@ -156,10 +156,10 @@ def test_a_new_cluster_does_not_wait_out_its_other_nodes_once_one_has_failed(mon
 
     say("error", "no room")
     reader.read(json.dumps({"resOpFailedEvent": {"metadata": {"urn": f"urn::{name}"}}}).encode())
-    reader.refuse_overdue()
-    clock.now += events.STRAGGLING + 1
+    reader.check_timeouts()
+    clock.now += events.OTHER_NODES_TIMEOUT + 1
     causes = []
-    for go_on in reader.refuse_overdue, lambda: say("info", "> Waiting for the pod"):
+    for go_on in reader.check_timeouts, lambda: say("info", "> Waiting for the pod"):
         try:
             go_on()
         except EngineError as error:

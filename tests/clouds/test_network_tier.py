@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack.catalog import networking
+from skystack.catalog import network_tier
 from skystack.clouds import registry
 from skystack.clouds.aws import efa
 from skystack.clouds.kubernetes import fast_network, manifests
@@ -19,7 +19,7 @@ from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.spec import RuntimeSpec
 from skystack.provisioning.candidates import Options
 from skystack.system.reporting import Reporter
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 
 CATALOG = """\
 cloud,instance_type,vcpus,memory_gib,arch,accelerator,accelerator_count,accelerator_memory_gib,region,zones,price,spot_price
@@ -124,8 +124,8 @@ def test_a_cluster_keeps_its_tier_unless_the_task_takes_it_away(resources, count
 @pytest.mark.parametrize("cloud", ["aws", "gcp", "azure", "kubernetes"])
 def test_another_tier_replaces_the_nodes(cloud):
     before = Machines(cloud=cloud, instance_type="x", count=2)
-    after = replace(before, network_tier=networking.BEST)
-    assert replacement.losses(before, after) == ["network_tier (none) -> best"]
+    after = replace(before, network_tier=network_tier.BEST)
+    assert replacement.destructive_changes(before, after) == ["network_tier (none) -> best"]
 
 
 @pytest.mark.parametrize(

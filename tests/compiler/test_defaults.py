@@ -8,7 +8,7 @@ import skystack
 from skystack.compiler.compile import load_task
 from skystack.compiler.stackfile import StackFile
 from skystack.errors import InputError
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 
 HEADER = "cloud,instance_type,vcpus,memory_gib,accelerator,accelerator_count,region,price\n"
 CATALOG = f"""{HEADER}\

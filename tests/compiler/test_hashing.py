@@ -13,7 +13,7 @@ from skystack.compiler.project import Project
 from skystack.files import digests
 from skystack.files.tree import scan
 from skystack.system import home
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack_agent.wire import FILE
 
 

@@ -6,7 +6,7 @@ import yaml
 
 import skystack
 from skystack import PolicyError
-from skystack.compiler import staleness
+from skystack.compiler import recompile
 from skystack.compiler.policy import current
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
@@ -192,5 +192,5 @@ def test_an_edited_stack_file_is_judged_by_the_catalog(policy, cause):
     assert (spec.machines.instance_type, spec.machines.accelerator, spec.price) == ("g6.xlarge", None, 0.1)
     set_policy(**policy)
     with pytest.raises(PolicyError) as refused:
-        staleness.confirmed(Project.around(Path.cwd()), "dev", spec, current())
+        recompile.check_up_to_date(Project.around(Path.cwd()), "dev", spec, current())
     assert cause in str(refused.value)

@@ -125,7 +125,7 @@ def test_the_policys_callable_refuses_and_amends(monkeypatch):
     Path("t.yaml").write_text("resources: {accelerators: L4}")
     monkeypatch.setenv("SKYSTACK_CONFIG", "config.yaml")
     (task,) = reader.read_file(Path("t.yaml"))
-    (amended,) = policy.current().amendments("dev", task).applied(task).resources
+    (amended,) = policy.current().amendments("dev", task).apply_to(task).resources
     assert (amended.use_spot, amended.labels) == (True, {"billing": "gpu"})
     with pytest.raises(skystack.PolicyError, match="reserved"):
         policy.current().amendments("prod-1", task)

@@ -58,7 +58,7 @@ def test_the_users_flags_do_not_reach_the_engine_and_fork_handlers_are_off(pulum
     pulumi("env")
     monkeypatch.setenv("PULUMI_OPTION_TARGET", "urn")
     monkeypatch.setenv("PULUMI_STACK", "prod")
-    given = command.Pulumi(Backend.current(), SILENT).ask(["preview"], Path.cwd()).stdout
+    given = command.Pulumi(Backend.current(), SILENT).query(["preview"], Path.cwd()).stdout
     assert ("PULUMI_OPTION_" in given, "PULUMI_STACK" in given) == (False, False)
     assert "GRPC_ENABLE_FORK_SUPPORT=0" in given.splitlines()
 
@@ -86,7 +86,7 @@ def test_a_backend_that_never_answers_is_unreadable(pulumi, monkeypatch):
     pulumi("exec sleep 600")
     monkeypatch.setattr(command, "ANSWER_TIMEOUT", 0.1)
     with pytest.raises(UnreadableStateError, match="has not answered"):
-        Stack("dev", Backend("https://pulumi.invalid#acme"), SILENT).settled_state()
+        Stack("dev", Backend("https://pulumi.invalid#acme"), SILENT).state_when_unlocked()
 
 
 def test_an_outage_just_after_a_conflict_is_a_lock_and_no_reason_to_go_on_without_the_backend(pulumi):
@@ -115,5 +115,5 @@ def test_an_interrupted_preview_leaves_no_plugin(pulumi, tmp_path, request):
     )
     pulumi(f"setsid sleep 100 >/dev/null 2>&1 & echo $! > {tmp_path}/plugin; sleep 0.2; kill -INT {os.getpid()}; wait")
     with pytest.raises(KeyboardInterrupt):
-        command.Pulumi(Backend.current(), SILENT).ask(["preview"], Path.cwd())
+        command.Pulumi(Backend.current(), SILENT).query(["preview"], Path.cwd())
     assert not processes.family({int((tmp_path / "plugin").read_text())}, ())

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.engine import install, plugins
+from skystack.engine import command, install
 from skystack.errors import EngineError
 from skystack.system.reporting import SILENT
 
@@ -21,7 +21,7 @@ def ensure(monkeypatch, then=""):
     (log := Path("calls")).touch()
     pulumi = program(Path("pulumi").absolute(), f'echo "$@" >> calls\n{then}')
     monkeypatch.setattr(install, "ensure", lambda _: pulumi)
-    plugins.ensure("some", "7.1.0", SILENT)
+    command.ensure_plugin("some", "7.1.0", SILENT)
     return log.read_text()
 
 

@@ -14,7 +14,7 @@ from skystack.managed import capture, order
 from skystack.provisioning import job_submit
 from skystack.system import home
 from skystack.task import reader
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack_agent.wire import FILE, FOLDER, LINK
 from support.repositories import committed, git, write
 

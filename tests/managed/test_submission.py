@@ -24,7 +24,7 @@ from skystack.request_queue import duty, sealing
 from skystack.request_queue import store as requests
 from skystack.system import home
 from skystack.system.reporting import Reporter
-from skystack.task import pinning
+from skystack.task import input_files
 from skystack.verbs import storage
 from support.aws_tasks import CATALOG
 from support.user import PULUMI
@@ -134,11 +134,11 @@ def queue(monkeypatch):
         script = pickle.loads(calls[-1].work)
 
         def perform():
-            token = pinning.pins.set(script.files)
+            token = input_files.snapshot.set(script.files)
             try:
                 return script.perform(Reporter())
             finally:
-                pinning.pins.reset(token)
+                input_files.snapshot.reset(token)
 
         return perform
 

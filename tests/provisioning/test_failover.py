@@ -16,7 +16,7 @@ from skystack.provisioning.candidates import Options
 from skystack.provisioning.failover import Failover
 from skystack.provisioning.propagation import update_patiently
 from skystack.system.reporting import Reporter
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 
 TRIED = Offer("aws", "east", "a", "l4.mid", False, 1, "L4:1", cpus=8)
 OTHERS = {

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 import skystack
 from skystack.cli import plan_markdown, plan_text
 from skystack.compiler.stackfile import REVIVAL, StackFile
-from skystack.review.history import Repository
+from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Cause
 from skystack.system import home
 from support.aws_tasks import CATALOG, SMALL
@@ -281,7 +281,7 @@ def test_the_command_has_its_exit_codes_and_needs_no_engine(user):
 
 
 def test_an_old_deletion_does_not_count_for_a_cluster_that_a_branch_made_under_that_name():
-    repository, file, old = Repository(Path.cwd()), STACK_FILE.resolve(), StackFile(STACK_FILE).spec.hashes.config
+    repository, file, old = GitHistory(Path.cwd()), STACK_FILE.resolve(), StackFile(STACK_FILE).spec.hashes.config
     git(".", "rm", STACK_FILE)
     commit()
     deleted = int(git(".", "log", "-1", "--format=%ct"))

@@ -19,7 +19,7 @@ from skystack.clouds import config, model, registry
 from skystack.clusters import connect, health, index, verifier
 from skystack.compiler import names, stackfile
 from skystack.engine import command, locks, stack, stack_lock
-from skystack.files import survey
+from skystack.files import listing
 from skystack.program import graph, settings
 from skystack.provisioning import failover
 from skystack.remote import agent
@@ -143,7 +143,7 @@ def _processes(world, put):
     put(stack_lock, "threading", SimpleNamespace(Event=Event, Thread=Thread))
     put(stack_lock, "socket", SimpleNamespace(gethostname=lambda: kernel.current.command.client.name))
     put(stack_lock, "processes", SimpleNamespace(find=kernel.find))
-    put(stack_lock, "process_space", lambda: "one")
+    put(stack_lock, "pid_namespace", lambda: "one")
 
 
 def _disk(world, put):
@@ -196,7 +196,7 @@ def _disk(world, put):
     put(home, "os", _like(os, open=create))
     put(receiver, "os", _like(os, write=write_on_node))
     # The real clock would decide which syncs are skipped.
-    put(survey, "has_settled", lambda *_: True)
+    put(listing, "has_settled", lambda *_: True)
     put(locks, "os", _like(os, pwrite=write))
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from skystack.engine.stack import OvertakenError, Stack
+from skystack.engine.stack import Stack, StackChangedError
 from skystack.errors import NotVerifiedError
 from soak.world import World
 
@@ -110,7 +110,7 @@ def test_a_destroy_that_has_waited_for_the_lock_spares_the_cluster_that_was_made
 def test_a_launch_does_not_start_over_on_a_cluster_that_somebody_has_finished_meanwhile(world, monkeypatch):
     do(world, "ann", "launch", "a", FIRST_CREATE)
     with_up_before(world, monkeypatch, "destroy")
-    assert isinstance(do(world, "ann", "launch", "a"), OvertakenError)
+    assert isinstance(do(world, "ann", "launch", "a"), StackChangedError)
     assert do(world, "bob", "status", refresh=False) == [("a", "UP")]
 
 
@@ -135,5 +135,5 @@ def test_failover_does_not_clear_an_attempt_that_somebody_has_finished_meanwhile
 
     monkeypatch.setattr(Stack, "destroy", with_room_again)
     world.account.sold_out_until = float("inf")
-    assert isinstance(do(world, "ann", "launch", "a"), OvertakenError)
+    assert isinstance(do(world, "ann", "launch", "a"), StackChangedError)
     assert do(world, "bob", "status", refresh=False) == [("a", "UP")]

@@ -34,7 +34,7 @@ def no_cluster_lock(patch):
 
 
 def live_runs_taken_for_dead(patch):
-    patch(stack_lock, "judge", lambda *_: stack_lock.Life.DEAD)
+    patch(stack_lock, "liveness", lambda *_: stack_lock.Liveness.DEAD)
 
 
 def hash_without_setup(patch):

@@ -41,7 +41,7 @@ def test_the_next_command_removes_the_files_of_killed_holders_and_no_others():
 
 def test_a_clusters_file_stays_while_the_killed_commands_engine_lives():
     abandon("dev")
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={command.RUN_VARIABLE: command._mark("dev")}):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={command.RUN_VARIABLE: command._run_id("dev")}):
         with locks.hold("other", "stop", SILENT):
             pass
         with locks.hold("dev", "launch", SILENT) as was_abandoned:

@@ -26,7 +26,7 @@ from skystack.review import prediction
 from skystack.review.model import Action
 from skystack.system import home
 from skystack.task.containers import LOGIN
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack_agent import container, containing, docker, pulling
 from skystack_agent.node import Node
 from support.aws_tasks import CATALOG, SMALL
@@ -92,10 +92,10 @@ def test_a_tasks_run_options_replace_the_config_files_which_touch_no_cluster_wit
     configure(["-v '/a b:/c'", "--privileged"])
     assert compiled(None, ["--ipc=host"]).spec.hashes == plain.hashes
     spec = compiled().spec
-    assert containers.of(spec.machines, {}).options == ("-v", "/a b:/c", "--privileged")
-    assert containers.of(compiled(options=[]).spec.machines, {}).options == ()
+    assert containers.for_machines(spec.machines, {}).options == ("-v", "/a b:/c", "--privileged")
+    assert containers.for_machines(compiled(options=[]).spec.machines, {}).options == ()
     configure("--ipc=host")
-    assert containers.of(compiled(previous=spec).spec.machines, {}).options == ("--ipc=host",)
+    assert containers.for_machines(compiled(previous=spec).spec.machines, {}).options == ("--ipc=host",)
     (home.folder() / "config.yaml").unlink()
     assert compiled(previous=spec).spec == spec
 

@@ -14,7 +14,7 @@ from skystack.compiler.stackfile import StackFile
 from skystack.engine import scaffold
 from skystack.errors import InputError
 from skystack.task import variables
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack.task.reader import from_command, read_file
 
 FILE = Path("Mes tâches (2)/é 1.YAML")

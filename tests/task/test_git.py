@@ -5,8 +5,7 @@ import yaml
 
 from skystack.compiler.compile import load_task
 from skystack.errors import InputError
-from skystack.task.model import GitSource
-from skystack.task.overrides import Overrides
+from skystack.task.model import GitSource, Overrides
 
 URL = "https://example.com/a.git"
 

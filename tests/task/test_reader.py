@@ -6,8 +6,7 @@ import skystack
 from skystack.catalog.support import unsupported
 from skystack.errors import InputError
 from skystack.task import variables
-from skystack.task.model import Accelerator, Autostop, JobRecovery, LocalDisk, Quantity, Storage
-from skystack.task.overrides import Overrides
+from skystack.task.model import Accelerator, Autostop, JobRecovery, LocalDisk, Overrides, Quantity, Storage
 from skystack.task.reader import read_file
 
 FILE = Path("t.yaml")

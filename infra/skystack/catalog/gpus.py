@@ -4,15 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skystack.catalog import accelerators, demands, fit, misses, source
-from skystack.catalog.demands import IsZoneName
-from skystack.catalog.listed import starter_hint
-from skystack.clouds import registry
+from skystack.catalog import filters, matching, no_match, source
+from skystack.catalog.filters import IsZoneName
+from skystack.catalog.search import starter_hint
+from skystack.clouds import config, registry
+from skystack.clouds.model import Placement, Stock
 from skystack.clouds.prices import Row, Shape
-from skystack.errors import InputError
+from skystack.errors import CloudError, InputError, OtherAccountError
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task import reader
-from skystack.task.model import Accelerator, Resources
-from skystack.task.overrides import Overrides
+from skystack.task.model import Accelerator, Overrides, Resources
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,15 @@ def list_gpus(name: str | None = None, *, infra: str | None = None, all_regions:
     found: list[GpuPrice] = []
     by_cloud = _rows_in_place(asked)
     names = source.gpu_names() if wanted and not wanted.memory else set()
-    meant = accelerators.meanings(wanted.name, names) if wanted else []
+    meant = matching.matching_gpu_names(wanted.name, names) if wanted else []
     if wanted and not (wanted.memory or meant):
-        raise InputError("\n".join([misses.unknown_gpu(wanted.name, names), *starter_hint(*by_cloud)]))
+        raise InputError("\n".join([no_match.unknown_gpu(wanted.name, names), *starter_hint(*by_cloud)]))
     for cloud, rows in by_cloud.items():
         named = [row for row in rows if row.shape.gpu and (not wanted or _is_meant(row.shape, wanted, meant))]
         found += _prices(cloud, named, all_regions)
-    kept = [gpu for gpu in found if not (wanted and has_count) or fit.has_gpu_count(gpu.count, wanted.count)]
+    kept = [gpu for gpu in found if not (wanted and has_count) or matching.has_gpu_count(gpu.count, wanted.count)]
     if wanted and not kept:
-        near = misses.listing(f"{gpu.accelerator}:{gpu.count:g}" for gpu in sorted(found, key=_order) if gpu.count)
+        near = no_match.short_list(f"{gpu.accelerator}:{gpu.count:g}" for gpu in sorted(found, key=_order) if gpu.count)
         text = f"{infra or 'The catalog'} lists no {name}" + (f", only {near}." if near else ".")
         raise InputError("\n".join([text, *starter_hint(*by_cloud)]))
     return sorted(kept, key=_order)
@@ -67,11 +68,11 @@ def _rows_in_place(asked: Resources) -> dict[str, list[Row]]:
     found, problems = {}, []
     for cloud in [asked.cloud] if asked.cloud else source.clouds():
         rows, is_zone_name = source.rows(cloud), _zone_names(cloud)
-        if problem := misses.unknown_place(cloud, rows, asked, is_zone_name):
+        if problem := no_match.unknown_place(cloud, rows, asked, is_zone_name):
             problems += [problem, *starter_hint(cloud)]
             continue
         rows = [row for row in rows if not asked.region or row.region == asked.region.lower()]
-        found[cloud] = [row for row in rows if demands.zones_of(row, asked.zone, is_zone_name)]
+        found[cloud] = [row for row in rows if filters.zones_of(row, asked.zone, is_zone_name)]
     if problems and not found:
         raise InputError("\n".join(problems))
     return found
@@ -82,7 +83,7 @@ def _zone_names(cloud: str) -> IsZoneName:
 
 
 def _is_meant(shape: Shape, wanted: Accelerator, meant: Sequence[str]) -> bool:
-    return demands.is_gpu(shape, wanted) if wanted.memory else (shape.gpu or "").upper() in map(str.upper, meant)
+    return filters.has_gpu(shape, wanted) if wanted.memory else (shape.gpu or "").upper() in map(str.upper, meant)
 
 
 def _prices(cloud: str, rows: Sequence[Row], all_regions: bool) -> list[GpuPrice]:
@@ -110,3 +111,27 @@ def _order(gpu: GpuPrice) -> tuple[str, float, bool, float]:
     """A machine that is sold only as spot comes after the others."""
     price = gpu.spot_price if gpu.price is None else gpu.price
     return gpu.accelerator.upper(), gpu.count or math.inf, gpu.price is None, price or 0
+
+
+def free_gpus(name: str | None = None, *, infra: str | None = None, reporter: Reporter = SILENT) -> list[Stock] | None:
+    """Asks the clouds that are set up. `name` and `infra` are written as in a task.
+
+    None if no such cloud was asked. Raises CloudError only for a cloud that `infra` names.
+    """
+    given = {key: value for key, value in {"gpus": name, "infra": infra}.items() if value}
+    asked = reader.from_command(None, Overrides(given, {}, {}), registry.names).resources[0]
+    answers = []
+    for cloud in filter(registry.has, [asked.cloud] if asked.cloud else config.allowed_clouds()):
+        try:
+            answers.append(registry.load(cloud).stock(Placement(asked.region, asked.zone)))
+        except CloudError as error:
+            if asked.cloud:
+                raise
+            # That the user has no credentials for a cloud is no news.
+            if not isinstance(error, OtherAccountError):
+                reporter.warn(f"What is free on {cloud} is unknown: {error}")
+    if all(answer is None for answer in answers):
+        return None
+    wanted = asked.accelerator
+    found = (stock for answer in answers for stock in answer or ())
+    return [stock for stock in found if not wanted or matching.gpu_name_matches(wanted.name, stock.accelerator)]

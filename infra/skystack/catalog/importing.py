@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from skystack.catalog import accelerators, sheet, source
+from skystack.catalog import csv_file, matching, source
 from skystack.clouds.prices import Record, Row, Shape
 from skystack.errors import InputError
 
@@ -15,13 +15,13 @@ MAX_LOSS = 0.5
 
 def convert(cloud: str, data: bytes, origin: str) -> list[Row]:
     """Raises InputError if the list cannot be trusted."""
-    text = sheet.decode(data, origin)
+    text = csv_file.decode(data, origin)
     if text.lstrip().startswith("<"):
         raise InputError(f"{origin}: is a web page, not a price list.")
     if not text.endswith("\n"):
         raise InputError(f"{origin}: is cut short: " + ("its last line has no end." if text else "it is empty."))
     importer = source.importer(cloud)
-    records = _Records(sheet.Sheet(text, origin, importer.COLUMNS), importer.COLUMNS)
+    records = _Records(csv_file.CsvFile(text, origin, importer.COLUMNS), importer.COLUMNS)
     try:
         rows = _merged(row for row in importer.convert(records) if _is_for_sale(row))
     except ValueError as error:
@@ -31,7 +31,7 @@ def convert(cloud: str, data: bytes, origin: str) -> list[Row]:
     return rows
 
 
-def refuse_shrunken(new: Sequence[Row], old: Sequence[Row], origin: str) -> None:
+def check_not_shrunk(new: Sequence[Row], old: Sequence[Row], origin: str) -> None:
     # Not by rows, whose number follows how many zones share a spot price.
     now, before = (len({(row.shape.instance_type, row.region) for row in rows}) for rows in (new, old))
     if now < before * (1 - MAX_LOSS):
@@ -44,7 +44,7 @@ def refuse_shrunken(new: Sequence[Row], old: Sequence[Row], origin: str) -> None
 class _Records:
     """Remembers the line that is being read, for an importer's errors."""
 
-    def __init__(self, found: sheet.Sheet, columns: Sequence[str]) -> None:
+    def __init__(self, found: csv_file.CsvFile, columns: Sequence[str]) -> None:
         self._sheet, self.line = found, 0
         self._at = {name: index for name in (*columns, *OPTIONAL) if (index := found.column(name)) is not None}
 
@@ -52,7 +52,7 @@ class _Records:
         width, is_last_read = len(self._sheet.header), len(self._sheet.header) - 1 in self._at.values()
         for number, cells in self._sheet.lines():
             self.line = number
-            if sheet.is_blank(cells):
+            if csv_file.is_blank(cells):
                 continue
             # Some lists leave a comma unquoted in their last column, as in Azure's V1,V2.
             if len(cells) < width or (len(cells) > width and is_last_read):
@@ -76,5 +76,5 @@ def _with_gpu_memory(shape: Shape) -> Shape:
     """Azure's list gives none."""
     if shape.gpu is None or shape.gpu_memory or not shape.gpu_count:
         return shape
-    whole = accelerators.KNOWN.get(shape.gpu.upper())
+    whole = matching.GPU_MEMORY.get(shape.gpu.upper())
     return shape._replace(gpu_memory=whole and round(whole * min(shape.gpu_count, 1.0), 2))

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skystack.catalog import networking
-from skystack.catalog.support import mount_obstacle, unhonoured, unsupported_resources
+from skystack.catalog import network_tier
+from skystack.catalog.support import mount_problem, unsupported_on_cloud, unsupported_resources
 from skystack.clouds import config, registry
 from skystack.clouds.base import Cloud
 from skystack.clouds.machines import Offer
@@ -20,14 +20,14 @@ class Candidate:
     # The alternative that it meets.
     resources: Resources
     # Why it cannot be used from this machine now.
-    obstacle: str | None = None
+    problem: str | None = None
 
 
 @tracing.span("catalog", "rank")
 def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_refresh: bool = False) -> list[Candidate]:
     """One for each alternative, type and zone. Never empty.
 
-    Those with an obstacle come last, and only from clouds that the task names. Only with `may_refresh` are
+    Those with a problem come last, and only from clouds that the task names. Only with `may_refresh` are
     stale prices fetched anew.
     """
     set_up, not_set_up = _check_clouds() if any(resources.cloud is None for resources in task.resources) else ([], [])
@@ -50,11 +50,11 @@ def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_ref
         raise InputError("\n  ".join([f"{lead} the task:", *dict.fromkeys([*reasons, *not_set_up]), *hint]))
 
     for cloud in set_up:
-        if (obstacle := mount_obstacle(cloud, task)) in reasons:
-            reporter.note(f"Passing over {cloud.name}: {obstacle}")
+        if (problem := mount_problem(cloud, task)) in reasons:
+            reporter.note(f"Passing over {cloud.name}: {problem}")
     # The sort is stable, so equal prices stay by alternative, then by cloud, then in the cloud's own order.
-    candidates.sort(key=lambda candidate: bool(candidate.obstacle) if task.ordered else _by_price(candidate))
-    if any(networking.is_wanted(resources, task.num_nodes) for resources in task.resources):
+    candidates.sort(key=lambda candidate: bool(candidate.problem) if task.ordered else _by_price(candidate))
+    if any(network_tier.is_wanted(resources, task.num_nodes) for resources in task.resources):
         candidates = _fastest_first(candidates, task, reporter)
     if candidates[0].resources.cloud is None and _only_last_resort(set_up):
         reporter.note(f"No cloud is set up, so this runs on {candidates[0].offer.cloud}: this machine.")
@@ -64,25 +64,25 @@ def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_ref
 def offers_of(cloud: Cloud, resources: Resources) -> list[Offer]:
     """One cloud's offers that meet the demands. A listed cloud's come cheapest first."""
     offers, _ = _search(cloud, resources)
-    return [offer for offer in offers if offer.arch != "arm64"] or offers if _shuns_arm(resources) else offers
+    return [offer for offer in offers if offer.arch != "arm64"] or offers if _prefers_x86(resources) else offers
 
 
 def _by_price(candidate: Candidate) -> tuple[bool, float]:
-    return bool(candidate.obstacle), candidate.offer.price
+    return bool(candidate.problem), candidate.offer.price
 
 
 def _fastest_first(candidates: Sequence[Candidate], task: Task, reporter: Reporter) -> list[Candidate]:
     def group(candidate: Candidate) -> tuple[bool, int]:
-        return bool(candidate.obstacle), task.resources.index(candidate.resources) if task.ordered else 0
+        return bool(candidate.problem), task.resources.index(candidate.resources) if task.ordered else 0
 
     bands = {
-        key: networking.price_bands(candidate.offer for candidate in candidates if group(candidate) == key)
+        key: network_tier.price_bands(candidate.offer for candidate in candidates if group(candidate) == key)
         for key in set(map(group, candidates))
     }
 
     def order(candidate: Candidate) -> tuple[tuple[bool, int], float, int]:
         key, offer = group(candidate), candidate.offer
-        return key, bands[key][offer.price], networking.speed(offer, candidate.resources, task.num_nodes)
+        return key, bands[key][offer.price], network_tier.speed(offer, candidate.resources, task.num_nodes)
 
     found = sorted(candidates, key=order)
     fast, cheap = found[0].offer, candidates[0].offer
@@ -92,7 +92,7 @@ def _fastest_first(candidates: Sequence[Candidate], task: Task, reporter: Report
     return found
 
 
-def _shuns_arm(resources: Resources) -> bool:
+def _prefers_x86(resources: Resources) -> bool:
     """Who asks for a GPU by its memory has not chosen the host, and most software is built for x86."""
     return bool(resources.accelerator and resources.accelerator.memory and not resources.instance_type)
 
@@ -103,14 +103,14 @@ def _from_clouds(
     candidates: list[Candidate] = []
     reasons: list[str] = []
     for cloud in clouds:
-        problems = unhonoured(cloud, resources)
+        problems = unsupported_on_cloud(cloud, resources)
         offers, why_not = ([], problems) if problems else _search(cloud, resources)
-        obstacle = (cloud.obstacle(resources, destinations) or mount_obstacle(cloud, task)) if offers else None
-        if obstacle and resources.cloud is None:
-            offers, why_not = [], [obstacle]
-        candidates += [Candidate(offer, resources, obstacle) for offer in offers]
+        problem = (cloud.obstacle(resources, destinations) or mount_problem(cloud, task)) if offers else None
+        if problem and resources.cloud is None:
+            offers, why_not = [], [problem]
+        candidates += [Candidate(offer, resources, problem) for offer in offers]
         reasons += why_not
-    if _shuns_arm(resources):
+    if _prefers_x86(resources):
         candidates = [candidate for candidate in candidates if candidate.offer.arch != "arm64"] or candidates
     return sorted(candidates, key=_by_price), reasons
 
@@ -118,9 +118,9 @@ def _from_clouds(
 def _search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
     if cloud.is_listed:
         # Imported here, since a relaunch reads no catalog.
-        from skystack.catalog import listed
+        from skystack.catalog import search
 
-        offers, reasons = listed.search(cloud, resources)
+        offers, reasons = search.search_catalog(cloud, resources)
         if not (offers and resources.image_id):
             return offers, reasons
         why_not = f"{resources.places['image_id']}: names no region of {cloud.name} that has such machines."
@@ -141,7 +141,7 @@ def _search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]
 
 def _refresh(clouds: Sequence[Cloud], reporter: Reporter) -> None:
     if names := [cloud.name for cloud in clouds if cloud.is_listed]:
-        from skystack.catalog.freshness import refresh_if_stale
+        from skystack.catalog.refresh import refresh_if_stale
 
         refresh_if_stale(names, reporter)
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Protocol, cast
 
-from skystack.catalog import sheet
+from skystack.catalog import csv_file
 from skystack.catalog.table import Table
 from skystack.clouds.prices import Record, Row
 from skystack.errors import InputError
@@ -117,4 +117,4 @@ def table(kind: Kind, file: Path) -> Table:
 
 @lru_cache(maxsize=4)
 def _read(file: Path, _version: object) -> Table:
-    return Table(sheet.read(file), str(file))
+    return Table(csv_file.read(file), str(file))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 
-from skystack.catalog import accelerators
+from skystack.catalog import matching
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud
 from skystack.clouds.machines import Machines
@@ -14,21 +14,21 @@ from skystack.task.mounts import URL
 from skystack.task.sections import REPLICATING
 
 # Values that ask for nothing beyond what every cloud does anyway.
-NEUTRAL: dict[str, tuple[object, ...]] = {
+NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "use_spot": (False,),
     "disk_tier": ("medium", "best"),
 }
 # Where there is no faster network, `network_tier` earns a warning. See networking.py.
-ALWAYS_HONOURED = ("cloud", "region", "zone", "places", "network_tier", "job_recovery", "priority")
-ONE_COPY = " With --no-service, the task runs once, on one cluster."
+ALWAYS_SUPPORTED = ("cloud", "region", "zone", "places", "network_tier", "job_recovery", "priority")
+NO_SERVICE_HINT = " With --no-service, the task runs once, on one cluster."
 
 
 def unsupported(task: Task) -> list[str]:
     """One line for each such field. Looks at no cloud and no local path."""
     place = task.places
     sections = [key for key, value in task.sections.items() if value and key != "config"]
-    found = [f"{place[key]}: is not supported.{ONE_COPY * (key in REPLICATING)}" for key in sections]
-    found += [f"{place['config']}.{path}: is not supported." for path in _untaken_config(task)]
+    found = [f"{place[key]}: is not supported.{NO_SERVICE_HINT * (key in REPLICATING)}" for key in sections]
+    found += [f"{place['config']}.{path}: is not supported." for path in _unsupported_config(task)]
     for destination, source in task.file_mounts.items():
         if isinstance(source, Storage):
             found += [f"{place['file_mounts.' + destination]}: {line}" for line in _unsupported_storage(source)]
@@ -46,7 +46,7 @@ def unsupported_pipeline(pipeline: Pipeline) -> list[str]:
     return group + [line for task in pipeline.tasks for line in unsupported(task)]
 
 
-def note_unmanaged(task: Task, reporter: Reporter) -> None:
+def warn_of_managed_job_fields(task: Task, reporter: Reporter) -> None:
     """As in SkyPilot, one file serves for trying a task out and for running it as a managed job."""
     if place := next((one.places["job_recovery"] for one in task.resources if one.job_recovery), None):
         reporter.warn(f"{place}: holds only for `skystack jobs launch`. This cluster is not recovered.")
@@ -68,7 +68,7 @@ def _unsupported_storage(storage: Storage) -> Iterator[str]:
         yield "config.mount.hf_mount_args is not supported."
 
 
-def _untaken_config(task: Task) -> Iterator[str]:
+def _unsupported_config(task: Task) -> Iterator[str]:
     """What `config` says for one cloud holds only there, and does not choose it."""
     for name, section in task.config.items():
         if isinstance(section, Mapping) and registry.has(name):
@@ -78,20 +78,20 @@ def _untaken_config(task: Task) -> Iterator[str]:
 
 
 def unsupported_resources(resources: Resources) -> list[str]:
-    if resources.accelerator and accelerators.maker(resources.accelerator.name) == "google":
+    if resources.accelerator and matching.gpu_maker(resources.accelerator.name) == "google":
         return [f"{resources.places['accelerator']}: TPUs such as {resources.accelerator.name} are not supported."]
     if cloud := resources.cloud:
         if registry.has(cloud):
-            return unhonoured(registry.load(cloud), resources)
+            return unsupported_on_cloud(registry.load(cloud), resources)
         choose = f"Choose another with --infra: {', '.join(registry.names())}."
         return [f"{resources.places['cloud']}: the cloud {cloud} is not supported. {choose}"]
     # Asking the built-in clouds first usually spares the search for others.
-    if not all(unhonoured(registry.load(name), resources) for name in registry.BUILT_IN):
+    if not all(unsupported_on_cloud(registry.load(name), resources) for name in registry.BUILT_IN):
         return []
-    return min((unhonoured(registry.load(name), resources) for name in registry.names()), key=len)
+    return min((unsupported_on_cloud(registry.load(name), resources) for name in registry.names()), key=len)
 
 
-def mount_obstacle(cloud: Cloud, task: Task, machines: Machines | None = None) -> str | None:
+def mount_problem(cloud: Cloud, task: Task, machines: Machines | None = None) -> str | None:
     """Why the task's buckets cannot be mounted on these machines, or on any that it would get from this cloud."""
     mounted = [
         path for path, source in task.file_mounts.items() if not isinstance(source, str) and source.mode != "COPY"
@@ -101,7 +101,7 @@ def mount_obstacle(cloud: Cloud, task: Task, machines: Machines | None = None) -
     return f"{task.places['file_mounts.' + mounted[0]]}: cannot be mounted on {cloud.name}. {cloud.fuse_advice}"
 
 
-def unhonoured(cloud: Cloud, resources: Resources) -> list[str]:
+def unsupported_on_cloud(cloud: Cloud, resources: Resources) -> list[str]:
     if cloud.has_docker and set(resources.image_id or ()) == {"docker"}:
         resources = replace(resources, image_id=None)
     if "docker" in (resources.image_id or {}) and not (cloud.runs_containers or cloud.has_docker):
@@ -112,6 +112,6 @@ def unhonoured(cloud: Cloud, resources: Resources) -> list[str]:
     return [
         f"{resources.places[field.name]}: is not supported on {cloud.name}."
         for field in fields(resources)
-        if field.name not in (*ALWAYS_HONOURED, *cloud.honours)
-        and getattr(resources, field.name) not in (None, *NEUTRAL.get(field.name, ()))
+        if field.name not in (*ALWAYS_SUPPORTED, *cloud.honours)
+        and getattr(resources, field.name) not in (None, *NEUTRAL_VALUES.get(field.name, ()))
     ]

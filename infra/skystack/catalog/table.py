@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from operator import itemgetter
 
-from skystack.catalog import sheet
+from skystack.catalog import csv_file
 from skystack.clouds.prices import ARM, X86, Row, Shape
 from skystack.errors import InputError
 
@@ -27,10 +27,10 @@ class Table:
 
     def __init__(self, text: str, origin: str) -> None:
         self.origin = origin
-        self.notes = sheet.notes(text)
+        self.notes = csv_file.notes(text)
         if (version := self.notes.get("format", str(FORMAT))) != str(FORMAT):
             raise InputError(f"{origin}: has format {version}, and this skystack reads {FORMAT}. Upgrade skystack.")
-        found = sheet.Sheet(text, origin, REQUIRED)
+        found = csv_file.CsvFile(text, origin, REQUIRED)
         # Where the comma parts no cells, a spreadsheet may use it as the decimal mark.
         self._has_decimal_comma = found.delimiter != "," and bool(re.search(r"\d,\d+\b(?![-a-z])", text))
         width = len(found.header)
@@ -46,7 +46,7 @@ class Table:
         for line in lines:
             number, cells = line
             if len(cells) != width or "#" in cells[0]:
-                if sheet.is_blank(cells):
+                if csv_file.is_blank(cells):
                     continue
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise InputError(f"{self.origin}:{number}: has {len(cells)} cells, and the header has {width}.")
@@ -55,7 +55,7 @@ class Table:
         for cloud, group in as_typed.items():
             found[cloud.strip().lower()] += group
         for number, cells in found.pop("", []):
-            if not sheet.is_blank(cells):
+            if not csv_file.is_blank(cells):
                 raise InputError(f"{self.origin}:{number}: cloud is empty.")
         # Files that were joined repeat their header.
         found.pop("cloud", None)

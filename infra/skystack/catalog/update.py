@@ -1,23 +1,29 @@
 """`catalog update`."""
 
+import fcntl
+import hashlib
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from skystack.catalog import download, importing, source, stored
+from skystack.catalog import download, importing, source, table
 from skystack.clouds.prices import Row
 from skystack.errors import InputError, SkystackError, did_you_mean
+from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """Seconds for each address: without a byte, and in all."""
 
     silence: float
     deadline: float
 
 
-PATIENT = Patience(20, 180)
+UPDATE_TIMEOUTS = Timeouts(20, 180)
 
 
 @dataclass(frozen=True)
@@ -40,26 +46,26 @@ def update_catalog(*clouds: str, force: bool = False, reporter: Reporter = SILEN
             raise InputError(f"There is no price list of {name} to import.{hint}")
     if file := source.named():
         reporter.warn(f"SKYSTACK_CATALOG names {file}. While it does, imported prices are not used.")
-    return [update(name, PATIENT, reporter, force=force) for name in names]
+    return [update(name, UPDATE_TIMEOUTS, reporter, force=force) for name in names]
 
 
-def update(cloud: str, patience: Patience, reporter: Reporter, *, force: bool = False) -> CatalogUpdate:
+def update(cloud: str, patience: Timeouts, reporter: Reporter, *, force: bool = False) -> CatalogUpdate:
     file = source.imported(cloud)
     kept = CatalogUpdate(cloud, "kept", f"{file} was edited. `skystack catalog update {cloud} --force` replaces it.")
-    if not force and stored.is_edited(cloud):
+    if not force and is_edited(cloud):
         return kept
     reporter.step(f"Fetching the prices of {cloud}")
     failures = []
     for url in download.urls(cloud):
         try:
             rows = importing.convert(cloud, download.fetch(url, *patience), url)
-            with stored.locked():
+            with _import_lock():
                 if not force:
                     # The download took a while.
-                    if stored.is_edited(cloud):
+                    if is_edited(cloud):
                         return kept
-                    importing.refuse_shrunken(rows, _imported_rows(cloud), url)
-                stored.write(cloud, rows, url, time.time())
+                    importing.check_not_shrunk(rows, _imported_rows(cloud), url)
+                write_imported(cloud, rows, url, time.time())
         except SkystackError as error:
             failures.append(str(error))
             continue
@@ -71,3 +77,35 @@ def update(cloud: str, patience: Patience, reporter: Reporter, *, force: bool = 
 def _imported_rows(cloud: str) -> list[Row]:
     file = source.imported(cloud)
     return source.table("imported", file).rows(cloud) if file.exists() else []
+
+
+CHECKSUM_PREFIX = b"# sha256: "
+
+
+def _checksum_line(content: bytes) -> bytes:
+    return CHECKSUM_PREFIX + hashlib.sha256(content).hexdigest().encode()
+
+
+def write_imported(cloud: str, rows: Sequence[Row], url: str, now: float) -> None:
+    date = datetime.fromtimestamp(now, UTC).isoformat(timespec="seconds")
+    content = (table.heading({"date": date, "source": url}) + table.write(cloud, rows)).encode()
+    home.write_atomically(source.imported(cloud), _checksum_line(content) + b"\n" + content)
+
+
+def is_edited(cloud: str) -> bool:
+    """A file or link that the user put there counts as edited too."""
+    file = source.imported(cloud)
+    if file.is_symlink():
+        return True
+    if not file.exists():
+        return False
+    seal, _, content = file.read_bytes().partition(b"\n")
+    return seal != _checksum_line(content)
+
+
+@contextmanager
+def _import_lock() -> Iterator[None]:
+    """Held from the last look at the old file until the new one is in place. Readers need no lock."""
+    with open(home.folder("catalog") / ".lock", "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

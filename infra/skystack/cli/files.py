@@ -11,7 +11,7 @@ from skystack.cli import options, task_options
 from skystack.cli.console import Console
 from skystack.cli.display import show_json
 from skystack.errors import InputError
-from skystack.task.summary import summarise
+from skystack.task.model import task_to_json
 
 if TYPE_CHECKING:
     from skystack.projects.workflows import Workflows
@@ -28,7 +28,7 @@ def validate(files: tuple[str, ...], as_json: bool) -> int:
     if as_json:
         show_json(
             [
-                {**vars(result), "valid": result.valid, "tasks": [summarise(task) for task in result.tasks]}
+                {**vars(result), "valid": result.valid, "tasks": [task_to_json(task) for task in result.tasks]}
                 for result in results
             ]
         )

@@ -207,10 +207,10 @@ def cancel(cluster: str, jobs: tuple[int, ...], everything: bool, all_users: boo
 def _matching(glob: str, console: Console, *, has_ids: bool) -> list[str]:
     """The clusters that match and are not stopped. For a request, those that did when it was made."""
     from skystack.request_queue import hooks
-    from skystack.task import pinning
+    from skystack.task import input_files
 
     running = [record.name for record in skystack.status(glob, reporter=console) if record.status != "STOPPED"]
-    if not (names := pinning.chosen("clusters", running)):
+    if not (names := input_files.snapshot_names("clusters", running)):
         raise ClusterNotFoundError(f"No running cluster matches {glob}.")
     if has_ids and len(names) > 1:
         raise click.UsageError(f"Job ids need one cluster, and {glob} matches {', '.join(names)}.")

@@ -14,7 +14,7 @@ from skystack.cli.console import Console
 from skystack.cli.display import show_json
 from skystack.cli.prices import show_offers
 from skystack.errors import InputError
-from skystack.task import pinning
+from skystack.task import input_files
 
 entrypoint = click.argument("entrypoint", nargs=-1, type=click.Path(readable=False))
 detach = click.option("-d/-no-d", "--detach-run", "detach", help="Return once the job is queued.")
@@ -37,7 +37,7 @@ def what_to_run(words: tuple[str, ...], *, may_make_cluster: bool = True) -> dic
         is_task = is_yaml or not os.access(text, os.X_OK)
     else:
         is_task = is_yaml and (len(text.split()) == 1 or _is_spaced_folder(os.path.dirname(text)))
-    if is_task or pinning.holds(text):
+    if is_task or input_files.is_in_snapshot(text):
         return {"task": text}
     if may_make_cluster and is_yaml and len(words) == 1 and _is_spaced_name(text):
         raise InputError(f"{text}: there is no such task file. If this is a command, leave out the quotes.")

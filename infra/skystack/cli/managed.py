@@ -23,7 +23,7 @@ from skystack.errors import NotVerifiedError
 from skystack.managed.record import Status
 from skystack.system import durations
 from skystack.task import reader
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 
 MOMENT = click.DateTime(
     [f"%Y-%m-%d{clock}" for clock in ("", " %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S")]

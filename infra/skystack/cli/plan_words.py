@@ -55,7 +55,7 @@ def uncompiled(plan: Plan, quote: Quote) -> list[str]:
     if not plan.uncompiled:
         return []
     lines = _some(plan.uncompiled, MOST_FILES, "tasks", lambda task: f"Never compiled: {quote(printable(task, 200))}")
-    return [*lines, f"Nothing deploys such a task. {task_files.advice('FILE')}"]
+    return [*lines, f"Nothing deploys such a task. {task_files.compile_advice('FILE')}"]
 
 
 def further(stack: StackPlan) -> str:

@@ -12,8 +12,8 @@ from skystack.clouds import registry
 from skystack.errors import InputError, did_you_mean
 from skystack.system import home
 from skystack.task.document import Value, parse
+from skystack.task.input_files import read_text
 from skystack.task.resources import CLOUDS, cloud_name
-from skystack.task.text import read_text
 
 OWN = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
 # What every cloud takes as the value of a label.
@@ -84,7 +84,7 @@ def section(cloud: str) -> Value:
 
 
 def cloud_in(value: Value) -> str:
-    return value.holding(cloud_name(value.text())).choice([*CLOUDS, *registry.names()])
+    return value.with_text(cloud_name(value.text())).choice([*CLOUDS, *registry.names()])
 
 
 def allowed_clouds() -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from skystack.errors import InputError
 from skystack.task.document import Value, parse
-from skystack.task.text import read_text
+from skystack.task.input_files import read_text
 
 FLAG = "--config"
 KEY = re.compile(r"[^.=\s]+(\.[^.=\s]+)*")

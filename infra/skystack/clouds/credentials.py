@@ -6,7 +6,7 @@ from pathlib import Path
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
-from skystack.files.survey import survey
+from skystack.files.listing import list_files
 
 
 def places() -> list[str]:
@@ -46,5 +46,5 @@ def _is_sent(secret: Path, source: Path, is_workdir: bool) -> bool:
         return True
     if secret.is_relative_to(source):
         wanted = str(secret.relative_to(source))
-        return any(name == wanted for name, _, _ in survey(source, is_workdir=is_workdir).items)
+        return any(name == wanted for name, _, _ in list_files(source, is_workdir=is_workdir).items)
     return False

@@ -22,17 +22,17 @@ def catch_up(reporter: Reporter, *, thorough: bool) -> None:
 
 
 def _catch_up(reporter: Reporter, thorough: bool) -> None:
-    from skystack.engine import stores
+    from skystack.engine import backend_files
     from skystack.engine.backend import Backend
 
     backend = Backend.current()
-    if store := stores.of(backend):
-        stamps = stores.stacks(store)
+    if store := backend_files.for_backend(backend):
+        stamps = backend_files.stack_versions(store)
     else:
         from skystack.clusters import lookup
-        from skystack.engine.stack import listed_stacks
+        from skystack.engine.stack import list_stacks
 
-        stamps, elsewhere = listed_stacks(backend, reporter)
+        stamps, elsewhere = list_stacks(backend, reporter)
         for indexed in index.everything():
             lookup.add_organization(indexed, reporter)
         _mention_other_organizations(elsewhere, reporter)

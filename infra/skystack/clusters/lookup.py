@@ -65,12 +65,12 @@ def add_organization(record: Record | None, reporter: Reporter) -> None:
 
 def hint_at_organizations(name: str, reporter: Reporter) -> str:
     """For a cluster that was not found: a sentence, led by a space, if another organisation has a stack of its name."""
-    from skystack.engine.stack import listed_stacks
+    from skystack.engine.stack import list_stacks
 
     backend, others = stack_of(name, reporter).backend, []
     with suppress(EngineError):
         if backend.is_pulumi_cloud:
-            stacks = (stack.partition("/") for stack in listed_stacks(backend, reporter)[1])
+            stacks = (stack.partition("/") for stack in list_stacks(backend, reporter)[1])
             others = [organization for organization, _, stack in stacks if stack == name]
     if not others:
         return ""
@@ -92,7 +92,7 @@ def from_state(stack: "Stack", state: "State | None") -> Record | None:
         autostop=runtime.get("autostop") or None,
         machines=guard.get("machines", {}),
         price=guard.get("price", 0),
-        is_settled=is_settled and not state.has_step_in_doubt,
+        is_settled=is_settled and not state.has_unfinished_step,
         config_hash=runtime.get("hashes", {}).get("config"),
         nodes=tuple(Node(node_id, NodeState.UNKNOWN) for node_id in state.node_ids),
     )

@@ -18,12 +18,15 @@ FORMAT = 1
 @contextmanager
 def _file(record: Record) -> Iterator[tuple["Store | None", str]]:
     """The node is the authority, so nothing fails for want of the copy."""
-    from skystack.engine import stores
+    from skystack.engine import backend_files
     from skystack.engine.backend import Backend
 
     backend = Backend(record.backend)
     with suppress(CloudError, OSError, ValueError, KeyError, TypeError):
-        yield None if backend.is_own else stores.of(backend), f".skystack/autostop/{record.cluster.id}.json"
+        yield (
+            None if backend.is_own else backend_files.for_backend(backend),
+            f".skystack/autostop/{record.cluster.id}.json",
+        )
 
 
 def publish(record: Record) -> None:

@@ -23,41 +23,41 @@ PRESETS: dict[str, dict[str, object]] = {
 }
 SIZE = re.compile(r"\d+(\.\d+)?(b|[kmgtp](ib?)?)?", re.IGNORECASE), "a size such as 64M or 20G"
 TIME = re.compile(r"(\d+(\.\d+)?(ms|s|m|h))+|\d+(\.\d+)?[dwMy]?"), "a time such as 5s or 1h"
-FORMS = {
+TUNING_FORMATS = {
     "buffer_size": SIZE, "vfs_cache_max_size": SIZE, "vfs_read_ahead": SIZE, "vfs_read_chunk_size": SIZE,
     "vfs_cache_max_age": TIME, "vfs_write_back": TIME,
 }  # fmt: skip
 # Gives the mount for a local path, as typed, at a place in the task.
-Local = Callable[[str, str], Mount]
+CompileUpload = Callable[[str, str], Mount]
 
 
-def of_task(task: Task, local: Local) -> tuple[Bucket, ...]:
+def compile_buckets(task: Task, local: CompileUpload) -> tuple[Bucket, ...]:
     found = []
     for destination, storage in task.file_mounts.items():
         if isinstance(storage, Storage):
-            found.append(_Reading(task.places[f"file_mounts.{destination}"], storage).bucket(destination, local))
+            found.append(_BucketCompiler(task.places[f"file_mounts.{destination}"], storage).bucket(destination, local))
     for destination in task.file_mounts:
-        _refuse_inside_mount(normalise(destination), task.places[f"file_mounts.{destination}"], found)
+        _check_not_inside_mount(normalise(destination), task.places[f"file_mounts.{destination}"], found)
     for name in {one.name for one in found if one.is_named and not one.persistent}:
         if any(one.is_named and one.name == name and one.persistent for one in found):
             raise InputError(f"{task.places['file_mounts']}: the bucket {name} is given as persistent and as not.")
     return tuple(sorted(found, key=lambda bucket: bucket.destination))
 
 
-def _refuse_inside_mount(destination: str, place: str, found: list[Bucket]) -> None:
+def _check_not_inside_mount(destination: str, place: str, found: list[Bucket]) -> None:
     for bucket in found:
         if bucket.mode != "COPY" and destination.startswith(bucket.destination + "/"):
             raise InputError(f"{place}: lies inside the bucket at {bucket.destination}, and would be written into it.")
 
 
-class _Reading:
+class _BucketCompiler:
     def __init__(self, place: str, storage: Storage) -> None:
         self._place, self._storage = place, storage
 
     def _refuse(self, problem: str) -> NoReturn:
         raise InputError(f"{self._place}: {problem}")
 
-    def bucket(self, destination: str, local: Local) -> Bucket:
+    def bucket(self, destination: str, local: CompileUpload) -> Bucket:
         storage, tuning = self._storage, self._tuning()
         if normalise(destination) == "~" and storage.mode != "COPY":
             self._refuse(f"a bucket would hide the node's home. Mount it at a folder such as {WORKDIR}/data.")
@@ -91,7 +91,7 @@ class _Reading:
             self._refuse(f"name is {bucket.name}, and the source is in {address.name}. Leave the name out.")
         return replace(bucket, store=address.store, account=address.account, name=address.name, path=path)
 
-    def _uploads(self, local: Local) -> tuple[Mount, ...]:
+    def _uploads(self, local: CompileUpload) -> tuple[Mount, ...]:
         """A lone folder's content goes to the top of the bucket. The items of a list keep their names."""
         source = self._storage.source
         if source is None:
@@ -115,7 +115,7 @@ class _Reading:
             self._refuse("type needs mode: MOUNT_CACHED.")
         given = {**PRESETS.get(storage.type or "", {}), **config.get("mount", {}), **config.get("mount_cached", {})}
         given.pop("hf_mount_args", None)
-        for key, (form, words) in FORMS.items():
+        for key, (form, words) in TUNING_FORMATS.items():
             if key in given and not form.fullmatch(str(given[key])):
                 self._refuse(f"config.mount_cached.{key}: expected {words}, found {given[key]!r}.")
         return given

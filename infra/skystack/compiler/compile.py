@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from skystack.catalog import networking
+from skystack.catalog import network_tier
 from skystack.catalog.ranking import rank
-from skystack.catalog.support import mount_obstacle, note_unmanaged, unsupported
+from skystack.catalog.support import mount_problem, unsupported, warn_of_managed_job_fields
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
 from skystack.compiler import buckets, hashing, policy
-from skystack.compiler.amendments import Amendments
 from skystack.compiler.codec import encode, from_pairs, to_pairs
 from skystack.compiler.placement import Choice, Pin, Placer
+from skystack.compiler.policy import Amendments
 from skystack.compiler.project import Project, is_private
 from skystack.compiler.spec import FORMAT, ClusterSpec, GitWorkdir, JobSpec, Mount, RuntimeSpec, Source
 from skystack.errors import InputError
@@ -22,9 +22,8 @@ from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import git, reader
 from skystack.task.containers import with_password_secret
-from skystack.task.model import GitSource, Resources, Task
+from skystack.task.model import GitSource, Overrides, Resources, Task
 from skystack.task.mounts import normalise
-from skystack.task.overrides import Overrides
 
 # As in SkyPilot, a job that asks for nothing still takes half a CPU.
 DEFAULT_JOB_CPUS = 0.5
@@ -40,7 +39,7 @@ class Compiled:
     resources: Resources
 
     @property
-    def terms(self) -> str:
+    def description(self) -> str:
         """Where, on what and for how much, as part of a sentence."""
         machines = self.spec.machines
         cloud = registry.load(machines.cloud)
@@ -51,11 +50,11 @@ class Compiled:
         nodes = f"as {machines.count} nodes " * (machines.count > 1)
         return f"{nodes}on {machines.placement.within(machines.cloud)}{what} for ${hourly:.2f} an hour{lifetime}"
 
-    def refuse_obstacle(self) -> None:
+    def check_deployable(self) -> None:
         """A spec compiles anywhere. This says whether it can be deployed from here."""
         cloud = registry.load(self.spec.machines.cloud)
         obstacle = cloud.obstacle(self.resources, self.spec.runtime.destinations)
-        if obstacle := obstacle or mount_obstacle(cloud, self.task, self.spec.machines):
+        if obstacle := obstacle or mount_problem(cloud, self.task, self.spec.machines):
             raise InputError(obstacle)
 
 
@@ -70,7 +69,7 @@ def load_task(path: Path | None, command: str | None, overrides: Overrides) -> T
     return with_password_secret(tasks[0])
 
 
-def refuse_unrunnable(task: Task) -> None:
+def check_runnable(task: Task) -> None:
     if problems := unsupported(task):
         raise InputError("\n".join(problems))
     for name, value in task.envs.items():
@@ -82,10 +81,10 @@ def compile_runtime(
     task: Task, project: Project, directory: Path, known_digest: Callable[[str], str | None] = lambda _: None
 ) -> RuntimeSpec:
     """The part of a spec that does not depend on the machines. It reads the mounts whose digest is not known."""
-    refuse_unrunnable(task)
+    check_runnable(task)
 
     def upload(source: str, place: str) -> Mount:
-        stored = project.store(source, directory)
+        stored = project.spec_path(source, directory)
         digest = None if is_private(stored) else known_digest(stored) or _digest(project, stored, place)
         return Mount(destination="", source=stored, digest=digest)
 
@@ -93,7 +92,7 @@ def compile_runtime(
     for destination, source in task.file_mounts.items():
         if not isinstance(source, str):
             continue
-        stored, place = project.store(source, directory), task.places[f"file_mounts.{destination}"]
+        stored, place = project.spec_path(source, directory), task.places[f"file_mounts.{destination}"]
         if destination.endswith("/") and project.locate(stored).is_file():
             raise InputError(f"{place}: a file's destination is its full path, without a / at the end.")
         digest = None if is_private(stored) else known_digest(stored) or _digest(project, stored, place)
@@ -104,7 +103,7 @@ def compile_runtime(
         secrets=tuple(sorted(task.secrets)),
         mounts=tuple(sorted(mounts, key=lambda mount: mount.destination)),
         workdir=stored_workdir(task, project, directory),
-        buckets=buckets.of_task(task, upload),
+        buckets=buckets.compile_buckets(task, upload),
         git=GitWorkdir(url=task.workdir.url, ref=task.workdir.ref) if isinstance(task.workdir, GitSource) else None,
     )
 
@@ -112,7 +111,7 @@ def compile_runtime(
 def stored_workdir(task: Task, project: Project, directory: Path) -> str | None:
     if not isinstance(task.workdir, str):
         return None
-    stored = project.store(task.workdir, directory)
+    stored = project.spec_path(task.workdir, directory)
     if not is_private(stored) and not project.locate(stored).is_dir():
         raise InputError(f"{task.places['workdir']}: {project.locate(stored)} is not a folder.")
     return stored
@@ -181,13 +180,13 @@ def compile_source(
     previous amendments unless it has a policy, so that a machine without either gets the same spec.
     """
     rules, task = policy.current(), load_source(project, source)
-    note_unmanaged(task, reporter)
+    warn_of_managed_job_fields(task, reporter)
     for hint in task.hints:
         reporter.note(hint)
     amendments = rules.amendments(cluster, task) if rules.origin else recorded_amendments(previous)
-    task = amendments.applied(task)
+    task = amendments.apply_to(task)
     runtime = compile_runtime(task, project, project.root / source.directory)
-    refuse_unhashed(runtime, project)
+    check_hashed(runtime, project)
 
     def settings(cloud: str) -> Mapping[str, str]:
         if previous and previous.machines.cloud == cloud and cloud not in config.entries():
@@ -195,13 +194,13 @@ def compile_source(
         return config.machine_settings(cloud, cluster)
 
     placer = Placer(
-        task, lambda: rules.permitted(rank(task, runtime.destinations, reporter), task, amendments), settings
+        task, lambda: rules.allowed_candidates(rank(task, runtime.destinations, reporter), task, amendments), settings
     )
     choice = placer.choose(Pin(previous.machines, previous.price, is_declared=True) if previous else None)
-    amendments = amendments.in_effect(choice.machines)
-    choice = rules.settled(choice, amendments, "The stack is pinned there. `compile --repin` chooses afresh.")
+    amendments = amendments.without_unused_defaults(choice.machines)
+    choice = rules.finalise(choice, amendments, "The stack is pinned there. `compile --repin` chooses afresh.")
     amendments.announce(reporter)
-    if warning := networking.warning(choice.machines, choice.resources):
+    if warning := network_tier.warning(choice.machines, choice.resources):
         reporter.warn(warning)
     source = replace(source, defaults=to_pairs(amendments.defaults), amendments=to_pairs(amendments.forced))
     return compile_task(task, runtime, choice, source, rerun)
@@ -213,7 +212,7 @@ def load_source(project: Project, source: Source) -> Task:
     for name in overrides.envs.keys() & task.secrets.keys():
         raise InputError(f"--env: {name} is a secret, and the stack file would hold it in the clear.")
     if git.login_in(overrides.fields.get("git_url", "")):
-        raise InputError(f"--git-url: has a login, and the stack file would hold it in the clear. {git.ADVICE}.")
+        raise InputError(f"--git-url: has a login, and the stack file would hold it in the clear. {git.TOKEN_ADVICE}.")
     return task
 
 
@@ -222,7 +221,7 @@ def recorded_amendments(spec: ClusterSpec | None) -> Amendments:
     return Amendments(from_pairs(source.defaults), from_pairs(source.amendments)) if source else Amendments()
 
 
-def refuse_unhashed(runtime: RuntimeSpec, project: Project) -> None:
+def check_hashed(runtime: RuntimeSpec, project: Project) -> None:
     for mount in runtime.local_files:
         if mount.digest and mount.digest.startswith(UNHASHED):
             raise InputError(f"{project.locate(mount.source)}: could not be read whole. Try again.")

@@ -24,7 +24,7 @@ class Container(NamedTuple):
         return shlex.join([self.image, *self.options])
 
 
-def dressed(machines: Machines, kept: Machines, task: Task, resources: Resources) -> Machines:
+def with_container(machines: Machines, kept: Machines, task: Task, resources: Resources) -> Machines:
     """Run options count only beside an image, so that the config file's change no other cluster's hash."""
     has_docker = registry.load(machines.cloud).has_docker
     image = (resources.container_in(machines.region) or kept.container) if has_docker else None
@@ -40,11 +40,11 @@ def dressed(machines: Machines, kept: Machines, task: Task, resources: Resources
     elif resources.image_id and not re.fullmatch(r"\w[\w.:/@\[\]-]*", image, re.ASCII):
         raise InputError(f'{resources.places["image_id"]}: "{image}" is no name of a container image.')
     else:
-        _refuse_half_a_login(task)
+        _check_login_is_complete(task)
     return replace(machines, container=image, settings=to_pairs(settings))
 
 
-def _refuse_half_a_login(task: Task) -> None:
+def _check_login_is_complete(task: Task) -> None:
     given = {name: kind for kind in ("envs", "secrets") for name in LOGIN if name in getattr(task, kind)}
     if given and (missing := [name for name in LOGIN if name not in given]):
         name, kind = next(iter(given.items()))
@@ -52,7 +52,7 @@ def _refuse_half_a_login(task: Task) -> None:
         raise InputError(f"{place}: a registry's login also needs {' and '.join(missing)}.")
 
 
-def of(machines: Machines, variables: Mapping[str, str]) -> Container | None:
+def for_machines(machines: Machines, variables: Mapping[str, str]) -> Container | None:
     """As in SkyPilot, the login's server leads a name that has no registry of its own."""
     if not (image := machines.container):
         return None
@@ -63,6 +63,6 @@ def of(machines: Machines, variables: Mapping[str, str]) -> Container | None:
     return Container(image, tuple(json.loads(machines.setting(RUN_OPTIONS) or "[]") if options is None else options))
 
 
-def loss(before: Container | None, after: Container | None) -> str | None:
+def describe_loss(before: Container | None, after: Container | None) -> str | None:
     """The change in words, if it leaves behind what is in a container."""
     return f"{before} -> {after or '(none)'}" if before and before != after else None

@@ -13,8 +13,8 @@ from skystack.compiler import containers
 from skystack.compiler.codec import encode
 from skystack.compiler.spec import Bucket, Hashes, RuntimeSpec
 from skystack.files import digests
-from skystack.files.survey import survey
-from skystack.files.tree import Tree, read
+from skystack.files.listing import list_files
+from skystack.files.tree import Tree, hash_listing
 from skystack_agent.wire import FOLDER
 
 STACK_FILE = re.compile(r"Pulumi\.[^/]+\.ya?ml")
@@ -45,10 +45,12 @@ def tree_digest(tree: Tree, stack_folder: Path | None) -> str:
 
 def mount_digest(root: Path, stack_folder: Path | None) -> str:
     """The digest of the tree there. For an untouched one, that takes a look at each file and nothing more."""
-    found = survey(root)
-    seal = found.seal()
-    return digests.of_whole(
-        found.root, seal and fingerprint([seal, str(stack_folder)]), lambda: tree_digest(read(found), stack_folder)
+    found = list_files(root)
+    seal = found.stat_digest()
+    return digests.cached_tree_digest(
+        found.root,
+        seal and fingerprint([seal, str(stack_folder)]),
+        lambda: tree_digest(hash_listing(found), stack_folder),
     )
 
 
@@ -71,7 +73,7 @@ def config_hashes(machines: Machines, runtime: RuntimeSpec) -> Hashes:
     mounts |= {bucket.destination: bucket_digest(bucket) for bucket in runtime.buckets}
     done = {"setup": runtime.setup, "envs": runtime.envs, "mounts": mounts}
     # Another container has nothing of what setup did, although the machines stay.
-    container = containers.of(machines, {})
+    container = containers.for_machines(machines, {})
     layers = machines_hash(machines), fingerprint(done | {"container": container} if container else done)
     return Hashes(config=fingerprint(layers), machines=layers[0], runtime=layers[1])
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from skystack.catalog import fit, networking
+from skystack.catalog import matching, network_tier
 from skystack.catalog.ranking import Candidate, offers_of
-from skystack.catalog.support import unhonoured
+from skystack.catalog.support import unsupported_on_cloud
 from skystack.clouds import registry
 from skystack.clouds.machines import OF_TASK, Machines, Offer, each_port
 from skystack.compiler import containers
@@ -56,9 +56,11 @@ def can_run_job(machines: Machines, resources: Resources) -> bool:
     wanted = resources.accelerator
     if wanted and not wanted.memory and machines.accelerator:
         any_share = Resources(accelerator=replace(wanted, count=0))
-        if not fit.still_fits(machines.offer(0), any_share):
+        if not matching.still_fits(machines.offer(0), any_share):
             return False
-    return _is_placed_as_asked(machines, resources) and not unhonoured(registry.load(machines.cloud), resources)
+    return _is_placed_as_asked(machines, resources) and not unsupported_on_cloud(
+        registry.load(machines.cloud), resources
+    )
 
 
 def satisfies(pin: Pin, resources: Resources) -> bool:
@@ -78,8 +80,8 @@ def satisfies(pin: Pin, resources: Resources) -> bool:
         return False
     if pin.is_declared and _asks_for_less(machines, resources):
         return False
-    is_honoured = not unhonoured(registry.load(machines.cloud), resources)
-    return is_honoured and fit.still_fits(machines.offer(pin.price), resources)
+    is_honoured = not unsupported_on_cloud(registry.load(machines.cloud), resources)
+    return is_honoured and matching.still_fits(machines.offer(pin.price), resources)
 
 
 def _asks_for_less(machines: Machines, resources: Resources) -> bool:
@@ -87,7 +89,7 @@ def _asks_for_less(machines: Machines, resources: Resources) -> bool:
     if machines.use_spot and not resources.use_spot:
         return True
     wanted = resources.accelerator.count if resources.accelerator else 0
-    return not resources.instance_type and not fit.has_gpu_count(machines.gpu_count, wanted)
+    return not resources.instance_type and not matching.has_gpu_count(machines.gpu_count, wanted)
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,9 @@ class Placer:
             if pin and satisfies(pin, resources):
                 return self._dress(pin.machines, pin.price, resources, pin)
         best = self.ranked()[0]
-        offer = (_nearby(pin, best, self.task.num_nodes) if pin and not best.obstacle else None) or best.offer
+        offer = (
+            _offer_in_same_place(pin, best, self.task.num_nodes) if pin and not best.problem else None
+        ) or best.offer
         return self._dress(Machines.of(offer, 1), offer.price, best.resources, None)
 
     def take(self, candidate: Candidate) -> Choice:
@@ -139,8 +143,8 @@ class Placer:
             labels=kept.labels if resources.labels is None else to_pairs(resources.labels),
             settings=self._settings(kept, resources),
         )
-        dressed = containers.dressed(dressed, kept, self.task, resources)
-        network = networking.tier(dressed, resources, is_declared=bool(pin and pin.is_declared))
+        dressed = containers.with_container(dressed, kept, self.task, resources)
+        network = network_tier.tier(dressed, resources, is_declared=bool(pin and pin.is_declared))
         return Choice(cloud.shape(replace(dressed, network_tier=network), resources), price, resources)
 
     def _settings(self, kept: Machines, resources: Resources) -> tuple[str, ...]:
@@ -159,7 +163,7 @@ def _ports(resources: Resources, pin: Pin | None) -> tuple[str, ...]:
     return asked
 
 
-def _nearby(pin: Pin, best: Candidate, count: int) -> Offer | None:
+def _offer_in_same_place(pin: Pin, best: Candidate, count: int) -> Offer | None:
     """Another size where the cluster already is. A move would leave its buckets and its quota behind."""
     machines, asked = pin.machines, best.resources
     is_elsewhere = asked.region not in (None, machines.region) or asked.zone not in (None, machines.zone)
@@ -167,5 +171,7 @@ def _nearby(pin: Pin, best: Candidate, count: int) -> Offer | None:
         return None
     here = replace(asked, cloud=machines.cloud, region=machines.region, zone=machines.zone)
     offers = offers_of(registry.load(machines.cloud), here)
-    bands = networking.price_bands(offers)
-    return min(offers, key=lambda one: (bands[one.price], networking.speed(one, here, count), one.price), default=None)
+    bands = network_tier.price_bands(offers)
+    return min(
+        offers, key=lambda one: (bands[one.price], network_tier.speed(one, here, count), one.price), default=None
+    )

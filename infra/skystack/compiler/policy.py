@@ -1,21 +1,104 @@
 """The admin policy: the config file's `policy` key, and what it has against machines. See docs/policy.md."""
 
+import importlib
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from skystack.catalog.ranking import Candidate
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines
-from skystack.compiler.amendments import LABEL, Amendments, ask
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.compiler.placement import Choice
-from skystack.errors import InputError, PolicyError
+from skystack.errors import InputError, PolicyError, did_you_mean
 from skystack.system import durations
-from skystack.task import quantities
+from skystack.system.reporting import Reporter
+from skystack.task import quantities, variables
 from skystack.task.document import Reader, Value
-from skystack.task.model import Task
+from skystack.task.model import Resources, Task
+from skystack.task.resources import FIELDS, read_resources
+
+LABEL, ENV = "labels.", "envs."
+ORIGIN = "the policy"
+
+
+@dataclass(frozen=True)
+class PolicyRequest:
+    """What a policy's callable is given."""
+
+    cluster: str
+    # Its secrets have names and no values.
+    task: Task
+
+
+@dataclass(frozen=True)
+class Amendments:
+    """Both map a field of `resources`, `labels.KEY` or `envs.NAME` to a value as it would be typed."""
+
+    # For machines that have none: `ttl` and labels only.
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    # Whatever the task says.
+    forced: Mapping[str, str] = field(default_factory=dict)
+
+    def beside(self, other: "Amendments") -> "Amendments":
+        """What these have filled in is no gap for the other to fill."""
+        return Amendments({**other.defaults, **self.defaults}, {**self.forced, **other.forced})
+
+    def apply_to(self, task: Task) -> Task:
+        """Raises InputError."""
+        if not self.forced:
+            return task
+        labels, envs = _with_prefix(LABEL, self.forced), _with_prefix(ENV, self.forced)
+        given = {key: Value(text, ORIGIN, key) for key, text in self.forced.items() if not key.startswith((LABEL, ENV))}
+        for key in given.keys() - FIELDS:
+            given[key].fail(f"is no field of resources, and no {LABEL}KEY or {ENV}NAME.{did_you_mean(key, FIELDS)}")
+        for name in envs:
+            if not variables.NAME.fullmatch(name) or name in task.secrets:
+                raise InputError(f"{ORIGIN}: {ENV}{name}: is a secret of the task, or is no valid name.")
+        layers, _ = read_resources(None, given, registry.names)
+        if len(layers) > 1:
+            raise InputError(f"{ORIGIN}: accelerators: expected a single one.")
+        alternatives = tuple(_overlay(one, layers[0], labels) for one in task.resources)
+        return replace(task, resources=alternatives, envs={**task.envs, **envs})
+
+    def fill_defaults(self, machines: Machines) -> Machines:
+        if not self.defaults:
+            return machines
+        honours = registry.load(machines.cloud).honours
+        if "ttl" in self.defaults and "ttl" in honours and not machines.ttl:
+            machines = replace(machines, ttl=quantities.lifetime(Value(self.defaults["ttl"], ORIGIN, "ttl")))
+        labels = _with_prefix(LABEL, self.defaults) if "labels" in honours else {}
+        return replace(machines, labels=to_pairs(labels | from_pairs(machines.labels)))
+
+    def without_unused_defaults(self, machines: Machines) -> "Amendments":
+        """Without the defaults that these machines, as the task has them, do not need."""
+        items = self.defaults.items()
+        return replace(
+            self, defaults={k: v for k, v in items if Amendments({k: v}).fill_defaults(machines) != machines}
+        )
+
+    def announce(self, reporter: Reporter) -> None:
+        # A variable's value may be long, or not for a log.
+        pairs = [*to_pairs(self.defaults), *(k if k.startswith(ENV) else f"{k}={v}" for k, v in self.forced.items())]
+        if pairs:
+            reporter.note(f"The policy sets {', '.join(pairs)}.")
+
+
+def _with_prefix(prefix: str, values: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(prefix): text for key, text in values.items() if key.startswith(prefix)}
+
+
+def _overlay(below: Resources, above: Resources, labels: Mapping[str, str]) -> Resources:
+    changes = {f.name: getattr(above, f.name) for f in fields(above) if f.name in above.places}
+    places = {**below.places, **above.places}
+    if labels:
+        changes["labels"], places = {**(below.labels or {}), **labels}, {"labels": f"{ORIGIN}: labels", **places}
+    return replace(below, **changes, places=places)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,21 +122,25 @@ class Policy:
         """Runs the callable, which may raise PolicyError."""
         defaults = {LABEL + key: value for key, value in self.default_labels.items()}
         defaults |= {"ttl": durations.exact(self.default_ttl)} if self.default_ttl else {}
-        return Amendments(defaults, ask(self.python, cluster, task) if self.python else {})
+        return Amendments(defaults, _call_policy_function(self.python, cluster, task) if self.python else {})
 
-    def permitted(self, candidates: Sequence[Candidate], task: Task, amendments: Amendments) -> Sequence[Candidate]:
+    def allowed_candidates(
+        self, candidates: Sequence[Candidate], task: Task, amendments: Amendments
+    ) -> Sequence[Candidate]:
         """Never empty."""
         if not self.origin:
             return candidates
-        found = [self.objections(amendments.filled(_sketch(one, task)), one.offer.price) for one in candidates]
+        found = [
+            self.objections(amendments.fill_defaults(_draft_machines(one, task)), one.offer.price) for one in candidates
+        ]
         if kept := [one for one, objections in zip(candidates, found, strict=True) if not objections]:
             return kept
         # Those of the offer that comes nearest are the ones worth mending.
         raise self._refusal(min(found, key=len))
 
-    def settled(self, choice: Choice, amendments: Amendments, advice: str = "") -> Choice:
+    def finalise(self, choice: Choice, amendments: Amendments, advice: str = "") -> Choice:
         """With the defaults filled in. Raises PolicyError."""
-        if (machines := amendments.filled(choice.machines)) != choice.machines:
+        if (machines := amendments.fill_defaults(choice.machines)) != choice.machines:
             choice = replace(choice, machines=registry.load(machines.cloud).shape(machines, choice.resources))
         self.enforce(choice.machines, choice.price, advice)
         return choice
@@ -61,7 +148,7 @@ class Policy:
     def enforce(self, machines: Machines, price: float, advice: str = "") -> None:
         """`advice` is for machines that are of the wrong kind or in the wrong place."""
         if self.max_hourly_cost is not None or self.allowed_gpus is not None:
-            machines, price = as_listed(machines, price)
+            machines, price = with_catalog_values(machines, price)
         if objections := self.objections(machines, price):
             raise self._refusal(objections + [advice] * bool(advice and list(self._against_offer(machines, price))))
 
@@ -97,7 +184,7 @@ class Policy:
         return PolicyError("\n  ".join([f"The policy at {self.origin} refuses this:", *objections]))
 
 
-def as_listed(machines: Machines, price: float) -> tuple[Machines, float]:
+def with_catalog_values(machines: Machines, price: float) -> tuple[Machines, float]:
     """With the catalog's GPU, and at least its price. Those of a stack file may be old, or edited."""
     if not registry.load(machines.cloud).is_listed:
         return machines, price
@@ -112,7 +199,7 @@ def as_listed(machines: Machines, price: float) -> tuple[Machines, float]:
     return machines, max(price, min(filter(None, prices), default=0))
 
 
-def _sketch(candidate: Candidate, task: Task) -> Machines:
+def _draft_machines(candidate: Candidate, task: Task) -> Machines:
     asked, machines = candidate.resources, Machines.of(candidate.offer, task.num_nodes)
     return replace(machines, ports=asked.ports or (), ttl=asked.ttl, labels=to_pairs(asked.labels or {}))
 
@@ -125,7 +212,7 @@ def _not_among(what: str, key: str, allowed: Sequence[str] | None) -> str:
     return f"{what} is not among the {key}: {', '.join(allowed or ['none'])}."
 
 
-def _word(value: Value) -> str:
+def _single_name(value: Value) -> str:
     text = value.text().strip()
     # `L4, A100` without brackets is one piece of text, which would match nothing.
     return text if text and "," not in text else value.fail("expected one name. Write several as a list: [a, b].")
@@ -136,7 +223,7 @@ def _each(read: Callable[[Value], str]) -> Reader:
 
 
 def _gpu(value: Value) -> str:
-    return value.fail("expected a GPU's name, without a count.") if ":" in value.text() else _word(value)
+    return value.fail("expected a GPU's name, without a count.") if ":" in value.text() else _single_name(value)
 
 
 def _labels(value: Value) -> dict[str, str]:
@@ -149,15 +236,15 @@ def _labels(value: Value) -> dict[str, str]:
 READERS: dict[str, Reader] = {
     "max_hourly_cost": Value.number,
     "allowed_clouds": _each(config.cloud_in),
-    "allowed_regions": _each(_word),
+    "allowed_regions": _each(_single_name),
     "allowed_gpus": _each(_gpu),
     "allow_ports": Value.boolean,
-    "required_labels": _each(_word),
+    "required_labels": _each(_single_name),
     "default_labels": _labels,
     "require_ttl": Value.boolean,
     "max_ttl": quantities.lifetime,
     "default_ttl": quantities.lifetime,
-    "python": lambda value: value.holding(value.text().strip()),
+    "python": lambda value: value.with_text(value.text().strip()),
 }
 
 
@@ -175,3 +262,50 @@ def current() -> Policy:
     except InputError as error:
         raise PolicyError(f"{error}\nNothing is launched or deployed until the policy is mended.") from None
     return policy
+
+
+def _call_policy_function(target: Value, cluster: str, task: Task) -> dict[str, str]:
+    """What the callable sets. Whatever goes wrong in it is a PolicyError."""
+    request = PolicyRequest(cluster, replace(task, secrets=dict.fromkeys(task.secrets)))
+    try:
+        # Standard output may be promised to JSON.
+        with redirect_stdout(sys.stderr):
+            forced = _amendments_as_text(_load_function(target.text(), str(config.path().parent))(request))
+        Amendments(forced=forced).apply_to(task)
+    except PolicyError as error:
+        raise PolicyError(f"The policy at {target.origin} refuses this:\n  {error}") from None
+    except (Exception, SystemExit) as error:
+        cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise PolicyError(
+            f"{target.place}: {target.text()} failed: {cause}\n"
+            "Nothing is launched or deployed until the policy is mended."
+        ) from error
+    return forced
+
+
+def _amendments_as_text(answer: object) -> dict[str, str]:
+    if answer is None:
+        return {}
+    if not isinstance(answer, Mapping):
+        raise InputError(f"it must return None or a map of amendments, not {type(answer).__name__}.")
+    for key, value in answer.items():
+        if not isinstance(key, str) or "=" in key or not isinstance(value, str | int | float):
+            raise InputError(f"{key}: an amendment is a field's name with text, a number or a boolean.")
+    return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in answer.items()}
+
+
+@cache
+def _load_function(target: str, folder: str) -> Callable[[PolicyRequest], object]:
+    place, _, name = target.rpartition(":")
+    if not place or not name.isidentifier():
+        raise InputError("expected MODULE:FUNCTION or FILE.py:FUNCTION.")
+    if place.endswith(".py"):
+        import runpy
+
+        found = runpy.run_path(os.path.join(folder, os.path.expanduser(place)))
+    else:
+        found = vars(importlib.import_module(place))
+    if not callable(function := found.get(name)):
+        raise InputError(f"{place} has no function {name}.")
+    loaded: Callable[[PolicyRequest], object] = function
+    return loaded

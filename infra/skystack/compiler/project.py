@@ -32,7 +32,7 @@ class Project:
                 continue
             # Imported here, since `status` outside a project needs no YAML.
             from skystack.task.document import parse
-            from skystack.task.text import read_text
+            from skystack.task.input_files import read_text
 
             documents = parse(read_text(root / FILE), str(root / FILE))
             settings = documents[0].entries() if documents else {}
@@ -44,7 +44,7 @@ class Project:
 
     def identity(self) -> str:
         """Empty if it has none."""
-        from skystack.task.text import read_text
+        from skystack.task.input_files import read_text
 
         return read_text(self.root / ID_FILE).strip() if os.path.isfile(self.root / ID_FILE) else ""
 
@@ -59,7 +59,7 @@ class Project:
     def locate(self, stored: str) -> Path:
         return self.root / os.path.expanduser(stored)
 
-    def store(self, typed: str, directory: Path) -> str:
+    def spec_path(self, typed: str, directory: Path) -> str:
         """How the spec names a path: from the project if it is in that or in its repository, else from the home."""
         path = Path(os.path.normpath(directory.resolve() / os.path.expanduser(typed)))
         home = Path.home()
@@ -78,9 +78,9 @@ class Project:
         """Whether a path is part of the project, or of the git repository that holds the project."""
         if path.is_relative_to(self.root):
             return True
-        from skystack.files.git import top_of
+        from skystack.files.git import find_root
 
-        top, home = top_of(self.root) if self.stack_folder else None, Path.home().resolve()
+        top, home = find_root(self.root) if self.stack_folder else None, Path.home().resolve()
         # A repository of dotfiles does not make all of the home common property.
         return bool(top and path.is_relative_to(top) and not (home.is_relative_to(top) and path.is_relative_to(home)))
 

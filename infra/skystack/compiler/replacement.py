@@ -15,7 +15,7 @@ LIFETIME = "ttl"
 TASK_NAMES = {"count": "num_nodes"}
 
 
-def losses(before: Machines, after: Machines) -> list[str]:
+def destructive_changes(before: Machines, after: Machines) -> list[str]:
     """The changes that replace or remove a node, in words."""
     cloud = registry.load(before.cloud)
     names = [*sorted(cloud.replacing), LIFETIME] if before.cloud == after.cloud else ["cloud"]
@@ -23,41 +23,41 @@ def losses(before: Machines, after: Machines) -> list[str]:
         names.append("count")
     if cloud.has_sized_disks and before.cloud == after.cloud and (after.disk_size or 0) < (before.disk_size or 0):
         names.append("disk_size")
-    return described((name, before.value(name), after.value(name)) for name in names)
+    return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
 
 def keeps_head(before: Machines, after: Machines) -> bool:
     """At most, workers are removed."""
-    return not losses(replace(before, count=after.count), after)
+    return not destructive_changes(replace(before, count=after.count), after)
 
 
-def as_made(accepted: Machines, finished: Machines | None) -> Machines:
+def with_actual_disk_size(accepted: Machines, finished: Machines | None) -> Machines:
     """An update that failed may not have grown the disk, and going back must not read as shrinking it."""
     sizes = [side.disk_size for side in (accepted, finished) if side and side.disk_size]
     return replace(accepted, disk_size=min(sizes, default=None))
 
 
-def moves(before: Machines, after: Machines) -> list[str]:
+def immutable_changes(before: Machines, after: Machines) -> list[str]:
     """Those of them that need the stack to be destroyed first."""
     names = [*sorted(registry.load(before.cloud).fixed), LIFETIME] if before.cloud == after.cloud else ["cloud"]
-    return described((name, before.value(name), after.value(name)) for name in names)
+    return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
 
-def described(changes: Iterable[tuple[str, object, object]]) -> list[str]:
+def describe_changes(changes: Iterable[tuple[str, object, object]]) -> list[str]:
     return [
-        f"{TASK_NAMES.get(name, name)} {_word(name, old)} -> {_word(name, new)}"
+        f"{TASK_NAMES.get(name, name)} {_format_value(name, old)} -> {_format_value(name, new)}"
         for name, old, new in changes
         if old != new
     ]
 
 
-def _word(name: str, value: object) -> str:
+def _format_value(name: str, value: object) -> str:
     if name == LIFETIME and value:
         return durations.exact(int(str(value)))
     return str(value).lower() if isinstance(value, bool) else str(value or "(none)")
 
 
-def refusal(cluster: str, changes: list[str], remedy: str) -> SkystackError:
+def consent_error(cluster: str, changes: list[str], remedy: str) -> SkystackError:
     what = "remove workers" if all(change.startswith("num_nodes ") for change in changes) else "replace the nodes"
     return SkystackError(
         f"This would {what} of {cluster} and lose their disks: {', '.join(changes)}. To allow it, {remedy}."

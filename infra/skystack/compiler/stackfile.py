@@ -12,8 +12,8 @@ from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import FORMAT, ClusterSpec, Consent
 from skystack.errors import InputError
 from skystack.system import home
-from skystack.task import syntax
-from skystack.task.text import read_text
+from skystack.task import document
+from skystack.task.input_files import read_text
 
 SPEC, CONSENT, REVIVAL = "skystack:spec", "skystack:replace", "skystack:revive"
 
@@ -36,7 +36,7 @@ class StackFile:
         try:
             self.settings = self._yaml.load(text) or {}
         except MarkedYAMLError as error:
-            raise InputError(syntax.explained(error, text, str(path))) from None
+            raise InputError(document.explain_syntax_error(error, text, str(path))) from None
         except YAMLError:
             raise InputError(f"{path}: not valid YAML: it has a control character.") from None
         except RecursionError:

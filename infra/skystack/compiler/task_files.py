@@ -9,8 +9,8 @@ from pathlib import Path
 from skystack.compiler.project import Project, lies_outside
 from skystack.errors import InputError
 from skystack.task import document
+from skystack.task.input_files import read_text
 from skystack.task.reader import FIELDS
-from skystack.task.text import read_text
 
 NO_STACK = "# skystack: no-stack"
 NO_STACK_LINE = re.compile(r"^#\s*skystack:\s*no-stack\b", re.MULTILINE)
@@ -48,7 +48,7 @@ def uncompiled(project: Project, compiled: Iterable[str], within: Path | None = 
     ]
 
 
-def advice(task: str) -> str:
+def compile_advice(task: str) -> str:
     return f"Run `skystack compile {task}`. If it is only a base or an example, add the line `{NO_STACK}` to it."
 
 

@@ -11,8 +11,8 @@ from skystack.compiler.project import FILE, ID_FILE, Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.files import digests
 from skystack.files.git import Repository
-from skystack.files.survey import Survey, survey
-from skystack.files.tree import Tree, read
+from skystack.files.listing import Listing, list_files
+from skystack.files.tree import Tree, hash_listing
 
 # What git, Pulumi, skystack, Python and the Finder write by themselves, in any folder.
 BOOKKEEPING = re.compile(r"(^|/)(\.git|\.pulumi|\.skystack|__pycache__|\.DS_Store)(/|$)")
@@ -80,15 +80,17 @@ class CountedFiles:
 
     def digest(self) -> str:
         found = self._survey()
-        seal = found.seal()
+        seal = found.stat_digest()
         # The same folder may be a mount too, whose digest is cached under its own path.
-        return digests.of_whole(found.root / ".git/workdir", seal, lambda: hashing.tree_digest(read(found), None))
+        return digests.cached_tree_digest(
+            found.root / ".git/workdir", seal, lambda: hashing.tree_digest(hash_listing(found), None)
+        )
 
     def tree(self) -> Tree:
-        return read(self._survey())
+        return hash_listing(self._survey())
 
-    def _survey(self) -> Survey:
-        found = survey(self.root, is_workdir=True)
+    def _survey(self) -> Listing:
+        found = list_files(self.root, is_workdir=True)
         return replace(found, items=[item for item in found.items if self.counts(item[0])])
 
     def _is_of_stacks(self, path: Path) -> bool:

@@ -23,7 +23,7 @@ SECRETS_PROVIDER = "SKYSTACK_SECRETS_PROVIDER"
 # Tells the program and the plugin which organisation of Pulumi Cloud their stack is in.
 ORGANIZATION = "SKYSTACK_ENGINE_ORGANIZATION"
 # Seconds after which a backend that has not answered a question counts as unreadable.
-ANSWER_TIMEOUT = 120
+QUERY_TIMEOUT = 120
 # Within a backend that is a folder or a bucket.
 STACKS = f".pulumi/stacks/{NAME}"
 
@@ -46,7 +46,7 @@ def pulumi_home() -> Path:
         return Path.home() / ".pulumi"
 
 
-def _logged_in() -> str | None:
+def _logged_in_url() -> str | None:
     folder = os.environ.get("PULUMI_CREDENTIALS_PATH") or pulumi_home()
     try:
         credentials = json.loads(Path(folder, "credentials.json").read_bytes())
@@ -55,22 +55,22 @@ def _logged_in() -> str | None:
     except (OSError, ValueError, KeyError):
         return "https://api.pulumi.com" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
     # The file is encrypted. `pulumi whoami` would give the address of Pulumi Cloud's web pages, and not of its API.
-    return _ask("org").partition("Current Backend: ")[2].partition("\n")[0]
+    return _query_login("org").partition("Current Backend: ")[2].partition("\n")[0]
 
 
 def _default_organization(url: str) -> str:
     """The one in which Pulumi Cloud looks for a stack that is given by its name alone."""
-    return _ask("org", url).partition("Default Org: ")[2] or _ask("whoami", url)
+    return _query_login("org", url).partition("Default Org: ")[2] or _query_login("whoami", url)
 
 
-def _ask(command: str, url: str | None = None) -> str:
+def _query_login(command: str, url: str | None = None) -> str:
     """What a Pulumi command says of the login. The answer is kept for up to a minute, since a verb asks many times."""
     environment = install.environment() | ({"PULUMI_BACKEND_URL": url} if url else {})
-    return _answer(command, tuple(environment.items()), time.monotonic() // 60)
+    return _cached_query(command, tuple(environment.items()), time.monotonic() // 60)
 
 
 @lru_cache(8)
-def _answer(command: str, environment: tuple[tuple[str, str], ...], minute: float) -> str:
+def _cached_query(command: str, environment: tuple[tuple[str, str], ...], minute: float) -> str:
     try:
         done = subprocess.run(
             [install.ensure(SILENT), command, "--non-interactive"],
@@ -81,10 +81,10 @@ def _answer(command: str, environment: tuple[tuple[str, str], ...], minute: floa
             capture_output=True,
             text=True,
             start_new_session=True,
-            timeout=ANSWER_TIMEOUT,
+            timeout=QUERY_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
-        raise EngineError(f"`pulumi {command}` has not answered within {ANSWER_TIMEOUT} s.") from None
+        raise EngineError(f"`pulumi {command}` has not answered within {QUERY_TIMEOUT} s.") from None
     if done.returncode:
         raise EngineError(
             f"Pulumi cannot say where you are logged in: {done.stderr.strip().removeprefix('error: ')}\n"
@@ -107,7 +107,7 @@ class Backend:
     def configured(cls) -> "Backend":
         """As `current`, without asking Pulumi Cloud for the organisation."""
         project = Project.around(Path.cwd())
-        url = os.environ.get("PULUMI_BACKEND_URL") or project.backend_url or _logged_in()
+        url = os.environ.get("PULUMI_BACKEND_URL") or project.backend_url or _logged_in_url()
         if not url:
             return cls(f"file://{_own_folder()}")
         if url.startswith("file://"):

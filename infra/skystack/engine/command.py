@@ -1,12 +1,15 @@
 """Runs the Pulumi CLI, and leaves none of its processes behind."""
 
+import fcntl
 import hashlib
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import termios
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import takewhile
@@ -14,7 +17,7 @@ from pathlib import Path
 
 from skystack.clouds import config
 from skystack.engine import install, scaffold
-from skystack.engine.backend import ANSWER_TIMEOUT, ORGANIZATION, Backend
+from skystack.engine.backend import ORGANIZATION, QUERY_TIMEOUT, Backend, pulumi_home
 from skystack.engine.events import EventReader
 from skystack.errors import EngineError
 from skystack.system import home, tracing
@@ -26,7 +29,7 @@ RUN_VARIABLE = "SKYSTACK_ENGINE_RUN"
 # The same for one run alone, since the next on its stack may have begun.
 TOKEN_VARIABLE = "SKYSTACK_ENGINE_TOKEN"
 # A line dismisses it. If the pipe closes without one, the client has died.
-TIE = 'read -r _ || { kill -KILL "$0"; exec "$1" -P -m "$2" "$3"; }'
+WATCHDOG_SCRIPT = 'read -r _ || { kill -KILL "$0"; exec "$1" -P -m "$2" "$3"; }'
 # Seconds that an engine gets after its first interrupt and after its second. A current CLI gives each plugin up to
 # five seconds to close, and unlocks the stack only after that.
 INTERRUPT_WAITS = (2, 25)
@@ -51,15 +54,15 @@ def variables(backend: Backend) -> dict[str, str | None]:
 def end_run(stack: str) -> None:
     """Ends what is left of an engine that skystack started on this stack. Call with the cluster's lock."""
     # Not their descendants: an agent's session ends by itself, and the jobs below it must live.
-    processes.end(lambda: processes.carrying(RUN_VARIABLE, _mark(stack)), grace=0, tree=False)
+    processes.end(lambda: processes.carrying(RUN_VARIABLE, _run_id(stack)), grace=0, tree=False)
 
 
 def has_run(stack: str) -> bool:
     """Whether any process of an engine that skystack started on this stack is alive."""
-    return bool(processes.carrying(RUN_VARIABLE, _mark(stack)))
+    return bool(processes.carrying(RUN_VARIABLE, _run_id(stack)))
 
 
-def _mark(stack: str) -> str:
+def _run_id(stack: str) -> str:
     # Without spaces, which `ps` cannot tell from the end of a variable.
     return hashlib.sha256(os.fsencode(home.cluster_folder(stack))).hexdigest()[:16]
 
@@ -96,9 +99,9 @@ class Pulumi:
         }
         self._environment = {name: value for name, value in settings.items() if value is not None}
 
-    def ask(self, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
+    def query(self, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
         """A command that changes nothing."""
-        with _traced(arguments), suppress(subprocess.TimeoutExpired), _ended_on_failure() as token:
+        with _traced(arguments), suppress(subprocess.TimeoutExpired), _end_processes_on_failure() as token:
             return subprocess.run(
                 self._command(arguments),
                 cwd=folder,
@@ -109,13 +112,13 @@ class Pulumi:
                 # Ctrl-C is for the caller to act on.
                 start_new_session=True,
                 # A preview also waits for clouds and nodes.
-                timeout=None if arguments[0] == "preview" else ANSWER_TIMEOUT,
+                timeout=None if arguments[0] == "preview" else QUERY_TIMEOUT,
             )
-        return subprocess.CompletedProcess(arguments, 1, "", f"It has not answered within {ANSWER_TIMEOUT} s.")
+        return subprocess.CompletedProcess(arguments, 1, "", f"It has not answered within {QUERY_TIMEOUT} s.")
 
     def cancel(self, stack: str) -> None:
         """Frees a stack of whatever update holds it."""
-        done = self.ask(["cancel", "--yes", "--stack", stack], scaffold.workspace())
+        done = self.query(["cancel", "--yes", "--stack", stack], scaffold.workspace())
         if done.returncode and "already completed" not in done.stderr:
             raise EngineError(f"The lock of {stack} could not be cleared: {done.stderr.strip()}")
 
@@ -135,13 +138,13 @@ class Pulumi:
             subprocess.Popen(
                 self._command(arguments),
                 cwd=home.cluster_folder(stack),
-                env={**self._environment, **(extra or {}), RUN_VARIABLE: _mark(stack), TOKEN_VARIABLE: token},
+                env={**self._environment, **(extra or {}), RUN_VARIABLE: _run_id(stack), TOKEN_VARIABLE: token},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 start_new_session=True,
             ) as engine,
-            _tied_to_this_process(engine, token),
+            _watchdog(engine, token),
             beside(engine.pid),
         ):
             assert engine.stdout
@@ -166,25 +169,25 @@ def _traced(arguments: Sequence[str]) -> AbstractContextManager[None]:
     return tracing.span("engine", " ".join(["pulumi", *takewhile(str.isalpha, arguments[:2])]))
 
 
-def _end_marked(token: str) -> None:
+def _end_processes(token: str) -> None:
     processes.end(lambda: processes.carrying(TOKEN_VARIABLE, token), grace=0, tree=False)
 
 
 @contextmanager
-def _ended_on_failure() -> Iterator[str]:
+def _end_processes_on_failure() -> Iterator[str]:
     """Gives a token for an engine. An interrupt or a timeout kills only the engine, so this ends its plugins."""
     token = os.urandom(8).hex()
     try:
         yield token
     except BaseException:
-        _end_marked(token)
+        _end_processes(token)
         raise
 
 
 @contextmanager
-def _tied_to_this_process(engine: subprocess.Popen[bytes], token: str) -> Iterator[None]:
+def _watchdog(engine: subprocess.Popen[bytes], token: str) -> Iterator[None]:
     """An engine that outlived a killed client would work on without a heartbeat, and pass for dead."""
-    command = ["/bin/sh", "-c", TIE, str(engine.pid), sys.executable, __name__, token]
+    command = ["/bin/sh", "-c", WATCHDOG_SCRIPT, str(engine.pid), sys.executable, __name__, token]
     quiet = subprocess.DEVNULL
     tie = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
@@ -203,7 +206,7 @@ def _follow(descriptor: int, events: EventReader) -> None:
             for line in lines:
                 events.read(line)
         else:
-            events.refuse_overdue()
+            events.check_timeouts()
 
 
 def _interrupt(engine: subprocess.Popen[bytes]) -> None:
@@ -216,4 +219,45 @@ def _interrupt(engine: subprocess.Popen[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    _end_marked(sys.argv[1])
+    _end_processes(sys.argv[1])
+
+
+def _has_plugin(name: str, version: str) -> bool:
+    folder = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
+    # Pulumi marks an unfinished download beside the folder, and prefers a plugin on PATH.
+    is_whole = folder.is_dir() and not Path(f"{folder}.partial").exists()
+    return is_whole or bool(shutil.which(f"pulumi-resource-{name}"))
+
+
+def ensure_plugin(name: str, version: str, reporter: Reporter) -> None:
+    if _has_plugin(name, version):
+        return
+    reporter.step(f"Installing Pulumi's plugin for {name}, version {version}")
+    environment = install.environment()
+    # A managed job's workers have the organisation in this variable too.
+    if url := environment.get("PULUMI_BACKEND_URL"):
+        environment["PULUMI_BACKEND_URL"] = Backend(url).login_url
+    done = subprocess.run(
+        [install.ensure(reporter), "plugin", "install", "resource", name, version, "--non-interactive"],
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+        raise EngineError(f"`pulumi plugin install resource {name} {version}` failed: {cause}")
+
+
+def forbid_prompts() -> None:
+    """Makes every prompt fail at once, in this process and in all that it starts.
+
+    A plugin's standard input is a pipe that the engine never writes to. Under plain `pulumi` it also has the user's
+    terminal, but from the background, where a read stops its whole process group.
+    """
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    # The leader of a process group cannot start a new session, which is the usual way to give up a terminal.
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)

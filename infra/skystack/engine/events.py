@@ -20,7 +20,7 @@ COLOUR = re.compile(r"<\{%.*?%\}>")
 NODE = re.compile(r"::(node|pod)-\d+$")
 VERBS = {"create": "Creating", "create-replacement": "Replacing", "update": "Updating", "delete": "Deleting"}
 # Seconds that a new cluster's other nodes get after one has failed, so that no request of theirs is cut off.
-STRAGGLING = 20
+OTHER_NODES_TIMEOUT = 20
 
 
 def escape(text: str) -> str:
@@ -61,7 +61,7 @@ class EventReader:
         has_crashed = any("exited with non-zero" in error for error in self._errors)
         return "\n".join([*self._errors, *asides * has_crashed])
 
-    def refuse_overdue(self) -> None:
+    def check_timeouts(self) -> None:
         self.on_quiet()
         self._refuse_hopeless()
         for urn, began in self._begun.items():
@@ -71,7 +71,7 @@ class EventReader:
                 raise EngineError("\n".join([*self._errors, overdue]))
 
     def _refuse_hopeless(self) -> None:
-        if self._failed_at is not None and self._errors and time.monotonic() - self._failed_at > STRAGGLING:
+        if self._failed_at is not None and self._errors and time.monotonic() - self._failed_at > OTHER_NODES_TIMEOUT:
             raise EngineError(self.failure()) from self.cause
 
     def read(self, line: bytes) -> None:

@@ -12,10 +12,10 @@ from pathlib import Path
 from skystack.errors import EngineError
 from skystack.system.reporting import Reporter
 
-OLDEST = (3, 125)
+MIN_VERSION = (3, 125)
 CONDA_TOOLS = ("micromamba", "mamba", "conda")
 # Run apart, because the installer's download has no time limit of its own.
-OFFICIAL = """
+OFFICIAL_INSTALLER = """
 import socket, sys
 from pulumi.automation import PulumiCommand
 socket.setdefaulttimeout(20)
@@ -60,9 +60,9 @@ def version(program: Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True, env=environment(), start_new_session=True)
     if not (match := re.match(r"v?((\d+)\.(\d+)\S*)", done.stdout)):
         raise EngineError(f"`{program} version` gave no version: {(done.stderr or done.stdout).strip()[-300:]}")
-    if (int(match[2]), int(match[3])) < OLDEST:
+    if (int(match[2]), int(match[3])) < MIN_VERSION:
         raise EngineError(
-            f"{program} is Pulumi {match[1]}, and skystack needs {OLDEST[0]}.{OLDEST[1]} or later. "
+            f"{program} is Pulumi {match[1]}, and skystack needs {MIN_VERSION[0]}.{MIN_VERSION[1]} or later. "
             "Upgrade it, or take it off PATH so that skystack installs its own."
         )
     return match[1]
@@ -72,7 +72,7 @@ def _install(reporter: Reporter) -> Path:
     staging = cache_folder() / "staging"
     # The language host's package would bring a second Python, which nothing needs.
     packages = ["--no-deps", "--override-channels", "-c", "conda-forge", "pulumi-core", "pulumi-sdk-python"]
-    attempts = {"Pulumi's installer": [sys.executable, "-c", OFFICIAL, str(staging)]} | {
+    attempts = {"Pulumi's installer": [sys.executable, "-c", OFFICIAL_INSTALLER, str(staging)]} | {
         tool: [tool, "create", "--yes", "--quiet", "--prefix", str(staging / "env"), *packages]
         for tool in filter(shutil.which, CONDA_TOOLS)
     }

@@ -52,7 +52,7 @@ class ProjectStack(Stack):
         with tempfile.TemporaryDirectory() as folder:
             copy = _copy(stack_file, Path(folder, self._file.name), state)
             arguments = ["preview", "--json", "--stack", self._full_name, "--config-file", str(copy.path)]
-            done = self._pulumi.ask([*arguments, *["--refresh"] * refresh], self._root)
+            done = self._pulumi.query([*arguments, *["--refresh"] * refresh], self._root)
         return _read_preview(done.stdout, done.stderr, done.returncode)
 
     def deploy(self, state: State | None, stack_file: str, cloud: str, *, refresh: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from skystack.engine import command, scaffold, stack_lock
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
-from skystack.engine.stack_lock import Holder, Life, StackLocks
+from skystack.engine.stack_lock import Holder, Liveness, StackLocks
 from skystack.errors import EngineError
 from skystack.system import home
 
@@ -24,7 +24,7 @@ UNLISTED = Holder("unlisted", "unknown", "unknown", 0, "an unknown time")
 
 
 def _json(pulumi: Pulumi, backend: Backend, arguments: Sequence[str]) -> list[dict[str, Any]]:
-    done = pulumi.ask([*arguments, "--json"], scaffold.workspace())
+    done = pulumi.query([*arguments, "--json"], scaffold.workspace())
     if done.returncode:
         raise EngineError(f"The stacks in {backend.url} cannot be listed: {done.stderr.strip()}")
     return list(json.loads(done.stdout))
@@ -36,7 +36,7 @@ def _by_organization(pulumi: Pulumi, backend: Backend) -> dict[tuple[str, str], 
     return {(row["name"].partition("/")[0], row["name"].rpartition("/")[2]): row for row in rows}
 
 
-def listing(pulumi: Pulumi, backend: Backend) -> tuple[dict[str, dict[str, Any]], list[str]]:
+def stack_rows(pulumi: Pulumi, backend: Backend) -> tuple[dict[str, dict[str, Any]], list[str]]:
     """The rows of `pulumi stack ls` for this backend's stacks, and other organisations' stacks as ORG/NAME."""
     if not backend.organization:
         rows = {row["name"]: row for row in _json(pulumi, backend, ["stack", "ls"])}
@@ -67,12 +67,12 @@ def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str 
     return next(iter(found if len(found) == 1 else updating), None)
 
 
-def _home_mark() -> str:
+def _home_id() -> str:
     """Stands for this home on this machine. Host names and paths repeat between CI runners, and disks are cloned."""
     file = home.folder() / "engine-id"
     if not file.exists():
         home.write_once(file, os.urandom(16).hex())
-    parts = file.read_text(), socket.gethostname(), stack_lock.process_space(), str(file)
+    parts = file.read_text(), socket.gethostname(), stack_lock.pid_namespace(), str(file)
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
@@ -90,7 +90,7 @@ class UpdateLock(StackLocks):
         return True
 
     def update_flags(self) -> list[str]:
-        return ["--exec-agent", f"skystack {home.user()}@{socket.gethostname()} pid {os.getpid()} home {_home_mark()}"]
+        return ["--exec-agent", f"skystack {home.user()}@{socket.gethostname()} pid {os.getpid()} home {_home_id()}"]
 
     def holders(self) -> list[Holder]:
         if not self._is_updating():
@@ -120,8 +120,8 @@ class UpdateLock(StackLocks):
             return holder == UNLISTED or self._is_updating()
         return True
 
-    def life_of(self, holder: Holder) -> Life:
-        return stack_lock.judge(holder.key == _home_mark(), command.has_run(self._stack), None)
+    def liveness_of(self, holder: Holder) -> Liveness:
+        return stack_lock.liveness(holder.key == _home_id(), command.has_run(self._stack), None)
 
     def clear(self, holder: Holder) -> None:
         # `pulumi cancel` takes whichever update is running, and that may be another by now.
@@ -129,4 +129,4 @@ class UpdateLock(StackLocks):
             self._pulumi.cancel(self._backend.full_name(self._stack))
 
     def _is_updating(self) -> bool:
-        return bool(listing(self._pulumi, self._backend)[0].get(self._stack, {}).get("updateInProgress"))
+        return bool(stack_rows(self._pulumi, self._backend)[0].get(self._stack, {}).get("updateInProgress"))

@@ -10,11 +10,11 @@ from functools import cached_property
 from skystack.clouds import registry
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, StackFile
-from skystack.engine import plugins, pulumi_cloud, scaffold
+from skystack.engine import command, pulumi_cloud, scaffold
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
 from skystack.engine.events import EventReader
-from skystack.engine.stack_lock import Holder, Life, StackLocks
+from skystack.engine.stack_lock import Holder, Liveness, StackLocks
 from skystack.engine.state import State, UnreadableStateError
 from skystack.errors import CloudError, EngineError, InputError, LockedError
 from skystack.system import home
@@ -29,17 +29,17 @@ class ForeignStackError(InputError):
     """A stack of the cluster's name holds somebody else's resources."""
 
 
-class OvertakenError(LockedError):
+class StackChangedError(LockedError):
     """Somebody has changed the stack since it was judged, so it is left as it is."""
 
 
 def stack_names(backend: Backend, reporter: Reporter) -> list[str]:
-    return backend.own_stacks() if backend.is_own else list(listed_stacks(backend, reporter)[0])
+    return backend.own_stacks() if backend.is_own else list(list_stacks(backend, reporter)[0])
 
 
-def listed_stacks(backend: Backend, reporter: Reporter) -> tuple[dict[str, str], list[str]]:
+def list_stacks(backend: Backend, reporter: Reporter) -> tuple[dict[str, str], list[str]]:
     """The backend's stacks, each with a stamp that changes when it does, and other organisations' as ORG/NAME."""
-    rows, elsewhere = pulumi_cloud.listing(Pulumi(backend, reporter), backend)
+    rows, elsewhere = pulumi_cloud.stack_rows(Pulumi(backend, reporter), backend)
     return {name: f"{row.get('lastUpdate')} {row.get('resourceCount')}" for name, row in rows.items()}, elsewhere
 
 
@@ -51,7 +51,7 @@ class Stack:
         # Whether another live run is waited for, or is a LockedError.
         self.waits = waits
         # If set, `destroy` takes the cluster only as this state has it.
-        self.judged: State | None = None
+        self.expected_state: State | None = None
         self._folder = home.cluster_folder(name)
         self._file = self._folder / "stacks" / f"Pulumi.{name}.yaml"
         self._full_name = backend.full_name(name)
@@ -91,16 +91,16 @@ class Stack:
         if not with_secrets and (found := State.of_checkpoint(self.backend.own_checkpoint(self.name))):
             return found
         arguments = ["stack", "export", "--stack", self._full_name, *["--show-secrets"] * with_secrets]
-        done = self._pulumi.ask(arguments, scaffold.workspace())
+        done = self._pulumi.query(arguments, scaffold.workspace())
         if done.returncode and self.backend.drop_torn_attributes(self.name):
-            done = self._pulumi.ask(arguments, scaffold.workspace())
+            done = self._pulumi.query(arguments, scaffold.workspace())
         if not done.returncode:
             return State(json.loads(done.stdout).get("deployment") or {})
         if "no stack named" in done.stderr:
             return None
         raise EngineError(f"The state of {self.name} cannot be read from {self.backend.url}: {done.stderr.strip()}")
 
-    def settled_state(self) -> State | None:
+    def state_when_unlocked(self) -> State | None:
         """Once no other run is changing it. Half a create would pass for an abandoned one."""
         holders, deadline = self._holders(), self._lock_deadline()
         while True:
@@ -159,7 +159,7 @@ class Stack:
             deadline = self._lock_deadline()
             while holders := self._attempt(["destroy", *UNATTENDED], variables):
                 self._outwait(holders, deadline)
-                self.refuse_if_overtaken(now := self.state())
+                self.check_unchanged(now := self.state())
                 if now and now.cluster and now.cluster.id != (state.cluster and state.cluster.id):
                     raise EngineError(f"Somebody has made a new cluster {self.name} meanwhile. It is left alone.")
         finally:
@@ -167,11 +167,11 @@ class Stack:
             if not self.was_launched_here():
                 shutil.rmtree(self._folder)
 
-    def refuse_if_overtaken(self, now: State | None) -> None:
-        if self.judged and now and now.cluster and now != self.judged:
-            raise OvertakenError(f"Somebody else has just changed {self.name}. Try again.")
+    def check_unchanged(self, now: State | None) -> None:
+        if self.expected_state and now and now.cluster and now != self.expected_state:
+            raise StackChangedError(f"Somebody else has just changed {self.name}. Try again.")
 
-    def note_ending(self, state: State, ending: str) -> None:
+    def record_ending(self, state: State, ending: str) -> None:
         """For a stack that has just been destroyed, unless it is in use again. `state` is the one from before."""
         self._overwrite(state, state.as_ended(ending), lambda now: not now.resources)
 
@@ -205,7 +205,7 @@ class Stack:
                 raise
         self.locks.forget_beats()
 
-    def refuse_foreign(self, state: State | None) -> None:
+    def check_is_cluster(self, state: State | None) -> None:
         kinds = [resource["type"] for resource in state.resources if resource.get("custom")] if state else []
         if not (state and state.cluster) and any(not kind.startswith(("pulumi:", "skystack:")) for kind in kinds):
             raise ForeignStackError(f"The stack {self.name} in {self.backend.url} is not a skystack cluster.")
@@ -217,7 +217,7 @@ class Stack:
 
     def _install_plugins(self, state: State | None, more: tuple[str, str] | None = None) -> None:
         for name, version in filter(None, {*(state.plugins if state else ()), more}):
-            plugins.ensure(name, version, self._reporter)
+            command.ensure_plugin(name, version, self._reporter)
 
     def _prepare(self, state: State | None, config: Mapping[str, object]) -> None:
         scaffold.write(home.folder("clusters", self.name))
@@ -261,13 +261,13 @@ class Stack:
     def _outwait(self, holders: Sequence[Holder], deadline: float) -> None:
         """Returns when it is worth trying again."""
         locks = self.locks
-        while lives := {holder: locks.life_of(holder) for holder in holders if locks.is_held_by(holder)}:
-            doubtful = next((holder for holder, life in lives.items() if life is not Life.DEAD), None)
+        while lives := {holder: locks.liveness_of(holder) for holder in holders if locks.is_held_by(holder)}:
+            doubtful = next((holder for holder, life in lives.items() if life is not Liveness.DEAD), None)
             if doubtful is None:
                 self._reporter.note(f"Clearing the lock of a dead run: {holders[0]}.")
                 self.unlock(holders)
                 break
-            self._blocker, is_unknown = doubtful, lives[doubtful] is Life.UNKNOWN
+            self._blocker, is_unknown = doubtful, lives[doubtful] is Liveness.UNKNOWN
             advice = f"If that run is over, clear it with `skystack unlock {self.name}`"
             if (is_unknown and not locks.has_lease) or time.monotonic() > deadline:
                 raise LockedError(f"The stack {self.name} is locked by {doubtful}. {advice}.")

@@ -13,16 +13,16 @@ from enum import Enum, auto
 from pathlib import Path
 
 from skystack.compiler.project import NAME
-from skystack.engine import stores
+from skystack.engine import backend_files
 from skystack.engine.backend import Backend
 from skystack.errors import CloudError
 from skystack_agent import processes
 
 # Not among the locks, where Pulumi would take a heartbeat for one.
-BEATS = ".skystack/heartbeats"
-BEAT_EVERY = 10
+HEARTBEATS = ".skystack/heartbeats"
+HEARTBEAT_INTERVAL = 10
 # Long enough to cover two machines' clocks being a little apart.
-LAPSES_AFTER = 180
+HEARTBEAT_TIMEOUT = 180
 HOLDER = re.compile(r"(\.pulumi/locks/\S+?\.json)\S*: created by (.*)@(\S+) \(pid (\d+)\) at (\S+)")
 
 
@@ -43,7 +43,7 @@ class Holder:
         )
 
 
-class Life(Enum):
+class Liveness(Enum):
     ALIVE = auto()
     DEAD = auto()
     UNKNOWN = auto()
@@ -54,15 +54,15 @@ def holders(error_text: str) -> list[Holder]:
     return [Holder(f, user, host, int(pid), since) for f, user, host, pid, since in HOLDER.findall(error_text)]
 
 
-def judge(is_local: bool, runs_here: bool, beat_age: float | None) -> Life:
+def liveness(is_local: bool, runs_here: bool, beat_age: float | None) -> Liveness:
     if is_local:
-        return Life.ALIVE if runs_here else Life.DEAD
+        return Liveness.ALIVE if runs_here else Liveness.DEAD
     if beat_age is None:
-        return Life.UNKNOWN
-    return Life.DEAD if beat_age > LAPSES_AFTER else Life.ALIVE
+        return Liveness.UNKNOWN
+    return Liveness.DEAD if beat_age > HEARTBEAT_TIMEOUT else Liveness.ALIVE
 
 
-def process_space() -> str:
+def pid_namespace() -> str:
     """Containers and cloned machines can share a host name and still not see each other's processes."""
     boot = Path("/proc/sys/kernel/random/boot_id")
     return os.path.realpath("/proc/self/ns/pid").rpartition("/")[2] + (
@@ -75,7 +75,11 @@ class StackLocks:
     has_lease = False
 
     def __init__(self, backend: Backend, stack: str) -> None:
-        self._stack, self._store, self._is_folder = stack, stores.of(backend), backend.folder is not None
+        self._stack, self._store, self._is_folder = (
+            stack,
+            backend_files.for_backend(backend),
+            backend.folder is not None,
+        )
         self._folder = f".pulumi/locks/organization/{NAME}/{stack}"
 
     @property
@@ -112,13 +116,13 @@ class StackLocks:
             return not self._store or self._store.read(self._file_of(holder)) is not None
         return True
 
-    def life_of(self, holder: Holder) -> Life:
+    def liveness_of(self, holder: Holder) -> Liveness:
         is_local, age = holder.host == socket.gethostname(), None
         with suppress(CloudError, OSError, ValueError, KeyError):
             if self._store and (content := self._store.read(self._beat(holder.host, holder.pid))):
                 beat = json.loads(content)
-                is_local, age = is_local and beat["processes"] == process_space(), time.time() - beat["at"]
-        return judge(is_local, processes.find(holder.pid) is not None, age)
+                is_local, age = is_local and beat["processes"] == pid_namespace(), time.time() - beat["at"]
+        return liveness(is_local, processes.find(holder.pid) is not None, age)
 
     def clear(self, holder: Holder) -> None:
         assert self._store
@@ -128,9 +132,9 @@ class StackLocks:
     def forget_beats(self) -> None:
         """For a stack that is gone."""
         with suppress(CloudError, OSError):
-            for name in self._store.listing(BEATS) if self._store else ():
+            for name in self._store.listing(HEARTBEATS) if self._store else ():
                 if self._store and name.startswith(f"{self._stack}@"):
-                    self._store.delete(f"{BEATS}/{name}")
+                    self._store.delete(f"{HEARTBEATS}/{name}")
 
     def clear_half_written(self) -> None:
         """A run killed while it wrote its lock leaves a file that names no holder, and that Pulumi cannot get past."""
@@ -147,9 +151,9 @@ class StackLocks:
         def beat() -> None:
             while store and not done.is_set():
                 with suppress(CloudError, OSError):
-                    content = {"version": 1, "at": time.time(), "processes": process_space()}
+                    content = {"version": 1, "at": time.time(), "processes": pid_namespace()}
                     store.write(name, json.dumps(content).encode())
-                done.wait(BEAT_EVERY)
+                done.wait(HEARTBEAT_INTERVAL)
 
         thread = threading.Thread(target=beat, daemon=True)
         thread.start()
@@ -167,4 +171,4 @@ class StackLocks:
         return f"{self._folder}/{holder.key.rpartition('/')[2]}"
 
     def _beat(self, host: str, pid: int) -> str:
-        return f"{BEATS}/{self._stack}@{host.replace('/', '_')}@{pid}.json"
+        return f"{HEARTBEATS}/{self._stack}@{host.replace('/', '_')}@{pid}.json"

@@ -45,7 +45,7 @@ class State:
         return bool(self.deployment.get("pending_operations"))
 
     @property
-    def has_step_in_doubt(self) -> bool:
+    def has_unfinished_step(self) -> bool:
         """Not a create that was cut off. Its note outlasts every later `up`, and the Guard deals with what it made."""
         return any(step["type"] != "creating" for step in self.deployment.get("pending_operations") or ())
 

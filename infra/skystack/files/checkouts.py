@@ -18,7 +18,7 @@ from skystack.system.reporting import Reporter
 from skystack.task.model import GitSource
 
 FORMAT = 1
-UNUSED_FOR = 86400
+MAX_UNUSED_SECONDS = 86400
 COMMIT, SHORT_COMMIT = re.compile("[0-9a-f]{40}|[0-9a-f]{64}"), re.compile("[0-9a-fA-F]{4,64}")
 # A node must get the same files from every machine, and a repository must not run the user's hooks.
 SETTINGS = (
@@ -27,17 +27,26 @@ SETTINGS = (
     "submodule.recurse=false", "fetch.unpackLimit=1", "http.lowSpeedLimit=1", "http.lowSpeedTime=120",
 )  # fmt: skip
 # They are set when skystack is called from a hook, and mean the user's own repository.
-OF_CALLER = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_SHALLOW_FILE")
+HOOK_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_SHALLOW_FILE",
+)
 # The login comes through the environment, since anyone can read a command line.
-HELPER = r"""!f() { printf 'username=%s\npassword=%s\n' "$SKYSTACK_GIT_USER" "$SKYSTACK_GIT_PASSWORD"; }; f"""
+CREDENTIAL_HELPER = (
+    r"""!f() { printf 'username=%s\npassword=%s\n' "$SKYSTACK_GIT_USER" "$SKYSTACK_GIT_PASSWORD"; }; f"""
+)
 # A task file may be a stranger's, so it has no say in where the token goes.
-TOKEN_HOST, USUAL_TOKEN_HOST = "SKYSTACK_GIT_TOKEN_HOST", "github.com"
+TOKEN_HOST, DEFAULT_TOKEN_HOST = "SKYSTACK_GIT_TOKEN_HOST", "github.com"
 
 
 def fetch(source: GitSource, reporter: Reporter) -> str:
     """The commit that the ref means now, checked out. Raises InputError if there is none."""
-    name, commit = (None, source.ref) if COMMIT.fullmatch(source.ref or "") else _look_up(source)
-    if commit and _is_there(_folder(source, commit)):
+    name, commit = (None, source.ref) if COMMIT.fullmatch(source.ref or "") else _resolve_ref(source)
+    if commit and _touch_if_present(_folder(source, commit)):
         return commit
     reporter.step(f"Fetching {source.url}")
     return _check_out(source, name, commit)
@@ -46,7 +55,7 @@ def fetch(source: GitSource, reporter: Reporter) -> str:
 def folder(source: GitSource, commit: str) -> Path:
     if not COMMIT.fullmatch(commit):
         raise InputError(f"workdir: {commit!r} is no commit's id.")
-    if not _is_there(_folder(source, commit)):
+    if not _touch_if_present(_folder(source, commit)):
         _check_out(source, None, commit)
     return _folder(source, commit)
 
@@ -54,25 +63,25 @@ def folder(source: GitSource, commit: str) -> Path:
 def _folder(source: GitSource, commit: str) -> Path:
     """Never changed once it is there, so that any number of commands can read it."""
     key = hashlib.sha256(ascii((source.url, source.ref)).encode()).hexdigest()[:16]
-    return _shelf() / f"{key}-{commit}"
+    return _cache_folder() / f"{key}-{commit}"
 
 
-def _shelf() -> Path:
+def _cache_folder() -> Path:
     return home.folder("git", f"v{FORMAT}")
 
 
-def _is_there(checkout: Path) -> bool:
+def _touch_if_present(checkout: Path) -> bool:
     with suppress(FileNotFoundError):
         os.utime(checkout)
         return True
     return False
 
 
-def _look_up(source: GitSource) -> tuple[str | None, str | None]:
+def _resolve_ref(source: GitSource) -> tuple[str | None, str | None]:
     """The ref's full name, and its commit. Neither for what may be the start of a commit's id."""
     ref = source.ref or "HEAD"
     names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/heads/{ref}", f"refs/tags/{ref}"]
-    listing = _git(source, _shelf(), "ls-remote", "--symref", "--", source.url, *names, names[-1] + "^{}")
+    listing = _git(source, _cache_folder(), "ls-remote", "--symref", "--", source.url, *names, names[-1] + "^{}")
     rows = [line.split("\t") for line in listing.splitlines()]
     commits = {name: value for value, name in rows if COMMIT.fullmatch(value)}
     targets = {name: value.removeprefix("ref: ") for value, name in rows if value.startswith("ref: refs/")}
@@ -80,18 +89,18 @@ def _look_up(source: GitSource) -> tuple[str | None, str | None]:
         if name in commits:
             return targets.get(name, name), commits.get(name + "^{}", commits[name])
     if not SHORT_COMMIT.fullmatch(ref):
-        raise _missing(source)
+        raise _missing_ref_error(source)
     return None, None
 
 
-def _missing(source: GitSource) -> InputError:
+def _missing_ref_error(source: GitSource) -> InputError:
     what = f"branch, tag or commit {source.ref}" if source.ref else "default branch. Name a ref"
     return InputError(f"workdir: {source.url} has no {what}.")
 
 
 def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
     _remove_unused()
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=_shelf()) as around:
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=_cache_folder()) as around:
         draft = Path(around, "checkout")
 
         def git(*words: str) -> str:
@@ -122,7 +131,7 @@ def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
         try:
             draft.rename(_folder(source, commit))
         except OSError:
-            if not _is_there(_folder(source, commit)):
+            if not _touch_if_present(_folder(source, commit)):
                 raise
     return commit
 
@@ -137,20 +146,20 @@ def _fetch_commit(source: GitSource, draft: Path, commit: str | None) -> str:
     try:
         return _git(source, draft, "rev-parse", "--verify", f"{commit or source.ref}^{{commit}}")
     except SkystackError:
-        raise _missing(source) from None
+        raise _missing_ref_error(source) from None
 
 
 def _remove_unused() -> None:
-    for checkout in _shelf().iterdir():
+    for checkout in _cache_folder().iterdir():
         with suppress(OSError):
-            if time.time() - checkout.stat().st_mtime > UNUSED_FOR:
+            if time.time() - checkout.stat().st_mtime > MAX_UNUSED_SECONDS:
                 # Half of one must never pass for a whole one.
                 shutil.rmtree(checkout.rename(checkout.with_name(f"old-{os.urandom(8).hex()}")))
 
 
 def _git(source: GitSource, folder: Path, *words: str) -> str:
     settings, variables = _login(source)
-    environment = {name: value for name, value in os.environ.items() if name not in OF_CALLER}
+    environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_DEFAULT_REF_FORMAT": "files", **variables}
     try:
         done = subprocess.run(
@@ -191,7 +200,7 @@ def _login(source: GitSource) -> tuple[list[str], dict[str, str]]:
         return [], {}
     # For this host alone, so that a redirect gets nothing. The user's own helpers would store the password.
     settings = ["credential.helper="] * bool(password)
-    settings.append(f"credential.{address.scheme}://{address.netloc}.helper={HELPER}")
+    settings.append(f"credential.{address.scheme}://{address.netloc}.helper={CREDENTIAL_HELPER}")
     return settings, {"SKYSTACK_GIT_USER": user or "x-access-token", "SKYSTACK_GIT_PASSWORD": password}
 
 
@@ -200,7 +209,7 @@ def _is_web(source: GitSource) -> bool:
 
 
 def _token_host() -> str:
-    return (os.environ.get(TOKEN_HOST) or USUAL_TOKEN_HOST).lower()
+    return (os.environ.get(TOKEN_HOST) or DEFAULT_TOKEN_HOST).lower()
 
 
 def _token_for(source: GitSource) -> str:

@@ -61,7 +61,7 @@ class DigestCache:
             self._known = dict(self._current)
 
 
-def of_whole(root: Path, seal: str | None, compute: Callable[[], str]) -> str:
+def cached_tree_digest(root: Path, seal: str | None, compute: Callable[[], str]) -> str:
     """A digest of all below the root, computed again unless the seal is the last one's."""
     name = _cache_name(root, "whole")
     with suppress(OSError, ValueError, TypeError):

@@ -18,7 +18,7 @@ OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOC
 HEAD = re.compile(rb"ref:\s*refs/|[0-9a-f]{40}")
 
 
-def top_of(folder: Path) -> Path | None:
+def find_root(folder: Path) -> Path | None:
     """Returns the nearest folder with a `.git`. git's own search would also take a committed bare repository."""
     return next((place for place in (folder, *folder.parents) if os.path.lexists(place / ".git")), None)
 
@@ -47,7 +47,7 @@ class Repository:
 
     @classmethod
     def around(cls, folder: Path) -> "Repository | None":
-        top = top_of(folder)
+        top = find_root(folder)
         return cls.at(top) if top else None
 
     def ask(self, *words: str, within: Path | None = None) -> bytes:

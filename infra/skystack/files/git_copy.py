@@ -36,7 +36,7 @@ def layout(repository: Repository) -> dict[str, str]:
     """Returns the path on this machine for each name within the copy. The copy itself is ""."""
     own, common = repository.git_dir, repository.common_dir
     found = {"": str(own)}
-    for store in _borrowed(common / "objects", set()):
+    for store in _alternate_stores(common / "objects", set()):
         for name in os.listdir(store):
             if len(name) == 2 or name == "pack":
                 _add(found, f"objects/{name}", f"{store}/{name}")
@@ -53,7 +53,9 @@ def layout(repository: Repository) -> dict[str, str]:
         found.pop("refs/heads", None)
         found |= _refs_as_files(repository)
     configs = [file for file in (common / "config", own / "config.worktree") if file.is_file()]
-    found["config"] = _stored(b"\0".join(map(Path.read_bytes, configs)), lambda _: _config(repository, configs))
+    found["config"] = _cached_clean_copy(
+        b"\0".join(map(Path.read_bytes, configs)), lambda _: _config(repository, configs)
+    )
     return found
 
 
@@ -67,13 +69,13 @@ def _add(found: dict[str, str], name: str, path: str, is_folder: bool | None = N
                     _add(found, f"{name}/{child.name}", child.path, child.is_dir(follow_symlinks=False))
 
 
-def _borrowed(objects: Path, seen: set[Path]) -> set[Path]:
+def _alternate_stores(objects: Path, seen: set[Path]) -> set[Path]:
     """Returns the object stores of other repositories that this one uses, as after `git clone --reference`."""
     with suppress(FileNotFoundError):
         for line in os.fsdecode((objects / "info/alternates").read_bytes()).splitlines():
             if line and (store := (objects / line).resolve()).is_dir() and store not in seen:
                 seen.add(store)
-                _borrowed(store, seen)
+                _alternate_stores(store, seen)
     return seen
 
 
@@ -81,7 +83,7 @@ def _log_without_logins(path: str) -> str:
     """`git pull URL` notes its arguments as they were typed."""
     with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
         if b"://" in (content := file.read()) and _without_logins(content) != content:
-            return _stored(content, _without_logins)
+            return _cached_clean_copy(content, _without_logins)
     return path
 
 
@@ -90,7 +92,7 @@ def _refs_as_files(repository: Repository) -> dict[str, str]:
     branch = repository.ask("symbolic-ref", "--quiet", "HEAD")
     head = b"ref: " + branch if branch else repository.ask("rev-parse", "HEAD")
     refs = repository.ask("for-each-ref", "--format=%(objectname) %(refname)")
-    return {"HEAD": _stored(head, _without_logins), "packed-refs": _stored(refs, _without_logins)}
+    return {"HEAD": _cached_clean_copy(head, _without_logins), "packed-refs": _cached_clean_copy(refs, _without_logins)}
 
 
 def _config(repository: Repository, files: list[Path]) -> bytes:
@@ -114,7 +116,7 @@ def _without_logins(content: bytes) -> bytes:
     return QUERY.sub(rb"\1", LOGIN.sub(b"", content))
 
 
-def _stored(original: bytes, clean: Callable[[bytes], bytes]) -> str:
+def _cached_clean_copy(original: bytes, clean: Callable[[bytes], bytes]) -> str:
     """Returns the path of the cleaned file. It is written once, so that the next sync finds it unchanged."""
     file = home.folder("git-files", f"v{FORMAT}") / hashlib.sha256(original).hexdigest()
     if not file.exists():

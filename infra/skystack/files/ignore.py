@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skystack.errors import InputError
-from skystack.task.text import read_text
+from skystack.task.input_files import read_text
 
 SKYIGNORE, GITIGNORE = ".skyignore", ".gitignore"
 TOKEN = re.compile(
@@ -62,7 +62,7 @@ def _member(match: re.Match[str]) -> str:
     return CLASSES[match[1]] if match[1] else "-" if match[0] == "-" else re.escape(match[2])
 
 
-class Sheet:
+class RuleFile:
     """One file's patterns. The first that matches decides."""
 
     def __init__(self, prefix: str, patterns: list[Pattern]) -> None:
@@ -86,17 +86,17 @@ class Sheet:
 class Rules:
     file_name: str
     # The deepest comes first, and the first that has a say decides.
-    sheets: tuple[Sheet, ...] = ()
+    sheets: tuple[RuleFile, ...] = ()
 
     @classmethod
     def inherited(cls, files: Sequence[Path], folders: Sequence[str]) -> "Rules":
         """Returns the rules of these files that name no path, and that match none of these folders' names."""
         patterns = [one for file in reversed(files) for one in _patterns(file) if one.floats]
-        return cls(GITIGNORE, (Sheet("", [one for one in patterns if not any(map(one.regex.fullmatch, folders))]),))
+        return cls(GITIGNORE, (RuleFile("", [one for one in patterns if not any(map(one.regex.fullmatch, folders))]),))
 
     def extended(self, prefix: str, file: Path) -> "Rules":
         patterns = _patterns(file)
-        return Rules(self.file_name, (Sheet(prefix, patterns), *self.sheets)) if patterns else self
+        return Rules(self.file_name, (RuleFile(prefix, patterns), *self.sheets)) if patterns else self
 
     def ignores(self, name: str, is_folder: bool) -> bool:
         for sheet in self.sheets:

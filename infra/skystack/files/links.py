@@ -84,7 +84,7 @@ class Links:
         # Hugging Face's cache has each model's files in `blobs`, and links to them in `snapshots/COMMIT`.
         models = (one.parent for one in self._root.parents if one.name == "snapshots")
         model = next((one for one in models if (one / "blobs").is_dir()), None)
-        choices = (git.top_of(self._root), model, self._root.parent)
+        choices = (git.find_root(self._root), model, self._root.parent)
         limit = next((one for one in choices if one and not Path.home().resolve().is_relative_to(one)), self._root)
         return os.path.join(limit, "")
 

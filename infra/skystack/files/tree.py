@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skystack.files.digests import DigestCache, Stamp
-from skystack.files.survey import Survey, survey, unreadable
+from skystack.files.listing import Listing, list_files, unreadable_error
 from skystack.system import tracing
 from skystack_agent.wire import FILE, FOLDER, LINK
 
@@ -32,18 +32,18 @@ class Tree:
 
 def scan(root: Path, *, is_workdir: bool = False) -> Tree:
     """Returns what a node gets of a mount's source, or of a workdir. Raises InputError."""
-    return read(survey(root, is_workdir=is_workdir))
+    return hash_listing(list_files(root, is_workdir=is_workdir))
 
 
 @tracing.span("files", "digests")
-def read(found: Survey) -> Tree:
+def hash_listing(found: Listing) -> Tree:
     cache = DigestCache(found.root)
-    tree = Tree(found.root, tuple(map(Entry._make, rows(found, cache.digest))), found.elsewhere)
+    tree = Tree(found.root, tuple(map(Entry._make, entry_rows(found, cache.digest))), found.elsewhere)
     cache.save()
     return tree
 
 
-def rows(found: Survey, digest: Callable[[str, Stamp], str] | None) -> list[tuple[str, str, int, str]]:
+def entry_rows(found: Listing, digest: Callable[[str, Stamp], str] | None) -> list[tuple[str, str, int, str]]:
     """The fields of each entry. Without a way to get digests, they are empty."""
     root, elsewhere, made = str(found.root), found.elsewhere, []
     for name, mode, seen in found.items:
@@ -56,5 +56,5 @@ def rows(found: Survey, digest: Callable[[str, Stamp], str] | None) -> list[tupl
         except FileNotFoundError:
             continue
         except PermissionError as error:
-            raise unreadable(error) from error
+            raise unreadable_error(error) from error
     return made

@@ -1,13 +1,16 @@
 """A workdir as one look found it. Nodes that share it get the same files, for one survey and one round of hashing."""
 
+import re
 import threading
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from skystack.files.digests import DigestCache, Stamp
 from skystack.files.git import Repository
-from skystack.files.survey import Survey, survey
-from skystack.files.tree import rows
+from skystack.files.listing import Listing, list_files
+from skystack.files.tree import entry_rows
+from skystack.task.model import Task
 
 Rows = list[tuple[str, str, int, str]]
 
@@ -20,7 +23,7 @@ class Workdir:
         self._lock = threading.Lock()
         self._rows: dict[bool, Rows] = {}
 
-    def look(self) -> tuple[Survey, str | None]:
+    def listing(self) -> tuple[Listing, str | None]:
         """The survey and its seal. Raises InputError."""
         with self._lock:
             return self._seen
@@ -37,22 +40,42 @@ class Workdir:
     def entries(self, *, with_digests: bool) -> Rows:
         with self._lock:
             if with_digests not in self._rows:
-                self._rows[with_digests] = rows(self._seen[0], self._cache.digest if with_digests else None)
+                self._rows[with_digests] = entry_rows(self._seen[0], self._cache.digest if with_digests else None)
                 if with_digests:
                     self._cache.save()
             return self._rows[with_digests]
 
-    def learn(self, sent: list[tuple[Stamp, str]]) -> None:
+    def cache_digests(self, sent: list[tuple[Stamp, str]]) -> None:
         with self._lock:
             for seen, digest in sent:
                 self._cache.learn(seen, digest, self._seen[0].began_ns)
             self._cache.save()
 
     @cached_property
-    def _seen(self) -> tuple[Survey, str | None]:
-        found = survey(self._root, is_workdir=True, is_whole=bool(self.commit))
-        return found, found.seal()
+    def _seen(self) -> tuple[Listing, str | None]:
+        found = list_files(self._root, is_workdir=True, copy_all=bool(self.commit))
+        return found, found.stat_digest()
 
     @cached_property
     def _cache(self) -> DigestCache:
         return DigestCache(self._seen[0].root)
+
+
+SCRIPT_NAME = re.compile(r"(?<![\w./~$-])[\w.-][\w./-]*\.sh\b(?![./-])")
+
+
+def line_ending_warnings(task: Task) -> list[str]:
+    """One for each that `setup` or `run` names and that has Windows line ends, which bash's errors do not tell."""
+    found = []
+    if isinstance(task.workdir, str):
+        for name in dict.fromkeys(SCRIPT_NAME.findall(f"{task.setup or ''}\n{task.run or ''}")):
+            with suppress(OSError, RuntimeError):
+                path = Path(task.workdir).expanduser() / name
+                if path.is_file() and _first_line(path).endswith(b"\r\n"):
+                    found.append(f"{path} has Windows line ends (CRLF), on which bash fails. Save it with LF.")
+    return found
+
+
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(4096)

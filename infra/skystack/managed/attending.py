@@ -12,7 +12,7 @@ from skystack.managed.view import ManagedJob
 from skystack.request_queue import hooks, queries
 from skystack.request_queue.verbs import JOBS_LAUNCH
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import pinning
+from skystack.task import input_files
 
 PAUSE = 1
 
@@ -137,7 +137,9 @@ def jobs_cancel(
             reporter.warn(f"The job of {request.title} is yet to come. See `skystack requests cancel {request.id}`.")
     with _site(reporter) as site:
         found = _all(site, job_ids or None) if name is None else _named(site, name)
-        chosen = pinning.chosen("jobs", list(dict.fromkeys(job.id for job in found if job.ended_at is None)))
+        chosen = input_files.snapshot_names(
+            "jobs", list(dict.fromkeys(job.id for job in found if job.ended_at is None))
+        )
         if not chosen:
             return []
         reporter.confirm(f"Cancel managed job {', '.join(map(str, chosen))}?")

@@ -23,7 +23,7 @@ def capture(cluster: str, tasks: Sequence[Task]) -> dict[str, str]:
     def copy(typed: str, is_workdir: bool = False) -> str:
         key = order.AS_WORKDIR + typed if is_workdir and typed in mounted else typed
         if key not in copies:
-            stored = project.store(typed, Path.cwd())
+            stored = project.spec_path(typed, Path.cwd())
             source = project.locate(stored)
             place = order.PRIVATE if is_private(stored) else order.WORK
             copies[key] = f"{place}/{len(copies)}/{source.name or 'root'}"

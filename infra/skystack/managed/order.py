@@ -13,8 +13,7 @@ from skystack.managed import vault
 from skystack.system import home
 from skystack.task import reader
 from skystack.task.containers import with_password_secret
-from skystack.task.model import GitSource, Pipeline, Storage, Task
-from skystack.task.overrides import Overrides
+from skystack.task.model import GitSource, Overrides, Pipeline, Storage, Task
 
 # Within a job's folder. Launches run in WORK, so the copies in PRIVATE stay out of the stack's config, as their
 # originals in the user's home would.

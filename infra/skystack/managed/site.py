@@ -159,9 +159,9 @@ class Hosting:
         with locks.hold("+code", "jobs launch", reporter):
             self._launching = Launching(self.name, hosting.task(section, reporter), reporter)
         compiled = self._launching.proposal(lookup.find(self.name, reporter))
-        compiled.refuse_obstacle()
+        compiled.check_deployable()
         hosting.refuse_unfit(compiled.spec.machines, section, {one.cloud for one in machines})
-        self.terms = compiled.terms
+        self.terms = compiled.description
 
     @contextmanager
     def entered(self) -> Iterator[Site]:

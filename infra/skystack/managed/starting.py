@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skystack.clusters import index, lookup, ownership
 from skystack.clusters.record import Record
-from skystack.compiler.amendments import Amendments
+from skystack.compiler.policy import Amendments
 from skystack.errors import InputError, SetupFailedError, SkystackError
 from skystack.managed import buckets, events, failures, logbook, looking, machine, order, settings, store
 from skystack.managed.record import JobRecord, Phase

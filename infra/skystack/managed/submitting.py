@@ -9,8 +9,8 @@ from pathlib import Path
 
 from skystack.catalog.support import unsupported_pipeline
 from skystack.compiler import policy
-from skystack.compiler.amendments import Amendments
 from skystack.compiler.compile import Compiled
+from skystack.compiler.policy import Amendments
 from skystack.errors import InputError
 from skystack.managed import attending, capture, desk, order, settings, starting, surroundings
 from skystack.managed.site import Hosting, Site
@@ -19,7 +19,7 @@ from skystack.provisioning.ensure_cluster import Launching
 from skystack.provisioning.job_submit import TaskFile, Texts
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import pinning
+from skystack.task import input_files
 from skystack.task.model import Task
 
 
@@ -43,7 +43,7 @@ def jobs_launch(
         raise InputError("Give a task file or a command.")
     ordered = order.Order(
         origin=None if task is None else os.fspath(task),
-        text=command if task is None else pinning.read(Path(task)),
+        text=command if task is None else input_files.read(Path(task)),
         fields=dict(overrides or {}),
         envs=dict(envs or {}),
         secrets=dict(secrets or {}),
@@ -62,7 +62,7 @@ def jobs_launch(
     ordered = replace(ordered, commits=commits, amendments=[asdict(one) for one in amendments])
     hosting = Hosting(chosen.controller, machines, reporter) if chosen.controller else None
     where = f", with its controller {hosting.name} {hosting.terms}" if hosting else ""
-    reporter.confirm(f"Launch a managed job {', then '.join(one.terms for one in proposed)}{where}?")
+    reporter.confirm(f"Launch a managed job {', then '.join(one.description for one in proposed)}{where}?")
     hooks.current().before_change(hosting.name if hosting else None)
 
     with hosting.entered() if hosting else nullcontext(Site()) as site:
@@ -91,5 +91,5 @@ def cluster_name(job_name: str | None) -> str:
 def _proposal(cluster: str, task: Task, amendments: Amendments, reporter: Reporter) -> Compiled:
     launching = Launching(cluster, task, reporter, else_autostop=starting.last_resort(), amendments=amendments)
     compiled = launching.proposal(None)
-    compiled.refuse_obstacle()
+    compiled.check_deployable()
     return compiled

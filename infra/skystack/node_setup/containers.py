@@ -23,7 +23,7 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
     if not cloud.has_docker:
         return
     variables = {**from_pairs(payload.runtime.envs), **payload.secrets}
-    if not (wanted := containers.of(machines, variables)):
+    if not (wanted := containers.for_machines(machines, variables)):
         agent.contain(None)
         return
     host = registry_of(wanted.image) or HUB
@@ -45,7 +45,11 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
 def loss(record: Record | None, after: Machines) -> str | None:
     """The change that would leave behind what is in the cluster's containers, if there is one."""
     before = record and lookup.machines_of(record)
-    return containers.loss(containers.of(before, {}), containers.of(after, {})) if before else None
+    return (
+        containers.describe_loss(containers.for_machines(before, {}), containers.for_machines(after, {}))
+        if before
+        else None
+    )
 
 
 def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -> None:

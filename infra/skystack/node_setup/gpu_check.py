@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 
-from skystack.catalog.accelerators import maker
+from skystack.catalog.matching import gpu_maker
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
 from skystack.remote.agent import Agent
@@ -31,7 +31,7 @@ def shortage(
     Only the number counts, since clouds and drivers have different names for one GPU.
     """
     name, cloud = machines.gpu_name, registry.load(machines.cloud)
-    if not name or maker(name) != "nvidia":
+    if not name or gpu_maker(name) != "nvidia":
         return None
     # Two time slices may be of one GPU.
     wanted = 1 if name.upper().endswith("-SHARED") else math.ceil(machines.gpu_count)

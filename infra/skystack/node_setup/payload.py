@@ -16,8 +16,8 @@ from skystack.compiler.project import Project
 from skystack.compiler.spec import Hashes, JobSpec, Mount, RuntimeSpec
 from skystack.errors import InputError
 from skystack.files.digests import SECOND
-from skystack.files.survey import Survey, check_workdir, survey
-from skystack.files.tree import Tree, read, scan
+from skystack.files.listing import Listing, check_workdir, list_files
+from skystack.files.tree import Tree, hash_listing, scan
 from skystack.files.workdir import Workdir
 from skystack.node_setup import git_workdir
 from skystack.remote.agent import Agent
@@ -32,7 +32,7 @@ class Payload:
     project: Project
     runtime: RuntimeSpec
     secrets: Mapping[str, str] = field(repr=False)
-    _surveys: dict[Path, Survey] = field(default_factory=dict, repr=False, compare=False)
+    _surveys: dict[Path, Listing] = field(default_factory=dict, repr=False, compare=False)
 
     def for_cluster(self, name: str, machines: Machines) -> "Payload":
         """With the credential files that these machines are to get, as private mounts. Raises InputError."""
@@ -46,13 +46,17 @@ class Payload:
 
     @cached_property
     def private_mounts(self) -> dict[str, Tree]:
-        return {mount.destination: read(self._survey(mount)) for mount in self.runtime.local_files if not mount.digest}
+        return {
+            mount.destination: hash_listing(self._survey(mount))
+            for mount in self.runtime.local_files
+            if not mount.digest
+        }
 
-    def _survey(self, mount: Mount) -> Survey:
+    def _survey(self, mount: Mount) -> Listing:
         """A relaunch checks and hashes a mount within moments, and one look serves both."""
         path = self.project.locate(mount.source)
         if path not in self._surveys or time.time_ns() - self._surveys[path].began_ns > 3 * SECOND:
-            self._surveys[path] = survey(path)
+            self._surveys[path] = list_files(path)
         return self._surveys[path]
 
     def scan(self, mount: Mount) -> Tree:
@@ -97,7 +101,7 @@ class Payload:
             return False
         reporter.step("Syncing the workdir")
         sent = parallel.each(lambda agent: agent.send_workdir(workdir, after), agents)
-        if withheld := workdir.look()[0].withheld:
+        if withheld := workdir.listing()[0].withheld:
             reporter.note(f"Secret files stay on this machine unless a task mounts them by name: {', '.join(withheld)}")
         return any(count is not None for count in sent)
 

@@ -5,7 +5,7 @@ import os
 
 import pulumi
 
-from skystack.engine import events, prompts
+from skystack.engine import command, events
 from skystack.engine.backend import ORGANIZATION
 from skystack.errors import SkystackError
 from skystack.program.graph import declare
@@ -15,7 +15,7 @@ from skystack.program.settings import load
 def main() -> None:
     # A cloud's SDK is thousands of classes that are never garbage. Looking at them slows both the start and the end.
     gc.disable()
-    prompts.forbid()
+    command.forbid_prompts()
     os.environ[ORGANIZATION] = pulumi.get_organization()
     try:
         settings = load()

@@ -18,7 +18,7 @@ from skystack.program.settings import Settings
 from skystack.system.reporting import SILENT
 
 
-def _own(
+def _skystack_resource(
     kind: str, inputs: Mapping[str, Any], outputs: Sequence[str] = (), after: Sequence[pulumi.Resource] = ()
 ) -> PluginResource:
     options = pulumi.ResourceOptions(depends_on=after)
@@ -44,8 +44,8 @@ def declare(settings: Settings) -> None:
     wishes["project"] = settings.project_id
     if buckets := spec.runtime.buckets:
         bounds["buckets"] = encode(buckets)
-    claim = _own("Claim", {**identity, **bounds, **wishes}, ["cluster", "clusterId", "account", "marks"])
-    keys = _own("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
+    claim = _skystack_resource("Claim", {**identity, **bounds, **wishes}, ["cluster", "clusterId", "account", "marks"])
+    keys = _skystack_resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
 
     minted = {key: claim["marks"][key] for key in (marks.ID, marks.OWNER, marks.CREATED, marks.DEADLINE)}
     inputs = GraphInputs(
@@ -66,9 +66,9 @@ def declare(settings: Settings) -> None:
     if buckets:
         given = {**guarded, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
         given["secrets"] = pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True))
-        ground.append(_own("Buckets", given, after=cloud.shared))
+        ground.append(_skystack_resource("Buckets", given, after=cloud.shared))
     terms = {"price": spec.price, "consent": consent, "declared": is_declared}
-    guard = _own("Guard", guarded | terms, ["revision"], ground)
+    guard = _skystack_resource("Guard", guarded | terms, ["revision"], ground)
     node_ids = [node.id for node in cloud.nodes(guard)]
 
     deployment = {
@@ -89,10 +89,12 @@ def declare(settings: Settings) -> None:
     wanted |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
     if spec.forced_setups:
         wanted["forcedSetups"] = spec.forced_setups
-    runtime = _own("Runtime", wanted, after=cloud.fittings)
+    runtime = _skystack_resource("Runtime", wanted, after=cloud.fittings)
     # `launch` submits its job by itself.
     if is_declared and spec.job:
-        job = _own("Job", {**deployment, "job": encode(spec.job), "wait": settings.wait}, ["jobId"], [runtime])
+        job = _skystack_resource(
+            "Job", {**deployment, "job": encode(spec.job), "wait": settings.wait}, ["jobId"], [runtime]
+        )
         pulumi.export("jobId", job["jobId"])
     pulumi.export("clusterId", claim["clusterId"])
     pulumi.export("configHash", spec.hashes.config)

@@ -10,13 +10,13 @@ import pulumi
 
 from skystack.clouds import registry
 from skystack.clusters import lookup
-from skystack.compiler import names, policy, project, staleness, workdir
+from skystack.compiler import names, policy, project, recompile, workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec
 from skystack.compiler.workdir import WorkdirVersion
-from skystack.engine import plugins
+from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.stack import SECRETS_VARIABLE, Stack
 from skystack.errors import InputError
@@ -56,16 +56,16 @@ def load() -> Settings:
     consent = decode(Consent, config.get_object("replace"), CONSENT) if config.get("replace") else None
     launch = config.get_object("launch") or {}
     here = Project.around(Path(launch.get("root", ".")))
-    task = _refuse_if_stale(name, spec, here)
+    task = _check_spec(name, spec, here)
     secrets = _secrets(spec, config, task.secrets)
     spec = replace(spec, runtime=git_workdir.pinned(spec.runtime, task, SILENT))
     Payload(here, spec.runtime, secrets).for_cluster(name, spec.machines).refuse_missing_files()
     if plugin := registry.load(spec.machines.cloud).plugin():
-        plugins.ensure(*plugin, SILENT)
+        command.ensure_plugin(*plugin, SILENT)
     return Settings(
         name,
         spec,
-        consent and in_force(consent, name, spec),
+        consent and active_consent(consent, name, spec),
         config.get("revive") or "",
         here.root,
         here.identity() if spec.source else "",
@@ -77,21 +77,21 @@ def load() -> Settings:
     )
 
 
-def in_force(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:
+def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:
     """It stays in the stack file after its change, where it would let a node that was resized by hand be replaced."""
     stack = Stack(name, Backend.current(), SILENT)
     record = lookup.from_state(stack, stack.state())
     return None if record and record.is_settled and lookup.machines_of(record) == spec.machines else consent
 
 
-def _refuse_if_stale(name: str, spec: ClusterSpec, here: Project) -> Task:
+def _check_spec(name: str, spec: ClusterSpec, here: Project) -> Task:
     """Returns the task, for what no stack file holds. It is empty for a cluster that `launch` makes."""
     rules = policy.current()
     if spec.source is None:
         rules.enforce(spec.machines, spec.price)
         return Task()
-    compiled = staleness.confirmed(here, name, spec, rules)
-    compiled.refuse_obstacle()
+    compiled = recompile.check_up_to_date(here, name, spec, rules)
+    compiled.check_deployable()
     return compiled.task
 
 

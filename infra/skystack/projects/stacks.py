@@ -80,7 +80,9 @@ def compile(
     if not (tasks or cluster):
         project = Project.around(Path.cwd())
         for path in (project.root / left for left in task_files.uncompiled(project, compiled)):
-            reporter.warn(f"{os.path.relpath(path)} was never compiled. {task_files.advice(os.path.relpath(path))}")
+            reporter.warn(
+                f"{os.path.relpath(path)} was never compiled. {task_files.compile_advice(os.path.relpath(path))}"
+            )
             if check:
                 results.append(CompiledStack(path.stem, project.stack_file(path.stem), "", (NEVER_COMPILED,)))
     return results
@@ -161,19 +163,19 @@ def _ended_life(name: str, reporter: Reporter) -> str | None:
 
 def _consent(name: str, file: StackFile, after: ClusterSpec, is_given: bool, reporter: Reporter) -> Consent | None:
     before = file.spec.machines if file.spec else None
-    if before and (moves := replacement.moves(before, after.machines)):
+    if before and (moves := replacement.immutable_changes(before, after.machines)):
         reporter.warn(f"No update can make this change to {name}: {', '.join(moves)}. Destroy it before `pulumi up`.")
         return None
     if is_given:
         # The stack file may have been compiled since the last `up`, so what is deployed comes first.
         record = lookup.find(name, reporter)
         before = (lookup.machines_of(record) if record else None) or before
-        if before and replacement.losses(before, after.machines):
+        if before and replacement.destructive_changes(before, after.machines):
             return replacement.consent_for(before, after.machines)
     if file.consent and file.consent.after == after.hashes.machines:
         return file.consent
     if is_given:
         reporter.warn(f"No change here replaces a node of {name}, so no consent was recorded.")
-    elif before and (losses := replacement.losses(before, after.machines)):
+    elif before and (losses := replacement.destructive_changes(before, after.machines)):
         reporter.warn(f"This replaces the nodes of {name}: {', '.join(losses)}. `pulumi up` will want --replace.")
     return None

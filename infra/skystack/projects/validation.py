@@ -7,7 +7,7 @@ from pathlib import Path
 from skystack.catalog.support import unsupported_pipeline
 from skystack.clouds import registry
 from skystack.errors import InputError
-from skystack.task import pinning
+from skystack.task import input_files
 from skystack.task.model import Task
 from skystack.task.reader import read_pipeline
 
@@ -32,7 +32,7 @@ def validate(*files: str | os.PathLike[str]) -> list[Validation]:
 
 def _validate(path: str) -> Validation:
     try:
-        pipeline = read_pipeline(pinning.read(Path(path)), str(Path(path)), more_clouds=registry.names)
+        pipeline = read_pipeline(input_files.read(Path(path)), str(Path(path)), more_clouds=registry.names)
     except InputError as error:
         return Validation(path, str(error))
     return Validation(path, None, tuple(unsupported_pipeline(pipeline)), pipeline.tasks)

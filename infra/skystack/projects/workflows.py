@@ -116,7 +116,7 @@ class Workflows:
     def of(cls, project: Path, action: str | None, cloud: str | None, branch: str | None) -> "Workflows":
         """Checks what was given, and fills in the rest, first from an existing workflow. Raises InputError."""
         root = project.resolve()
-        top = git.top_of(root) or root
+        top = git.find_root(root) or root
         existing = Existing.read(top / ".github" / APPLY)
         action = (existing.action or USUAL_ACTION) if action is None else action
         cloud = (cloud or next(iter(existing.clouds), "aws")).lower()
@@ -184,7 +184,7 @@ repository_id=${{immutable##*@}}
 
 def _default_branch(top: Path) -> str:
     """Returns that of origin, or else the only branch. Raises InputError: a guess could deploy unreviewed work."""
-    if not git.top_of(top):
+    if not git.find_root(top):
         return "main"
     if remote := _ask(top, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD"):
         return remote.removeprefix("refs/remotes/origin/")
@@ -216,4 +216,4 @@ def _text(file: Path) -> str:
 
 def _ask(top: Path, *words: str) -> str:
     """What git says. Nothing outside a repository."""
-    return os.fsdecode(git.run(top, "-C", str(top), *words)).strip() if git.top_of(top) else ""
+    return os.fsdecode(git.run(top, "-C", str(top), *words)).strip() if git.find_root(top) else ""

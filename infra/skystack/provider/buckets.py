@@ -15,7 +15,7 @@ from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError
 from skystack.node_setup import buckets, stack_job
 from skystack.node_setup.payload import Payload
-from skystack.provider.deployment import kept
+from skystack.provider.deployment import stored_inputs
 from skystack.storage import flush
 from skystack.system.reporting import Reporter
 
@@ -55,4 +55,4 @@ def _prepare(inputs: Properties, reporter: Reporter) -> Properties:
     cluster, machines = ClusterRef.from_json(inputs["cluster"]), decode(Machines, inputs["machines"], "machines")
     payload = Payload(Project.around(Path(inputs["root"])), _runtime(inputs), json.loads(inputs["secrets"]))
     buckets.Buckets(cluster, machines, payload, reporter).prepare()
-    return kept(inputs)
+    return stored_inputs(inputs)

@@ -29,7 +29,7 @@ class Claim(Handler):
     stable_outputs = ("clusterId", "account", "marks")
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        state = _begin_life(inputs["intendedId"] or names.cluster_id(), inputs)
+        state = _create_identity(inputs["intendedId"] or names.cluster_id(), inputs)
         return state["clusterId"], state
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
@@ -37,20 +37,20 @@ class Claim(Handler):
             raise SkystackError(f"Somebody else has just made {state['name']}. Try again.")
         cluster = ClusterRef.from_json(state["cluster"])
         if ending := _ending(state, reporter):
-            _refuse_revival(cluster, ending, inputs)
+            _check_may_revive(cluster, ending, inputs)
         if not state.get("ending"):
-            _refuse_moves(state, inputs, may_change_lifetime=bool(ending))
+            _check_no_immutable_change(state, inputs, may_change_lifetime=bool(ending))
         return Change([*super().diff(state, inputs, reporter).fields, *["life"] * bool(ending)])
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         if state.get("ending"):
-            return _begin_life(resource_id, inputs)
+            return _create_identity(resource_id, inputs)
         cluster = ClusterRef.from_json(state["cluster"])
         earlier = (placement for placement in cluster.placements if placement != _placement(inputs))
         services = tuple(sorted({*cluster.services, *_services(inputs)}))
         cluster = replace(cluster, name=inputs["name"], placements=(*earlier, _placement(inputs)), services=services)
         if inputs["revive"] == cluster.life and _ending(state, reporter):
-            cluster = _born_now(cluster, inputs["ttl"])
+            cluster = _with_new_lifetime(cluster, inputs["ttl"])
             index.change(cluster.id, cluster=cluster, autostop=None)
         index.change(cluster.id, is_declared=inputs["declared"])
         return inputs | _outputs(cluster)
@@ -67,7 +67,7 @@ class Claim(Handler):
         index.forget(resource_id)
 
 
-def _begin_life(cluster_id: str, inputs: Properties) -> Properties:
+def _create_identity(cluster_id: str, inputs: Properties) -> Properties:
     name, placement = inputs["name"], _placement(inputs)
     # Two records cannot share a name, and the older one may be all that leads to a running node.
     if earlier := index.get(name):
@@ -79,7 +79,7 @@ def _begin_life(cluster_id: str, inputs: Properties) -> Properties:
         index.forget(earlier.cluster.id)
     account, services = registry.load(inputs["cloud"]).account(placement), _services(inputs)
     cluster = ClusterRef(name, cluster_id, inputs["cloud"], account, (placement,), services, config.owner())
-    cluster = _born_now(cluster, inputs["ttl"])
+    cluster = _with_new_lifetime(cluster, inputs["ttl"])
     index.put(Record(cluster=cluster, backend=Backend.current().url, is_declared=inputs["declared"]))
     return inputs | _outputs(cluster)
 
@@ -91,7 +91,7 @@ def _services(inputs: Properties) -> tuple[str, ...]:
     return tuple(sorted({*inputs["services"], *resolve.notes(wanted, inputs["cloud"])}))
 
 
-def _born_now(cluster: ClusterRef, ttl: int) -> ClusterRef:
+def _with_new_lifetime(cluster: ClusterRef, ttl: int) -> ClusterRef:
     now = int(time.time())
     return replace(cluster, created_at=now, deadline=now + ttl if ttl else None)
 
@@ -114,7 +114,7 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
         return None
 
 
-def _refuse_revival(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
+def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
     """Refused here, since by the Guard's turn the network would have been made anew."""
     if inputs["revive"] != cluster.life:
         raise expiry.refusal(cluster.name, ending)
@@ -123,7 +123,7 @@ def _refuse_revival(cluster: ClusterRef, ending: str, inputs: Properties) -> Non
         raise SkystackError(f"{cluster.name} is over, and {'; '.join(left)}. Run `skystack down {cluster.name}` first.")
 
 
-def _refuse_moves(state: Properties, inputs: Properties, *, may_change_lifetime: bool) -> None:
+def _check_no_immutable_change(state: Properties, inputs: Properties, *, may_change_lifetime: bool) -> None:
     if inputs["cloud"] != state["cloud"]:
         raise SkystackError(
             f"{state['name']} is on {state['cloud']}, and a stack cannot move to {inputs['cloud']}. "
@@ -131,7 +131,7 @@ def _refuse_moves(state: Properties, inputs: Properties, *, may_change_lifetime:
         )
     changes = [(key, old, inputs["fixed"].get(key, old)) for key, old in state["fixed"].items()]
     changes += [(replacement.LIFETIME, state["ttl"], inputs["ttl"])] * (not may_change_lifetime)
-    if moves := replacement.described(changes):
+    if moves := replacement.describe_changes(changes):
         raise SkystackError(
             f"No update can make this change to {state['name']}: {', '.join(moves)}. "
             "Destroy it first; its disks are lost."

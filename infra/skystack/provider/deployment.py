@@ -21,7 +21,7 @@ from skystack.remote.jobs import Marker
 from skystack.system.reporting import SILENT
 
 # They differ between checkouts or hold secrets, and later steps get them afresh, so no state keeps them.
-PASSING = ("root", "secrets", "key", "forceSetup", "jobFollows")
+TRANSIENT_INPUTS = ("root", "secrets", "key", "forceSetup", "jobFollows")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Deployment:
         )
 
 
-def ask_head(inputs: Properties) -> Comparison | None:
+def compare_with_head(inputs: Properties) -> Comparison | None:
     """Compares a stack's job with its head node's. None, without a warning, if that cannot be asked."""
     # A preview does not know what it has yet to make.
     if not all([inputs.get("cluster"), inputs.get("key"), *(inputs.get("nodes") or [None])]):
@@ -72,5 +72,5 @@ def ask_head(inputs: Properties) -> Comparison | None:
     return None
 
 
-def kept(inputs: Properties) -> Properties:
-    return {key: value for key, value in inputs.items() if key not in PASSING}
+def stored_inputs(inputs: Properties) -> Properties:
+    return {key: value for key, value in inputs.items() if key not in TRANSIENT_INPUTS}

@@ -24,11 +24,11 @@ class Guard(Handler):
     """Inputs: cluster, machines, price, consent, declared. Outputs: those, and a revision that each update raises."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        return f"{inputs['cluster']['id']}-guard", _accept(inputs, revision=1)
+        return f"{inputs['cluster']['id']}-guard", _record_machines(inputs, revision=1)
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
         cluster = ClusterRef.from_json(state["cluster"])
-        _refuse_unconsented_loss(cluster, state, inputs, reporter)
+        _check_consent(cluster, state, inputs, reporter)
         changed = [key for key in ("cluster", "machines") if inputs[key] != state[key]]
         try:
             orphans, _ = _find_orphans(cluster, reporter)
@@ -44,12 +44,12 @@ class Guard(Handler):
         orphans, in_state = _find_orphans(cluster, reporter)
         if orphans:
             verify(cluster, Goal.ORPHANS_GONE, reporter, spare=in_state)
-        _end_job_on_doomed_nodes(cluster, state, inputs, reporter)
-        _save_from_doomed_nodes(cluster, state, inputs, reporter)
+        _end_job_before_replacement(cluster, state, inputs, reporter)
+        _flush_before_replacement(cluster, state, inputs, reporter)
         sizes = [side["machines"].get("disk_size", 0) for side in (state, inputs)]
         if sizes[0] < sizes[1] and registry.load(cluster.cloud).has_sized_disks and not inputs["consent"]:
             reporter.note("The disk grows now. Its file system follows at the next stop and start.")
-        return _accept(inputs, revision=state["revision"] + 1)
+        return _record_machines(inputs, revision=state["revision"] + 1)
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties:
         # Fails a refresh with another account's credentials.
@@ -63,39 +63,39 @@ class Guard(Handler):
         verify(cluster, Goal.NODES_GONE, reporter)
 
 
-def _accept(inputs: Properties, revision: int) -> Properties:
+def _record_machines(inputs: Properties, revision: int) -> Properties:
     cluster = ClusterRef.from_json(inputs["cluster"])
     unsettled = {"is_settled": False, "status": Status.INIT, "reason": UNFINISHED}
     index.change(cluster.id, cluster=cluster, machines=inputs["machines"], price=inputs["price"], **unsettled)
     return inputs | {"revision": revision}
 
 
-def _refuse_unconsented_loss(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
+def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    losses = replacement.losses(before, after)
+    losses = replacement.destructive_changes(before, after)
     if not losses or inputs["consent"] == encode(replacement.consent_for(before, after)):
         return
     finished = lookup.finished_machines(Stack(cluster.name, Backend.current(), reporter).state())
-    if not replacement.losses(replacement.as_made(before, finished), after):
+    if not replacement.destructive_changes(replacement.with_actual_disk_size(before, finished), after):
         return
     if any(node.state not in health.ABSENT for node in health.look(cluster, [])):
-        raise replacement.refusal(cluster.name, losses, "run `skystack compile --replace` on its task")
+        raise replacement.consent_error(cluster.name, losses, "run `skystack compile --replace` on its task")
 
 
-def _end_job_on_doomed_nodes(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
+def _end_job_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
     """Gives the stack's job its time to save. A broken node must still be replaceable, so a failure only warns."""
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    if inputs["declared"] and replacement.losses(before, after):
+    if inputs["declared"] and replacement.destructive_changes(before, after):
         try:
             stack_job.end_jobs(cluster, reporter)
         except SkystackError as error:
             reporter.warn(f"If the stack's earlier job still runs, it ends with its nodes. {error}")
 
 
-def _save_from_doomed_nodes(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
+def _flush_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
     """They go without the Runtime's delete."""
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    if bucket_records.has_any(cluster) and replacement.losses(before, after):
+    if bucket_records.has_any(cluster) and replacement.destructive_changes(before, after):
         staying: list[str] = []
         if replacement.keeps_head(before, after):
             stored = Stack(cluster.name, Backend.current(), reporter).state()

@@ -10,8 +10,8 @@ from skystack.compiler.spec import JobSpec
 from skystack.errors import SkystackError
 from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import refresh
-from skystack.provider.deployment import Deployment, ask_head
-from skystack.provider.runtime import refuse_if_down
+from skystack.provider.deployment import Deployment, compare_with_head
+from skystack.provider.runtime import check_nodes_are_up
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.verbs import jobs
@@ -25,7 +25,7 @@ class Job(Handler):
         # The state of 0.1.0 has no workdir, so there only the node can tell.
         if "workdir" in state and inputs.get("workdir") != state["workdir"]:
             changed.append("workdir")
-        found = ask_head(inputs)
+        found = compare_with_head(inputs)
         if found and found.needs_job and not changed:
             changed.append("job" if found.has_workdir else "workdir")
         if changed and found and found.has_job:
@@ -46,7 +46,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
     cluster, declared = deployment.cluster, deployment.stack_job
     assert declared
     nodes, _ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
-    refuse_if_down(cluster, nodes)
+    check_nodes_are_up(cluster, nodes)
     with connect.open_agent(cluster, nodes[0], reporter) as agent:
         agent.condition(stays=True)
         found = declared.make_way(agent, reporter)

@@ -13,7 +13,7 @@ from skystack.engine.state import State
 from skystack.errors import CloudError, SkystackError, UnreachableError
 from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import SetupOptions, make_ready, meets
-from skystack.provider.deployment import Deployment, ask_head, kept
+from skystack.provider.deployment import Deployment, compare_with_head, stored_inputs
 from skystack.provisioning import power
 from skystack.remote.agent import peek
 from skystack.remote.jobs import Condition
@@ -41,7 +41,7 @@ class Runtime(Handler):
         of_stack = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
         if changed := [key for key in COMPARED if inputs.get(key) != state.get(key)]:
             changed += ["runtime"] if inputs["runtime"] != state["runtime"] else []
-            return _unasked(changed + of_stack, state, inputs, reporter)
+            return _change_from_state(changed + of_stack, state, inputs, reporter)
         # A refresh asks with the stored inputs, which may be those of 0.1.0.
         if inputs.get("forceSetup"):
             return Change(["forceSetup"])
@@ -51,7 +51,7 @@ class Runtime(Handler):
         except (CloudError, UnreachableError) as error:
             reporter.warn(f"Going by Pulumi's state, since the nodes cannot be asked: {error}")
             changed = ["secrets"] if deployment.marker.private != state["private"] else []
-            return _unasked(changed + of_stack, state, inputs, reporter)
+            return _change_from_state(changed + of_stack, state, inputs, reporter)
         return Change(list(dict.fromkeys(reasons + of_stack)))
 
 
@@ -66,11 +66,11 @@ def _stack_changes(state: Properties, inputs: Properties, reporter: Reporter) ->
     had_job = bool(state.get("jobKey", is_job_stored))
     # No Job is asked for a diff if it is dropped, or if the update that made it was cut off.
     if had_job and not (is_job_stored and inputs["jobKey"]):
-        stack_job.warn_of_end(ask_head(inputs), reporter)
+        stack_job.warn_of_end(compare_with_head(inputs), reporter)
     return [*changed, "jobKey"] if had_job != bool(inputs["jobKey"]) else changed
 
 
-def _unasked(changed: list[str], state: Properties, inputs: Properties, reporter: Reporter) -> Change:
+def _change_from_state(changed: list[str], state: Properties, inputs: Properties, reporter: Reporter) -> Change:
     """The change as the state alone tells it, which cannot say whether setup has read an edited file."""
     is_setup_same = inputs["hashes"]["runtime"] == state["hashes"]["runtime"]
     if "workdir" in changed and inputs["runtime"].get("setup") and is_setup_same:
@@ -90,14 +90,14 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
     for node in nodes:
         if node.state in health.DOWN:
             # An `up` with nothing to do must not start what somebody stopped to save money.
-            raise UnreachableError(_complaint(cluster, node))
+            raise UnreachableError(_describe_problem(cluster, node))
         if node.state is not NodeState.RUNNING:
-            reporter.warn(_complaint(cluster, node))
+            reporter.warn(_describe_problem(cluster, node))
             return ["nodes"]
     conditions = parallel.each(
         lambda node: peek(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
     )
-    reasons = _unmet(conditions, deployment, autostop)
+    reasons = _unmet_conditions(conditions, deployment, autostop)
     if declared := deployment.stack_job:
         head = declared.look(cluster, nodes[0], conditions[0], reporter)
         if "secrets" in reasons and head.has_job and head.record.live_jobs:
@@ -109,7 +109,9 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
     return reasons
 
 
-def _unmet(conditions: Collection[Condition], deployment: Deployment, autostop: Autostop | None) -> list[str]:
+def _unmet_conditions(
+    conditions: Collection[Condition], deployment: Deployment, autostop: Autostop | None
+) -> list[str]:
     for found in conditions:
         if found.marker is None:
             return ["runtime", stack_job.NODES_SAY + "the last setup has not finished, or a node has gone down since"]
@@ -122,7 +124,7 @@ def _unmet(conditions: Collection[Condition], deployment: Deployment, autostop: 
     return []
 
 
-def _complaint(cluster: ClusterRef, node: Node) -> str:
+def _describe_problem(cluster: ClusterRef, node: Node) -> str:
     if node.state in health.DOWN:
         return f"{health.describe(node)}. Start it with `skystack start {cluster.name}`."
     if node.state in health.ABSENT:
@@ -130,17 +132,17 @@ def _complaint(cluster: ClusterRef, node: Node) -> str:
     return f"{health.describe(node)}."
 
 
-def refuse_if_down(cluster: ClusterRef, nodes: Collection[Node]) -> None:
+def check_nodes_are_up(cluster: ClusterRef, nodes: Collection[Node]) -> None:
     for node in nodes:
         if node.state in (*health.DOWN, *health.ABSENT):
-            raise SkystackError(_complaint(cluster, node))
+            raise SkystackError(_describe_problem(cluster, node))
 
 
 def _stored_state(name: str, reporter: Reporter) -> State | None:
     return Stack(name, Backend.current(), reporter).state()
 
 
-def _in_state(cluster: ClusterRef, reporter: Reporter) -> Collection[str]:
+def _ids_in_state(cluster: ClusterRef, reporter: Reporter) -> Collection[str]:
     state = _stored_state(cluster.name, reporter)
     return state.ids if state else ()
 
@@ -151,13 +153,13 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     nodes, extra = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
     # Pulumi deletes the nodes that an update drops only after this step.
     strangers = [node_id for node_id in extra if node_id not in former]
-    if strangers and (unexpected := sorted(set(strangers) - set(_in_state(cluster, reporter)))):
+    if strangers and (unexpected := sorted(set(strangers) - set(_ids_in_state(cluster, reporter)))):
         raise SkystackError(f"{cluster.name} has more nodes than expected: {', '.join(unexpected)}.")
     index.change(cluster.id, nodes=nodes, is_settled=True)
-    refuse_if_down(cluster, nodes)
+    check_nodes_are_up(cluster, nodes)
     nodes = power.bring_up(cluster, deployment.node_ids, reporter)
     can_autostop, is_new_head = "autostop" in registry.load(cluster.cloud).honours, nodes[0].id not in former
-    declared, outputs = deployment.stack_job, kept(inputs) | {"private": deployment.marker.private}
+    declared, outputs = deployment.stack_job, stored_inputs(inputs) | {"private": deployment.marker.private}
     has_workdir = False
     # The earlier job must not see the new files or the new setup, whatever has called for them.
     if declared and not is_new_head:

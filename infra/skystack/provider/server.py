@@ -1,11 +1,12 @@
 """The gRPC server that Pulumi talks to. It hands each call to the resource type's handler."""
 
+import codecs
 import os
 import signal
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -15,40 +16,112 @@ from typing import Any
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import grpc
+from google.protobuf import json_format, struct_pb2
 from google.protobuf.empty_pb2 import Empty
-from pulumi.runtime.proto import engine_pb2_grpc, plugin_pb2, provider_pb2, provider_pb2_grpc
+from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provider_pb2, provider_pb2_grpc
 
 from skystack.clouds import registry
-from skystack.clouds.handler import Change, Handler
+from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clusters import index
-from skystack.engine import events, prompts, pulumi_cloud
+from skystack.engine import command, events, pulumi_cloud
 from skystack.engine.backend import ORGANIZATION, Backend
 from skystack.engine.command import Pulumi
 from skystack.errors import SkystackError
-from skystack.provider import properties
 from skystack.provider.buckets import Buckets
 from skystack.provider.claim import Claim
-from skystack.provider.engine_log import EngineLog
 from skystack.provider.guard import Guard
 from skystack.provider.job import Job
 from skystack.provider.keypair import KeyPair
 from skystack.provider.runtime import Runtime
-from skystack.system.reporting import SILENT
+from skystack.system.reporting import SILENT, Reporter
 
-OWN: dict[str, Handler] = {type(one).__name__: one for one in (Claim(), Guard(), KeyPair(), Runtime(), Job())}
-OWN["Buckets"] = Buckets()
+HANDLERS: dict[str, Handler] = {type(one).__name__: one for one in (Claim(), Guard(), KeyPair(), Runtime(), Job())}
+HANDLERS["Buckets"] = Buckets()
+
+
+SIGNATURE, SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
+# One marker for each type of value.
+UNKNOWN = {
+    "04da6b54-80e4-46f7-96ec-b56ff0331ba9",
+    "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
+    "3eeb2bf0-c639-47a8-9e75-3b44932eb421",
+    "6a19a0b0-7e62-4c92-b797-7f8e31da9cc2",
+    "dd056dcd-154b-4c76-9bd3-c8f88648b5ff",
+}
+
+
+def _read_properties(struct: struct_pb2.Struct) -> Properties:
+    """Without the keys that Pulumi adds for itself."""
+    return {key: _plain_value(value) for key, value in json_format.MessageToDict(struct).items() if key[:2] != "__"}
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.get(SIGNATURE) == SECRET:
+            return _plain_value(value.get("value"))
+        return {key: _plain_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain_value(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return None if value in UNKNOWN else value
+
+
+def _write_properties(properties: Properties, secret: Collection[str]) -> struct_pb2.Struct:
+    struct = struct_pb2.Struct()
+    struct.update({k: {SIGNATURE: SECRET, "value": v} if k in secret else v for k, v in properties.items()})
+    return struct
+
+
+# The engine takes messages of at most 4 MiB, and a line may never end.
+LONGEST_LINE = 1 << 16
+
+
+class EngineLog(Reporter):
+    def __init__(self, engine: engine_pb2_grpc.EngineStub, urn: str) -> None:
+        self._engine, self._urn = engine, urn
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._partial = ""
+
+    def step(self, text: str) -> None:
+        self._log(engine_pb2.INFO, events.STEP + text, is_passing=True)
+
+    def note(self, text: str) -> None:
+        self._log(engine_pb2.INFO, events.NOTE + text)
+
+    def warn(self, text: str) -> None:
+        self._log(engine_pb2.WARNING, text)
+
+    def output(self, data: bytes) -> None:
+        whole, newline, self._partial = (self._partial + self._decoder.decode(data)).rpartition("\n")
+        if newline:
+            self._show(whole)
+        if len(self._partial) > LONGEST_LINE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._partial:
+            self._show(self._partial)
+            self._partial = ""
+
+    def _show(self, text: str) -> None:
+        self._log(engine_pb2.INFO, "\n".join(events.OUTPUT + line for line in text.split("\n")))
+
+    def _log(self, severity: engine_pb2.LogSeverity.ValueType, text: str, is_passing: bool = False) -> None:
+        message = events.escape(text)
+        self._engine.Log(engine_pb2.LogRequest(severity=severity, message=message, urn=self._urn, ephemeral=is_passing))
 
 
 def _handler(urn: str) -> Handler:
     _, module, name = urn.split("::")[2].rpartition("$")[2].split(":")
-    handlers = OWN if module == "index" else registry.load(module).handlers()
+    handlers = HANDLERS if module == "index" else registry.load(module).handlers()
     if name not in handlers:
         raise SkystackError(f"This skystack has no resource {module}:{name}. Upgrade skystack.", is_final=True)
     return handlers[name]
 
 
 @cache
-def _learn_organization(stack: str) -> None:
+def _set_organization(stack: str) -> None:
     """Makes the handlers' backend that of the stack, which plain `pulumi` may have taken from any organisation."""
     backend = Backend.configured()
     if backend.is_pulumi_cloud and ORGANIZATION not in os.environ:
@@ -69,7 +142,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         log = EngineLog(self._engine, urn)
         try:
             try:
-                _learn_organization(urn.split("::")[0].removeprefix("urn:pulumi:"))
+                _set_organization(urn.split("::")[0].removeprefix("urn:pulumi:"))
                 yield _handler(urn), log
             finally:
                 log.flush()
@@ -90,7 +163,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def CheckConfig(self, request: provider_pb2.CheckRequest, context: Any) -> provider_pb2.CheckResponse:
         # The stack's `skystack:` keys are the program's. The provider has no settings, so it never changes.
-        return provider_pb2.CheckResponse(inputs=properties.write({}, ()))
+        return provider_pb2.CheckResponse(inputs=_write_properties({}, ()))
 
     def DiffConfig(self, request: provider_pb2.DiffRequest, context: Any) -> provider_pb2.DiffResponse:
         return provider_pb2.DiffResponse(changes=provider_pb2.DiffResponse.DIFF_NONE)
@@ -105,7 +178,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def Diff(self, request: provider_pb2.DiffRequest, context: Any) -> provider_pb2.DiffResponse:
         with self._serving(request.urn, context) as (handler, log):
             try:
-                change = handler.diff(properties.read(request.olds), properties.read(request.news), log)
+                change = handler.diff(_read_properties(request.olds), _read_properties(request.news), log)
             except SkystackError:
                 # A refresh asks for a diff too, of the old inputs and without a check. It has nothing to refuse.
                 if request.urn in self._checked:
@@ -123,29 +196,29 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         if request.preview:
             return provider_pb2.CreateResponse(properties=request.properties)
         with self._serving(request.urn, context, with_code=True) as (handler, log):
-            resource_id, state = handler.create(properties.read(request.properties), log)
-        return provider_pb2.CreateResponse(id=resource_id, properties=properties.write(state, handler.secret_outputs))
+            resource_id, state = handler.create(_read_properties(request.properties), log)
+        return provider_pb2.CreateResponse(id=resource_id, properties=_write_properties(state, handler.secret_outputs))
 
     def Read(self, request: provider_pb2.ReadRequest, context: Any) -> provider_pb2.ReadResponse:
         with self._serving(request.urn, context) as (handler, log):
-            state = handler.read(request.id, properties.read(request.properties), log)
+            state = handler.read(request.id, _read_properties(request.properties), log)
         if state is None:
             return provider_pb2.ReadResponse()
-        written = properties.write(state, handler.secret_outputs)
+        written = _write_properties(state, handler.secret_outputs)
         return provider_pb2.ReadResponse(id=request.id, properties=written, inputs=request.inputs)
 
     def Update(self, request: provider_pb2.UpdateRequest, context: Any) -> provider_pb2.UpdateResponse:
         with self._serving(request.urn, context, with_code=True) as (handler, log):
-            state = properties.read(request.olds)
+            state = _read_properties(request.olds)
             if request.preview:
                 state = {key: state[key] for key in handler.stable_outputs}
             else:
-                state = handler.update(request.id, state, properties.read(request.news), log)
-        return provider_pb2.UpdateResponse(properties=properties.write(state, handler.secret_outputs))
+                state = handler.update(request.id, state, _read_properties(request.news), log)
+        return provider_pb2.UpdateResponse(properties=_write_properties(state, handler.secret_outputs))
 
     def Delete(self, request: provider_pb2.DeleteRequest, context: Any) -> Empty:
         with self._serving(request.urn, context, with_code=True) as (handler, log):
-            handler.delete(request.id, properties.read(request.properties), log)
+            handler.delete(request.id, _read_properties(request.properties), log)
         return Empty()
 
 
@@ -156,7 +229,7 @@ def main() -> None:
     engine_pid = os.getppid()
     # The engine closes a plugin with SIGINT, and waits for it. A terminal's Ctrl-C does not reach this process group.
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))
-    prompts.forbid()
+    command.forbid_prompts()
     server = grpc.server(ThreadPoolExecutor(32))
     provider_pb2_grpc.add_ResourceProviderServicer_to_server(Provider(addresses[-1]), server)
     port = server.add_insecure_port("127.0.0.1:0")

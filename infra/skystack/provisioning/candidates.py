@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from skystack.catalog import networking
+from skystack.catalog import network_tier
 from skystack.catalog.ranking import Candidate, rank
 from skystack.clouds import config, registry
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import Node
 from skystack.clusters import connect, expiry, lookup
 from skystack.clusters.record import Record, Status
-from skystack.compiler.amendments import Amendments
 from skystack.compiler.compile import Compiled, compile_task
 from skystack.compiler.placement import Choice, Pin, Placer
-from skystack.compiler.policy import Policy
+from skystack.compiler.policy import Amendments, Policy
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, UnreachableError
 from skystack.node_setup.clone_disk import Original
@@ -49,7 +48,7 @@ class Options:
     def candidates(self) -> Sequence[Candidate]:
         """Best first. Capacity that the account has reserved is paid for whether or not it is used."""
         ranked = rank(self._task, self._runtime.destinations, self._reporter, may_refresh=True)
-        ranked = list(self._policy.permitted(ranked, self._task, self._amendments))
+        ranked = list(self._policy.allowed_candidates(ranked, self._task, self._amendments))
         ranked = self._original.fitting(ranked) if self._original else ranked
         reserved: set[Offer] = set()
         for cloud in {candidate.offer.cloud for candidate in ranked}:
@@ -59,7 +58,7 @@ class Options:
         def order(candidate: Candidate) -> tuple[bool, bool, int, bool]:
             position = self._task.resources.index(candidate.resources) if self._task.ordered else 0
             is_deferred = bool(self.is_deferred and self.is_deferred(candidate.offer))
-            return bool(candidate.obstacle), is_deferred, position, candidate.offer not in reserved
+            return bool(candidate.problem), is_deferred, position, candidate.offer not in reserved
 
         if not reserved and not self.is_deferred:
             return ranked
@@ -99,8 +98,8 @@ class Options:
     def _compiled(self, choice: Choice) -> Compiled:
         if self._original:
             choice = replace(choice, machines=replace(choice.machines, disk_from=self._original.disk))
-        amendments = self._amendments.in_effect(choice.machines)
-        choice = self._policy.settled(choice, amendments, "The cluster is there already. `down` still removes it.")
+        amendments = self._amendments.without_unused_defaults(choice.machines)
+        choice = self._policy.finalise(choice, amendments, "The cluster is there already. `down` still removes it.")
         if not self._has_announced:
             amendments.announce(self._reporter)
             self._has_announced = True
@@ -112,7 +111,7 @@ class Options:
     def _warn_of_network(self, choice: Choice) -> None:
         """Once, though a launch compiles several times and failover may go through many zones."""
         if choice.machines not in self._network_warnings:
-            warning = networking.warning(choice.machines, choice.resources)
+            warning = network_tier.warning(choice.machines, choice.resources)
             if warning and warning not in self._network_warnings.values():
                 self._reporter.warn(warning)
             self._network_warnings[choice.machines] = warning

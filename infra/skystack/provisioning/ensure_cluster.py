@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from skystack.catalog.ranking import Candidate
-from skystack.catalog.support import note_unmanaged
+from skystack.catalog.support import warn_of_managed_job_fields
 from skystack.clouds import registry
 from skystack.clouds.machines import Offer
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler import names, policy
-from skystack.compiler.amendments import Amendments
 from skystack.compiler.codec import encode
 from skystack.compiler.compile import Compiled
+from skystack.compiler.policy import Amendments
 from skystack.errors import CloudError, SkystackError, UnreachableError
-from skystack.files import scripts
+from skystack.files import workdir
 from skystack.node_setup import arming, clone_disk
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import SetupOptions, drifted, is_setup_due, meets, refresh
@@ -60,18 +60,18 @@ class Launching:
 
         `amendments` are the policy's, if it has been asked already. Deferred offers are tried after all others.
         """
-        note_unmanaged(task, reporter)
+        warn_of_managed_job_fields(task, reporter)
         self._name, self._reporter = name, reporter
         self._setup = SetupOptions(setup, force_setup, may_wait_on_node=bool(task.run and task.run.strip()))
         for hint in task.hints:
             reporter.note(hint)
-        for warning in scripts.warnings(task):
+        for warning in workdir.line_ending_warnings(task):
             reporter.warn(warning)
         original = None if clone_disk_from is None else clone_disk.original(clone_disk_from, name, task, reporter)
         task = original.narrowed(task) if original else task
         rules = policy.current()
         amendments = amendments or rules.amendments(name, task)
-        task = amendments.applied(task)
+        task = amendments.apply_to(task)
         self.payload: Payload = payload_of(task).fetched(task, reporter)
         self._options = Options(
             *(name, task, self.payload.runtime, reporter),

@@ -46,7 +46,7 @@ class Failover:
             self.attempts = []
             for compiled in self._open_options(first):
                 if compiled.spec.price > agreed * PRICE_JUMP:
-                    self.reporter.confirm(f"The next offer costs more. Launch {self.name} {compiled.terms}?")
+                    self.reporter.confirm(f"The next offer costs more. Launch {self.name} {compiled.description}?")
                     agreed = compiled.spec.price
                 if self._insist(compiled):
                     return compiled
@@ -76,7 +76,7 @@ class Failover:
     def _open_options(self, first: Compiled) -> Iterator[Compiled]:
         yield first
         for candidate in self.options.candidates:
-            if not candidate.obstacle and not any(attempt.rules_out(candidate.offer) for attempt in self.attempts):
+            if not candidate.problem and not any(attempt.rules_out(candidate.offer) for attempt in self.attempts):
                 yield self.options.for_candidate(candidate)
 
     def _insist(self, compiled: Compiled) -> bool:
@@ -98,7 +98,7 @@ class Failover:
         offer = machines.offer(compiled.spec.price)
         if setback := registry.load(machines.cloud).preflight(machines):
             return self._note(offer, setback, is_last)
-        self.reporter.step(f"Provisioning {self.name}{f' {compiled.terms}' * bool(offer.price)}")
+        self.reporter.step(f"Provisioning {self.name}{f' {compiled.description}' * bool(offer.price)}")
         if (setback := self.make(compiled)) is None:
             return None
         setback = self._note(offer, setback, is_last)

@@ -21,8 +21,7 @@ from skystack.remote.agent import Agent
 from skystack.remote.jobs import Condition, Job
 from skystack.system import durations, parallel
 from skystack.system.reporting import Reporter
-from skystack.task.model import Task
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides, Task
 from skystack.task.variables import MAX_BYTES
 from skystack.verbs import jobs
 

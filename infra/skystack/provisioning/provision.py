@@ -13,7 +13,7 @@ from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
 from skystack.compiler.compile import Compiled
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.engine.stack import OvertakenError, Stack
+from skystack.engine.stack import Stack, StackChangedError
 from skystack.engine.state import State
 from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, has_code, is_final
 from skystack.node_setup import arming, containers
@@ -45,7 +45,7 @@ class Provisioning:
     def run(self) -> Compiled:
         known = index.get(self.name)
         compiled = self.options.for_record(known)
-        compiled.refuse_obstacle()
+        compiled.check_deployable()
         known = known and health.observed(known)
         containers.refuse_if_busy(known, compiled.spec.machines, self.reporter)
         # Stopped, or with another secret: Pulumi's state is right as it is, and need not be read.
@@ -57,7 +57,7 @@ class Provisioning:
     def check(self) -> None:
         """Raises what `run` would refuse because of the cluster as it is now. Changes nothing, and needs no lock."""
         known, stack = index.get(self.name), connect.stack_of(self.name, self.reporter)
-        stack.refuse_foreign(state := stack.state())
+        stack.check_is_cluster(state := stack.state())
         stored = lookup.from_state(stack, state)
         record = stored and health.observed(lookup.with_memory(stored, known))
         spec = self.options.for_record(record).spec
@@ -93,8 +93,8 @@ class Provisioning:
 
     def _follow_state(self, known: Record | None) -> Compiled:
         stack = connect.stack_of(self.name, self.reporter)
-        state = stack.settled_state()
-        stack.refuse_foreign(state)
+        state = stack.state_when_unlocked()
+        stack.check_is_cluster(state)
         stored = lookup.from_state(stack, state)
         record = stored and health.observed(lookup.with_memory(stored, known))
         if known and (not record or record.cluster.id != known.cluster.id):
@@ -140,7 +140,7 @@ class Provisioning:
         with suppress(SkystackError, OSError):
             state = connect.stack_of(self.name, self.reporter).state()
         if state and state.outputs("Runtime") and state.cluster and state.cluster.id == self.new_id:
-            raise OvertakenError(f"Somebody else has just finished making {self.name}. Try again.")
+            raise StackChangedError(f"Somebody else has just finished making {self.name}. Try again.")
         tear_down(self.name, self.reporter, only=self.new_id, judged=state)
 
     def _make(self, compiled: Compiled) -> Setback | None:
@@ -221,14 +221,14 @@ class Provisioning:
         if not before or not (record.nodes or state.outputs("Runtime")):
             return True
         made, resizing = (
-            replacement.as_made(before, lookup.finished_machines(state)),
+            replacement.with_actual_disk_size(before, lookup.finished_machines(state)),
             Resizing(record, state, spec.machines),
         )
-        if losses := replacement.losses(made, spec.machines):
+        if losses := replacement.destructive_changes(made, spec.machines):
             keeps_head = replacement.keeps_head(made, spec.machines)
             at_stake = replace(record, nodes=tuple(resizing.dropped)) if keeps_head else record
             if health.has_nodes(at_stake) and not self.may_replace:
-                raise replacement.refusal(self.name, losses, "add --replace")
+                raise replacement.consent_error(self.name, losses, "add --replace")
             if not keeps_head:
                 return True
         vanished = [health.describe(node) for node in resizing.lost] if resizing.has_lost_head else []

@@ -13,7 +13,7 @@ from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.compiler import names
 from skystack.engine import locks
 from skystack.engine.backend import Backend
-from skystack.engine.stack import ForeignStackError, OvertakenError, Stack
+from skystack.engine.stack import ForeignStackError, Stack, StackChangedError
 from skystack.engine.state import State, UnreadableStateError
 from skystack.errors import (
     CloudError,
@@ -115,7 +115,7 @@ def tear_down(
     try:
         record = index.get(name)
         stack = connect.stack_of(name, reporter, waits=waits)
-        stack.judged = judged
+        stack.expected_state = judged
         try:
             return _tear_down(stack, record, only, keeps_ending, may_discard, reporter)
         except UnreadableStateError as error:
@@ -123,7 +123,7 @@ def tear_down(
             if not record or not waits or judged or only not in (None, record.cluster.id):
                 raise
             raise _end_without_state(record, error, may_discard, reporter) from error
-    except (ForeignStackError, OvertakenError, UnsavedError, StackLeftError):
+    except (ForeignStackError, StackChangedError, UnsavedError, StackLeftError):
         raise
     except (SkystackError, OSError) as error:
         if isinstance(error, LockedError) and not waits:
@@ -166,8 +166,8 @@ def _tear_down(
 ) -> bool:
     state = _settled_state(stack)
     stored = lookup.from_state(stack, state)
-    stack.refuse_foreign(state)
-    stack.refuse_if_overtaken(state)
+    stack.check_is_cluster(state)
+    stack.check_unchanged(state)
     if only and stored and stored.cluster.id != only:
         return False
     if only and known and known.cluster.id != only:
@@ -184,7 +184,7 @@ def _tear_down(
         is_alone = not known or (stored and stored.cluster.id == known.cluster.id)
         _destroy(stack, state, (known or stored) if is_alone else None, reporter)
         if ending:
-            stack.note_ending(state, ending)
+            stack.record_ending(state, ending)
     # The Claim has checked its own cluster. One that only the index knows has lost its state.
     if known and not (stored and stored.cluster.id == known.cluster.id):
         if is_gone(known.cluster) or not lookup.was_renamed(known, reporter):
@@ -210,12 +210,12 @@ def _tear_down(
 def _settled_state(stack: Stack) -> State | None:
     """Tries twice, so that one lost request does not lead to a teardown without Pulumi's lock."""
     try:
-        return stack.settled_state()
+        return stack.state_when_unlocked()
     except UnreadableStateError:
         if not stack.waits:
             raise
         time.sleep(1)
-        return stack.settled_state()
+        return stack.state_when_unlocked()
 
 
 def _destroy(stack: Stack, state: State, record: Record | None, reporter: Reporter) -> None:

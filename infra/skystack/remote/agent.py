@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 
 from skystack.errors import InputError, UnreachableError
 from skystack.files.digests import Stamp
-from skystack.files.survey import Survey
+from skystack.files.listing import Listing
 from skystack.files.tree import Tree
 from skystack.files.workdir import Workdir
 from skystack.remote import upload
@@ -270,10 +270,10 @@ class Agent:
         def look_meanwhile(*_: object) -> None:
             # Raised from here, it would leave the session with an answer that nobody reads.
             with suppress(InputError):
-                workdir.look()
+                workdir.listing()
 
         there = self._connection.call("survey", look_meanwhile, owner=WORKDIR_OWNER, source=workdir.source)
-        found, seal = workdir.look()
+        found, seal = workdir.listing()
         if seal and seal == there["seal"]:
             return None
         # A node that has nothing needs no digests to compare, so each file is read only once.
@@ -281,7 +281,9 @@ class Agent:
         # A file whose folder was away for a moment is missing here, and would look the same to the next survey.
         seal = seal if len(entries) == len(found.items) else None
         more = {"source": workdir.source, "seal": seal, "commit": workdir.commit, "after": after}
-        return self._sync(WORKDIR_OWNER, WORKDIR, found, entries, workdir.learn, repository=workdir.repository, **more)
+        return self._sync(
+            WORKDIR_OWNER, WORKDIR, found, entries, workdir.cache_digests, repository=workdir.repository, **more
+        )
 
     def preview_sync(self, workdir: Workdir) -> str | None:
         """Says why setup would have to run again after a sync of this workdir, if so."""
@@ -345,7 +347,7 @@ class Agent:
         self,
         owner: str,
         destination: str,
-        files: Survey | Tree,
+        files: Listing | Tree,
         entries: Sequence[tuple[str, str, int, str]],
         when_sent: Callable[[list[tuple[Stamp, str]]], None],
         **more: object,

@@ -11,8 +11,8 @@ from skystack.request_queue import hooks, queries, schedule
 from skystack.request_queue.model import Outcome
 from skystack.request_queue.verbs import REHEARSED
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import pinning, reader
-from skystack.task.overrides import Overrides
+from skystack.task import input_files, reader
+from skystack.task.model import Overrides
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class Rehearsal(hooks.Hooks, Reporter):
     @contextmanager
     def running(self) -> Iterator[None]:
         """A verb inside it is left quietly before its first change, and the files that it reads are kept."""
-        tokens = hooks.thread_hooks.set(self), pinning.pins.set(self._files)
+        tokens = hooks.thread_hooks.set(self), input_files.snapshot.set(self._files)
         try:
             with suppress(_Rehearsed):
                 yield
         finally:
             hooks.thread_hooks.reset(tokens[0])
-            pinning.pins.reset(tokens[1])
+            input_files.snapshot.reset(tokens[1])
 
     def read_task(self, task: str | Path, envs: Mapping[str, str], secrets: Mapping[str, str]) -> None:
         """For a verb that cannot be rehearsed."""

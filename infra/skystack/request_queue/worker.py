@@ -19,7 +19,7 @@ from skystack.request_queue import duty, foreground, hooks, queries, store
 from skystack.request_queue.model import CANCELLED, Failure, Outcome, Request
 from skystack.request_queue.precheck import Script
 from skystack.system.reporting import Reporter
-from skystack.task import pinning
+from skystack.task import input_files
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Seconds for which a result waits for room on the disk.
@@ -110,7 +110,7 @@ def _perform(request_id: str, work: bytes) -> Outcome:
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
             script: Script = pickle.loads(work)
             hooks.process_hooks = working = Working(request_id, script)
-            pinning.pins.set(script.files)
+            input_files.snapshot.set(script.files)
             return script.perform(working)
         finally:
             for number in ENDINGS:

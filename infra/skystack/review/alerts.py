@@ -8,7 +8,7 @@ from skystack.clouds import config, registry
 from skystack.clouds.model import Exposure
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs
-from skystack.compiler.policy import as_listed
+from skystack.compiler.policy import with_catalog_values
 from skystack.compiler.spec import Bucket, ClusterSpec
 from skystack.review.causes import bucket_name
 from skystack.review.model import Alert
@@ -148,8 +148,8 @@ def _of_buckets(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Aler
 
 
 def _of_container(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:
-    sides = (containers.of(side.machines, from_pairs(side.runtime.envs)) for side in (before or after, after))
-    if change := containers.loss(*sides):
+    sides = (containers.for_machines(side.machines, from_pairs(side.runtime.envs)) for side in (before or after, after))
+    if change := containers.describe_loss(*sides):
         yield Alert("container", "loses what is in its container, but for the workdir and mounts", change)
 
 
@@ -157,7 +157,7 @@ def _of_price(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]
     """The price is the one part of a spec that compiling again does not check."""
     if before and before.machines.offer(before.price) == after.machines.offer(after.price):
         return
-    _, listed = as_listed(after.machines, after.price)
+    _, listed = with_catalog_values(after.machines, after.price)
     if after.price < listed * UNDERSTATED:
         yield Alert(
             "price", "costs more than its stack file says", f"${listed:.2f} an hour a node, not ${after.price:.2f}"

@@ -27,7 +27,9 @@ NOT_PLAIN = ("labels", "settings", "cpus", "memory", "accelerator_memory", "arch
 def between(before: ClusterSpec, after: ClusterSpec, changed_files: ChangedFiles) -> tuple[Cause, ...]:
     return (
         *_of_machines(before.machines, after.machines),
-        *_by_key("", {"autostop": _idleness(before.autostop)}, {"autostop": _idleness(after.autostop)}),
+        *_by_key(
+            "", {"autostop": _describe_autostop(before.autostop)}, {"autostop": _describe_autostop(after.autostop)}
+        ),
         *_of_runtime(before.runtime, after.runtime, changed_files),
         *_by_key("", *({"--force-setup": str(spec.forced_setups)} for spec in (before, after))),
         *_of_job(before.job, after.job),
@@ -36,8 +38,8 @@ def between(before: ClusterSpec, after: ClusterSpec, changed_files: ChangedFiles
 
 def of_new(spec: ClusterSpec) -> tuple[Cause, ...]:
     machines = spec.machines
-    words = {"infra": machines.placement.within(machines.cloud), **_machines(machines)}
-    words["autostop"] = _idleness(spec.autostop)
+    words = {"infra": machines.placement.within(machines.cloud), **_machine_fields(machines)}
+    words["autostop"] = _describe_autostop(spec.autostop)
     shown = (
         "infra",
         "instance_type",
@@ -81,7 +83,7 @@ def _by_key(prefix: str, before: Mapping[str, str | None], after: Mapping[str, s
             yield Cause(prefix + key, before.get(key), after.get(key))
 
 
-def _machines(machines: Machines) -> dict[str, str | None]:
+def _machine_fields(machines: Machines) -> dict[str, str | None]:
     values = {field.name: getattr(machines, field.name) for field in fields(machines) if field.name not in NOT_PLAIN}
     values |= {"ports": ", ".join(machines.ports) or None, "ttl": machines.ttl and durations.exact(machines.ttl)}
     values["use_spot"] = str(machines.use_spot).lower()
@@ -90,7 +92,7 @@ def _machines(machines: Machines) -> dict[str, str | None]:
 
 def _of_machines(before: Machines, after: Machines) -> list[Cause]:
     found = [
-        *_by_key("", _machines(before), _machines(after)),
+        *_by_key("", _machine_fields(before), _machine_fields(after)),
         *_by_key("labels.", from_pairs(before.labels), from_pairs(after.labels)),
         *_by_key(f"config.{after.cloud}.", settings(before), settings(after)),
         *_by_key("config.", _run_options(before), _run_options(after)),
@@ -100,13 +102,13 @@ def _of_machines(before: Machines, after: Machines) -> list[Cause]:
 
 
 def _run_options(machines: Machines) -> dict[str, str | None]:
-    container = containers.of(machines, {})
+    container = containers.for_machines(machines, {})
     return {RUN_OPTIONS: shlex.join(container.options) if container and container.options else None}
 
 
 def _of_runtime(before: RuntimeSpec, after: RuntimeSpec, changed_files: ChangedFiles) -> Iterator[Cause]:
     yield from _by_key("", {"setup": before.setup}, {"setup": after.setup})
-    yield from _by_key("workdir.", _repository(before), _repository(after))
+    yield from _by_key("workdir.", _git_fields(before), _git_fields(after))
     yield from _by_key("envs.", from_pairs(before.envs), from_pairs(after.envs))
     yield from _by_key("secrets.", dict.fromkeys(before.secrets, "set"), dict.fromkeys(after.secrets, "set"))
     olds, news = ({mount.destination: mount for mount in side.mounts} for side in (before, after))
@@ -126,14 +128,14 @@ def _of_buckets(before: RuntimeSpec, after: RuntimeSpec, changed_files: ChangedF
         if _bucket_content(old) != _bucket_content(new):
             sources = {one.source for one in old.uploads} & {one.source for one in new.uploads} if old and new else ()
             files = tuple(file for source in sorted(sources) for file in changed_files(source))
-            yield Cause(f"file_mounts.{destination}", _bucket(old), _bucket(new), files)
+            yield Cause(f"file_mounts.{destination}", _describe_bucket(old), _describe_bucket(new), files)
 
 
 def bucket_name(bucket: Bucket) -> str:
     return str(Address(bucket.store, bucket.name, bucket.account)) if bucket.store else bucket.name
 
 
-def _bucket(bucket: Bucket | None) -> str | None:
+def _describe_bucket(bucket: Bucket | None) -> str | None:
     if bucket is None:
         return None
     words = [bucket.mode, *["read-only"] * bucket.read_only, *["not persistent"] * (not bucket.persistent)]
@@ -145,7 +147,7 @@ def _bucket_content(bucket: Bucket | None) -> object:
     return bucket and (bucket_digest(bucket), [one for one in bucket.uploads if not one.digest])
 
 
-def _repository(runtime: RuntimeSpec) -> dict[str, str | None]:
+def _git_fields(runtime: RuntimeSpec) -> dict[str, str | None]:
     return {"url": runtime.git.url, "ref": runtime.git.ref} if runtime.git else {}
 
 
@@ -156,15 +158,15 @@ def _content(mount: Mount | None) -> str | None:
 
 def _of_job(before: JobSpec | None, after: JobSpec | None) -> list[Cause]:
     if before and after:
-        return list(_by_key("", _job(before), _job(after)))
+        return list(_by_key("", _job_fields(before), _job_fields(after)))
     return list(_by_key("", *({"run": job.run if job else None} for job in (before, after))))
 
 
-def _job(job: JobSpec) -> dict[str, str | None]:
+def _job_fields(job: JobSpec) -> dict[str, str | None]:
     return {"run": job.run, "job.cpus": f"{job.cpus:g}", "job.gpus": f"{job.gpus:g}", "--rerun": str(job.rerun)}
 
 
-def _idleness(autostop: Autostop | None) -> str | None:
+def _describe_autostop(autostop: Autostop | None) -> str | None:
     if autostop is None:
         return None
     words = f"{'down' if autostop.down else 'stop'} after {durations.exact(autostop.idle_minutes * 60)}"

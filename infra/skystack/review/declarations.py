@@ -10,15 +10,15 @@ from typing import Any
 import yaml
 
 from skystack.clouds import registry
-from skystack.compiler import names, staleness, task_files
+from skystack.compiler import names, recompile, task_files
 from skystack.compiler.codec import decode
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project, lies_outside
+from skystack.compiler.recompile import StaleError
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, decode_spec
-from skystack.compiler.staleness import StaleError
 from skystack.errors import InputError, PolicyError, did_you_mean
-from skystack.task import document, pinning, quantities
+from skystack.task import document, input_files, quantities
 from skystack.task.model import Task
 
 
@@ -36,7 +36,7 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SpecCheck:
     """Whether a declaration may be deployed."""
 
     stale: StaleError | None = None
@@ -55,20 +55,20 @@ def in_project(project: Project, within: Path | None = None) -> dict[str, Declar
     """By name. A stack file without a spec is somebody else's."""
     folder = project.require_stack_folder()
     found: dict[str, Declaration | InputError] = {}
-    for name in filter(None, map(name_of, pinning.listing(folder) if folder.is_dir() else ())):
+    for name in filter(None, map(name_of, input_files.list_folder(folder) if folder.is_dir() else ())):
         path = project.stack_file(name)
         place = os.path.relpath(path, project.root)
         try:
             if lies_outside(path, within):
                 raise InputError(f"{place}: links to a file outside the repository.")
-            if declaration := parse(name, pinning.read(path), place):
-                found[name] = replace(declaration, reviewed=_reviewed(project, declaration.spec))
+            if declaration := parse(name, input_files.read(path), place):
+                found[name] = replace(declaration, reviewed=_reviewed_paths(project, declaration.spec))
         except InputError as error:
             found[name] = error
     return found
 
 
-def _reviewed(project: Project, spec: ClusterSpec) -> tuple[str, ...]:
+def _reviewed_paths(project: Project, spec: ClusterSpec) -> tuple[str, ...]:
     relative = (source for source in spec.runtime.sources if not source.startswith(("~", "/")))
     return tuple(source for source in relative if project.is_reviewed(Path(os.path.realpath(project.locate(source)))))
 
@@ -101,7 +101,7 @@ def parse(name: str, text: str, place: str) -> Declaration | None:
         spec = decode_spec(config[SPEC], f"{place}: {SPEC}")
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{place}: is not a Pulumi stack file.") from None
-    _refuse_nonsense(spec, f"{place}: {SPEC}")
+    _validate_spec(spec, f"{place}: {SPEC}")
     return Declaration(
         name=names.checked(name),
         text=text,
@@ -112,7 +112,7 @@ def parse(name: str, text: str, place: str) -> Declaration | None:
     )
 
 
-def _refuse_nonsense(spec: ClusterSpec, place: str) -> None:
+def _validate_spec(spec: ClusterSpec, place: str) -> None:
     machines = spec.machines
     if spec.source is None:
         raise InputError(f"{place}: names no task. Write it with `skystack compile`.")
@@ -137,17 +137,17 @@ def _refuse_nonsense(spec: ClusterSpec, place: str) -> None:
         raise InputError(f"{place}: is not what skystack wrote.")
 
 
-def standing(project: Project, declaration: Declaration, policy: Policy, within: Path | None = None) -> Standing:
+def check_spec(project: Project, declaration: Declaration, policy: Policy, within: Path | None = None) -> SpecCheck:
     source = declaration.spec.source
     task = source.task if source else ""
     if not (lies_outside(project.root / task, within) or os.path.lexists(project.root / task)):
         file = os.path.relpath(project.stack_file(declaration.name), project.root)
         advice = f"Delete {file} too to destroy the cluster, or compile its new task with -c {declaration.name}."
-        return Standing(stale=StaleError(f"{task} is gone. {advice}"))
+        return SpecCheck(stale=StaleError(f"{task} is gone. {advice}"))
     try:
-        compiled = staleness.confirmed(project, declaration.name, declaration.spec, policy, within)
+        compiled = recompile.check_up_to_date(project, declaration.name, declaration.spec, policy, within)
     except StaleError as error:
-        return Standing(stale=error)
+        return SpecCheck(stale=error)
     except PolicyError as error:
-        return Standing(refusal=str(error))
-    return Standing(task=compiled.task)
+        return SpecCheck(refusal=str(error))
+    return SpecCheck(task=compiled.task)

@@ -8,12 +8,12 @@ from skystack.compiler.spec import ClusterSpec, RuntimeSpec
 from skystack.errors import SkystackError
 from skystack.review import alerts, causes
 from skystack.review.causes import ChangedFiles
-from skystack.review.declarations import Declaration, Standing
+from skystack.review.declarations import Declaration, SpecCheck
 from skystack.review.model import Action, Alert, Bill, Cause, StackPlan
 
 NO_CONSENT = "The stack file holds no consent to this. Give it with `skystack compile --replace`."
-CONSENTS = Alert("consent", "has consent to replace its nodes and lose their disks")
-REVIVES = Alert("revival", "has consent to be made again, with blank disks, after its end")
+CONSENT_ALERT = Alert("consent", "has consent to replace its nodes and lose their disks")
+REVIVAL_ALERT = Alert("revival", "has consent to be made again, with blank disks, after its end")
 
 
 def bill(spec: ClusterSpec | None) -> Bill:
@@ -53,8 +53,8 @@ def update(
     """The plan of a stack that exists. `workdir` is how that has changed, if it has, which no spec tells."""
     spec = after.spec
     losses, moves = (
-        replacement.losses(before.machines, spec.machines),
-        replacement.moves(before.machines, spec.machines),
+        replacement.destructive_changes(before.machines, spec.machines),
+        replacement.immutable_changes(before.machines, spec.machines),
     )
     is_set_up = (
         not replacement.keeps_head(before.machines, spec.machines) or before.machines.count < spec.machines.count
@@ -87,8 +87,8 @@ def update(
     )
 
 
-def judged(
-    plan: StackPlan, after: Declaration, standing: Standing, changed_files: ChangedFiles = lambda _: ()
+def with_spec_check(
+    plan: StackPlan, after: Declaration, standing: SpecCheck, changed_files: ChangedFiles = lambda _: ()
 ) -> StackPlan:
     """With what the program would say before it declares anything."""
     if stale := standing.stale:

@@ -13,9 +13,9 @@ STORES = (*SCHEMES, "azure")
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{1,220}[A-Za-z0-9]", re.ASCII)
 NEW_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{1,61}[a-z0-9]")
 ACCOUNT = re.compile(r"[a-z0-9]{3,24}")
-_AZURE = re.compile(rf"https://({ACCOUNT.pattern})\.blob\.core\.windows\.net/([^/]*)(.*)", re.DOTALL)
+_AZURE_URL = re.compile(rf"https://({ACCOUNT.pattern})\.blob\.core\.windows\.net/([^/]*)(.*)", re.DOTALL)
 # These two name a region as well, which their endpoint says anyway.
-_USUAL = re.compile(r"(?:cos://[\w-]+/|\w+://)([^/@]*)(?:@[\w-]+)?(|/.*)", re.DOTALL)
+_SCHEME_URL = re.compile(r"(?:cos://[\w-]+/|\w+://)([^/@]*)(?:@[\w-]+)?(|/.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class Address:
 
 def split_url(url: str) -> tuple[Address, str] | None:
     """The bucket, and the path within it. None if no store has such URLs."""
-    if found := _AZURE.fullmatch(url):
+    if found := _AZURE_URL.fullmatch(url):
         return Address("azure", found[2], found[1]), found[3].strip("/")
     scheme = url.partition("://")[0].lower()
     store = next((store for store in SCHEMES if SCHEMES[store] == scheme), None)
-    if store and (found := _USUAL.fullmatch(scheme + url[len(scheme) :])):
+    if store and (found := _SCHEME_URL.fullmatch(scheme + url[len(scheme) :])):
         return Address(store, found[1]), found[2].strip("/")
     return None

@@ -28,14 +28,14 @@ def run_options(value: Value) -> list[str]:
         except ValueError as error:
             item.fail(f"cannot be split into words: {str(error).lower()}.")
         for word in found:
-            awaits_value = not awaits_value and _awaits_value(word, item)
+            awaits_value = not awaits_value and _needs_value(word, item)
         words += found
     if awaits_value:
         value.fail(f"{words[-1]} needs a value.")
     return words
 
 
-def _awaits_value(word: str, item: Value) -> bool:
+def _needs_value(word: str, item: Value) -> bool:
     """Docker would take a word that belongs to no option for the image, and pull that."""
     if not re.match("--?[a-zA-Z]", word):
         item.fail(f'expected an option of `docker run`, such as --shm-size=16g, and got "{word}".')
@@ -60,12 +60,12 @@ def with_password_secret(task: Task) -> Task:
 def registry_of(image: str) -> str | None:
     """By Docker's rule, the first part of a name is a registry only if it looks like a host."""
     first, slash, _ = image.partition("/")
-    return _usual(first) if slash and (re.search("[.:]", first) or first == "localhost") else None
+    return _canonical_host(first) if slash and (re.search("[.:]", first) or first == "localhost") else None
 
 
 def login_server(text: str) -> str:
-    return _usual(re.sub("^https?://|(/v[12])?/*$", "", text.strip()))
+    return _canonical_host(re.sub("^https?://|(/v[12])?/*$", "", text.strip()))
 
 
-def _usual(host: str) -> str:
+def _canonical_host(host: str) -> str:
     return HUB if host in ("index.docker.io", "registry-1.docker.io", "registry.hub.docker.com") else host

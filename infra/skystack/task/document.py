@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import yaml
 
 from skystack.errors import InputError, did_you_mean
-from skystack.task import syntax
 
 Reader = Callable[["Value"], Any]
 
@@ -74,7 +73,7 @@ class Value:
         """Bash takes a CR at a line's end for part of the last word. `$(cat FILE)` leaves one at the very end."""
         return self.text().replace("\r\n", "\n").removesuffix("\r")
 
-    def holding(self, text: str) -> "Value":
+    def with_text(self, text: str) -> "Value":
         return replace(self, content=text)
 
     def number(self, *, positive: bool = False) -> float:
@@ -168,7 +167,7 @@ class Value:
             return replace(self, content=entries)
         if isinstance(self.content, list):
             return replace(self, content=[item.rewritten(rewrite) for item in self.content])
-        return self if self.content is None else self.holding(rewrite(self.content))
+        return self if self.content is None else self.with_text(rewrite(self.content))
 
 
 def _hint(word: str, words: Collection[str]) -> str:
@@ -185,7 +184,7 @@ def parse(text: str, file: str) -> list[Value]:
         nodes = yaml.compose_all(text, Loader=LOADER)
         documents = [builder.build(node, node.start_mark.line, "", 0) for node in nodes]
     except yaml.MarkedYAMLError as error:
-        raise InputError(syntax.explained(error, text, file)) from None
+        raise InputError(explain_syntax_error(error, text, file)) from None
     except yaml.reader.ReaderError as error:
         found = re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, found.start() if found else 0) + 1
@@ -245,3 +244,33 @@ class _Builder:
                 value.fail(f"is given twice, first on line {own[key.value].origin.rpartition(':')[2]}.")
             own[key.value] = value
         return {**merged, **own}
+
+
+# The marks of the usual slips, on the line of the error or the one before it. The first that is found is named.
+COMMON_MISTAKES = (
+    (r"^\s*```", "Line {line} is a Markdown code fence. Remove it."),
+    (r"^(<{7} |={7}$|>{7} )", "Line {line} marks a merge conflict. Resolve it."),
+    (r"^ *\t", "Indent with spaces, not tabs."),
+    ("\xa0", "Line {line} has a no-break space, which YAML does not take for a space."),
+    ("\ufeff", "Line {line} has a byte-order mark, as where two files were joined. Type its start anew."),
+)
+# By the parser's own words.
+PARSER_ADVICE = {
+    "mapping values are not allowed": 'Check the indentation, or put a value that holds ": " in quotes or below a |.',
+    "undefined alias": "An alias needs its anchor earlier in the same document. Put text that starts with * in quotes.",
+    "second occurrence": "Give each anchor a name of its own.",
+}
+
+
+def explain_syntax_error(error: Any, text: str, file: str) -> str:
+    """For a marked error of PyYAML or of ruamel.yaml."""
+    line = error.problem_mark.line if error.problem_mark else 0
+    message = f"{file}:{line + 1}: not valid YAML: {error.problem}"
+    if error.context and error.context_mark and error.context_mark.line != line:
+        message += f" {error.context} that starts on line {error.context_mark.line + 1}"
+    near = list(enumerate(text.split("\n"), 1))[max(line - 1, 0) : line + 1]
+    causes = [
+        cause.format(line=number) for mark, cause in COMMON_MISTAKES for number, one in near if re.search(mark, one)
+    ]
+    causes += [advice for words, advice in PARSER_ADVICE.items() if words in (error.problem or "")]
+    return " ".join([message + ".", *causes[:1]])

@@ -19,7 +19,7 @@ URL = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 BAD_REF = re.compile(r"^$|^[-+/.]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|[/.]$")
-ADVICE = "Export the token as GIT_TOKEN, which stays on this machine"
+TOKEN_ADVICE = "Export the token as GIT_TOKEN, which stays on this machine"
 
 
 def read(value: Value) -> GitSource:
@@ -52,11 +52,11 @@ def with_flags(workdir: Value | None, flags: Mapping[str, Value], has_workdir_fl
     return replace(workdir if workdir and kept else first, content={**kept, **flags})
 
 
-def refuse_variable_in_login(workdir: Value | None, envs: Mapping[str, object]) -> None:
+def check_login_not_from_envs(workdir: Value | None, envs: Mapping[str, object]) -> None:
     """A variable's value goes to the nodes, and into a stack file."""
     url = workdir.entries().get("url") if workdir and workdir.is_map else None
     if url and isinstance(url.content, str):
         typed = login_in(url.content) or ""
         filled = (login_in(str(envs.get(name) or "")) for name in VARIABLE.findall(url.content))
         if envs.keys() & set(VARIABLE.findall(typed)) or any(filled):
-            url.fail(f"takes its login from envs, which are stored in the clear. {ADVICE}.")
+            url.fail(f"takes its login from envs, which are stored in the clear. {TOKEN_ADVICE}.")

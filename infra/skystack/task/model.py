@@ -1,10 +1,10 @@
 """A task, as typed values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 WORKDIR = "~/sky_workdir"
-USUAL_IDLE_MINUTES = 5
+DEFAULT_IDLE_MINUTES = 5
 WAIT_FOR = ("jobs_and_ssh", "jobs", "none")
 
 
@@ -160,3 +160,52 @@ class Pipeline:
     tasks: tuple[Task, ...]
     # Where the file asks for them to run side by side instead.
     parallel_at: str | None = None
+
+
+@dataclass(frozen=True)
+class Overrides:
+    # Top-level fields and resource fields by their names in a task file, with values as typed there.
+    # The value "none" clears a resource field.
+    fields: Mapping[str, str] = field(default_factory=dict)
+    envs: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+
+def task_to_json(task: Task) -> dict[str, object]:
+    return {
+        "name": task.name,
+        "num_nodes": task.num_nodes,
+        "envs": dict(task.envs),
+        "secrets": list(task.secrets),
+        "workdir": _workdir_to_json(task.workdir),
+        "setup": task.setup,
+        "run": task.run,
+        "file_mounts": {destination: _mount_to_json(source) for destination, source in task.file_mounts.items()},
+        "ordered": task.ordered,
+        "resources": [_resources_to_json(alternative) for alternative in task.resources],
+    }
+
+
+def _workdir_to_json(workdir: str | GitSource | None) -> object:
+    return {"url": workdir.url, "ref": workdir.ref} if isinstance(workdir, GitSource) else workdir
+
+
+def _mount_to_json(source: str | Storage) -> object:
+    return source if isinstance(source, str) else asdict(source)
+
+
+def _resources_to_json(resources: Resources) -> dict[str, object]:
+    gpu = resources.accelerator
+    return {
+        "cloud": resources.cloud,
+        "region": resources.region,
+        "zone": resources.zone,
+        "instance_type": resources.instance_type,
+        "accelerators": gpu and {gpu.name: int(gpu.count) if gpu.count == int(gpu.count) else gpu.count},
+        "cpus": resources.cpus and str(resources.cpus),
+        "memory": resources.memory and str(resources.memory),
+        "disk_size": resources.disk_size,
+        "use_spot": resources.use_spot,
+        "ports": resources.ports and list(resources.ports),
+        "ttl": resources.ttl,
+    }

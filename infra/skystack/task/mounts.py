@@ -67,7 +67,7 @@ def read_workdir(value: Value) -> str | GitSource:
 def read_file_mounts(section: Value, has_workdir: bool) -> dict[str, str | Storage]:
     seen: dict[str, str] = {}
     for destination, value in section.entries().items():
-        target = normalise(value.holding(destination).text())
+        target = normalise(value.with_text(destination).text())
         if URL.match(destination):
             value.fail("a destination is a path on the node, not a URL.")
         if not destination:

@@ -40,7 +40,7 @@ def local_disk(value: Value) -> LocalDisk:
     first, colon, size = value.text().strip().partition(":")
     if not colon:
         first, size = ("nvme", first) if first[:1].isdigit() else (first, "100+")
-    return LocalDisk(value.holding(first).choice(["nvme", "ssd"]), _size(value.holding(size), "+", "100+"))
+    return LocalDisk(value.with_text(first).choice(["nvme", "ssd"]), _size(value.with_text(size), "+", "100+"))
 
 
 def seconds(value: Value) -> int:
@@ -62,7 +62,7 @@ def ports(value: Value) -> tuple[str, ...] | None:
     for item in value.one_or_more():
         for part in item.text().split(","):
             first, dash, last = part.partition("-")
-            low, high = (item.holding(end).integer(1, 65535) for end in (first, last if dash else first))
+            low, high = (item.with_text(end).integer(1, 65535) for end in (first, last if dash else first))
             if low > high:
                 item.fail(f"the range {part.strip()} runs backwards.")
             spans.append((low, high))
@@ -80,7 +80,7 @@ def accelerators(value: Value) -> list[Accelerator]:
     if not value.is_map:
         return [_accelerator(item) for item in value.one_or_more()]
     return [
-        _accelerator(count.holding(name if count.is_null else f"{name}:{count.text()}"))
+        _accelerator(count.with_text(name if count.is_null else f"{name}:{count.text()}"))
         for name, count in value.entries().items()
     ]
 
@@ -91,8 +91,8 @@ def _accelerator(value: Value) -> Accelerator:
     length = sized[0] + 1 if sized else 1
     if not parts[0] or len(parts) > length + 1:
         value.fail(f'expected NAME, NAME:COUNT or a memory size such as 80GB+, found "{value.text()}".')
-    count = value.holding(parts[length]).number(positive=True) if len(parts) > length else 1
+    count = value.with_text(parts[length]).number(positive=True) if len(parts) > length else 1
     if not sized:
         return Accelerator(parts[0], count)
-    size = _size(value.holding(parts[length - 1]), "+", "80GB or 80GB+")
+    size = _size(value.with_text(parts[length - 1]), "+", "80GB or 80GB+")
     return Accelerator(":".join(parts[:length]), count, size, parts[0].lower() if length == 2 else None)

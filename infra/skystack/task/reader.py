@@ -7,14 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from skystack.errors import InputError, did_you_mean
-from skystack.task import git, mounts, pinning, variables
+from skystack.task import git, input_files, mounts, variables
 from skystack.task.document import MAX_CHARACTERS, Value, parse
-from skystack.task.model import Pipeline, Task
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides, Pipeline, Task
 from skystack.task.resources import FIELDS as RESOURCE_FIELDS
 from skystack.task.resources import MoreClouds, read_resources
 from skystack.task.sections import REPLICATING, SECTIONS
-from skystack.task.spellings import modernised
 
 OVERRIDABLE = ("name", "num_nodes", "workdir")
 FIELDS = (*OVERRIDABLE, "setup", "run", "envs", "secrets", "resources", "file_mounts", *SECTIONS)
@@ -27,7 +25,7 @@ NO_OVERRIDES = Overrides()
 
 def read_file(path: Path, overrides: Overrides = NO_OVERRIDES, more_clouds: MoreClouds = tuple) -> list[Task]:
     """Several tasks are a pipeline. Reads nothing but the file."""
-    return list(read_pipeline(pinning.read(path), str(path), overrides, more_clouds).tasks)
+    return list(read_pipeline(input_files.read(path), str(path), overrides, more_clouds).tasks)
 
 
 def read_pipeline(
@@ -69,7 +67,7 @@ def from_command(command: str | None, overrides: Overrides, more_clouds: MoreClo
 def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Task:
     if not document.is_map:
         document.fail("a task is a map with fields such as resources, setup and run.")
-    document, hints = modernised(document)
+    document, hints = _rename_old_fields(document)
     for key in document.entries().keys() & ({*RESOURCE_FIELDS} - {*FIELDS}):
         document.entries()[key].fail("unknown field. It belongs under resources.")
     given = document.fields(FIELDS)
@@ -95,7 +93,7 @@ def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Tas
         if both not in overrides.secrets and (both in overrides.envs or secrets[both] is None):
             secrets[both] = value
 
-    git.refuse_variable_in_login(given.get("workdir"), envs)
+    git.check_login_not_from_envs(given.get("workdir"), envs)
     in_paths: set[str] = set()
     filled = 0
 
@@ -180,3 +178,31 @@ def _declared_secrets(section: Value | None) -> tuple[dict[str, Value], list[str
         if key not in scoped and not variables.NAME.fullmatch(key):
             replace(value, path=section.path).fail(f"holds what is not a valid name. {variables.NAME_RULE}")
     return {key: value for key, value in entries.items() if key not in scoped}, scoped
+
+
+def _rename_old_fields(document: Value) -> tuple[Value, tuple[str, ...]]:
+    """The document with today's names, and a hint for each old one."""
+    hints: list[str] = []
+
+    def rename(entries: dict[str, Value], old: Value, new: str) -> None:
+        if new in entries:
+            old.fail(f"is the old name of {new}. Give only that.")
+        entries[new] = old
+        hints.append(f"{old.place}: is now called {new}.")
+
+    def in_resources(section: Value) -> Value:
+        if section.is_list:
+            return replace(section, content=[in_resources(item) for item in section.items()])
+        if not section.is_map:
+            return section
+        entries = {k: in_resources(v) if k in ("any_of", "ordered") else v for k, v in section.entries().items()}
+        if old := entries.pop("spot_recovery", None):
+            rename(entries, old, "job_recovery")
+        return replace(section, content=entries)
+
+    top = {key: in_resources(value) if key == "resources" else value for key, value in document.entries().items()}
+    experimental = top.pop("experimental", None)
+    if experimental and not experimental.is_null:
+        for old in experimental.fields(["config_overrides"]).values():
+            rename(top, old, "config")
+    return replace(document, content=top), tuple(hints)

@@ -5,7 +5,7 @@ from typing import Any
 
 from skystack.task import quantities
 from skystack.task.document import BOOLEANS, Reader, Value
-from skystack.task.model import USUAL_IDLE_MINUTES, WAIT_FOR, Autostop, JobRecovery, Resources
+from skystack.task.model import DEFAULT_IDLE_MINUTES, WAIT_FOR, Autostop, JobRecovery, Resources
 
 CLOUDS = (
     "local", "aws", "azure", "gcp", "kubernetes", "ssh", "ibm", "lambda", "scp", "oci", "runpod", "vast", "vsphere",
@@ -26,9 +26,9 @@ def _autostop(value: Value) -> Autostop | None:
             "hook": Value.script,
             "hook_timeout": lambda v: v.integer(1),
         }
-        return Autostop(**{"idle_minutes": USUAL_IDLE_MINUTES, **value.record(readers)})
+        return Autostop(**{"idle_minutes": DEFAULT_IDLE_MINUTES, **value.record(readers)})
     if value.text().lower() in BOOLEANS:
-        return Autostop(USUAL_IDLE_MINUTES) if value.boolean() else None
+        return Autostop(DEFAULT_IDLE_MINUTES) if value.boolean() else None
     return Autostop(quantities.minutes(value))
 
 
@@ -164,7 +164,7 @@ def _split_infra(infra: Value) -> dict[str, Value]:
     parts = text.split("/", 1 if text.lower().partition("/")[0] in ("k8s", "kubernetes") else -1)
     if len(parts) > 3 or not all(parts):
         infra.fail(f'expected CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE, found "{text}".')
-    return {key: infra.holding(part) for key, part in zip(PLACEMENT, [*parts, "*", "*"], strict=False)}
+    return {key: infra.with_text(part) for key, part in zip(PLACEMENT, [*parts, "*", "*"], strict=False)}
 
 
 def cloud_name(typed: str) -> str:

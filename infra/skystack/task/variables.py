@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from skystack.errors import InputError
-from skystack.task import pinning
+from skystack.task import input_files
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # Linux starts no program with a variable of more than 128 KiB.
@@ -29,7 +29,7 @@ def from_file(path: Path) -> dict[str, str]:
     from dotenv.parser import parse_stream
 
     found = {}
-    for binding in parse_stream(io.StringIO(pinning.read(path))):
+    for binding in parse_stream(io.StringIO(input_files.read(path))):
         text = binding.original.string
         place = f"{path}:{binding.original.line + text[: len(text) - len(text.lstrip())].count(chr(10))}"
         if binding.error:

@@ -14,7 +14,7 @@ from skystack.remote.agent import Agent
 from skystack.request_queue import hooks
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task.model import USUAL_IDLE_MINUTES, WAIT_FOR, Autostop, Resources, Task
+from skystack.task.model import DEFAULT_IDLE_MINUTES, WAIT_FOR, Autostop, Resources, Task
 from skystack.verbs import jobs
 
 
@@ -35,7 +35,7 @@ class IdleWish:
             if self.wait_for:
                 raise InputError("--wait-for needs an autostop. Give -i too.")
             return None
-        given = given or Autostop(USUAL_IDLE_MINUTES)
+        given = given or Autostop(DEFAULT_IDLE_MINUTES)
         minutes = given.idle_minutes if self.idle_minutes is None else round(self.idle_minutes, 4)
         return replace(
             given, idle_minutes=minutes, down=given.down or self.down, wait_for=self.wait_for or given.wait_for
@@ -63,7 +63,7 @@ def autostop(
     """Has a running cluster stop, or with `down` destroy itself, after so many idle minutes: by default 5."""
     if cancel and (idle_minutes is not None or down or wait_for):
         raise InputError("--cancel cannot go with -i, --down or --wait-for.")
-    wish = IdleWish(USUAL_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+    wish = IdleWish(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
     hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
     lookup.confirm_owner(known, reporter)

@@ -107,8 +107,8 @@ def _confirm(name: str, known: Record | None, compiled: Compiled, reporter: Repo
     known = None if known and expiry.of_record(known) else known
     if known and known.status is not Status.STOPPED and lookup.machines_of(known) in (None, compiled.spec.machines):
         return
-    compiled.refuse_obstacle()
+    compiled.check_deployable()
     verb = "Launch" if known is None else "Start" if known.status is Status.STOPPED else "Change"
     change = containers.loss(known, compiled.spec.machines)
     loss = f", and lose what is in its container ({change})" if change else ""
-    reporter.confirm(f"{verb} {name} {compiled.terms}{loss}?")
+    reporter.confirm(f"{verb} {name} {compiled.description}{loss}?")

@@ -33,7 +33,7 @@ def offers(
     launching = Launching(name, loaded, reporter, clone_disk_from=clone_disk_from)
     known = None if cluster is None else lookup.find(name, reporter)
     proposed = launching.proposal(known)
-    proposed.refuse_obstacle()
+    proposed.check_deployable()
     if cluster is not None:
         launching.check(may_replace=replace)
 
@@ -43,6 +43,6 @@ def offers(
         if first == [machines.offer(known.price)]:
             reporter.note(f"{name} exists, and its kind of machine fits the task.")
             return first
-    found = [candidate.offer for candidate in launching.candidates if not candidate.obstacle]
+    found = [candidate.offer for candidate in launching.candidates if not candidate.problem]
     # Two alternatives may be met by one offer. Comparing thousands takes time, so it is done only where needed.
     return list(dict.fromkeys([*first, *found])) if first or len(loaded.resources) > 1 else found

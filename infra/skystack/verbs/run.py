@@ -77,7 +77,7 @@ def run(
     paths = {remote: os.fspath(local) for remote, local in (downloads or {}).items()}
     download.check(paths)
     launching = Launching(name, _with_lifetime(read(task, command, overrides, envs, secrets), reporter), reporter)
-    launching.proposal(None).refuse_obstacle()
+    launching.proposal(None).check_deployable()
     hooks.current().wait_for_turn(name, reporter)
     throwaway = _Throwaway(Run(cluster=name), paths, reporter)
     try:

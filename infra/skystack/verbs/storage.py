@@ -12,7 +12,7 @@ from skystack.request_queue import hooks
 from skystack.storage.resolve import PREFERRED
 from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import pinning
+from skystack.task import input_files
 from skystack.task.buckets import NAME, Address, split_url
 from skystack.verbs.status import is_glob
 
@@ -64,7 +64,7 @@ def storage_delete(*names: str, reporter: Reporter = SILENT) -> list[StoredBucke
             "\n".join([*listing.failures, "Nothing was deleted. Give a bucket's URL to ask only its store."])
         )
     doomed = list(dict.fromkeys(bucket for name in names for bucket in _meant(name, listing.buckets)))
-    meant = pinning.chosen("buckets", [bucket.url for bucket in doomed])
+    meant = input_files.snapshot_names("buckets", [bucket.url for bucket in doomed])
     doomed = [bucket for bucket in doomed if bucket.url in meant]
     for bucket in doomed:
         if bucket.used_by:

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from skystack.clusters import connect, index, lookup
 from skystack.compiler import names
-from skystack.engine.stack_lock import Holder, Life
+from skystack.engine.stack_lock import Holder, Liveness
 from skystack.errors import LockedError
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
 
-WORDS = {Life.ALIVE: "is alive", Life.DEAD: "is dead", Life.UNKNOWN: "may be alive"}
+WORDS = {Liveness.ALIVE: "is alive", Liveness.DEAD: "is dead", Liveness.UNKNOWN: "may be alive"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Lock:
     def __str__(self) -> str:
         age = "" if self.age is None else f" for {durations.rough(self.age)}"
         who = f"{self.user}@{self.host} (pid {self.pid})" if self.pid else "somebody"
-        return f"{who}{age}, and that run {WORDS[Life[self.run.upper()]]}"
+        return f"{who}{age}, and that run {WORDS[Liveness[self.run.upper()]]}"
 
 
 def unlock(cluster: str, *, force: bool = False, reporter: Reporter = SILENT) -> list[Lock]:
@@ -40,7 +40,7 @@ def unlock(cluster: str, *, force: bool = False, reporter: Reporter = SILENT) ->
         stack.unlock([])
         return []
     holders = locks.holders()
-    found = [Lock(one.user, one.host, one.pid, _age(one), locks.life_of(one).name.lower()) for one in holders]
+    found = [Lock(one.user, one.host, one.pid, _age(one), locks.liveness_of(one).name.lower()) for one in holders]
     if not found:
         reporter.note(f"{cluster} is not locked.")
         return []

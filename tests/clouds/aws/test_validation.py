@@ -8,7 +8,7 @@ from skystack.clouds.aws import disks
 from skystack.clouds.aws.disks import Disk
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
-from skystack.compiler import staleness
+from skystack.compiler import recompile
 from skystack.compiler.codec import encode
 from skystack.compiler.compile import compile_source
 from skystack.compiler.policy import Policy
@@ -99,7 +99,7 @@ def test_another_config_changes_a_stack_at_compile_and_never_at_deployment():
     first = compiled("cpus: 2")
     configure("aws: {vpc_name: other}")
     assert compiled("cpus: 2", first).machines.settings == ("vpc_name=other",)
-    assert staleness.confirmed(Project.around(Path.cwd()), "dev", first, Policy()).spec == first
+    assert recompile.check_up_to_date(Project.around(Path.cwd()), "dev", first, Policy()).spec == first
 
 
 @pytest.mark.parametrize(
@@ -136,4 +136,4 @@ def test_consent_to_replace_lasts_until_the_new_nodes_are_handed_over(monkeypatc
     monkeypatch.setattr(Stack, "state", lambda _: state)
     spec = compiled("cpus: 8")
     consent = consent_for(compiled("cpus: 2").machines, spec.machines)
-    assert settings.in_force(consent, "dev", spec) == (None if is_used_up else consent)
+    assert settings.active_consent(consent, "dev", spec) == (None if is_used_up else consent)

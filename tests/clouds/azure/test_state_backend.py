@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from skystack.engine import stores
+from skystack.engine import backend_files
 from skystack.engine.backend import Backend
 from skystack.errors import CloudError
 from support.blobs import Blobs
@@ -21,17 +21,17 @@ def test_a_stack_that_pulumi_keeps_in_a_container_is_listed_and_read(user, monke
         for name, value in server.variables.items():
             monkeypatch.setenv(name, value)
 
-        store, file = stores.of(Backend(url)), ".pulumi/stacks/skystack/dev.json"
-        before = stores.stacks(store)
+        store, file = backend_files.for_backend(Backend(url)), ".pulumi/stacks/skystack/dev.json"
+        before = backend_files.stack_versions(store)
         assert (list(before), json.loads(store.read(file))["version"], store.listing(".pulumi/stacks")) == (
             ["dev"],
             3,
             {},
         )
         store.write(file, b"{}")
-        assert stores.stacks(store) != before
+        assert backend_files.stack_versions(store) != before
         for _ in range(2):
             store.delete(file)
-        assert (store.read(file), stores.stacks(store)) == (None, {})
+        assert (store.read(file), backend_files.stack_versions(store)) == (None, {})
         with pytest.raises(CloudError, match="in the container misspelt"):
-            stores.of(Backend(f"azblob://misspelt{server.query}")).read(file)
+            backend_files.for_backend(Backend(f"azblob://misspelt{server.query}")).read(file)

@@ -84,8 +84,8 @@ def test_the_starter_table_gives_a_zone_and_labels_may_be_in_any_script():
 def test_another_account_replaces_the_nodes_and_uploaded_credentials_do_not():
     plain = compiled()
     uploading, named = (compiled(section=f"{{remote_identity: {word}}}") for word in ("LOCAL_CREDENTIALS", ACCOUNT))
-    assert replacement.losses(plain, uploading) == []
-    assert replacement.losses(plain, named) == [f"service_account (none) -> {ACCOUNT}"]
+    assert replacement.destructive_changes(plain, uploading) == []
+    assert replacement.destructive_changes(plain, named) == [f"service_account (none) -> {ACCOUNT}"]
     assert (GCP.services(uploading), GCP.services(named)) == (["iam"], [])
 
 

@@ -14,7 +14,7 @@ from skystack.managed import buckets
 from skystack.system.reporting import SILENT
 from skystack.task import reader
 from skystack.task.buckets import Address
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from support.user import REPOSITORY
 
 ROLE = set(yaml.safe_load((REPOSITORY / "docs/gcp-role.yaml").read_text())["includedPermissions"])

@@ -6,7 +6,7 @@ import pytest
 
 import support.rig  # noqa: F401
 from skystack.clouds import registry
-from skystack.engine import stores
+from skystack.engine import backend_files
 
 
 @pytest.fixture
@@ -26,12 +26,12 @@ def emulator(monkeypatch):
 def test_a_bucket_holds_files_below_its_address():
     store, whole = (registry.load("gcp").store(url) for url in ("gs://state/team/ml", "gs://state"))
     name = ".pulumi/stacks/skystack/a b.json"
-    assert (store.read(name), stores.stacks(store)) == (None, {})
+    assert (store.read(name), backend_files.stack_versions(store)) == (None, {})
     store.write(name, b"one")
     store.write(".pulumi/stacks/skystack/deeper/c.json", b"{}")
-    first = stores.stacks(store)
+    first = backend_files.stack_versions(store)
     store.write(name, b"two\xff")
-    assert (list(first), first != stores.stacks(store)) == (["a b"], True)
+    assert (list(first), first != backend_files.stack_versions(store)) == (["a b"], True)
     assert whole.read(f"team/ml/{name}") == b"two\xff"
     store.delete(name)
     store.delete(name)

@@ -33,7 +33,7 @@ from skystack.compiler.compile import load_task
 from skystack.compiler.placement import Pin, Placer
 from skystack.errors import CloudError, InputError
 from skystack.system.reporting import SILENT
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 from skystack_agent.node import STATE
 from skystack_agent.sentry import HANDED_OVER
 
@@ -283,8 +283,10 @@ def test_only_the_keys_of_a_tasks_config_that_no_cloud_takes_are_unsupported():
 def test_a_modest_task_keeps_the_volumes_and_other_volumes_replace_the_pod():
     before = placed(THERE + "volumes: {/a: b}")
     assert placed("run: ls", before) == before
-    assert replacement.losses(before, placed("config: {kubernetes: {provision_timeout: 0}}", before)) == []
-    assert replacement.losses(before, placed("volumes: {/a: c}", before)) == ['task.volumes {"/a": "b"} -> {"/a": "c"}']
+    assert replacement.destructive_changes(before, placed("config: {kubernetes: {provision_timeout: 0}}", before)) == []
+    assert replacement.destructive_changes(before, placed("volumes: {/a: c}", before)) == [
+        'task.volumes {"/a": "b"} -> {"/a": "c"}'
+    ]
 
 
 def test_pod_config_keeps_its_types_and_the_tasks_wins_over_the_files():

@@ -33,7 +33,7 @@ from skystack.compiler.project import Project
 from skystack.errors import InputError
 from skystack.system import home
 from skystack.system.reporting import SILENT
-from skystack.task.overrides import Overrides
+from skystack.task.model import Overrides
 
 MARKS = marks.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
 G5 = {gpus.INSTANCE_TYPE: "g5.xlarge"}
@@ -228,10 +228,10 @@ def test_a_task_that_mounts_a_bucket_goes_elsewhere_unless_its_pod_may_mount(ser
     rank(compiled(mount).task, [], reporter := Mock())
     assert reporter.note.call_args[0][0].startswith("Passing over kubernetes: t.yaml:1: file_mounts")
     with pytest.raises(InputError, match=r"t.yaml:1: file_mounts.*cannot be mounted on kubernetes.*privileged"):
-        compiled(mount + "resources: {infra: k8s/lab}").refuse_obstacle()
+        compiled(mount + "resources: {infra: k8s/lab}").check_deployable()
     configure(PRIVILEGED)
     allowed = compiled(mount)
-    allowed.refuse_obstacle()
+    allowed.check_deployable()
     assert allowed.spec.machines.cloud == "kubernetes"
 
 

@@ -65,7 +65,7 @@ OF_HOST: dict[str, Reader] = LOGIN | {"ip": _name, "internal_ip": _address}
 
 def read(section: Value) -> dict[str, list[Host]]:
     given = section.fields(["pools", *config.COMMON]).get("pools")
-    return {_name(pool.holding(name)): _pool(pool) for name, pool in given.entries().items()} if given else {}
+    return {_name(pool.with_text(name)): _pool(pool) for name, pool in given.entries().items()} if given else {}
 
 
 def _pool(value: Value) -> list[Host]:

@@ -117,7 +117,7 @@ class TrialCluster:
         """Ranks the offers, and from then on allows none that costs much more than the first."""
         launching = Launching(self.name, read(self._write("true"), None, self._overrides, None, None), self.log)
         self.first: Compiled = launching.proposal(None)
-        self.first.refuse_obstacle()
+        self.first.check_deployable()
         self.price_limit = self.first.spec.price * PRICE_MARGIN
         if self.price_limit and "max_hourly_cost" in self.cloud.honours:
             self._resources["max_hourly_cost"] = round(self.price_limit, 6)

@@ -88,7 +88,7 @@ def _require_backend(trial: TrialCluster) -> None:
 
 def _question(trial: TrialCluster) -> str:
     machines = trial.first.spec.machines
-    sentences = [f"The check launches {trial.name} {trial.first.terms}."]
+    sentences = [f"The check launches {trial.name} {trial.first.description}."]
     if trial.price_limit:
         hourly = trial.price_limit + trial.cloud.disk_price(machines)
         sentences.append(f"If that machine cannot be had, it takes another for at most ${hourly:.2f} an hour.")

@@ -10,7 +10,7 @@ from skystack.task.model import Resources
 
 BEST = "best"
 # What a faster network may cost, as a multiple of a slower offer's price. It rules out twice the size.
-MARKUP = 1.6
+MAX_PRICE_RATIO = 1.6
 
 
 def is_wanted(resources: Resources, count: int) -> bool:
@@ -40,7 +40,7 @@ def price_bands(offers: Iterable[Offer]) -> dict[float, float]:
     bands: dict[float, float] = {}
     lowest = None
     for price in sorted({offer.price for offer in offers}):
-        bands[price] = lowest = price if lowest is None or price > lowest * MARKUP else lowest
+        bands[price] = lowest = price if lowest is None or price > lowest * MAX_PRICE_RATIO else lowest
     return bands
 
 

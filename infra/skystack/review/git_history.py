@@ -9,7 +9,7 @@ from pathlib import Path
 from skystack.compiler.hashing import STACK_FILE
 from skystack.compiler.workdir import CountedFiles
 from skystack.errors import InputError
-from skystack.files.git import SETTINGS, environment, top_of
+from skystack.files.git import SETTINGS, environment, find_root
 from skystack.files.tree import scan
 from skystack_agent.wire import FOLDER, LINK
 
@@ -28,9 +28,9 @@ def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
     return done.stdout
 
 
-class Repository:
+class GitHistory:
     def __init__(self, folder: Path) -> None:
-        if (top := top_of(folder)) is None:
+        if (top := find_root(folder)) is None:
             raise InputError(f"{folder} is not in a git repository.")
         self.top = top
 

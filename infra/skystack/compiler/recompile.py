@@ -8,11 +8,11 @@ from skystack.catalog.ranking import Candidate, rank
 from skystack.compiler.codec import differences, encode, from_pairs
 from skystack.compiler.compile import (
     Compiled,
+    check_hashed,
     compile_runtime,
     compile_task,
     load_source,
     recorded_amendments,
-    refuse_unhashed,
 )
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.policy import Policy
@@ -31,7 +31,9 @@ class StaleError(InputError):
         self.fresh = fresh
 
 
-def confirmed(project: Project, name: str, spec: ClusterSpec, policy: Policy, within: Path | None = None) -> Compiled:
+def check_up_to_date(
+    project: Project, name: str, spec: ClusterSpec, policy: Policy, within: Path | None = None
+) -> Compiled:
     """Raises StaleError or PolicyError. Given `within`, it asks no cloud and reads no file outside that folder.
 
     The settings and amendments that were reviewed count, whatever this machine's config file says. Its policy may
@@ -39,7 +41,7 @@ def confirmed(project: Project, name: str, spec: ClusterSpec, policy: Policy, wi
     """
     assert spec.source
     try:
-        compiled, is_amended = _recompiled(project.keeping_private(spec.runtime.sources), name, spec, policy, within)
+        compiled, is_amended = _recompile(project.keeping_private(spec.runtime.sources), name, spec, policy, within)
     except (PolicyError, StaleError):
         raise
     except InputError as error:
@@ -47,12 +49,12 @@ def confirmed(project: Project, name: str, spec: ClusterSpec, policy: Policy, wi
     compiled = replace(compiled, spec=replace(compiled.spec, forced_setups=spec.forced_setups))
     if changed := differences(encode(spec), encode(compiled.spec)):
         causes = [path for path in changed if not path.startswith("hashes.") and path != "job.key"] or changed
-        raise _mismatch(name, spec, causes, is_amended, compiled.spec)
+        raise _mismatch_error(name, spec, causes, is_amended, compiled.spec)
     policy.enforce(spec.machines, spec.price)
     return compiled
 
 
-def _recompiled(
+def _recompile(
     project: Project, name: str, spec: ClusterSpec, policy: Policy, within: Path | None
 ) -> tuple[Compiled, bool]:
     source = spec.source
@@ -61,7 +63,7 @@ def _recompiled(
         raise InputError(f"{source.task}: lies outside the repository.")
     task, recorded = load_source(project, source), recorded_amendments(spec)
     amendments = recorded.beside(policy.amendments(name, task))
-    task = amendments.applied(task)
+    task = amendments.apply_to(task)
 
     def known_digest(stored: str) -> str | None:
         digests = (mount.digest for mount in spec.runtime.local_files if mount.source == stored and mount.digest)
@@ -69,19 +71,19 @@ def _recompiled(
 
     def ranked() -> Sequence[Candidate]:
         if within:
-            raise _mismatch(name, spec, ["resources"], amendments.forced != recorded.forced)
+            raise _mismatch_error(name, spec, ["resources"], amendments.forced != recorded.forced)
         return rank(task, runtime.destinations, SILENT)
 
     runtime = compile_runtime(task, project, project.root / source.directory, known_digest)
-    refuse_unhashed(runtime, project)
+    check_hashed(runtime, project)
     placer = Placer(task, ranked, lambda cloud: from_pairs(spec.machines.settings * (cloud == spec.machines.cloud)))
     choice = placer.choose(Pin(spec.machines, spec.price, is_declared=True))
-    amendments = amendments.in_effect(choice.machines)
-    choice = Policy().settled(choice, amendments)
+    amendments = amendments.without_unused_defaults(choice.machines)
+    choice = Policy().finalise(choice, amendments)
     return compile_task(task, runtime, choice, source, spec.job.rerun if spec.job else 0), amendments != recorded
 
 
-def _mismatch(
+def _mismatch_error(
     name: str, spec: ClusterSpec, causes: Sequence[str], is_amended: bool, fresh: ClusterSpec | None = None
 ) -> StaleError:
     task = f"{spec.source and spec.source.task}{', as the policy amends it,' * is_amended}"

@@ -19,14 +19,13 @@ from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackEr
 from skystack.provisioning.propagation import update_patiently
 from skystack.provisioning.teardown import tear_down
 from skystack.request_queue import hooks
-from skystack.review.against_state import Comparison, Entry
 from skystack.review.model import Action, Plan, StackPlan
-from skystack.review.relay import Relay
+from skystack.review.state_plan import PlannedStack, StatePlanner
 from skystack.system.reporting import SILENT, Reporter
 
-USUAL_PARALLEL = 4
+DEFAULT_PARALLEL = 4
 # Seconds to wait for interrupted engines, which write their state and unlock.
-PATIENCE = sum(INTERRUPT_WAITS) + 3
+INTERRUPT_TIMEOUT = sum(INTERRUPT_WAITS) + 3
 Outcome = Literal["applied", "destroyed", "unchanged", "ended", "kept", "refused", "failed", "not verified"]
 
 
@@ -46,7 +45,7 @@ def apply(
     *stacks: str,
     prune: bool = False,
     refresh: bool = False,
-    parallel: int = USUAL_PARALLEL,
+    parallel: int = DEFAULT_PARALLEL,
     show: Callable[[Plan], None] = lambda _: None,
     reporter: Reporter = SILENT,
 ) -> list[Applied]:
@@ -58,7 +57,7 @@ def apply(
         raise InputError("--parallel must be at least 1.")
     project = Project.around(Path.cwd())
     project.require_stack_folder()
-    comparison = Comparison(project, policy.current(), reporter, refresh=refresh)
+    comparison = StatePlanner(project, policy.current(), reporter, refresh=refresh)
     if prune and not comparison.project_id:
         raise InputError(
             f"--prune tells a project's clusters by {ID_FILE}, which is missing. `skystack init` writes it."
@@ -66,7 +65,7 @@ def apply(
     plan, found = comparison.compare(stacks)
     entries = {entry.plan.name: entry for entry in found}
     show(plan)
-    results = {stack.name: _without_work(stack, prune) for stack in plan.stacks}
+    results = {stack.name: _result_if_skipped(stack, prune) for stack in plan.stacks}
     work = [entries[name] for name, result in results.items() if result is None]
     for entry in work:
         lookup.confirm_owner(entry.record, reporter)
@@ -77,11 +76,11 @@ def apply(
             warning += f", and end the earlier job of {', '.join(ending)}"
         reporter.confirm(f"Apply this to {', '.join(entry.plan.name for entry in work)}{warning}?")
         hooks.current().before_change(work[0].plan.name)
-        results |= {done.plan.name: done for done in _Work(comparison, reporter, refresh).do(work, parallel)}
+        results |= {done.plan.name: done for done in _Applier(comparison, reporter, refresh).do(work, parallel)}
     return [result for result in results.values() if result]
 
 
-def _without_work(plan: StackPlan, prune: bool) -> Applied | None:
+def _result_if_skipped(plan: StackPlan, prune: bool) -> Applied | None:
     if plan.error or plan.refusal:
         return Applied(plan, "failed" if plan.error else "refused", plan.error or plan.refusal)
     if plan.action in (Action.UNCHANGED, Action.ENDED):
@@ -89,12 +88,56 @@ def _without_work(plan: StackPlan, prune: bool) -> Applied | None:
     return Applied(plan, "kept") if plan.action is Action.DESTROY and not prune else None
 
 
-class _Work:
-    def __init__(self, comparison: Comparison, reporter: Reporter, refresh: bool) -> None:
+# A progress bar may never end its line.
+LONGEST_LINE = 1 << 16
+
+
+class _PrefixedReporter(Reporter):
+    def __init__(self, name: str, reporter: Reporter, turn: threading.Lock, interrupted: threading.Event) -> None:
+        self._lead, self._reporter, self._turn, self._interrupted = f"{name}: ", reporter, turn, interrupted
+        self._rest = b""
+
+    def check(self) -> None:
+        """Raises in this thread what the main one has got."""
+        if self._interrupted.is_set():
+            raise KeyboardInterrupt
+
+    def step(self, text: str) -> None:
+        self.check()
+        with self._turn:
+            self._reporter.step(self._lead + text)
+
+    def note(self, text: str) -> None:
+        with self._turn:
+            self._reporter.note(self._lead + text)
+
+    def warn(self, text: str) -> None:
+        with self._turn:
+            self._reporter.warn(self._lead + text)
+
+    def output(self, data: bytes) -> None:
+        self.check()
+        *lines, self._rest = (self._rest + data).split(b"\n")
+        self._write(lines)
+        if len(self._rest) > LONGEST_LINE:
+            self.flush()
+
+    def flush(self) -> None:
+        lines, self._rest = [self._rest] * bool(self._rest), b""
+        self._write(lines)
+
+    def _write(self, lines: list[bytes]) -> None:
+        if lines:
+            with self._turn:
+                self._reporter.output(b"".join(self._lead.encode() + line + b"\n" for line in lines))
+
+
+class _Applier:
+    def __init__(self, comparison: StatePlanner, reporter: Reporter, refresh: bool) -> None:
         self._comparison, self._reporter, self._refresh = comparison, reporter, refresh
         self._turn, self._interrupted = threading.Lock(), threading.Event()
 
-    def do(self, entries: list[Entry], parallel: int) -> list[Applied]:
+    def do(self, entries: list[PlannedStack], parallel: int) -> list[Applied]:
         pool = ThreadPoolExecutor(parallel)
         futures = [pool.submit(self._one, entry) for entry in entries]
         try:
@@ -102,19 +145,19 @@ class _Work:
         except KeyboardInterrupt:
             # Only this thread gets the signal, and the engines are in sessions of their own.
             self._interrupted.set()
-            wait([future for future in futures if not future.cancel()], timeout=PATIENCE)
+            wait([future for future in futures if not future.cancel()], timeout=INTERRUPT_TIMEOUT)
             raise
         finally:
             pool.shutdown(wait=False)
 
-    def _one(self, entry: Entry) -> Applied:
+    def _one(self, entry: PlannedStack) -> Applied:
         name = entry.plan.name
-        relay = Relay(name, self._reporter, self._turn, self._interrupted)
+        relay = _PrefixedReporter(name, self._reporter, self._turn, self._interrupted)
         try:
             with lookup.locked(name, "apply", relay):
                 stack = ProjectStack(name, self._comparison.backend, relay, self._comparison.project.root, relay.check)
                 state = stack.state()
-                _refuse_surprise(stack, entry.state, state)
+                _check_same_cluster(stack, entry.state, state)
                 return Applied(entry.plan, self._change(entry, stack, state, relay))
         except NotVerifiedError as error:
             return Applied(entry.plan, "not verified", str(error))
@@ -127,7 +170,9 @@ class _Work:
         finally:
             relay.flush()
 
-    def _change(self, entry: Entry, stack: ProjectStack, state: State | None, relay: Relay) -> Outcome:
+    def _change(
+        self, entry: PlannedStack, stack: ProjectStack, state: State | None, relay: _PrefixedReporter
+    ) -> Outcome:
         declaration, cluster, ending = entry.declaration, state and state.cluster, None
         if declaration is None:
             assert cluster
@@ -157,7 +202,7 @@ class _Work:
         return "applied"
 
 
-def _refuse_surprise(stack: ProjectStack, planned: State | None, now: State | None) -> None:
+def _check_same_cluster(stack: ProjectStack, planned: State | None, now: State | None) -> None:
     """What was agreed to was about the cluster that the plan saw."""
     before, after = (state.cluster.life if state and state.cluster else None for state in (planned, now))
     if before != after:

@@ -7,21 +7,21 @@ from itertools import repeat
 from pathlib import Path
 
 from skystack.errors import InputError
-from skystack.task.text import as_text, read_text
+from skystack.task.input_files import decode_text, read_text
 
 MAX_BYTES = 256 << 20
-FORM = "CSV in UTF-8"
+SAVE_AS = "CSV in UTF-8"
 # Notes or a title may stand above the header.
 MAX_PREAMBLE = 40
 NOTE = re.compile(r'"?# *(\w+): *(.*?)[",;\s]*')
 
 
 def read(path: Path) -> str:
-    return read_text(path, MAX_BYTES, FORM)
+    return read_text(path, MAX_BYTES, SAVE_AS)
 
 
 def decode(data: bytes, origin: str) -> str:
-    return as_text(data, origin, FORM)
+    return decode_text(data, origin, SAVE_AS)
 
 
 def notes(text: str) -> dict[str, str]:
@@ -35,11 +35,11 @@ def notes(text: str) -> dict[str, str]:
     return found
 
 
-def _plain(name: str) -> str:
+def _normalise_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-class Sheet:
+class CsvFile:
     """Columns are found by name, in any order and case."""
 
     def __init__(self, text: str, origin: str, required: Sequence[str]) -> None:
@@ -52,8 +52,8 @@ class Sheet:
         for number, line in enumerate(self._lines[:MAX_PREAMBLE], 1):
             delimiter = max(",;\t|", key=line.count)
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            names = [_plain(cell) for cell in cells]
-            lacking = [name for name in required if _plain(name) not in names]
+            names = [_normalise_name(cell) for cell in cells]
+            lacking = [name for name in required if _normalise_name(name) not in names]
             if not lacking:
                 return number, delimiter, names
             if len(lacking) < len(missing):
@@ -61,9 +61,9 @@ class Sheet:
         raise InputError(f"{self.origin}:{where}: expected a header with the columns: {', '.join(missing)}.")
 
     def column(self, name: str) -> int | None:
-        if self.header.count(_plain(name)) > 1:
+        if self.header.count(_normalise_name(name)) > 1:
             raise InputError(f"{self.origin}:{self.header_line}: has two columns named {name}. Remove one.")
-        return self.header.index(_plain(name)) if _plain(name) in self.header else None
+        return self.header.index(_normalise_name(name)) if _normalise_name(name) in self.header else None
 
     def lines(self) -> Iterator[tuple[int, list[str]]]:
         """The cells below the header, with their line's number. A blank line has one empty cell."""

@@ -3,30 +3,32 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from skystack.catalog import accelerators, demands
-from skystack.catalog.demands import IsZoneName, Miss
+from skystack.catalog import filters, matching
+from skystack.catalog.filters import IsZoneName, NoMatch
 from skystack.clouds.prices import Row, Shape
 from skystack.errors import did_you_mean
 from skystack.task.model import Resources
 
 # The field whose file and line a demand's message gives, where the names differ.
 FIELDS = {"gpu_count": "accelerator", "attached_gpu": "instance_type", "default_memory": "cpus"}
-MOST = 8
+MAX_LISTED = 8
 
 
-def listing(words: Iterable[str]) -> str:
+def short_list(words: Iterable[str]) -> str:
     unique = list(dict.fromkeys(words))
-    return ", ".join(unique[:MOST]) + (f" and {len(unique) - MOST} more" if len(unique) > MOST else "")
+    return ", ".join(unique[:MAX_LISTED]) + (
+        f" and {len(unique) - MAX_LISTED} more" if len(unique) > MAX_LISTED else ""
+    )
 
 
-def placed(resources: Resources, field: str, text: str) -> str:
+def with_location(resources: Resources, field: str, text: str) -> str:
     return f"{resources.places[field]}: {text}" if field in resources.places else text
 
 
 def unknown_gpu(typed: str, names: Iterable[str]) -> str:
     names = sorted(names)
-    if len(meant := accelerators.meanings(typed, names)) > 1:
-        return f'"{typed}" could be {listing(meant)}. Name one.'
+    if len(meant := matching.matching_gpu_names(typed, names)) > 1:
+        return f'"{typed}" could be {short_list(meant)}. Name one.'
     # To a comparison of letters, A10O is nearer to A10 than to A100.
     hint = did_you_mean(typed.upper().replace("O", "0"), names) or did_you_mean(typed, names)
     return f'no cloud offers "{typed}".' + (hint or " `skystack gpus list` shows what there is.")
@@ -36,19 +38,19 @@ def unknown_place(cloud: str, rows: Sequence[Row], resources: Resources, is_zone
     region, zone = resources.region, resources.zone
     regions = sorted({row.region for row in rows})
     if region and region.lower() not in regions:
-        text = f'{cloud} lists no region "{region}".{did_you_mean(region, regions)} It has {listing(regions)}.'
-        return placed(resources, "region", text)
+        text = f'{cloud} lists no region "{region}".{did_you_mean(region, regions)} It has {short_list(regions)}.'
+        return with_location(resources, "region", text)
     within = [row for row in rows if not region or row.region == region.lower()]
-    if zone and not any(demands.zones_of(row, zone, is_zone_name) for row in within):
-        zones = listing(sorted({zone for row in within for zone in row.zones}))
+    if zone and not any(filters.zones_of(row, zone, is_zone_name) for row in within):
+        zones = short_list(sorted({zone for row in within for zone in row.zones}))
         where = f"{cloud}/{region}" if region else cloud
-        return placed(resources, "zone", f'{where} lists no zone "{zone}". It has {zones or "none"}.')
+        return with_location(resources, "zone", f'{where} lists no zone "{zone}". It has {zones or "none"}.')
     return None
 
 
-def explain(cloud: str, resources: Resources, miss: Miss) -> str:
+def explain(cloud: str, resources: Resources, miss: NoMatch) -> str:
     text: str = getattr(_Explanation(cloud, resources, miss.closest), miss.demand)()
-    return placed(resources, FIELDS.get(miss.demand, miss.demand), text)
+    return with_location(resources, FIELDS.get(miss.demand, miss.demand), text)
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,11 @@ class _Explanation:
             size = wanted.memory.value
             sizes = {(s.gpu, s.gpu_memory) for s in self._shapes if s.gpu and s.gpu_memory and (s.gpu_count or 0) >= 1}
             near = sorted(sizes, key=lambda pair: (abs(pair[1] - size), pair))[:3]
-            closest = listing(f"{name} ({accelerators.maker(name)}, {memory:g} GB)" for name, memory in near)
+            closest = short_list(f"{name} ({matching.gpu_maker(name)}, {memory:g} GB)" for name, memory in near)
             return f"{self.cloud} offers no GPU of {wanted.name}." + (f" Closest: {closest}." if near else "")
         names = sorted({shape.gpu for shape in self._shapes if shape.gpu})
         names.sort(key=lambda name: wanted.name.upper() not in name.upper())
-        return f"{self.cloud} does not offer {wanted.name}. It has {listing(names) or 'no GPUs'}."
+        return f"{self.cloud} does not offer {wanted.name}. It has {short_list(names) or 'no GPUs'}."
 
     def gpu_count(self) -> str:
         if not self._gpus:
@@ -116,11 +118,11 @@ class _Explanation:
         return self._size(f"{wanted} GB", wanted.value, lambda shape: shape.memory)
 
     def region(self) -> str:
-        regions = listing(row.region for row in sorted(self.rows, key=self._cheapest_first))
+        regions = short_list(row.region for row in sorted(self.rows, key=self._cheapest_first))
         return f"{self.cloud} has {self._machine} not in {self.asked.region}, but in {regions}."
 
     def zone(self) -> str:
-        zones = listing(zone for row in sorted(self.rows, key=self._cheapest_first) for zone in row.zones)
+        zones = short_list(zone for row in sorted(self.rows, key=self._cheapest_first) for zone in row.zones)
         return f"{self.cloud} has {self._machine} not in {self.asked.zone}" + (f", but in {zones}." if zones else ".")
 
     def use_spot(self) -> str:
@@ -130,26 +132,28 @@ class _Explanation:
             return lead
         if self.asked.use_spot:
             return f"{lead} On demand it costs ${min(others):g} an hour."
-        return placed(self.asked, "accelerator", f"{lead} With use_spot: true it costs ${min(others):g} an hour.")
+        return with_location(
+            self.asked, "accelerator", f"{lead} With use_spot: true it costs ${min(others):g} an hour."
+        )
 
     def max_hourly_cost(self) -> str:
         row = min(self.rows, key=self._cheapest_first)
         return (
-            f"the cheapest fit on {self.cloud} costs ${demands.price_of(row, self.asked):g} an hour "
+            f"the cheapest fit on {self.cloud} costs ${filters.price_of(row, self.asked):g} an hour "
             f"({row.shape.instance_type} in {row.region}), which is above ${self.asked.max_hourly_cost:g}."
         )
 
     def _size(self, demand: str, wanted: float, size_of: Callable[[Shape], float | None]) -> str:
         sized = [(abs(size - wanted), shape.instance_type, shape) for shape in self._shapes if (size := size_of(shape))]
         nearest = [shape for _, _, shape in sorted(sized, key=lambda entry: entry[:2])[:2]]
-        closest = listing(f"{s.instance_type} ({s.cpus or 0:g} vCPUs, {s.memory or 0:g} GB)" for s in nearest)
+        closest = short_list(f"{s.instance_type} ({s.cpus or 0:g} vCPUs, {s.memory or 0:g} GB)" for s in nearest)
         if self.asked.instance_type:
             return f"{closest or self._subject} does not have {demand}."
         with_gpu = f"{self.asked.accelerator} and " if self.asked.accelerator else ""
         return f"{self.cloud} has no machine with {with_gpu}{demand}." + (f" Closest: {closest}." if closest else "")
 
     def _cheapest_first(self, row: Row) -> tuple[bool, float, str]:
-        price = demands.price_of(row, self.asked)
+        price = filters.price_of(row, self.asked)
         return price is None, price or 0, row.region
 
     @property
@@ -159,7 +163,7 @@ class _Explanation:
     @property
     def _gpus(self) -> str:
         ordered = sorted(self._shapes, key=lambda shape: (shape.gpu or "", shape.gpu_count or 0))
-        return listing(shape.accelerator for shape in ordered if shape.accelerator)
+        return short_list(shape.accelerator for shape in ordered if shape.accelerator)
 
     @property
     def _subject(self) -> str:

@@ -26,16 +26,16 @@ def refresh_if_stale(clouds: Sequence[str], reporter: Reporter) -> None:
         return
     for cloud in clouds:
         prices = source.price_list(cloud) if cloud in source.PUBLISHED else None
-        if prices and is_due(time.time(), prices.as_of if prices.kind == "imported" else None, _last_try(cloud)):
+        if prices and is_due(time.time(), prices.as_of if prices.kind == "imported" else None, _last_attempt(cloud)):
             _refresh(cloud, reporter)
 
 
 def _refresh(cloud: str, reporter: Reporter) -> None:
     # Imported here, since the HTTP client takes longer to load than the catalog.
-    from skystack.catalog.update import Patience, update
+    from skystack.catalog.update import Timeouts, update
 
     try:
-        result = update(cloud, Patience(silence=3, deadline=20), reporter)
+        result = update(cloud, Timeouts(silence=3, deadline=20), reporter)
         if result.outcome == "updated":
             return
         problem = result.detail if result.outcome == "kept" else "`skystack catalog update` says why."
@@ -44,15 +44,15 @@ def _refresh(cloud: str, reporter: Reporter) -> None:
     reporter.note(f"The prices of {cloud} were not refreshed, so older ones are used. {problem}")
     with suppress(OSError):
         home.folder("catalog")
-        _mark(cloud).touch()
+        _attempt_file(cloud).touch()
 
 
-def _mark(cloud: str) -> Path:
+def _attempt_file(cloud: str) -> Path:
     return source.imported(cloud).with_name(f".{cloud}.tried")
 
 
-def _last_try(cloud: str) -> float | None:
+def _last_attempt(cloud: str) -> float | None:
     try:
-        return _mark(cloud).stat().st_mtime
+        return _attempt_file(cloud).stat().st_mtime
     except OSError:
         return None

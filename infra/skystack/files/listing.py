@@ -28,7 +28,7 @@ NOT_DATA = re.compile(r"(^|/)(\.git/.*|\.(git[a-z]+|skyignore|keep|DS_Store)|REA
 
 
 @dataclass(frozen=True)
-class Survey:
+class Listing:
     root: Path
     # Sorted, with each folder before what it holds.
     items: list[Item]
@@ -38,7 +38,7 @@ class Survey:
     # The names of the secret files that were left out.
     withheld: Sequence[str] = ()
 
-    def seal(self) -> str | None:
+    def stat_digest(self) -> str | None:
         """Equal for two surveys only if nothing has changed. None while a write could still go unnoticed."""
         lately = self.began_ns - 2 * SECOND
         recent = (seen[4] for _, _, seen in self.items if not isinstance(seen, str) and seen[4] >= lately)
@@ -49,7 +49,7 @@ class Survey:
 
 
 @tracing.span("files", "survey")
-def survey(root: Path, *, is_workdir: bool = False, is_whole: bool = False) -> Survey:
+def list_files(root: Path, *, is_workdir: bool = False, copy_all: bool = False) -> Listing:
     """Looks at a mount's source or a workdir, and follows it if it is a link. Raises InputError.
 
     A workdir in a repository is what git sees, and its links stay links. A mount obeys only the ignore files within
@@ -59,16 +59,16 @@ def survey(root: Path, *, is_workdir: bool = False, is_whole: bool = False) -> S
     try:
         info = root.stat()
         if stat.S_ISREG(info.st_mode):
-            return Survey(root, [("", info.st_mode, stamp(info))], began)
+            return Listing(root, [("", info.st_mode, stamp(info))], began)
         if not stat.S_ISDIR(info.st_mode):
             raise InputError(f"{root}: is neither a file nor a folder.")
         # A managed job's files were chosen when they were copied there.
-        is_whole = is_whole or root.is_relative_to(home.location().resolve() / "managed/jobs")
-        walk = _Walk(root, is_workdir, is_whole)
+        copy_all = copy_all or root.is_relative_to(home.location().resolve() / "managed/jobs")
+        walk = _Walk(root, is_workdir, copy_all)
         walk.run(info.st_mode)
     except (PermissionError, FileNotFoundError) as error:
-        raise unreadable(error) from error
-    return Survey(root, walk.items, began, walk.elsewhere, walk.withheld)
+        raise unreadable_error(error) from error
+    return Listing(root, walk.items, began, walk.elsewhere, walk.withheld)
 
 
 def check_workdir(root: Path) -> None:
@@ -78,10 +78,10 @@ def check_workdir(root: Path) -> None:
     if repository and repository.top != root:
         names = (name for name in os.listdir(root) if not NOT_DATA.search(name))
         if not any(repository.tracks(f"{root}/{name}") for name in names):
-            survey(root, is_workdir=True)
+            list_files(root, is_workdir=True)
 
 
-def unreadable(error: OSError) -> InputError:
+def unreadable_error(error: OSError) -> InputError:
     return InputError(f"{error.filename}: cannot be read: {error.strerror}.")
 
 
@@ -100,13 +100,13 @@ class _Scope:
 
 
 class _Walk:
-    def __init__(self, root: Path, is_workdir: bool, is_whole: bool) -> None:
+    def __init__(self, root: Path, is_workdir: bool, copy_all: bool) -> None:
         self.items: list[Item] = []
         self.elsewhere: dict[str, str] = {}
         self.withheld: list[str] = []
-        self._root, self._is_workdir, self._is_whole = root, is_workdir, is_whole
-        self._links = None if is_workdir or is_whole else Links(root)
-        self._secrets = None if is_whole else SecretFiles()
+        self._root, self._is_workdir, self._copy_all = root, is_workdir, copy_all
+        self._links = None if is_workdir or copy_all else Links(root)
+        self._secrets = None if copy_all else SecretFiles()
         # skystack's home holds keys, and the very nodes that are being copied to.
         self._left_out = {str(home.location().resolve())}
         self._ignored_by_git: set[str] = set()
@@ -122,7 +122,7 @@ class _Walk:
 
     def _first_scope(self) -> _Scope:
         root = self._root
-        if self._is_whole:
+        if self._copy_all:
             return _Scope(Rules(""))
         if (root / SKYIGNORE).is_file():
             return _Scope(Rules(SKYIGNORE))
@@ -148,7 +148,7 @@ class _Walk:
         if not "".join(names).isascii():
             children.sort(key=lambda child: os.fsencode(child.name))
         # A `.git` file may lead to a folder beside it, such as `.bare`, whose config has the logins.
-        if ".git" in names and not self._is_whole and (repository := Repository.at(Path(folder))):
+        if ".git" in names and not self._copy_all and (repository := Repository.at(Path(folder))):
             self._left_out.add(str(repository.common_dir))
         if ".git" in names and prefix and scope.rules.file_name == GITIGNORE:
             scope = self._nested_scope(Path(folder), scope)
@@ -156,10 +156,10 @@ class _Walk:
             file = Path(folder, scope.rules.file_name)
             if not (scope.has_asked_git and ignore.git_can_read(file)):
                 scope = replace(scope, rules=scope.rules.extended(prefix, file))
-        rules, ignored_by_git, is_whole = scope.rules, self._ignored_by_git, self._is_whole
+        rules, ignored_by_git, copy_all = scope.rules, self._ignored_by_git, self._copy_all
         for child in children:
             name, within = prefix + child.name, scope
-            if child.name == ".git" and not is_whole:
+            if child.name == ".git" and not copy_all:
                 self._add_git(Path(folder), name, rules)
                 continue
             if ignored_by_git and child.path in ignored_by_git:

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skystack.catalog import accelerators, demands, misses, source
-from skystack.catalog.demands import IsZoneName, Miss
+from skystack.catalog import filters, matching, no_match, source
+from skystack.catalog.filters import IsZoneName, NoMatch
 from skystack.clouds.base import Cloud
 from skystack.clouds.machines import Offer
 from skystack.clouds.prices import Row, Shape
 from skystack.task.model import Resources
 
 
-def search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
+def search_catalog(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
     """The offers, cheapest first; or, if there are none, the lines that say why."""
     found = _search(cloud, resources)
     if isinstance(found, list):
@@ -34,14 +34,14 @@ def _search(cloud: Cloud, resources: Resources) -> list[Offer] | str:
     if wanted and not wanted.memory and wanted.name.upper() not in {(row.shape.gpu or "").upper() for row in rows}:
         # Against every cloud's names, so that a short name means one GPU wherever the task goes.
         names = source.gpu_names()
-        meant = accelerators.meanings(wanted.name, names)
+        meant = matching.matching_gpu_names(wanted.name, names)
         if len(meant) != 1:
-            return misses.placed(resources, "accelerator", misses.unknown_gpu(wanted.name, names))
+            return no_match.with_location(resources, "accelerator", no_match.unknown_gpu(wanted.name, names))
         resources = replace(resources, accelerator=replace(wanted, name=meant[0]))
-    kept = demands.narrow(rows, resources, cloud)
-    if isinstance(kept, Miss):
-        no_such_place = misses.unknown_place(cloud.name, rows, resources, cloud.is_zone_name)
-        return no_such_place or misses.explain(cloud.name, resources, kept)
+    kept = filters.filter_rows(rows, resources, cloud)
+    if isinstance(kept, NoMatch):
+        no_such_place = no_match.unknown_place(cloud.name, rows, resources, cloud.is_zone_name)
+        return no_such_place or no_match.explain(cloud.name, resources, kept)
     return _offers(cloud.name, kept, resources, cloud.is_zone_name, source.main_regions(cloud.name))
 
 
@@ -50,8 +50,8 @@ def _offers(
 ) -> list[Offer]:
     prices: dict[tuple[Shape, str, str | None], float] = {}
     for row in rows:
-        price = demands.price_of(row, resources) or 0.0
-        for zone in demands.zones_of(row, resources.zone, is_zone_name):
+        price = filters.price_of(row, resources) or 0.0
+        for zone in filters.zones_of(row, resources.zone, is_zone_name):
             # An account's name for a zone may stand for any of the region's, so the highest price is the safe one.
             key = row.shape, row.region, zone
             if price >= prices.get(key, 0):

@@ -1,13 +1,46 @@
-"""Whether machines of a known size meet a task's demands. Needs no catalog."""
+"""What is known of accelerators by name alone."""
 
 import math
+from collections.abc import Iterable
 
-from skystack.catalog import accelerators
 from skystack.clouds.machines import Offer
 from skystack.task.model import Accelerator, Quantity, Resources
+from skystack_agent.hardware import is_same_gpu
+
+# GB of each well-known GPU, as its maker gives it. None where the name covers several sizes.
+GPU_MEMORY: dict[str, float | None] = {
+    "A10": 24, "A10G": 24, "A100": 40, "A100-80GB": 80, "A40": 48, "B200": 180, "B300": None, "GB200": None,
+    "GH200": None, "H100": 80, "H100-MEGA": 80, "H200": 141, "K80": 12, "L4": 24, "L40": 48, "L40S": 48, "M60": 8,
+    "MI25": 16, "MI300X": 192, "P4": 8, "P40": 24, "P100": 16, "RTXPRO6000": 96, "T4": 16, "T4G": 16, "V100": 16,
+    "V100-32GB": 32,
+}  # fmt: skip
+# By how a name begins. Every other is NVIDIA's.
+GPU_MAKERS = {
+    "amd": ("MI", "RADEON", "V520", "V620", "V710"),
+    "aws": ("INFERENTIA", "TRAINIUM"),
+    "google": ("TPU",),
+    "intel": ("GAUDI",),
+}
+
+
+def gpu_maker(name: str) -> str:
+    return next((maker for maker, starts in GPU_MAKERS.items() if name.upper().startswith(starts)), "nvidia")
+
+
+def gpu_name_matches(typed: str, name: str) -> bool:
+    """A well-known name is never short for another: L4 is not L40S, even on a cloud without the L4."""
+    typed, name = typed.upper(), name.upper()
+    return is_same_gpu(typed, name) or (typed not in GPU_MEMORY and typed in name)
+
+
+def matching_gpu_names(typed: str, names: Iterable[str]) -> list[str]:
+    """The name itself if it is there, else all that it is short for."""
+    found = {name.upper(): name for name in names if gpu_name_matches(typed, name)}
+    return [found[typed.upper()]] if typed.upper() in found else sorted(found.values())
+
 
 # Some clouds list what the driver leaves: AWS gives a "24 GB" L4 as 22.35.
-SLACK = 0.92
+GPU_MEMORY_TOLERANCE = 0.92
 # Lists give a third of a GPU as 0.333.
 ROUNDING = 0.001
 
@@ -21,10 +54,10 @@ def still_fits(offer: Offer, resources: Resources) -> bool:
         per = (cpus.value if cpus else offer.cpus or 1) if memory.rule == "x" else 1
         if offer.memory + ROUNDING < memory.value * per:
             return False
-    return resources.accelerator is None or _has_enough(offer, resources.accelerator)
+    return resources.accelerator is None or _has_enough_gpus(offer, resources.accelerator)
 
 
-def _has_enough(offer: Offer, wanted: Accelerator) -> bool:
+def _has_enough_gpus(offer: Offer, wanted: Accelerator) -> bool:
     if offer.accelerator is None:
         return False
     name, _, text = offer.accelerator.rpartition(":")
@@ -32,7 +65,7 @@ def _has_enough(offer: Offer, wanted: Accelerator) -> bool:
     if count + ROUNDING < wanted.count:
         return False
     if wanted.memory is None:
-        return accelerators.may_mean(wanted.name, name)
+        return gpu_name_matches(wanted.name, name)
     # A cloud without a list repeats the demand as its offer.
     if name.upper() == wanted.name.upper():
         return True
@@ -41,7 +74,7 @@ def _has_enough(offer: Offer, wanted: Accelerator) -> bool:
 
 
 def is_made_by(name: str, wanted: Accelerator) -> bool:
-    return wanted.maker in (None, accelerators.maker(name))
+    return wanted.maker in (None, gpu_maker(name))
 
 
 def has_gpu_memory(listed: float | None, count: float | None, wanted: Quantity) -> bool:
@@ -49,7 +82,9 @@ def has_gpu_memory(listed: float | None, count: float | None, wanted: Quantity) 
     if listed is None or count is None:
         return False
     whole = listed / min(count, 1)
-    return whole >= wanted.value * SLACK and (wanted.rule == "+" or whole <= wanted.value / SLACK)
+    return whole >= wanted.value * GPU_MEMORY_TOLERANCE and (
+        wanted.rule == "+" or whole <= wanted.value / GPU_MEMORY_TOLERANCE
+    )
 
 
 def has_gpu_count(count: float | None, wanted: float) -> bool:

@@ -18,20 +18,20 @@ from skystack.engine.backend import Backend
 from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
 from skystack.errors import CloudError, InputError, SkystackError
-from skystack.files.git import top_of
+from skystack.files.git import find_root
 from skystack.request_queue import hooks
-from skystack.review import confirmation, declarations, deployed, prediction, previewed, workdirs
-from skystack.review.declarations import Declaration, Standing
-from skystack.review.history import Repository
+from skystack.review import declarations, deployed, prediction, preview
+from skystack.review.declarations import Declaration, SpecCheck
+from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Plan, StackPlan, in_order
 from skystack.system.reporting import SILENT, Reporter
 
 # Each engine takes about a core and 300 MB, and each look at a remote node an `ssh` that mostly waits.
-ENGINES, LOOKS = min(max(os.cpu_count() or 2, 2), 8), 16
+MAX_ENGINES, MAX_NODE_CHECKS = min(max(os.cpu_count() or 2, 2), 8), 16
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedStack:
     """A stack's plan, and what it was made from."""
 
     plan: StackPlan
@@ -40,13 +40,13 @@ class Entry:
     record: Record | None = None
 
 
-class Comparison:
+class StatePlanner:
     def __init__(self, project: Project, policy: Policy, reporter: Reporter, *, refresh: bool) -> None:
         self.project, self.backend, self.project_id = project, Backend.current(), project.identity()
         self._policy, self._reporter, self._refresh = policy, reporter, refresh
-        self._jobs = workdirs.StackJobs(project)
+        self._jobs = deployed.StackJobs(project)
 
-    def compare(self, only: Collection[str] = ()) -> tuple[Plan, list[Entry]]:
+    def compare(self, only: Collection[str] = ()) -> tuple[Plan, list[PlannedStack]]:
         """The plan of these stacks, or of all, and what each stack's plan was made from."""
         declared = declarations.in_project(self.project)
         uncompiled = declarations.uncompiled(self.project, declared)
@@ -55,7 +55,7 @@ class Comparison:
             raise declarations.no_such_stack(name, declared, uncompiled)
         found = [entry for name in states.keys() - declared.keys() if (entry := self._undeclared(name, states[name]))]
         hooks.current().before_planning(only or [*declared, *(entry.plan.name for entry in found)])
-        pending: list[tuple[Entry, Standing]] = []
+        pending: list[tuple[PlannedStack, SpecCheck]] = []
         for name, declaration in declared.items():
             if only and name not in only:
                 continue
@@ -64,23 +64,25 @@ class Comparison:
                     raise declaration
                 if isinstance(state := states.get(name), SkystackError):
                     raise state
-                entry = Entry(prediction.creation(declaration), declaration, state, self._record(name, state))
-                pending.append((entry, declarations.standing(self.project, declaration, self._policy)))
+                entry = PlannedStack(prediction.creation(declaration), declaration, state, self._record(name, state))
+                pending.append((entry, declarations.check_spec(self.project, declaration, self._policy)))
             except SkystackError as error:
-                found.append(Entry(prediction.failure(name, error)))
+                found.append(PlannedStack(prediction.failure(name, error)))
         seen = health.survey([entry.record for entry, _ in pending if entry.record])
         found += self._decided(pending, seen)
         return Plan(stacks=in_order([entry.plan for entry in found]), uncompiled=() if only else uncompiled), found
 
-    def _decided(self, pending: list[tuple[Entry, Standing]], seen: Mapping[str, health.Sighting]) -> list[Entry]:
+    def _decided(
+        self, pending: list[tuple[PlannedStack, SpecCheck]], seen: Mapping[str, health.Sighting]
+    ) -> list[PlannedStack]:
         # Threads only slow down what never waits.
         is_near = all(registry.load(e.record.cluster.cloud).is_free_to_observe for e, _ in pending if e.record)
-        with ThreadPoolExecutor(LOOKS) as pool:
+        with ThreadPoolExecutor(MAX_NODE_CHECKS) as pool:
             looked = list((map if is_near else pool.map)(lambda pair: self._looked_at(pair[0], pair[1], seen), pending))
         doubtful = [entry for entry, is_decided in looked if not is_decided]
         if doubtful:
             self._reporter.step(f"Previewing {', '.join(sorted(entry.plan.name for entry in doubtful))}")
-        pool = ThreadPoolExecutor(ENGINES)
+        pool = ThreadPoolExecutor(MAX_ENGINES)
         try:
             return [*(entry for entry, is_decided in looked if is_decided), *pool.map(self._previewed, doubtful)]
         finally:
@@ -90,14 +92,14 @@ class Comparison:
         return ProjectStack(name, self.backend, SILENT, self.project.root)
 
     def _record(self, name: str, state: State | None) -> Record | None:
-        self._stack(name).refuse_foreign(state)
+        self._stack(name).check_is_cluster(state)
         return lookup.from_state(self._stack(name), state)
 
     def is_own(self, state: State) -> bool:
         claim = state.outputs("Claim")
         return bool(self.project_id and claim.get("declared") and claim.get("project") == self.project_id)
 
-    def _undeclared(self, name: str, state: State | SkystackError) -> Entry | None:
+    def _undeclared(self, name: str, state: State | SkystackError) -> PlannedStack | None:
         if isinstance(state, SkystackError):
             self._reporter.warn(f"It cannot be told whether {name} is this project's. {state}")
             return None
@@ -111,46 +113,52 @@ class Comparison:
             )
             return None
         try:
-            return Entry(prediction.destruction(name, deployed.spec_of(state)), None, state, self._record(name, state))
+            return PlannedStack(
+                prediction.destruction(name, deployed.spec_of(state)), None, state, self._record(name, state)
+            )
         except SkystackError as error:
-            return Entry(prediction.failure(name, error))
+            return PlannedStack(prediction.failure(name, error))
 
     def _was_deleted(self, name: str, state: State) -> bool:
         """A checkout that is behind, or a copy of the project, lacks the file too. A branch may use a name again."""
         root, made = self.project.root, state.cluster.created_at if state.cluster else 0
         config_hash = state.outputs("Runtime").get("hashes", {}).get("config", "")
-        return top_of(root) is None or Repository(root).has_held(self.project.stack_file(name), config_hash, made)
+        return find_root(root) is None or GitHistory(root).has_held(self.project.stack_file(name), config_hash, made)
 
-    def _looked_at(self, entry: Entry, standing: Standing, seen: Mapping[str, health.Sighting]) -> tuple[Entry, bool]:
+    def _looked_at(
+        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.Sighting]
+    ) -> tuple[PlannedStack, bool]:
         """With whether that is final, or is for a preview to confirm."""
         try:
             return self._look_at(entry, standing, seen)
         except (SkystackError, OSError) as error:
             return replace(entry, plan=prediction.failure(entry.plan.name, error)), True
 
-    def _look_at(self, entry: Entry, standing: Standing, seen: Mapping[str, health.Sighting]) -> tuple[Entry, bool]:
+    def _look_at(
+        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.Sighting]
+    ) -> tuple[PlannedStack, bool]:
         declaration, state, record = entry.declaration, entry.state, entry.record
         assert declaration
         if state is None or state.cluster is None:
-            return replace(entry, plan=prediction.judged(entry.plan, declaration, standing)), True
+            return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, standing)), True
         with suppress(CloudError):
             record = record and health.observed(record, seen[record.cluster.id], only_looks=True)
         before = deployed.spec_of(state)
         # A stack that is out of date may name a workdir that is gone.
         job = None if standing.stale or standing.refusal else self._jobs.of(declaration, standing)
-        workdir = workdirs.against_state(job, state, record) if job else None
+        workdir = deployed.workdir_change(job, state, record) if job else None
         plan = prediction.update(before, declaration, workdir) if before else entry.plan
         if takeover := self._takeover(state):
             plan = replace(
                 plan, action=Action.UPDATE if plan.action is Action.UNCHANGED else plan.action, refusal=takeover
             )
         elif ending := _ending(state, record):
-            return replace(entry, plan=_of_ended(entry.plan, declaration, standing, state, ending)), True
+            return replace(entry, plan=_plan_for_ended(entry.plan, declaration, standing, state, ending)), True
         elif plan.action is Action.REPLACE and declaration.consent:
-            plan = replace(plan, alerts=(*plan.alerts, prediction.CONSENTS))
+            plan = replace(plan, alerts=(*plan.alerts, prediction.CONSENT_ALERT))
         assert record or takeover
-        plan = prediction.judged(
-            _as_nodes_allow(plan, record) if record and not takeover else plan, declaration, standing
+        plan = prediction.with_spec_check(
+            _adjust_for_node_states(plan, record) if record and not takeover else plan, declaration, standing
         )
         entry = replace(entry, plan=plan, record=record)
         if plan.refusal or not record or not job:
@@ -160,7 +168,7 @@ class Comparison:
         may_skip = (
             plan.action is Action.UNCHANGED and is_as_claimed and self._is_plain(declaration) and not self._refresh
         )
-        return entry, may_skip and confirmation.is_confirmed(job, declaration, standing, state, record, self._reporter)
+        return entry, may_skip and deployed.nodes_confirm(job, declaration, standing, state, record, self._reporter)
 
     def _takeover(self, state: State) -> str | None:
         claim = state.outputs("Claim")
@@ -178,15 +186,15 @@ class Comparison:
         main = self.project.root / "infra/__main__.py"
         return main.is_file() and main.read_text(errors="replace") == scaffold.FILES["infra/__main__.py"]
 
-    def _previewed(self, entry: Entry) -> Entry:
+    def _previewed(self, entry: PlannedStack) -> PlannedStack:
         assert entry.declaration
         assert entry.state
         try:
             stack = self._stack(entry.plan.name)
-            preview = stack.preview(entry.state, entry.declaration.text, refresh=self._refresh)
+            result = stack.preview(entry.state, entry.declaration.text, refresh=self._refresh)
         except (SkystackError, OSError) as error:
             return replace(entry, plan=prediction.failure(entry.plan.name, error, deployed.spec_of(entry.state)))
-        plan = previewed.corrected(entry.plan, preview, len(entry.state.node_ids))
+        plan = preview.correct_plan(entry.plan, result, len(entry.state.node_ids))
         if entry.plan.action is Action.CREATE and not plan.error:
             # An earlier attempt got no further than the Claim.
             plan = replace(entry.plan, notes=plan.notes)
@@ -202,14 +210,18 @@ def _ending(state: State, record: Record | None) -> str | None:
     return None
 
 
-def _of_ended(made: StackPlan, declaration: Declaration, standing: Standing, state: State, ending: str) -> StackPlan:
+def _plan_for_ended(
+    made: StackPlan, declaration: Declaration, standing: SpecCheck, state: State, ending: str
+) -> StackPlan:
     assert state.cluster
     if declaration.revival == state.cluster.life:
-        return prediction.judged(replace(made, alerts=(*made.alerts, prediction.REVIVES)), declaration, standing)
+        return prediction.with_spec_check(
+            replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, standing
+        )
     return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.refusal(made.name, ending)),))
 
 
-def _as_nodes_allow(plan: StackPlan, record: Record) -> StackPlan:
+def _adjust_for_node_states(plan: StackPlan, record: Record) -> StackPlan:
     if not health.has_nodes(record):
         # The Guard wants no consent where there is no disk left to lose.
         return replace(plan, refusal=None) if plan.refusal == prediction.NO_CONSENT else plan

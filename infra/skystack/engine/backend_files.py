@@ -11,7 +11,7 @@ from skystack.errors import CloudError
 from skystack.system import home
 
 
-class FolderStore(Store):
+class FolderFiles(Store):
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -38,10 +38,10 @@ class FolderStore(Store):
             (self._root / (name + suffix)).unlink(missing_ok=True)
 
 
-def of(backend: Backend) -> Store | None:
+def for_backend(backend: Backend) -> Store | None:
     """None for Pulumi Cloud, and for a bucket of a cloud whose SDK is not installed."""
     if backend.folder:
-        return FolderStore(backend.folder)
+        return FolderFiles(backend.folder)
     scheme = backend.url.partition("://")[0]
     for cloud in map(registry.load, registry.names()):
         if scheme in cloud.schemes:
@@ -50,6 +50,6 @@ def of(backend: Backend) -> Store | None:
     return None
 
 
-def stacks(store: Store) -> dict[str, str]:
+def stack_versions(store: Store) -> dict[str, str]:
     """skystack's stacks, each with a stamp that changes when it does."""
     return {stack: stamp for file, stamp in store.listing(STACKS).items() if (stack := stack_in(file))}

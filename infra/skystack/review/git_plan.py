@@ -1,5 +1,6 @@
 """The plan against a git ref. It reads files and git's objects, and runs nothing that the checkout holds."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,20 +10,21 @@ from pathlib import Path
 from skystack.compiler import replacement
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import FILE, ID_FILE, Project, lies_outside
+from skystack.compiler.workdir import CountedFiles
 from skystack.engine import scaffold
 from skystack.errors import InputError
-from skystack.review import declarations, prediction, workdirs
+from skystack.review import declarations, prediction
 from skystack.review.causes import ChangedFiles
 from skystack.review.declarations import Declaration
-from skystack.review.history import Repository
+from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Alert, Cause, Plan, StackPlan, in_order
 from skystack.task.document import parse
 
 SECRET = "skystack:secret."
 
 
-def plan(project: Project, ref: str, policy: Policy) -> Plan:
-    repository = Repository(project.root)
+def plan_against_ref(project: Project, ref: str, policy: Policy) -> Plan:
+    repository = GitHistory(project.root)
     commit, within = repository.fork_point(ref), repository.top
     if lies_outside(project.require_stack_folder(), within):
         raise InputError(f"{project.root / FILE}: stackConfigDir lies outside the repository.")
@@ -38,7 +40,7 @@ def plan(project: Project, ref: str, policy: Policy) -> Plan:
         except (InputError, OSError):
             return []
 
-    edits = workdirs.AgainstRef(project, repository, commit)
+    edits = _WorkdirChanges(project, repository, commit)
     stacks = [
         prediction.destruction(name, old.spec if old else None) for name, old in befores.items() if name not in afters
     ]
@@ -58,13 +60,13 @@ def plan(project: Project, ref: str, policy: Policy) -> Plan:
         predicted = replace(predicted, alerts=(*predicted.alerts, *_new_consents(before, after)))
         if name in befores and not before:
             predicted = replace(predicted, notes=("Its stack file at the base cannot be read, so it counts as new.",))
-        standing = declarations.standing(project, after, policy, within)
-        stacks.append(prediction.judged(predicted, after, standing, changed_files))
+        standing = declarations.check_spec(project, after, policy, within)
+        stacks.append(prediction.with_spec_check(predicted, after, standing, changed_files))
     # For a new project, only what is not skystack's own is news.
     lines = [line for name in (*scaffold.FILES, ID_FILE) for line in changed_files(name)]
     # A program of the user's own may be several files.
     lines += [line for line in changed_files("infra") if line.endswith(".py")]
-    program = [line for line in dict.fromkeys(lines) if _is_news(line, project)]
+    program = [line for line in dict.fromkeys(lines) if _is_program_change(line, project)]
     alert = Alert(
         "program", "changes the Pulumi program, whose effect no plan against a ref can tell", ", ".join(program)
     )
@@ -72,7 +74,7 @@ def plan(project: Project, ref: str, policy: Policy) -> Plan:
     return Plan(base=commit, stacks=in_order(stacks), alerts=(alert,) if program else (), uncompiled=uncompiled)
 
 
-def _is_news(line: str, project: Project) -> bool:
+def _is_program_change(line: str, project: Project) -> bool:
     mark, name = line[0], line[2:]
     if mark == "+" and name in scaffold.FILES:
         return (project.root / name).read_bytes() != scaffold.FILES[name].encode()
@@ -80,7 +82,7 @@ def _is_news(line: str, project: Project) -> bool:
 
 
 def _declared_at(
-    repository: Repository, commit: str, project: Project, now: Mapping[str, Declaration | InputError]
+    repository: GitHistory, commit: str, project: Project, now: Mapping[str, Declaration | InputError]
 ) -> dict[str, Declaration | None]:
     """None for a stack file that cannot be read."""
     folder = _stack_folder_at(repository, commit, project)
@@ -101,7 +103,7 @@ def _declared_at(
     return found
 
 
-def _stack_folder_at(repository: Repository, commit: str, project: Project) -> Path:
+def _stack_folder_at(repository: GitHistory, commit: str, project: Project) -> Path:
     """A change may move the stack files, and then they are still the same stacks."""
     objects = [blob for _, blob in repository.listing(commit, project.root / FILE).values()]
     with suppress(InputError, IndexError, KeyError):
@@ -128,7 +130,7 @@ def _update(before: Declaration, after: Declaration, workdir: Cause | None, chan
     consent, machines = after.consent, after.spec.hashes.machines
     # Consent starts from what is deployed. It is for a change that was merged earlier, and refused.
     is_late = consent and consent != before.consent and consent.after == machines
-    if is_late and not replacement.moves(before.spec.machines, after.spec.machines):
+    if is_late and not replacement.immutable_changes(before.spec.machines, after.spec.machines):
         predicted = replace(predicted, runs_setup=True, may_run_setup=False, runs_job=bool(after.spec.job))
         return replace(predicted, action=Action.REPLACE, ends_job=bool(before.spec.job), refusal=None)
     return predicted
@@ -154,5 +156,29 @@ def _with_setup(plan: StackPlan, causes: list[Cause]) -> StackPlan:
 
 
 def _new_consents(before: Declaration | None, after: Declaration) -> list[Alert]:
-    consents = [prediction.CONSENTS] * (after.consent not in (None, before and before.consent))
-    return consents + [prediction.REVIVES] * (after.revival not in (None, before and before.revival))
+    consents = [prediction.CONSENT_ALERT] * (after.consent not in (None, before and before.consent))
+    return consents + [prediction.REVIVAL_ALERT] * (after.revival not in (None, before and before.revival))
+
+
+class _WorkdirChanges:
+    def __init__(self, project: Project, repository: GitHistory, commit: str) -> None:
+        self._project, self._repository, self._commit = project, repository, commit
+        self._edits: dict[str, list[str]] = {}
+
+    def cause(self, before: Declaration, after: Declaration) -> Cause | None:
+        """None if the workdir is as at the commit, or has the same path outside the repository."""
+        old, new = before.spec.runtime.workdir, after.spec.runtime.workdir
+        if old != new:
+            return Cause("workdir", old, new)
+        if new is None or not self._project.is_reviewed(self._project.locate(new).resolve()):
+            return None
+        if new not in self._edits:
+            self._edits[new] = self._changed_files(new)
+        # Many stacks may share a workdir, and they differ only in their own task files.
+        assert after.spec.source
+        files = tuple(line for line in self._edits[new] if line[2:] != os.path.normpath(after.spec.source.task))
+        return Cause("workdir", new, new, files) if files else None
+
+    def _changed_files(self, path: str) -> list[str]:
+        files = CountedFiles(self._project, path, task=None)
+        return self._repository.changed_files(self._commit, files.root, self._project.root, files)

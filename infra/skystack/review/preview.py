@@ -16,7 +16,7 @@ SETTING_UP = {"runtime", "secrets", "nodes"}
 WITHOUT_SETUP = {"workdir", "jobKey", NOT_ASKED}
 
 
-def corrected(predicted: StackPlan, preview: Preview, had_nodes: int) -> StackPlan:
+def correct_plan(predicted: StackPlan, preview: Preview, had_nodes: int) -> StackPlan:
     notes = (*predicted.notes, *(text for text in preview.warnings if not text.startswith((ENDS_JOB, MAY_SET_UP))))
     if preview.failure:
         code = EngineError.exit_code

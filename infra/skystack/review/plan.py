@@ -21,12 +21,12 @@ def plan(*stacks: str, base: str | None = None, refresh: bool = False, reporter:
     project, rules = Project.around(Path.cwd()), policy.current()
     project.require_stack_folder()
     if base is None:
-        from skystack.review.against_state import Comparison
+        from skystack.review.state_plan import StatePlanner
 
-        return Comparison(project, rules, reporter, refresh=refresh).compare(stacks)[0]
-    from skystack.review import against_ref, declarations
+        return StatePlanner(project, rules, reporter, refresh=refresh).compare(stacks)[0]
+    from skystack.review import declarations, git_plan
 
-    whole = against_ref.plan(project, base, rules)
+    whole = git_plan.plan_against_ref(project, base, rules)
     if not stacks:
         return whole
     known = [stack.name for stack in whole.stacks]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from skystack.catalog import fit
+from skystack.catalog import matching
 from skystack.clouds.base import Cloud
 from skystack.clouds.prices import ARM, Row, Shape
 from skystack.task.model import Accelerator, Quantity, Resources
@@ -17,20 +17,20 @@ IsZoneName = Callable[[str, str], bool]
 Filter = Callable[[Sequence[Row]], list[Row]]
 
 
-class Miss(NamedTuple):
+class NoMatch(NamedTuple):
     """The demand that no row met, and the rows that met all those before it."""
 
     demand: str
     closest: Sequence[Row]
 
 
-def narrow(rows: Sequence[Row], resources: Resources, cloud: Cloud) -> list[Row] | Miss:
+def filter_rows(rows: Sequence[Row], resources: Resources, cloud: Cloud) -> list[Row] | NoMatch:
     """The accelerator's name must be whole by now."""
     kept = list(rows)
-    for demand, keep in (*_of_machine(resources, cloud), *_of_sale(resources, cloud.is_zone_name)):
+    for demand, keep in (*_machine_filters(resources, cloud), *_place_and_price_filters(resources, cloud.is_zone_name)):
         before, kept = kept, keep(kept)
         if not kept:
-            return Miss(demand, before)
+            return NoMatch(demand, before)
     return kept
 
 
@@ -46,35 +46,35 @@ def zones_of(row: Row, zone: str | None, is_zone_name: IsZoneName) -> Collection
     return (zone,) if zone in row.zones or is_zone_name(row.region, zone) else ()
 
 
-def _of_machine(resources: Resources, cloud: Cloud) -> Iterator[tuple[str, Filter]]:
+def _machine_filters(resources: Resources, cloud: Cloud) -> Iterator[tuple[str, Filter]]:
     name, gpu, cpus, memory = resources.instance_type, resources.accelerator, resources.cpus, resources.memory
     if name:
-        yield "instance_type", _shapes(lambda shape: shape.instance_type.lower() == name.strip().lower())
+        yield "instance_type", _shape_filter(lambda shape: shape.instance_type.lower() == name.strip().lower())
     if gpu:
-        yield "accelerator", _shapes(lambda shape: is_gpu(shape, gpu))
-        yield "gpu_count", _shapes(lambda shape: fit.has_gpu_count(shape.gpu_count, gpu.count))
+        yield "accelerator", _shape_filter(lambda shape: has_gpu(shape, gpu))
+        yield "gpu_count", _shape_filter(lambda shape: matching.has_gpu_count(shape.gpu_count, gpu.count))
     elif name:
-        yield "attached_gpu", _as_it_comes
+        yield "attached_gpu", _without_attached_gpus
     else:
         # A task that does not say so is unlikely to run on ARM.
-        yield "plain", _shapes(lambda shape: shape.gpu is None and shape.arch != ARM)
+        yield "plain", _shape_filter(lambda shape: shape.gpu is None and shape.arch != ARM)
         if burstable := cloud.burstable_types:
-            yield "burstable", _shapes(lambda shape: not re.fullmatch(burstable, shape.instance_type))
+            yield "burstable", _shape_filter(lambda shape: not re.fullmatch(burstable, shape.instance_type))
     if cpus:
-        yield "cpus", _shapes(lambda shape: fit.has_size(shape.cpus, cpus))
+        yield "cpus", _shape_filter(lambda shape: matching.has_size(shape.cpus, cpus))
     if memory:
-        yield "memory", _shapes(lambda shape: fit.has_size(shape.memory, memory, shape.cpus))
+        yield "memory", _shape_filter(lambda shape: matching.has_size(shape.memory, memory, shape.cpus))
     if name or memory:
         return
     if gpu:
-        yield "default_host", _shapes(lambda shape: _is_default_host(shape, cloud, has_cpus=bool(cpus)))
+        yield "default_host", _shape_filter(lambda shape: _is_default_host(shape, cloud, has_cpus=bool(cpus)))
     elif cpus:
-        yield "default_memory", _shapes(lambda shape: fit.has_size(shape.memory, DEFAULT_MEMORY, shape.cpus))
+        yield "default_memory", _shape_filter(lambda shape: matching.has_size(shape.memory, DEFAULT_MEMORY, shape.cpus))
     else:
-        yield "default", _shapes(_has_default_size)
+        yield "default", _shape_filter(_has_default_size)
 
 
-def _of_sale(resources: Resources, is_zone_name: IsZoneName) -> Iterator[tuple[str, Filter]]:
+def _place_and_price_filters(resources: Resources, is_zone_name: IsZoneName) -> Iterator[tuple[str, Filter]]:
     region, zone, ceiling = resources.region, resources.zone, resources.max_hourly_cost
     if region:
         yield "region", lambda rows: [row for row in rows if row.region == region.lower()]
@@ -85,7 +85,7 @@ def _of_sale(resources: Resources, is_zone_name: IsZoneName) -> Iterator[tuple[s
         yield "max_hourly_cost", lambda rows: [row for row in rows if (price_of(row, resources) or 0) <= ceiling]
 
 
-def _shapes(is_wanted: Callable[[Shape], bool]) -> Filter:
+def _shape_filter(is_wanted: Callable[[Shape], bool]) -> Filter:
     """Judges each shape once, since it has a row in every region."""
 
     def keep(rows: Sequence[Row]) -> list[Row]:
@@ -95,15 +95,17 @@ def _shapes(is_wanted: Callable[[Shape], bool]) -> Filter:
     return keep
 
 
-def is_gpu(shape: Shape, wanted: Accelerator) -> bool:
+def has_gpu(shape: Shape, wanted: Accelerator) -> bool:
     if shape.gpu is None:
         return False
     if wanted.memory is None:
         return shape.gpu.upper() == wanted.name.upper()
-    return fit.is_made_by(shape.gpu, wanted) and fit.has_gpu_memory(shape.gpu_memory, shape.gpu_count, wanted.memory)
+    return matching.is_made_by(shape.gpu, wanted) and matching.has_gpu_memory(
+        shape.gpu_memory, shape.gpu_count, wanted.memory
+    )
 
 
-def _as_it_comes(rows: Sequence[Row]) -> list[Row]:
+def _without_attached_gpus(rows: Sequence[Row]) -> list[Row]:
     """A type that is listed with a choice of GPUs gets none unless the task asks."""
     if bare := [row for row in rows if row.shape.gpu is None]:
         return bare
@@ -114,9 +116,9 @@ def _is_default_host(shape: Shape, cloud: Cloud, *, has_cpus: bool) -> bool:
     """False for a host that is too small to feed its GPUs. A type that comes with its GPUs is sized for them."""
     if (least := cloud.default_host_cpus.get(shape.accelerator or "")) is None:
         return True
-    has_enough_cpus = has_cpus or fit.has_size(shape.cpus, Quantity(least, "+"))
-    return has_enough_cpus and fit.has_size(shape.memory, DEFAULT_HOST_MEMORY, shape.cpus)
+    has_enough_cpus = has_cpus or matching.has_size(shape.cpus, Quantity(least, "+"))
+    return has_enough_cpus and matching.has_size(shape.memory, DEFAULT_HOST_MEMORY, shape.cpus)
 
 
 def _has_default_size(shape: Shape) -> bool:
-    return fit.has_size(shape.cpus, DEFAULT_CPUS) and fit.has_size(shape.memory, DEFAULT_MEMORY, shape.cpus)
+    return matching.has_size(shape.cpus, DEFAULT_CPUS) and matching.has_size(shape.memory, DEFAULT_MEMORY, shape.cpus)

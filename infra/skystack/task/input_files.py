@@ -1,0 +1,71 @@
+"""Reads a text file as people's editors save it."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TypeVar
+
+from skystack.errors import InputError
+
+MAX_BYTES = 1 << 20
+BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, limit: int = MAX_BYTES, form: str = "UTF-8") -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from error
+    if len(data) > limit:
+        raise InputError(f"{path}: is larger than the limit of {limit >> 20} MiB.")
+    return decode_text(data, str(path), form)
+
+
+def decode_text(data: bytes, origin: str, form: str) -> str:
+    """`form` is what the user is told to save it as."""
+    encoding = next((name for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{origin}:{line}: is not UTF-8 text. Save the file as {form}.") from None
+    if "\0" in text:
+        raise InputError(f"{origin}: is not UTF-8 text. Save the file as {form}.")
+    # A file that was converted twice has CR CR LF, where a blank line would cut a continued command short.
+    return re.sub("\r\r\n|\r\n?", "\n", text) if "\r" in text else text
+
+
+Name = TypeVar("Name", int, str)
+# By absolute path. None outside a request.
+snapshot: ContextVar[dict[str, str] | None] = ContextVar("pins", default=None)
+
+
+def read(path: Path, how: Callable[[Path], str] = read_text) -> str:
+    if (kept := snapshot.get()) is None:
+        return how(path)
+    if not is_in_snapshot(path):
+        kept[os.path.abspath(path)] = how(path)
+    return kept[os.path.abspath(path)]
+
+
+def is_in_snapshot(path: str | Path) -> bool:
+    return bool(kept := snapshot.get()) and os.path.abspath(path) in (kept or ())
+
+
+def list_folder(folder: Path) -> list[str]:
+    return [name for name in read(folder, lambda _: "/".join(os.listdir(folder))).split("/") if name]
+
+
+def snapshot_names(kind: str, names: list[Name]) -> list[Name]:
+    """A glob or `--all` means what it meant at the call, and never something that is made later."""
+    return names if (kept := snapshot.get()) is None else list(json.loads(kept.setdefault(kind, json.dumps(names))))
