@@ -24,7 +24,8 @@ from skystack.task.document import Value
 from skystack.task.model import Autostop, Quantity, Resources, Task
 
 # On the node, from its home.
-BASE, RUN = CONTROLLER_BASE, CONTROLLER_RUN
+BASE: str = CONTROLLER_BASE
+RUN: str = CONTROLLER_RUN
 HOME, INCOMING = f"{BASE}/home", f"{BASE}/incoming"
 IDLE_MINUTES = 10
 LAUNCHER = f"""\
