@@ -45,7 +45,7 @@ def _node(monkeypatch):
 
 def submit():
     with ExitStack() as sessions:
-        return site.Hosted(RECORD, None, Value({}, "config"), sessions, SILENT).query(desk.accept, *SUBMISSION)
+        return site.Hosted(RECORD, None, Value({}, "config"), sessions, SILENT).ask(desk.accept, *SUBMISSION)
 
 
 def test_a_submission_whose_answer_is_lost_is_made_once():

@@ -13,13 +13,13 @@ from skystack.task.model import JobRecovery
 IDLE = 1800
 READY = Ready("aws/east", "aws 1", IDLE)
 LOST = Sighted(loss="node i-1 is gone", region="aws/east")
-LIVE, DONE = Sighted(copy_all=True, status="RUNNING"), Sighted(copy_all=True, status="SUCCEEDED")
+LIVE, DONE = Sighted(is_whole=True, status="RUNNING"), Sighted(is_whole=True, status="SUCCEEDED")
 CLEARED, RELEASED = Removed(Phase.CLEAR), Removed(Phase.RELEASE)
 START = [Begun(), READY, Queued()]
 
 
 def failed(code, status="FAILED"):
-    return Sighted(copy_all=True, status=status, exit_code=code)
+    return Sighted(is_whole=True, status=status, exit_code=code)
 
 
 def new(stages=1, **recovery):
@@ -50,7 +50,7 @@ def test_a_preempted_job_is_launched_again_only_after_a_verified_teardown():
     )
 
 
-@pytest.mark.parametrize("silence", [Sighted(copy_all=True, silence="no route"), Sighted(silence="API is down")])
+@pytest.mark.parametrize("silence", [Sighted(is_whole=True, silence="no route"), Sighted(silence="API is down")])
 def test_a_cluster_that_may_still_run_is_never_given_up(silence):
     job = after(after(new(), *START), *[silence] * 50, now=1e9)
     assert (job.phase, job.recoveries, job.reason) == (Phase.WATCH, 0, silence.silence)
@@ -114,7 +114,7 @@ def test_a_cluster_that_went_unwatched_for_its_idle_time_is_not_launched_again()
 
 
 def test_a_job_that_never_reached_its_node_is_queued_under_the_same_key():
-    job = after(new(), Begun(), READY, Sighted(copy_all=True, status=events.NOT_QUEUED))
+    job = after(new(), Begun(), READY, Sighted(is_whole=True, status=events.NOT_QUEUED))
     assert (job.phase, after(job, *START).key) == (Phase.LAUNCH, "c-1")
 
 
