@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rig import REGIONS, add_cluster
 from run import report
 
-from rig import REGIONS, add_cluster
 from skystack.clouds.machines import Machines
 from skystack.clusters import index
 from skystack.compiler.project import Project

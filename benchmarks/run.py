@@ -11,10 +11,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import catalog
 import plan
 from fleet import SKYSTACK
 
+import catalog
 from skystack.cli.console import Console
 from skystack.engine import install
 from skystack_agent import processes

@@ -13,7 +13,6 @@ from functools import partial
 from pathlib import Path
 
 import catalog
-
 from peer import skypilot
 from peer.table import Table
 from peer.tools import Tool

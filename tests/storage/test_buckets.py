@@ -14,6 +14,7 @@ from skystack.clouds.aws import grants as aws_grants
 from skystack.clouds.azure import api as azure_api
 from skystack.clouds.azure import grants as azure_grants
 from skystack.clouds.buckets import Right, Site
+from skystack.clouds.common.http import DeniedError
 from skystack.clouds.gcp import api as gcp_api
 from skystack.clouds.gcp import buckets as storage
 from skystack.clouds.gcp import grants as gcp_grants
@@ -222,7 +223,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
 
     def call(method, path, body=None, **_):
         if (name := path.split("/")[-2]) == "public":
-            raise gcp_api.DeniedError("no", 403, "forbidden")
+            raise DeniedError("no", 403, "forbidden")
         policies[name] = body or policies[name]
         return policies[name]
 
@@ -231,7 +232,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
 
     item = {"email": "skystack-node@p", "description": f"{tags.WORD} dev abc123 ann 1 never r"}
     monkeypatch.setattr(leftovers, "in_iam", lambda _: [leftovers.Found(None, item)])
-    monkeypatch.setattr(storage, "call", call)
+    monkeypatch.setattr(gcp_api.Storage, "call", staticmethod(call))
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]
     (refusal,) = gcp_grants.change(CLUSTER, [Right(one, one.name == "out") for one in addresses], addresses)
     assert ("gs://public" in refusal, roles("in"), roles("out")) == (True, [gcp_grants.READING], [gcp_grants.WRITING])

@@ -1,7 +1,7 @@
 """The same work on all of a cluster's nodes at once."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -37,6 +37,14 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], *, fails_fast: b
     if failures:
         raise failures[0]
     return [results[number] for number in range(len(items))]
+
+
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Returns the results of `work` on each item, in order. It runs a few at a time, as suits calls to an API."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(10) as pool:
+        return list(pool.map(work, items))
 
 
 class Shared(Reporter):

@@ -5,6 +5,7 @@ import yaml
 
 from skystack.clouds import marks, registry
 from skystack.clouds.buckets import Site
+from skystack.clouds.common.http import ApiError, DeniedError
 from skystack.clouds.gcp import api, identity, permissions, self_stop
 from skystack.clouds.gcp import buckets as storage
 from skystack.clouds.model import ClusterRef, Scope
@@ -38,7 +39,7 @@ class Google:
             held = [one for one in body["permissions"] if one in self.held]
             return {"permissions": held} if held else {}
         if "compute.instances.setIamPolicy" not in self.held:
-            raise api.DeniedError("Required 'compute.instances.setIamPolicy' permission", 403, "forbidden")
+            raise DeniedError("Required 'compute.instances.setIamPolicy' permission", 403, "forbidden")
         self.bindings = body["policy"]["bindings"]
         return body["policy"]
 
@@ -87,9 +88,7 @@ def test_a_named_account_needs_no_right_in_iam(google):
 
 
 def test_a_project_whose_resource_manager_is_off_can_still_launch(google):
-    off = api.DeniedError(
-        "Cloud Resource Manager API has not been used in project 1 before", 403, "accessNotConfigured"
-    )
+    off = DeniedError("Cloud Resource Manager API has not been used in project 1 before", 403, "accessNotConfigured")
     google.held, google.refusals = set(), [off, off]
     permissions.require("p", makes_account=True)
     assert "gcloud services enable cloudresourcemanager.googleapis.com" in permissions.report("p", makes_account=True)
@@ -103,7 +102,7 @@ def test_an_editors_node_can_delete_itself_only_with_an_account_that_has_the_rig
 
 
 def test_an_editor_can_change_the_autostop_that_an_owner_has_set(google):
-    google.refusals = [api.GcpError(f"Service account {OWN} does not exist.", 400, "invalid")]
+    google.refusals = [ApiError(f"Service account {OWN} does not exist.", 400, "invalid")]
     prepare(OWN, "down")
     assert google.bindings == [{"role": self_stop.ROLE, "members": [f"serviceAccount:{OWN}"]}]
     google.held = EDITOR
@@ -116,12 +115,12 @@ class Storage:
     def __init__(self):
         self.buckets, self.is_prescribed = {}, False
 
+    def create(self, path, body, **query):
+        self.buckets[body["name"]] = {"softDeletePolicy": {"retentionDurationSeconds": "604800"}, **body}
+
     def call(self, method, path, body=None, **query):
-        if method == "POST":
-            self.buckets[body["name"]] = {"softDeletePolicy": {"retentionDurationSeconds": "604800"}, **body}
-            return {}
         if self.is_prescribed and "softDeletePolicy" in (body or {}):
-            raise api.GcpError("'0' violates constraint 'constraints/storage.softDeletePolicySeconds'", 412, "")
+            raise ApiError("'0' violates constraint 'constraints/storage.softDeletePolicySeconds'", 412, "")
         self.buckets[path.rpartition("/")[2]] |= body or {}
         return self.buckets[path.rpartition("/")[2]]
 
@@ -131,7 +130,7 @@ class Storage:
 
 @pytest.fixture
 def gcs(monkeypatch):
-    monkeypatch.setattr(storage, "call", (gcs := Storage()).call)
+    monkeypatch.setattr(storage, "STORAGE", gcs := Storage())
     return gcs
 
 

@@ -3,20 +3,17 @@
 import os
 import shlex
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any
 
 from skystack.clouds.aws.credentials import fingerprint
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system import tracing
 
 Json = dict[str, Any]
-T = TypeVar("T")
-R = TypeVar("R")
 # A session is not safe for threads. Its clients are.
 LOCK = threading.RLock()
 # AWS's codes, and botocore's own errors, for credentials that only the user can mend.
@@ -155,8 +152,3 @@ def translated(what: str) -> Iterator[None]:
             raise OtherAccountError(refusal) if code in LAPSED else AwsError(refusal, code) from error
         kind = OtherAccountError if type(error).__name__ in LAPSED else CloudError
         raise kind(f"AWS failed at {what}: {error}") from error
-
-
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(10) as pool:
-        return list(pool.map(work, items))

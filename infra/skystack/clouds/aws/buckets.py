@@ -13,6 +13,7 @@ from skystack.clouds.aws.credentials import fingerprint
 from skystack.clouds.buckets import BucketStore, Marks, Site, Way
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError
+from skystack.system.parallel import in_parallel
 from skystack.task.buckets import Address
 
 KEYS = {
@@ -104,7 +105,7 @@ class S3Store(BucketStore):
         with api.translated("s3:ListAllMyBuckets"):
             names = [bucket["Name"] for bucket in self._client().list_buckets()["Buckets"]]
         addresses = [Address(self._store, name) for name in names]
-        return dict(zip(addresses, api.in_parallel(marks, addresses), strict=True))
+        return dict(zip(addresses, in_parallel(marks, addresses), strict=True))
 
     def callers_way(self, address: Address) -> Way | None:
         if not self.is_set_up():

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from skystack.clouds import marks
 from skystack.clouds.aws import disk_image, errors, identity, instances, leftovers, tags
-from skystack.clouds.aws.api import AwsError, Service, in_parallel
+from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.model import Census, ClusterRef, Placement
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 
 def take(owner: str, only: str | None) -> Census:

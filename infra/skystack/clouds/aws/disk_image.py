@@ -16,7 +16,7 @@ from skystack.system.reporting import Reporter
 
 class DiskImage(clones.DiskImage):
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        identity.insist_on(inputs["account"], "The cluster")
+        identity.require_account(inputs["account"], "The cluster")
         (origin, node_id), region = clones.split(inputs["diskFrom"]), inputs["region"]
         reporter.step(f"Copying the disk of node {node_id}, which takes some minutes")
         image_id = _of_instance(origin, node_id, inputs["marks"])

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from skystack.clouds import marks
 from skystack.clouds.aws import identity, tags
-from skystack.clouds.aws.api import Json, Service, in_parallel
+from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 STATES = {
     "pending": NodeState.PENDING,
@@ -47,7 +48,7 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
         return dict.fromkeys((cluster.id for cluster in clusters), error)
     for cluster in clusters:
         if cluster.account != asking.account:
-            found[cluster.id] = identity.mismatch(cluster.name, cluster.account, asking.account)
+            found[cluster.id] = identity.other_account_error(cluster.name, cluster.account, asking.account)
     own = [cluster for cluster in clusters if cluster.id not in found]
     regions = list({region for cluster in own for region in regions_of(cluster)})
     by_region = dict(zip(regions, in_parallel(_all_nodes, regions), strict=True))

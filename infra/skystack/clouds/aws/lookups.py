@@ -15,7 +15,7 @@ class Network(Handler):
     """Inputs: account, region, vpcName. Outputs: vpcId, empty if the cluster needs a VPC of its own, and zoneIds."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        identity.insist_on(inputs["account"], "The cluster")
+        identity.require_account(inputs["account"], "The cluster")
         vpc = places.vpc(inputs["region"], inputs["vpcName"] or None)
         if vpc is None:
             reporter.note(f"{inputs['region']} has no default VPC, so the cluster gets one of its own.")
@@ -41,7 +41,7 @@ class Site(Handler):
 
 
 def _resolved(inputs: Properties, reporter: Reporter, held: str = "") -> Properties:
-    identity.insist_on(inputs["account"], "The cluster")
+    identity.require_account(inputs["account"], "The cluster")
     region = inputs["region"]
     zone = places.zone_name(region, inputs["zone"]) if inputs["zone"] else None
     reservation = _reservation(inputs, zone, held, reporter)

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import marks
 from skystack.clouds.aws import disk_image, identity, instances, leftovers, tags
-from skystack.clouds.aws.api import AwsError, Json, Service, in_parallel
+from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.model import ClusterRef, Leftover, Node, Switch
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
+from skystack.system.parallel import in_parallel
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
@@ -28,7 +29,7 @@ class AwsObserver(Observer):
         self._removals: dict[Leftover, Callable[[], object]] = {}
 
     def nodes(self) -> list[Node]:
-        identity.insist_on_owner(self._cluster)
+        identity.require_account(self._cluster.account, self._cluster.name)
         self._instances = dict(zip(self._regions, in_parallel(self._own_instances, self._regions), strict=True))
         return [instances.as_node(instance) for listed in self._instances.values() for instance in listed]
 
@@ -37,7 +38,7 @@ class AwsObserver(Observer):
         return [instance for instance in listed if tags.value(instance, marks.ID) == self._cluster.id]
 
     def leftovers(self) -> list[Leftover]:
-        identity.insist_on_owner(self._cluster)
+        identity.require_account(self._cluster.account, self._cluster.name)
         if not self._instances:
             self.nodes()
         own_id = self._cluster.id

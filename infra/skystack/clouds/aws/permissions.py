@@ -8,11 +8,12 @@ import re
 from collections.abc import Mapping, Sequence
 
 from skystack.clouds.aws import identity, images, instances, tags
-from skystack.clouds.aws.api import AwsError, Json, Service, home_region, in_parallel
+from skystack.clouds.aws.api import AwsError, Json, Service, home_region
 from skystack.clouds.aws.credentials import fingerprint
 from skystack.clouds.common import identity_cache
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 # Actions, by the resource that they are simulated on.
 Needs = Mapping[str, Sequence[str]]
@@ -78,20 +79,23 @@ def _is_sure_denial(result: Json) -> bool:
 
 
 def may_make_roles(*, may_remember: bool = True) -> bool:
-    """Whether a new cluster gets a role of its own. It does unless AWS has said that the caller cannot make one."""
-    if may_remember and (known := identity_cache.recall("aws-roles", fingerprint())) is not None:
-        return bool(known)
+    """Returns whether a new cluster gets its own role. It does unless AWS says that the caller cannot make one."""
+
+    def ask() -> bool:
+        try:
+            # A teardown is verified with these.
+            for operation in "list_instance_profiles", "list_roles":
+                Service("iam").call(operation, PathPrefix=tags.IAM_ROOT, MaxItems=1)
+        except CloudError as error:
+            if not is_denial(error):
+                raise
+            return False
+        return not missing(TO_MAKE_ROLES, home_region())
+
     try:
-        # A teardown is verified with these.
-        for operation in "list_instance_profiles", "list_roles":
-            Service("iam").call(operation, PathPrefix=tags.IAM_ROOT, MaxItems=1)
-        answer = not missing(TO_MAKE_ROLES, home_region())
-    except CloudError as error:
-        if not is_denial(error):
-            return True
-        answer = False
-    identity_cache.remember("aws-roles", fingerprint(), answer)
-    return answer
+        return identity_cache.cached("aws-roles", fingerprint(), ask, refresh=not may_remember)
+    except CloudError:
+        return True
 
 
 def lacks_role(cluster: ClusterRef) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from skystack.clouds.aws import settings, tags
-from skystack.clouds.aws.api import Json, Service, in_parallel
+from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.machines import Offer
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 
 def active(region: str) -> list[Json]:

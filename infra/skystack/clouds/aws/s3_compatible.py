@@ -12,6 +12,7 @@ from skystack.clouds.aws import api, buckets
 from skystack.clouds.buckets import Marks, Site, Way
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError, OtherAccountError
+from skystack.system.parallel import in_parallel
 from skystack.task.buckets import Address
 from skystack_agent.rclone import MARKS_OBJECT
 
@@ -103,7 +104,7 @@ class Lookalike(buckets.S3Store):
             client.delete_object(Bucket=name, Key=key)
 
         for page in client.get_paginator("list_objects_v2").paginate(Bucket=name):
-            api.in_parallel(delete, [item["Key"] for item in page.get("Contents", ()) if item["Key"] != MARKS_OBJECT])
+            in_parallel(delete, [item["Key"] for item in page.get("Contents", ()) if item["Key"] != MARKS_OBJECT])
         # Last, so that a deletion that is cut short can be repeated.
         delete(MARKS_OBJECT)
 

@@ -1,24 +1,19 @@
-"""Calls to Azure Resource Manager. Every failure is a CloudError."""
+"""Azure Resource Manager's REST API. Every failure is a CloudError."""
+
+from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from skystack.clouds.azure import endpoints, errors, tokens
+from skystack.clouds.azure import credentials, errors
+from skystack.clouds.common.http import ApiError, HttpApi, Json, retry_after
 from skystack.errors import CloudError, OtherAccountError
-from skystack.system import tracing
 
 if TYPE_CHECKING:
-    from requests import Response, Session
+    from requests import Response
 
-Json = dict[str, Any]
-T = TypeVar("T")
-R = TypeVar("R")
-# By the part of a path that names a kind of resource. The first that fits holds.
+# By the part of a path that names a kind of resource. The first that matches is used.
 VERSIONS = {
     "/Microsoft.Compute/skus": "2021-07-01",
     "/Microsoft.Compute/disks": "2025-01-02",
@@ -32,140 +27,88 @@ VERSIONS = {
     "/providers/": "2024-11-01",
     "/subscriptions/": "2022-12-01",
 }
-# Seconds before each new try. Callers that must outlast an outage poll, and the rest should fail soon.
-PAUSES = (0.5, 1.5)
-LONGEST_PAUSE = 30
-PASSING = (408, 429, 500, 502, 503, 504)
-# Not every 404 means that: an unknown subscription or API version gets one too.
-NO_GROUP = ("ResourceGroupNotFound",)
-NO_SUCH_THING = (*NO_GROUP, "ResourceNotFound", "NotFound", "RoleDefinitionDoesNotExist")
+# The status 404 does not prove that a resource is gone: an unknown subscription or API version gets it too.
+GROUP_NOT_FOUND = "ResourceGroupNotFound"
+NOT_FOUND = (GROUP_NOT_FOUND, "ResourceNotFound", "NotFound", "RoleDefinitionDoesNotExist")
 # Azure says that a subscription does not exist to those who may not see it.
-STRANGERS = ("SubscriptionNotFound", "InvalidAuthenticationTokenTenant")
+OTHER_ACCOUNT = ("SubscriptionNotFound", "InvalidAuthenticationTokenTenant")
 
 
-class AzureError(CloudError):
-    """Azure has answered, with a refusal."""
+class AzureError(ApiError):
+    """Azure has refused a request, or an operation has failed. `error` is Azure's JSON, with a code and a message."""
 
-    def __init__(self, what: str, error: Mapping[str, Any]) -> None:
-        self.code = str(error.get("code"))
-        self.is_final = self.code in errors.DENIALS
-        super().__init__(f"Azure refused {what}: {self.code}: {' '.join(str(error.get('message')).split())}")
-
-
-def require_extra() -> None:
-    if not (find_spec("pulumi_azure_native") and find_spec("azure") and find_spec("azure.identity")):
-        raise CloudError(
-            "The SDKs for Azure are not installed. Install skystack with its extra: `pip install '.[azure]'`."
-        )
+    def __init__(self, action: str, error: Mapping[str, Any], status: int = 0) -> None:
+        code, message = str(error.get("code")), " ".join(str(error.get("message")).split())
+        super().__init__(f"Azure refused {action}: {code}: {message}", status, code)
+        self.is_final = code in errors.DENIALS
 
 
-def find(path: str) -> Json | None:
-    """None if Azure says that it does not exist."""
-    answer = ask("GET", path)
-    return None if answer is None else _parsed(answer)
+class ResourceManager(HttpApi):
+    label = "Azure"
+    # Azure creates with a PUT to a name. A POST starts, deallocates or registers.
+    idempotent_methods = HttpApi.idempotent_methods | {"POST"}
+
+    def base_url(self) -> str:
+        return credentials.endpoints().manager
+
+    def token(self, rejected: str | None) -> str:
+        return credentials.token(rejected)
+
+    def next_page(self, page: Json) -> str | None:
+        return page.get("nextLink")
+
+    def error(self, action: str, response: Response) -> CloudError:
+        status = response.status_code
+        try:
+            error = AzureError(action, response.json()["error"], status)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            error = AzureError(action, {"code": f"Http{status}", "message": response.reason}, status)
+        return OtherAccountError(str(error)) if error.code in OTHER_ACCOUNT else error
 
 
-def listing(path: str, query: Mapping[str, str] | None = None) -> list[Json]:
-    """The items of every page, and none if the group does not exist. A page may be empty and have a next one."""
-    answer, items = ask("GET", path, query, NO_GROUP), []
-    while answer is not None:
-        page = _parsed(answer)
-        if not isinstance(page.get("value"), list):
-            raise CloudError(f"Azure's answer to GET {path} is no listing.")
-        items += page["value"]
-        answer = _send("GET", page["nextLink"]) if page.get("nextLink") else None
-    return items
+_MANAGER = ResourceManager()
 
 
-def ask(
-    method: str,
-    path: str,
-    query: Mapping[str, str] | None = None,
-    absences: tuple[str, ...] = NO_SUCH_THING,
-    body: Json | None = None,
-) -> "Response | None":
-    """Does not wait for an operation that it starts. None if Azure says that the thing does not exist."""
-    require_extra()
-    version = next(version for part, version in VERSIONS.items() if part.lower() in path.lower())
-    url = f"{endpoints.current().manager}{path}?{urlencode({'api-version': version, **(query or {})})}"
+def ask(method: str, path: str, absences: tuple[str, ...] = NOT_FOUND, body: Json | None = None) -> Response | None:
+    """Sends a request without waiting for the operation that it starts. Returns None for a code in `absences`."""
     try:
-        return _send(method, url, body)
+        return _MANAGER.request(method, path, _version(path), json=body)
     except AzureError as error:
         if error.code in absences:
             return None
         raise
 
 
-def await_operation(started: "Response", what: str, patience: float) -> None:
-    """Raises AzureError if it fails. If it outlasts the patience, the caller's own looks must tell."""
-    answer, deadline = started, time.monotonic() + patience
+def find(path: str) -> Json | None:
+    """Returns a resource, or None if Azure says that it does not exist."""
+    response = ask("GET", path)
+    return None if response is None else _MANAGER.parse(response)
+
+
+def listing(path: str, query: Mapping[str, str] | None = None) -> list[Json]:
+    """Returns the items of every page, or [] if the resource group does not exist."""
+    try:
+        return _MANAGER.listing(path, "value", **_version(path), **(query or {}))
+    except AzureError as error:
+        if error.code == GROUP_NOT_FOUND:
+            return []
+        raise
+
+
+def wait_for_operation(started: Response, action: str, timeout: float) -> None:
+    """Raises AzureError if the operation fails. Returns when it has succeeded, or when the timeout has passed."""
+    response, deadline = started, time.monotonic() + timeout
     url = started.headers.get("Azure-AsyncOperation")
     while url and time.monotonic() < deadline:
-        time.sleep(_asked_pause(answer, 2))
-        operation = _parsed(answer := _send("GET", url))
+        delay = retry_after(response.headers)
+        time.sleep(2 if delay is None else delay)
+        response = _MANAGER.request("GET", url)
+        operation = _MANAGER.parse(response)
         if operation.get("status") == "Succeeded":
             return
         if operation.get("status") in ("Failed", "Canceled"):
-            raise AzureError(what, operation.get("error") or {"code": operation["status"]})
+            raise AzureError(action, operation.get("error") or {"code": operation["status"]})
 
 
-def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(work, items))
-
-
-@cache
-def _session() -> "Session":
-    import requests
-
-    return requests.Session()
-
-
-def _send(method: str, url: str, body: Json | None = None) -> "Response":
-    address, what = urlsplit(url), f"{method} {urlsplit(url).path}"
-    if (address.scheme, address.hostname) != ("https", urlsplit(endpoints.current().manager).hostname):
-        raise CloudError(f"Azure has named {address.scheme}://{address.hostname}, where no token is sent.")
-    token = tokens.current()
-    answer = _insist(method, url, token, what, body)
-    if answer.status_code == 401:
-        answer = _insist(method, url, tokens.current(refused=token), what, body)
-    if answer.status_code < 300:
-        return answer
-    try:
-        refusal = AzureError(what, answer.json()["error"])
-    except (ValueError, KeyError, TypeError, AttributeError):
-        refusal = AzureError(what, {"code": f"Http{answer.status_code}", "message": answer.reason})
-    raise OtherAccountError(str(refusal)) if refusal.code in STRANGERS else refusal
-
-
-def _insist(method: str, url: str, token: str, what: str, body: Json | None) -> "Response":
-    def sign(request: Any) -> Any:
-        # Given as a plain header, it would lose to an entry in ~/.netrc.
-        request.headers["Authorization"] = f"Bearer {token}"
-        return request
-
-    pauses = list(PAUSES)
-    while True:
-        try:
-            with tracing.span("cloud", what):
-                answer = _session().request(method, url, json=body, auth=sign, timeout=(10, 60), allow_redirects=False)
-        except OSError as error:
-            if not pauses:
-                raise CloudError(f"Azure did not answer {what}: {error}") from error
-            time.sleep(pauses.pop(0))
-            continue
-        if answer.status_code not in PASSING or not pauses:
-            return answer
-        time.sleep(_asked_pause(answer, pauses.pop(0)))
-
-
-def _asked_pause(answer: "Response", usual: float) -> float:
-    asked = answer.headers.get("Retry-After", "")
-    return min(int(asked), LONGEST_PAUSE) if asked.isdecimal() else usual
-
-
-def _parsed(answer: "Response") -> Json:
-    try:
-        return dict(answer.json())
-    except (ValueError, TypeError) as error:
-        raise CloudError(f"Azure's answer about {urlsplit(answer.url).path} cannot be read: {error}") from error
+def _version(path: str) -> dict[str, str]:
+    return {"api-version": next(version for part, version in VERSIONS.items() if part.lower() in path.lower())}

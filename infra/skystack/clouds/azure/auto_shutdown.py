@@ -17,7 +17,7 @@ from contextlib import suppress
 from skystack.clouds import marks
 from skystack.clouds.azure import api, grants, on_node, permissions
 from skystack.clouds.azure import tags as naming
-from skystack.clouds.azure.api import Json
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, SkystackError
 from skystack.remote.transport import Transport

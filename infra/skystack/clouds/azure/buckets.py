@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skystack.clouds import config
-from skystack.clouds.azure import api, credentials, endpoints, grants, permissions, settings, state_backend, tokens
+from skystack.clouds.azure import credentials, grants, permissions, settings, state_backend
 from skystack.clouds.buckets import BucketStore, Marks, Site, Way
 from skystack.clouds.marks import PREFIX
 from skystack.clouds.model import ClusterRef
@@ -35,7 +35,7 @@ class BlobStore(BucketStore):
 
     def is_set_up(self) -> bool:
         with suppress(CloudError):
-            api.require_extra()
+            credentials.require_extra()
             return bool(_usual_account())
         return False
 
@@ -87,7 +87,7 @@ class BlobStore(BucketStore):
             return Way({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"})
         variables = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
         # Its search for credentials would probe the metadata address before it asks `az`.
-        means = "env_auth" if "AZURE_CLIENT_ID" in variables or state_backend.is_on_azure() else "use_az"
+        means = "env_auth" if "AZURE_CLIENT_ID" in variables or credentials.is_on_azure() else "use_az"
         return Way(_options(address, **{means: "true"}), {**variables, "HOME": str(Path.home())})
 
     def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
@@ -112,7 +112,7 @@ def _arm_credential() -> Any:
     """The login of the ARM_ variables, which neither the SDK's default chain nor rclone reads. None without one."""
     if "AZURE_CLIENT_ID" in os.environ or credentials.method() in ("cli", "default"):
         return None
-    return tokens.credential(credentials.login(), endpoints.current().authority)
+    return credentials.credential(credentials.login(), credentials.endpoints().authority)
 
 
 def _delegated_signature(address: Address) -> str:
@@ -175,14 +175,14 @@ def _advice(address: Address) -> str:
 
 @contextmanager
 def _unless_missing(what: str, address: Address) -> Iterator["BlobServiceClient"]:
-    api.require_extra()
+    credentials.require_extra()
     from azure.storage.blob import BlobServiceClient
 
     key, signature = _keys(address, os.environ)
     try:
         credential: Any = {"account_name": address.account, "account_key": key} if key else signature
         yield BlobServiceClient(
-            _url(address), credential or _arm_credential() or state_backend.ambient(), **state_backend.OPTIONS
+            _url(address), credential or _arm_credential() or credentials.storage_credential(), **state_backend.OPTIONS
         )
     except Exception as error:
         if getattr(error, "error_code", None) != "ContainerNotFound":

@@ -150,9 +150,9 @@ class AzureCloud(Cloud):
     def plugin(self) -> tuple[str, str]:
         from importlib.metadata import version
 
-        from skystack.clouds.azure import api
+        from skystack.clouds.azure import credentials
 
-        api.require_extra()
+        credentials.require_extra()
         return "azure-native", version("pulumi-azure-native")
 
     def handlers(self) -> Mapping[str, Handler]:

@@ -42,5 +42,5 @@ class Shutdown(Handler):
 def _cluster(inputs: Properties) -> ClusterRef:
     cluster = marks.read(inputs["marks"], "azure", inputs["account"], Placement(inputs["region"], None))
     assert cluster, "a Claim's marks are whole"
-    identity.insist_on_owner(cluster)
+    identity.require_account(cluster)
     return cluster

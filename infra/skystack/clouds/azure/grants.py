@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from skystack.clouds.azure import api, errors, permissions, tags
 from skystack.clouds.buckets import Right
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef
 from skystack.task.buckets import Address
 
@@ -23,7 +24,7 @@ def principal_of(cluster: ClusterRef) -> str | None:
     return str(identity["properties"]["principalId"]) if identity else None
 
 
-def assignments(scope: str, principal: str) -> list[api.Json]:
+def assignments(scope: str, principal: str) -> list[Json]:
     """A principal's role assignments at, above and below a scope."""
     return api.listing(scope + tags.ASSIGNMENTS, {"$filter": f"principalId eq '{principal}'"})
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from skystack.clouds.azure import api, identity, tags
-from skystack.clouds.azure.api import Json
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, OtherAccountError
+from skystack.system.parallel import in_parallel
 
 POWER = {
     "starting": NodeState.PENDING,
@@ -35,13 +36,13 @@ def state_of(view: Json) -> NodeState:
 
 
 def of_cluster(cluster: ClusterRef) -> list[Node]:
-    identity.insist_on_owner(cluster)
+    identity.require_account(cluster)
     group = tags.group_id(cluster)
     # A group's listing cannot give power states.
     views = {vm_id: api.find(f"{vm_id}/instanceView") for vm_id in _own(cluster, api.listing(group + tags.VMS))}
     if not views:
         return []
-    network = api.in_parallel(api.listing, [group + tags.INTERFACES, group + tags.ADDRESSES])
+    network = in_parallel(api.listing, [group + tags.INTERFACES, group + tags.ADDRESSES])
     return [_node(vm_id, view, *network) for vm_id, view in views.items() if view is not None]
 
 
@@ -51,7 +52,7 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
     own = []
     for cluster in clusters:
         with suppress(OtherAccountError):
-            identity.insist_on_owner(cluster)
+            identity.require_account(cluster)
             own.append(cluster)
     if len(own) > 1:
         try:
@@ -60,7 +61,7 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
             found |= dict.fromkeys((cluster.id for cluster in own), error)
     # Those listings silently leave out what the caller may not read, so only a group's own word proves it empty.
     rest = [cluster for cluster in clusters if not found.get(cluster.id)]
-    return found | {cluster.id: seen for cluster, seen in zip(rest, api.in_parallel(_seen, rest), strict=True)}
+    return found | {cluster.id: seen for cluster, seen in zip(rest, in_parallel(_seen, rest), strict=True)}
 
 
 def _seen(cluster: ClusterRef) -> list[Node] | CloudError:
@@ -73,7 +74,7 @@ def _seen(cluster: ClusterRef) -> list[Node] | CloudError:
 def _seen_together(clusters: Sequence[ClusterRef]) -> dict[str, list[Node]]:
     scope = f"/subscriptions/{clusters[0].account}"
     listed = api.listing(scope + tags.VMS, {"statusOnly": "true"})
-    network = api.in_parallel(api.listing, [scope + tags.INTERFACES, scope + tags.ADDRESSES])
+    network = in_parallel(api.listing, [scope + tags.INTERFACES, scope + tags.ADDRESSES])
     return {
         cluster.id: [
             _node(vm_id, vm.get("properties", {}).get("instanceView", {}), *network)

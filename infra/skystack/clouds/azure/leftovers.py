@@ -1,8 +1,9 @@
 """All but VMs that a cluster can leave in a subscription: what is in its group, the group, and its role."""
 
 from skystack.clouds.azure import api, tags
-from skystack.clouds.azure.api import Json
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef, Leftover
+from skystack.system.parallel import in_parallel
 
 # A node's own parts. The rest of the group's contents are free of charge, and go with it.
 PARTS = {tags.DISKS: "disk", tags.INTERFACES: "network interface", tags.ADDRESSES: "public address"}
@@ -14,7 +15,7 @@ def of_cluster(cluster: ClusterRef) -> dict[Leftover, bool]:
     """Each with whether asking for its deletion can do any good now."""
     found: dict[Leftover, bool] = {}
     if group := api.find(group_id := tags.group_id(cluster)):
-        listings = api.in_parallel(api.listing, [group_id + path for path in PARTS])
+        listings = in_parallel(api.listing, [group_id + path for path in PARTS])
         for kind, items in zip(PARTS.values(), listings, strict=True):
             found |= {Leftover(kind, item["id"]): _is_free(item) and _is_free(group) for item in items}
         found[Leftover("resource group", group_id, is_shared=True)] = _is_free(group)

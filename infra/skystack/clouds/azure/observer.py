@@ -27,14 +27,14 @@ class AzureObserver(Observer):
         return instances.of_cluster(self._cluster)
 
     def leftovers(self) -> list[Leftover]:
-        identity.insist_on_owner(self._cluster)
+        identity.require_account(self._cluster)
         self._leftovers = leftovers.of_cluster(self._cluster)
         return list(self._leftovers)
 
     def start(self, node_id: str) -> None:
         try:
             if started := api.ask("POST", f"{self._own(node_id)}/start"):
-                api.await_operation(started, f"to start {node_id}", START_PATIENCE)
+                api.wait_for_operation(started, f"to start {node_id}", START_PATIENCE)
         except api.AzureError as error:
             if error.code in errors.SHORTAGES:
                 raise NoCapacityError(str(error)) from error
@@ -85,7 +85,7 @@ class AzureObserver(Observer):
         return to_instance(node.id.rpartition("/")[2], node.outer_address, settings.USER, key_file(), proxy)
 
     def _own(self, node_id: str) -> str:
-        identity.insist_on_owner(self._cluster)
+        identity.require_account(self._cluster)
         if not node_id.startswith(f"{tags.group_id(self._cluster)}{tags.VMS}/"):
             raise CloudError(f"{node_id} is no node of {self._cluster.name}.")
         return node_id

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from skystack.clouds.azure import api, auto_shutdown, credentials, errors, identity, permissions, settings
-from skystack.clouds.azure.api import Json
+from skystack.clouds.common.http import Json
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Scope, Setback
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 
 def obstacle(machines: Machines) -> Setback | None:
@@ -57,7 +58,7 @@ def _lacking_room(machines: Machines) -> Setback | None:
         (f"{compute}/skus", {"$filter": f"location eq '{machines.region}'"}),
         (f"{compute}/locations/{machines.region}/usages", {}),
     ]
-    return judge(machines, *api.in_parallel(lambda question: api.listing(*question), questions))
+    return judge(machines, *in_parallel(lambda question: api.listing(*question), questions))
 
 
 def _missing_part(machines: Machines) -> Setback | None:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from skystack.clouds.azure import auto_shutdown, endpoints, on_node, permissions, roles, tags
-from skystack.clouds.azure.api import Json
+from skystack.clouds.azure import auto_shutdown, credentials, on_node, permissions, roles, tags
 from skystack.clouds.base import WhenIdle
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef, Switch
 from skystack.errors import CannotDestroyError, CloudError
 
@@ -16,7 +16,7 @@ def source() -> str:
 
 
 def argument(identity: str, action: WhenIdle) -> Json:
-    places = endpoints.current()
+    places = credentials.endpoints()
     return {"manager": places.manager, "audience": places.audience, "identity": identity, "action": action}
 
 

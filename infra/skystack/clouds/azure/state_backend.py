@@ -2,26 +2,24 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
-from skystack.clouds.azure import api, credentials, identity
+from skystack.clouds.azure import credentials
 from skystack.clouds.state_backend import Store, split_address
 from skystack.errors import CloudError
 
 if TYPE_CHECKING:
     from azure.storage.blob import ContainerClient
 
-ASSET_TAG, AZURES_TAG = Path("/sys/class/dmi/id/chassis_asset_tag"), "7783-7084-3265-9085-8269-3286-77"
 OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 10, "retry_total": 1, "initial_backoff": 1}
 
 
 class Bucket(Store):
     def __init__(self, url: str) -> None:
-        api.require_extra()
+        credentials.require_extra()
         self._name, self._prefix, self._query = split_address(url)
 
     def listing(self, folder: str) -> dict[str, str]:
@@ -49,7 +47,7 @@ class Bucket(Store):
     def _calling(self, what: str) -> Iterator["ContainerClient"]:
         """Ends quietly if the blob does not exist. A missing container is an error."""
         try:
-            yield _container(self._name, self._query, identity.fingerprint())
+            yield _container(self._name, self._query, credentials.fingerprint())
         except Exception as error:
             if getattr(error, "error_code", None) != "BlobNotFound":
                 cause = str(error).partition("\n")[0]
@@ -67,7 +65,7 @@ def _container(name: str, query: str, _: str) -> "ContainerClient":
         return ContainerClient.from_connection_string(text, name, **OPTIONS)
     if not account:
         raise CloudError("no storage account is named. Set AZURE_STORAGE_ACCOUNT.")
-    credential = {"account_name": account, "account_key": key} if key else signature or ambient()
+    credential = {"account_name": account, "account_key": key} if key else signature or credentials.storage_credential()
     return ContainerClient(account_url(account, given), name, credential, **OPTIONS)
 
 
@@ -81,18 +79,3 @@ def account_url(account: str, given: Mapping[str, str]) -> str:
     by_path = is_emulator or domain.startswith(("127.0.0.1", "localhost"))
     protocol = given.get("protocol") or variable("PROTOCOL") or "https"
     return f"{protocol}://{f'{domain}/{account}' if by_path else f'{account}.{domain}'}"
-
-
-def ambient() -> Any:
-    from azure.identity import DefaultAzureCredential
-
-    return DefaultAzureCredential(exclude_managed_identity_credential=not is_on_azure())
-
-
-def is_on_azure() -> bool:
-    """Only then may the metadata address be probed for a managed identity."""
-    if credentials.is_on("ARM_USE_MSI") or "IDENTITY_ENDPOINT" in os.environ:
-        return True
-    with suppress(OSError):
-        return ASSET_TAG.read_text().strip() == AZURES_TAG
-    return False

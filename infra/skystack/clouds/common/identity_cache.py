@@ -1,22 +1,24 @@
-"""What a cloud has said about the caller, kept for a short while, and never with the credentials."""
+"""Caches what a cloud has said about the caller, for a few minutes. It never stores credentials."""
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
 
 from skystack.system import home
 
-LASTS = 300
+T = TypeVar("T")
+# Seconds.
+MAX_AGE = 300
 FORMAT = 1
 
 
 def fingerprint(prefixes: tuple[str, ...], files: Iterable[str | Path]) -> str:
-    """Changes when a variable with one of these prefixes does, or one of these files."""
+    """Returns a hash that changes when one of these files does, or a variable with one of these prefixes."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith(prefixes))
     stamps = []
     for file in files:
@@ -26,16 +28,18 @@ def fingerprint(prefixes: tuple[str, ...], files: Iterable[str | Path]) -> str:
     return hashlib.sha256(ascii((variables, stamps)).encode()).hexdigest()
 
 
-def recall(topic: str, key: str) -> Any:
-    """None unless the topic's latest answer is fresh and was for this key."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        kept = json.loads((home.location() / "cache" / f"{topic}.json").read_bytes())
-        if (kept["version"], kept["key"]) == (FORMAT, key) and 0 <= time.time() - kept["at"] < LASTS:
-            return kept["answer"]
-    return None
+def cached(topic: str, key: str, ask: Callable[[], T], *, refresh: bool = False) -> T:
+    """Returns the topic's stored answer if it is recent and was for this key. Otherwise calls `ask` and stores that.
 
-
-def remember(topic: str, key: str, answer: object) -> None:
+    The answer is stored as JSON, so a tuple comes back as a list. Nothing is stored if `ask` raises.
+    """
+    if not refresh:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            entry = json.loads((home.location() / "cache" / f"{topic}.json").read_bytes())
+            if (entry["version"], entry["key"]) == (FORMAT, key) and 0 <= time.time() - entry["at"] < MAX_AGE:
+                return cast(T, entry["answer"])
+    answer = ask()
     with suppress(OSError):
-        kept = {"version": FORMAT, "key": key, "at": time.time(), "answer": answer}
-        home.write_atomically(home.folder("cache") / f"{topic}.json", json.dumps(kept))
+        entry = {"version": FORMAT, "key": key, "at": time.time(), "answer": answer}
+        home.write_atomically(home.folder("cache") / f"{topic}.json", json.dumps(entry))
+    return answer

@@ -1,139 +1,93 @@
-"""Calls to Google's REST APIs. Every failure is a CloudError."""
+"""Google's REST APIs. Every failure is a CloudError."""
 
-import json
+from __future__ import annotations
+
 import os
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
-from skystack.clouds.gcp import tokens
-from skystack.errors import CloudError, OtherAccountError
-from skystack.system import tracing
+from skystack.clouds.common.http import ApiError, DeniedError, HttpApi, Json
+from skystack.clouds.gcp import credentials
 
-Json = dict[str, Any]
-# Seconds before each new try. Callers that must outlast an outage poll, and the rest should fail soon.
-PAUSES = (0.5, 2)
-# Compute Engine throttles with a 403.
-THROTTLED = ("rateLimitExceeded", "userRateLimitExceeded")
-
-
-class GcpError(CloudError):
-    """Google has answered, with a refusal. `code` is its reason, or that of a failed operation."""
-
-    def __init__(self, message: str, status: int, code: str) -> None:
-        super().__init__(message)
-        self.status, self.code = status, code
-
-
-class DeniedError(GcpError, OtherAccountError):
-    """The caller has no right to this, in this project."""
+if TYPE_CHECKING:
+    from requests import Response
 
 
 @dataclass(frozen=True)
-class Service:
-    usual: str
-    # The one that Pulumi's provider reads.
-    variable: str
+class Service(HttpApi):
+    url: str
+    # The environment variable that gives Pulumi's provider another address.
+    variable: str = ""
 
-    @property
-    def base(self) -> str:
-        return (os.environ.get(self.variable) or self.usual).rstrip("/")
+    label = "GCP"
+    # Pulumi makes the resources. A POST from here starts, stops or changes one, or else goes through `create`.
+    idempotent_methods = HttpApi.idempotent_methods | {"POST", "PATCH"}
+    # Compute Engine throttles with a 403.
+    throttling_codes = ("rateLimitExceeded", "userRateLimitExceeded")
+    follows_redirects = True
 
-    def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
-        return as_json(send(method, f"{self.base}/{path}", query, json=body))
+    def base_url(self) -> str:
+        return os.environ.get(self.variable) or self.url
 
-    def find(self, path: str) -> Json | None:
-        """None if Google says that there is no such thing."""
-        with unless_missing():
-            return self.call("GET", path)
-        return None
+    def token(self, rejected: str | None) -> str | None:
+        return credentials.token(rejected)
 
-    def remove(self, path: str) -> None:
-        with unless_missing():
-            self.call("DELETE", path)
+    def next_page(self, page: Json) -> Mapping[str, str] | None:
+        return {"pageToken": page["nextPageToken"]} if page.get("nextPageToken") else None
 
-    def pages(self, path: str, **query: str) -> Iterator[Json]:
-        """A page may be empty and still have a next one."""
-        page = self.call("GET", path, None, **query)
-        yield page
-        while token := page.get("nextPageToken"):
-            page = self.call("GET", path, None, **query, pageToken=token)
-            yield page
+    def items(self, page: Json, key: str) -> list[Json]:
+        # Google leaves out an empty list.
+        return list(page.get(key, ()))
 
-    def listing(self, path: str, key: str = "items", **query: str) -> list[Json]:
-        return [item for page in self.pages(path, **query) for item in page.get(key, ())]
+    def error(self, action: str, response: Response) -> ApiError:
+        status, code, message = response.status_code, "", response.reason
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            error = response.json()["error"]
+            message, code = error["message"], error.get("status", "")
+            code = error["errors"][0]["reason"]
+        kind = DeniedError if status in (401, 403) and code not in self.throttling_codes else ApiError
+        detail = f"{message}, {code}" if code else message
+        return kind(f"{self.label} refused {action}: Error {status}: {detail}", status, code)
+
+
+class Storage(Service):
+    """Cloud Storage, or the emulator that STORAGE_EMULATOR_HOST names, which gets no credentials."""
+
+    def base_url(self) -> str:
+        return f"{storage_emulator() or 'https://storage.googleapis.com'}/{self.url}"
+
+    def token(self, rejected: str | None) -> str | None:
+        return None if storage_emulator() else super().token(rejected)
+
+
+class Metadata(Service):
+    """The metadata server of this machine, which takes a fixed header in place of a token."""
+
+    label = "GCP's metadata server"
+
+    def base_url(self) -> str:
+        return f"http://{os.environ.get(self.variable) or self.url}/computeMetadata/v1"
+
+    def token(self, rejected: str | None) -> str:
+        return "Google"
+
+    def auth_headers(self, token: str) -> Mapping[str, str]:
+        return {"Metadata-Flavor": token}
 
 
 COMPUTE = Service("https://compute.googleapis.com/compute/v1/", "GOOGLE_COMPUTE_CUSTOM_ENDPOINT")
 IAM = Service("https://iam.googleapis.com/v1/", "GOOGLE_IAM_BETA_CUSTOM_ENDPOINT")
 RESOURCE_MANAGER = Service("https://cloudresourcemanager.googleapis.com/v1/", "GOOGLE_RESOURCE_MANAGER_CUSTOM_ENDPOINT")
 OS_LOGIN = Service("https://oslogin.googleapis.com/v1/", "GOOGLE_OS_LOGIN_CUSTOM_ENDPOINT")
+OPENID = Service("https://openidconnect.googleapis.com/v1/")
+METADATA = Metadata("metadata.google.internal", "GCE_METADATA_HOST")
+STORAGE, UPLOADS = Storage("storage/v1"), Storage("upload/storage/v1")
 
 
-def send(method: str, url: str, query: Mapping[str, str], *, is_anonymous: bool = False, **content: Any) -> bytes:
-    """Tries again after a passing fault, so it is only for requests that may be made twice."""
-    token, is_renewed = None if is_anonymous else tokens.token(), False
-    pauses = list(PAUSES)
-    while True:
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        try:
-            with tracing.span("cloud", _what(method, url)):
-                answer = _session().request(method, url, params=query, headers=headers, timeout=(10, 60), **content)
-        # A proxy or a bad address can raise either, and neither means "gone".
-        except (OSError, ValueError) as error:
-            if not pauses:
-                raise CloudError(f"GCP could not be reached for {_what(method, url)}: {error}") from error
-        else:
-            if answer.status_code < 300:
-                return bytes(answer.content)
-            if answer.status_code == 401 and token and not is_renewed:
-                token, is_renewed = tokens.token(refused=token), True
-                continue
-            refusal = _refusal(_what(method, url), answer)
-            if not pauses or not (refusal.status == 429 or refusal.status >= 500 or refusal.code in THROTTLED):
-                raise refusal
-        time.sleep(pauses.pop(0))
-
-
-@contextmanager
-def unless_missing() -> Iterator[None]:
-    try:
-        yield
-    except GcpError as error:
-        if error.status != 404:
-            raise
-
-
-def as_json(content: bytes) -> Json:
-    with suppress(ValueError):
-        if isinstance(found := json.loads(content), dict):
-            return found
-    raise CloudError("GCP's answer is not JSON. Is a proxy in the way?")
-
-
-@cache
-def _session() -> Any:
-    tokens.require_extra()
-    import requests
-
-    session = requests.Session()
-    # Without an `auth` of its own, it would put an entry of ~/.netrc in the token's place.
-    session.auth = lambda request: request
-    return session
-
-
-def _what(method: str, url: str) -> str:
-    return f"{method} {url.rpartition('/v1/')[2]}"
-
-
-def _refusal(what: str, answer: Any) -> GcpError:
-    status, code, message = answer.status_code, "", answer.reason
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        error = answer.json()["error"]
-        message, code = error["message"], error.get("status", "")
-        code = error["errors"][0]["reason"]
-    kind = DeniedError if status in (401, 403) and code not in THROTTLED else GcpError
-    return kind(f"GCP refused {what}: Error {status}: {message}{f', {code}' * bool(code)}", status, code)
+def storage_emulator() -> str | None:
+    """Returns the address in STORAGE_EMULATOR_HOST, read as Google's own clients and Pulumi read it."""
+    if not (host := os.environ.get("STORAGE_EMULATOR_HOST", "").rstrip("/")):
+        return None
+    return host if "://" in host else f"http://{host}"

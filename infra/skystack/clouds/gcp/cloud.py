@@ -171,9 +171,9 @@ class GcpCloud(Cloud):
     def plugin(self) -> tuple[str, str]:
         from importlib.metadata import version
 
-        from skystack.clouds.gcp import tokens
+        from skystack.clouds.gcp import credentials
 
-        tokens.require_extra()
+        credentials.require_extra()
         return "gcp", version("pulumi-gcp")
 
     def handlers(self) -> Mapping[str, Handler]:

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection
 
-from skystack.clouds.gcp.api import COMPUTE, GcpError, Json
+from skystack.clouds.common.http import ApiError, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.errors import CloudError
 
 
@@ -51,7 +52,7 @@ def is_done(operation: Json) -> bool:
         causes = "; ".join(f"{error.get('code')}: {error.get('message')}" for error in errors)
         what = f"{operation['operationType']} {last(operation['targetLink'])}"
         status = operation.get("httpErrorStatusCode", 0)
-        raise GcpError(f"GCP failed to {what}: {causes}", status, errors[0].get("code", ""))
+        raise ApiError(f"GCP failed to {what}: {causes}", status, errors[0].get("code", ""))
     return bool(operation["status"] == "DONE")
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from skystack.clouds import marks
+from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import compute, disk_image, identity, leftovers, tags
-from skystack.clouds.gcp.api import COMPUTE, DeniedError, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.model import Census, Placement
 from skystack.errors import CloudError
 

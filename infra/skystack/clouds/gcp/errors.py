@@ -43,7 +43,7 @@ TABLE = (
     (Scope.ZONE, rf"does not exist in zone|due to preemption|[Ss]pecified reservations? |{NOT_IN_ZONE}: ", ""),
     (Scope.ZONE, r"timeout while waiting for state to become|has not answered within", ""),
     (Scope.NOTHING, r"[rR]ateLimitExceeded|Rate Limit Exceeded|Operation rate exceeded|Error (429|5\d\d)", ""),
-    (Scope.NOTHING, r"resourceNotReady|Internal error|GCP could not be reached|dial tcp|connection reset", ""),
+    (Scope.NOTHING, r"resourceNotReady|Internal error|GCP did not answer|dial tcp|connection reset", ""),
     # A subnet is not ready while anybody changes its network. A new account takes a while to reach Compute Engine.
     (Scope.NOTHING, rf"The resource '\S+' is not ready|{NEW_ACCOUNT}", ""),
 )

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 
 from skystack.clouds import marks
 from skystack.clouds.buckets import Right
-from skystack.clouds.gcp import api, buckets, leftovers, tags
-from skystack.clouds.gcp.api import DeniedError, GcpError, Json
+from skystack.clouds.common.http import ApiError, DeniedError, Json, ignore_not_found
+from skystack.clouds.gcp import leftovers, tags
+from skystack.clouds.gcp.api import STORAGE
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
 from skystack.task.buckets import Address
@@ -24,7 +25,7 @@ def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Addr
     refused = []
     for address, role in roles.items():
         try:
-            with api.unless_missing():
+            with ignore_not_found():
                 _bind(address, f"serviceAccount:{email}", role)
         except DeniedError:
             refused += [f"You may not give {email} the role {role} on {address}."] * bool(role)
@@ -56,16 +57,16 @@ def _account(cluster: ClusterRef, *, is_needed: bool) -> str | None:
 
 
 def _bind(address: Address, member: str, role: str | None) -> None:
-    path = f"{buckets.BUCKETS}/{address.name}/iam"
+    path = f"b/{address.name}/iam"
     for pause in (*PAUSES, None):
         # An earlier version leaves out conditions, which writing it back would erase. Its etag guards against a race.
-        policy = buckets.call("GET", path, optionsRequestedPolicyVersion="3")
+        policy = STORAGE.call("GET", path, optionsRequestedPolicyVersion="3")
         wanted = with_role(policy, member, role)
         try:
             if wanted["bindings"] != policy.get("bindings", []):
-                buckets.call("PUT", path, wanted)
+                STORAGE.call("PUT", path, wanted)
             return
-        except GcpError as error:
+        except ApiError as error:
             if pause is None or error.status not in PASSING:
                 raise
             time.sleep(pause)

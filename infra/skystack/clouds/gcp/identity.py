@@ -1,19 +1,20 @@
-"""The project that a new cluster goes to. An existing one names its own in every call."""
+"""Who the caller is, and which project a new cluster goes to. An existing cluster names its own in every call."""
 
 import os
 
 from skystack.clouds.common import identity_cache
-from skystack.clouds.gcp import credentials, settings, tokens
+from skystack.clouds.gcp import credentials, settings
 from skystack.errors import CloudError
 
 NO_PROJECT = "No GCP project is set. Run `gcloud config set project ID`, or set GOOGLE_PROJECT."
 
 
 def project() -> str:
-    tokens.require_credentials()
+    """Returns the first project that the config file, a variable, the key, gcloud or this machine names."""
+    credentials.require()
     variable = credentials.first_set(credentials.PROJECTS)
     found = settings.current().get("project_id") or (variable and os.environ[variable].strip())
-    found = found or tokens.key().get("project_id") or credentials.gcloud_project() or _of_this_machine()
+    found = found or credentials.key().get("project_id") or credentials.gcloud_project() or _project_of_this_machine()
     if not found:
         raise CloudError(NO_PROJECT)
     if not settings.PROJECT.fullmatch(found):
@@ -22,45 +23,40 @@ def project() -> str:
 
 
 def confirmed_project() -> str:
+    """Returns the project after Compute Engine has confirmed that the caller can see it."""
     from skystack.clouds.gcp.api import COMPUTE
 
     return str(COMPUTE.call("GET", f"projects/{project()}")["name"])
 
 
 def describe(*, may_remember: bool) -> str:
-    """Remembered by the caller's surroundings, which spares a dry run the SDK."""
-    tokens.require_credentials()
+    """Returns the line that `check` shows. A cached one spares a dry run the SDK."""
+    credentials.require()
     key = ascii((credentials.fingerprint(), credentials.gcloud_project(), settings.current().get("project_id")))
-    if may_remember and (known := identity_cache.recall("gcp-check", key)):
-        return str(known)
-    detail = f"project {confirmed_project()}"
-    identity_cache.remember("gcp-check", key, detail)
-    return detail
+    return identity_cache.cached("gcp-check", key, lambda: f"project {confirmed_project()}", refresh=not may_remember)
 
 
 def email() -> str:
-    from skystack.clouds.gcp import api
+    from skystack.clouds.gcp.api import OPENID
 
     # A machine's credentials learn their name with their first token.
-    tokens.token()
-    if known := getattr(tokens.credentials(), "service_account_email", None):
+    credentials.token()
+    if known := getattr(credentials.current(), "service_account_email", None):
         return str(known)
-    found = api.as_json(api.send("GET", "https://openidconnect.googleapis.com/v1/userinfo", {}))
+    found = OPENID.call("GET", "userinfo")
     if "email" not in found:
         raise CloudError(
-            f"These GCP credentials do not tell their email address, which OS Login needs. {tokens.ADVICE}"
+            f"These GCP credentials do not tell their email address, which OS Login needs. {credentials.ADVICE}"
         )
     return str(found["email"])
 
 
-def _of_this_machine() -> str | None:
+def _project_of_this_machine() -> str | None:
     if not credentials.is_on_google():
         return None
-    from google.auth.compute_engine import _metadata
-    from google.auth.exceptions import GoogleAuthError
-    from google.auth.transport.requests import Request
+    from skystack.clouds.gcp.api import METADATA
 
     try:
-        return str(_metadata.get_project_id(Request()))
-    except GoogleAuthError as error:
-        raise CloudError(f"{NO_PROJECT} The metadata server says: {error}") from error
+        return METADATA.request("GET", "project/project-id").text.strip()
+    except CloudError as error:
+        raise CloudError(f"{NO_PROJECT} {error}") from error

@@ -6,8 +6,9 @@ block the teardown of every cluster that was preempted or has expired.
 
 import time
 
+from skystack.clouds.common.http import ApiError, ignore_not_found
 from skystack.clouds.gcp import compute
-from skystack.clouds.gcp.api import COMPUTE, GcpError, unless_missing
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.system.reporting import Reporter
 
@@ -43,10 +44,10 @@ class Keeper(Handler):
         deadline = time.monotonic() + PATIENCE
         while True:
             try:
-                with unless_missing():
+                with ignore_not_found():
                     compute.finish(COMPUTE.call("DELETE", resource_id))
                 return
-            except GcpError as error:
+            except ApiError as error:
                 if error.code not in ("resourceNotReady", "RESOURCE_NOT_READY") or time.monotonic() > deadline:
                     raise
                 time.sleep(2)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from skystack.clouds import marks
+from skystack.clouds.common.http import ApiError, Json
 from skystack.clouds.gcp import compute, tags
-from skystack.clouds.gcp.api import GcpError, Json
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, OtherAccountError
 
@@ -43,7 +43,7 @@ def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json
     """Of one cluster, or of all."""
     try:
         return compute.everywhere(project, "instances", tags.having(marks.ID, cluster_id), regions)
-    except GcpError as error:
+    except ApiError as error:
         # A project that the caller may not see can be "not found" too.
         if isinstance(error, OtherAccountError) or error.status == 404:
             raise OtherAccountError(

@@ -7,8 +7,9 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import compute, tags
-from skystack.clouds.gcp.api import COMPUTE, IAM, Json
+from skystack.clouds.gcp.api import COMPUTE, IAM
 from skystack.clouds.model import Leftover
 
 DISK, ACCOUNT = "disk", "service account"
@@ -25,9 +26,9 @@ def in_compute(project: str, labelled: str, regions: Collection[str]) -> list[Fo
     """Candidates, whose marks the caller must check. `labelled` is the filter for disks, which come last."""
     with ThreadPoolExecutor() as pool:
         searches = {
-            "firewall rule": pool.submit(COMPUTE.listing, f"projects/{project}/global/firewalls", filter=OURS),
+            "firewall rule": pool.submit(COMPUTE.listing, f"projects/{project}/global/firewalls", "items", filter=OURS),
             "subnet": pool.submit(compute.everywhere, project, "subnetworks", OURS, regions),
-            "network": pool.submit(COMPUTE.listing, f"projects/{project}/global/networks", filter=OURS),
+            "network": pool.submit(COMPUTE.listing, f"projects/{project}/global/networks", "items", filter=OURS),
             DISK: pool.submit(compute.everywhere, project, "disks", labelled, regions),
         }
     return [

@@ -3,8 +3,9 @@
 A program that looked them up on every run would move a live cluster to the newest image, or to another zone.
 """
 
+from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import compute, os_login, permissions, places, reservations, settings
-from skystack.clouds.gcp.api import COMPUTE, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.errors import InputError
 from skystack.system.reporting import Reporter

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import marks
 from skystack.clouds.base import Observer, WhenIdle
+from skystack.clouds.common.http import ApiError, Json, ignore_not_found
 from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, tags
-from skystack.clouds.gcp.api import COMPUTE, IAM, GcpError, Json, unless_missing
+from skystack.clouds.gcp.api import COMPUTE, IAM
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, Switch
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
 
@@ -52,7 +53,7 @@ class GcpObserver(Observer):
         try:
             # Only the operation's end tells whether there was room.
             compute.finish(COMPUTE.call("POST", f"{node_id}/{verb}"))
-        except GcpError as error:
+        except ApiError as error:
             setback = errors.classify(str(error))
             if setback.scope is Scope.ZONE or (errors.IN_USE.search(str(error)) and not setback.is_final):
                 raise NoCapacityError(str(error)) from error
@@ -95,7 +96,7 @@ class GcpObserver(Observer):
     def _begin(self, method: str, path: str, **query: str) -> None:
         """Asked again, it leaves the earlier operation to finish, and raises if that has failed."""
         # "Not found" proves nothing. The next listing tells.
-        with unless_missing():
+        with ignore_not_found():
             operation = self._operations.pop(path, None)
             if operation is None or compute.is_done(operation):
                 operation = COMPUTE.call(method, path, None, **query)

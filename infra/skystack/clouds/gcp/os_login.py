@@ -1,7 +1,8 @@
 """OS Login, under which a node takes keys only from the Google profiles of those who may log in."""
 
+from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import identity, instances
-from skystack.clouds.gcp.api import OS_LOGIN, Json
+from skystack.clouds.gcp.api import OS_LOGIN
 from skystack.clouds.handler import Handler, Properties
 from skystack.errors import CloudError
 from skystack.system.reporting import Reporter

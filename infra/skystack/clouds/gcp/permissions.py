@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from skystack.clouds.common.http import ApiError
 from skystack.clouds.gcp import identity
-from skystack.clouds.gcp.api import RESOURCE_MANAGER, GcpError
+from skystack.clouds.gcp.api import RESOURCE_MANAGER
 from skystack.clouds.gcp.errors import LACKS_ROLE
 from skystack.errors import CloudError
 
@@ -75,7 +76,7 @@ def report(project: str, *, makes_account: bool) -> str:
     try:
         missing = _missing(project, needs)
     except CloudError as error:
-        if isinstance(error, GcpError) and "has not been used in project" in str(error):
+        if isinstance(error, ApiError) and "has not been used in project" in str(error):
             command = f"gcloud services enable cloudresourcemanager.googleapis.com --project {project}"
             return f"Your permissions were not checked. To have them checked, run `{command}`."
         return f"Your permissions could not be checked: {error}"

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import compute
-from skystack.clouds.gcp.api import COMPUTE, DeniedError, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.gcp.errors import NOT_IN_REGION, NOT_IN_ZONE, ZONE_REFUSED
 from skystack.errors import CloudError
 
@@ -31,7 +32,9 @@ def zone(project: str, region_name: str, named: str | None, instance_type: str, 
 def subnet(project: str, region_name: str, vpc_name: str | None) -> tuple[str, str] | None:
     """The paths of a network and its subnet. None where no network is named and the default one will not do."""
     network = f"projects/{project}/global/networks/{vpc_name or 'default'}"
-    if chosen := choose_subnet(COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks"), network):
+    if chosen := choose_subnet(
+        COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks", "items"), network
+    ):
         return network, chosen
     if not vpc_name:
         return None

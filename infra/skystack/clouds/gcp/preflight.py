@@ -1,7 +1,8 @@
 """What can be known to fail before the engine starts. Each look takes a moment, and an attempt a minute."""
 
+from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import disk_image, errors, identity, leftovers, os_login, permissions, places, series, settings
-from skystack.clouds.gcp.api import COMPUTE, DeniedError, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Scope, Setback
 from skystack.errors import CloudError

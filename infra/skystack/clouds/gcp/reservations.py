@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import compute, identity, series, settings
-from skystack.clouds.gcp.api import Json
 from skystack.clouds.machines import Machines, Offer
 from skystack.errors import CloudError
 

@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from skystack.clouds.base import WhenIdle
+from skystack.clouds.common.http import ApiError, DeniedError, Json
 from skystack.clouds.gcp import compute, grants, permissions, tags
-from skystack.clouds.gcp.api import COMPUTE, DeniedError, GcpError, Json
+from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.model import ClusterRef, Switch
 from skystack.errors import CannotDestroyError, CloudError
 from skystack.system import durations
@@ -66,7 +67,7 @@ def _allow(path: str, account: str, *, is_allowed: bool) -> None:
         try:
             _write_policy(path, f"serviceAccount:{account}", is_allowed)
             return
-        except GcpError as error:
+        except ApiError as error:
             if pause is None or error.status not in grants.PASSING:
                 raise
             time.sleep(pause)

@@ -43,10 +43,9 @@ def _judged(may_remember: bool) -> dict[Placement, str | None]:
     api.require_extra()
     api.kubectl("")
     key = f"{placements} {identity_cache.fingerprint((), kubeconfig.files())}"
-    problems = identity_cache.recall("kubernetes-check", key) if may_remember else None
-    if problems is None:
-        problems = api.in_parallel(_problem, placements)
-        identity_cache.remember("kubernetes-check", key, problems)
+    problems = identity_cache.cached(
+        "kubernetes-check", key, lambda: api.in_parallel(_problem, placements), refresh=not may_remember
+    )
     if all(problems):
         raise CloudError(" ".join(problems))
     return dict(zip(placements, problems, strict=True))
