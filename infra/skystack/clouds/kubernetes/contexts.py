@@ -47,7 +47,7 @@ def _judged(may_remember: bool) -> dict[Placement, str | None]:
         "kubernetes-check", key, lambda: api.in_parallel(_problem, placements), refresh=not may_remember
     )
     if all(problems):
-        raise CloudError(" ".join(problems))
+        raise CloudError(" ".join(filter(None, problems)))
     return dict(zip(placements, problems, strict=True))
 
 
