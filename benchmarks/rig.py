@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from run import report
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.clusters import index
@@ -68,7 +68,7 @@ def add_cluster(user: User, aws: "Aws", number: int, *, is_stopped: bool) -> Rec
     ec2, image = _region(aws, region)
     places = (Placement(region, None),)
     cluster = ClusterRef(f"c{number}", f"{number:012x}", "aws", aws.account, places, (), "bench", int(time.time()))
-    tags = [{"Key": key, "Value": value} for key, value in marks.of(cluster).items()]
+    tags = [{"Key": key, "Value": value} for key, value in cluster_tags.of(cluster).items()]
     (instance,) = ec2.run_instances(
         ImageId=image,
         InstanceType="m6i.large",

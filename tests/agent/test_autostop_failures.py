@@ -6,7 +6,7 @@ import pytest
 
 from skystack.clouds.common import cloud_init
 from skystack.clouds.local.cloud import LocalCloud
-from skystack.clouds.model import ClusterRef, Switch
+from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
 from skystack.node_setup import arming
 from skystack.system.reporting import SILENT, Reporter
@@ -28,11 +28,11 @@ class Switches:
     def __init__(self):
         self.refusals, self.broken, self.settings = {}, set(), {}
 
-    def switch(self, node_id, when_idle):
+    def prepare_self_stop(self, node_id, when_idle):
         if refusal := self.refusals.get((node_id, when_idle)):
             raise refusal
         self.settings[node_id] = when_idle
-        return Switch(SWITCH, {"action": when_idle, "works": when_idle not in self.broken})
+        return SelfStopProgram(SWITCH, {"action": when_idle, "works": when_idle not in self.broken})
 
 
 class Warnings(Reporter):

@@ -84,7 +84,7 @@ def test_a_named_catalog_must_exist(monkeypatch):
         skystack.list_gpus()
 
 
-@pytest.mark.parametrize("cloud", source.PUBLISHED)
+@pytest.mark.parametrize("cloud", source.published())
 def test_a_starter_table_has_its_date_and_source_and_every_size_and_price(cloud):
     prices, rows = source.price_list(cloud), source.rows(cloud)
     assert prices.kind == "starter"

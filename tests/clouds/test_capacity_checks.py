@@ -9,6 +9,7 @@ import pytest
 
 from skystack.clouds import registry
 from skystack.clouds.aws import lookups, self_stop
+from skystack.clouds.features import Prices
 from skystack.clouds.gcp import compute
 from skystack.clouds.gcp import lookups as gcp_lookups
 from skystack.clouds.kubernetes import hosts, quotas, volumes
@@ -37,7 +38,7 @@ def test_an_aws_reservation_counts_only_with_room_for_all_nodes(monkeypatch):
     ScriptedAws(monkeypatch).answers["DescribeCapacityReservations"] = {"CapacityReservations": [held]}
     configure("aws: {specific_reservations: [cr-1]}")
     offer = Offer("aws", "us-east-1", "az1", "big", False, 1)
-    assert [len(registry.load("aws").reserved([offer], count)) for count in (2, 3)] == [1, 0]
+    assert [len(registry.load("aws").feature(Prices).reserved([offer], count)) for count in (2, 3)] == [1, 0]
 
     site = {"region": "us-east-1", "instanceType": "big", "isSpot": False, "reservations": ["cr-1"], "count": 3.0}
     said = Mock()
@@ -53,7 +54,7 @@ def test_a_gcp_reservation_counts_only_with_room_for_all_nodes(monkeypatch):
     configure("gcp: {project_id: mine, specific_reservations: [paid]}")
     monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", "not-a-secret")
     offer = Offer("gcp", "r", "a", "a2-x", False, 1)
-    assert [len(registry.load("gcp").reserved([offer], count)) for count in (2, 3)] == [1, 0]
+    assert [len(registry.load("gcp").feature(Prices).reserved([offer], count)) for count in (2, 3)] == [1, 0]
 
     site = {"project": "mine", "region": "r", "instanceType": "a2-x", "gpu": "", "gpuCount": 0, "isSpot": False}
     site |= {"reservations": ["paid"], "count": 3.0}

@@ -85,7 +85,7 @@ def test_the_live_check_passes_and_the_clouds_own_books_bear_it_out(user, rig, c
 
     results, report = check_live(user, rig.small["infra"], look)
     assert skipped(results) == {"gpu", *LACKS[cloud.name]}
-    assert (ports, states) == ([], [["stopped"], ["stopped"], []] if cloud.can_stop else [[]])
+    assert (ports, states) == ([], [["stopped"], ["stopped"], []] if cloud.traits.can_stop else [[]])
     assert (rig.inventory(), left_behind(user)) == (before, [])
     assert str(user.base) not in report
 
@@ -126,7 +126,7 @@ def test_plain_pulumi_deploys_and_only_the_clouds_word_makes_a_cluster_gone(user
     user.pulumi("stack", "init", "dev")
     user.pulumi(*UP)
     user.pulumi("preview", "--expect-no-changes")
-    if not cloud.can_stop:
+    if not cloud.traits.can_stop:
         assert "cannot be stopped" in user.sky("stop", "dev", "-y", code=2).stderr
         assert "cannot be stopped" in user.sky("autostop", "dev", code=2).stderr
     deployed, (node,) = rig.inventory(), user.status()["nodes"]

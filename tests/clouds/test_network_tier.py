@@ -9,6 +9,7 @@ import skystack
 from skystack.catalog import network_tier
 from skystack.clouds import registry
 from skystack.clouds.aws import efa
+from skystack.clouds.features import Access, FastNetwork
 from skystack.clouds.kubernetes import fast_network, manifests
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines
@@ -153,7 +154,9 @@ def test_another_tier_replaces_the_nodes(cloud):
     ],
 )
 def test_all_that_falls_short_is_told(cloud, kind, fields, speed, told):
-    found = registry.load(cloud).fabric(Machines(cloud=cloud, instance_type=kind, count=2, **fields))
+    found = (
+        registry.load(cloud).feature(FastNetwork).fabric(Machines(cloud=cloud, instance_type=kind, count=2, **fields))
+    )
     assert found.speed is speed
     assert told in found.caveat if told else found.caveat is None
 
@@ -200,7 +203,7 @@ def test_the_users_pod_config_lies_over_the_devices():
     assert container["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
     variables = {item["name"]: item["value"] for item in container["env"]}
     assert (variables["NCCL_IB_HCA"], variables["NCCL_SOCKET_IFNAME"]) == ("mine", "eth0")
-    assert registry.load("kubernetes").host_access(machines) == {"capability IPC_LOCK"}
+    assert registry.load("kubernetes").feature(Access).host_access(machines) == {"capability IPC_LOCK"}
 
 
 def test_hosts_that_cannot_be_seen_are_no_promise():

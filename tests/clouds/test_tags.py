@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.model import ClusterRef, Placement
 
 PLACE = Placement("us-east-1", None)
@@ -17,13 +17,13 @@ STORED = {
 
 
 def read(tags):
-    return marks.read(tags, "aws", "1", PLACE)
+    return cluster_tags.read(tags, "aws", "1", PLACE)
 
 
 @pytest.mark.parametrize(("deadline", "text"), [(1_700_003_600, "1700003600"), (None, "never")])
 def test_marks_keep_their_stored_form(deadline, text):
-    cluster, tags = replace(CLUSTER, deadline=deadline), STORED | {marks.DEADLINE: text}
-    assert (marks.of(cluster), read(tags | {"team": "a"})) == (tags, cluster)
+    cluster, tags = replace(CLUSTER, deadline=deadline), STORED | {cluster_tags.DEADLINE: text}
+    assert (cluster_tags.of(cluster), read(tags | {"team": "a"})) == (tags, cluster)
 
 
 @pytest.mark.parametrize("key", STORED)
@@ -35,13 +35,13 @@ def test_marks_that_are_not_whole_are_no_cluster(key):
 @pytest.mark.parametrize(
     ("key", "text"),
     [
-        (marks.ID, "0a*"),
-        (marks.CREATED, "yesterday"),
-        (marks.CREATED, "²"),
-        (marks.DEADLINE, "0"),
-        (marks.DEADLINE, "2026-01-01"),
-        (marks.DEADLINE, "1699999999"),
-        (marks.DEADLINE, "1700003600000"),
+        (cluster_tags.ID, "0a*"),
+        (cluster_tags.CREATED, "yesterday"),
+        (cluster_tags.CREATED, "²"),
+        (cluster_tags.DEADLINE, "0"),
+        (cluster_tags.DEADLINE, "2026-01-01"),
+        (cluster_tags.DEADLINE, "1699999999"),
+        (cluster_tags.DEADLINE, "1700003600000"),
     ],
 )
 def test_a_mark_that_skystack_would_not_write_is_no_cluster(key, text):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from skystack.clouds import registry
+from skystack.clouds.base import Traits
 from skystack.clouds.model import Leftover, Node, NodeState
 from skystack.clusters.health import judge_nodes, look
 from skystack.clusters.verifier import Goal, Reached, StillThere, Unknown, Verifier, verdict
@@ -47,7 +48,7 @@ class Scripted:
         self.deleted.append(item.id)
 
     def poll(self, timeout=600, delay=0, **options):
-        cloud = SimpleNamespace(visibility_delay=delay, terminating_is_irreversible=False)
+        cloud = SimpleNamespace(traits=Traits(visibility_delay=delay, terminating_is_irreversible=False))
         verifier = Verifier(cloud, self, SILENT, lambda: self.now, lambda pause: setattr(self, "now", self.now + pause))
         return verifier.poll(Goal.NODES_GONE, timeout, **{"may_be_new": True} | options)
 
@@ -69,7 +70,9 @@ def test_an_empty_listing_is_enough_when_nothing_can_be_new():
 @pytest.mark.parametrize(("listed_from", "looks"), [(0, 1), (4, 2)])
 def test_a_node_is_called_missing_only_after_the_visibility_delay(monkeypatch, listed_from, looks):
     cloud = Scripted(lambda c: [RUNNING] if c.now >= listed_from else [])
-    monkeypatch.setattr(registry, "load", lambda _: SimpleNamespace(visibility_delay=5, observer=lambda _: cloud))
+    monkeypatch.setattr(
+        registry, "load", lambda _: SimpleNamespace(traits=Traits(visibility_delay=5), observer=lambda _: cloud)
+    )
     seen = look(SimpleNamespace(cloud="slow"), ["i-1"], lambda pause: setattr(cloud, "now", cloud.now + pause))
     assert (seen, cloud.looks) == ([RUNNING], looks)
 
@@ -129,5 +132,7 @@ def test_a_missing_permission_is_not_waited_out():
 
 def test_remains_are_left_alone_once_a_node_turns_up():
     cloud = Scripted(lambda c: [RUNNING])
-    verifier = Verifier(SimpleNamespace(visibility_delay=0, terminating_is_irreversible=False), cloud, SILENT)
+    verifier = Verifier(
+        SimpleNamespace(traits=Traits(visibility_delay=0, terminating_is_irreversible=False)), cloud, SILENT
+    )
     assert (verifier.poll(Goal.REMAINS_GONE, 0, may_be_new=False), cloud.deleted) == (StillThere([RUNNING]), [])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.clouds import cloned_disk, clones, marks
+from skystack.clouds import cloned_disk, clones, cluster_tags
 from skystack.clouds.aws import disk_image
 from skystack.clouds.aws.api import AwsError
 from skystack.clouds.aws.disk_image import DiskImage
@@ -100,7 +100,12 @@ def test_a_clones_disk_is_copied_again_only_for_more_nodes_and_once_its_image_is
     monkeypatch.setattr(AwsObserver, "nodes", lambda _: [Node("i-1", NodeState.STOPPED), Node("i-2", NodeState.GONE)])
     monkeypatch.setattr(AwsObserver, "leftovers", lambda _: [Leftover("image", name) for name in images])
     # As the release stored it.
-    state = {"account": "1", "region": "us-east-1", "marks": {marks.ID: "0", marks.NAME: "clone"}, "image": "ami-1"}
+    state = {
+        "account": "1",
+        "region": "us-east-1",
+        "marks": {cluster_tags.ID: "0", cluster_tags.NAME: "clone"},
+        "image": "ami-1",
+    }
     inputs = state | {"cloud": "aws", "services": [], "count": count}
     assert bool(DiskImage().diff(state, inputs, SILENT).fields) == copies
     assert not DiskImage().diff(state, state, SILENT).fields

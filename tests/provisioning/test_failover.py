@@ -6,7 +6,7 @@ import pytest
 
 from skystack.clouds.aws.cloud import AwsCloud
 from skystack.clouds.machines import Offer
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 from skystack.compiler.compile import load_task
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
@@ -48,19 +48,19 @@ aws,l4,4,16,x86_64,L4,1,24,north,n1,1.6,
 aws,l4,4,16,x86_64,L4,1,24,south,s1,2.0,
 """
 ZONES = ["e1", "e2", "w1", "n1", "s1"]
-FULL = Setback(Scope.ZONE, "full")
+FULL = LaunchFailure(Scope.ZONE, "full")
 
 
 @pytest.mark.parametrize("scope", Scope)
 def test_an_attempt_rules_out_the_offers_in_its_scope(scope):
-    attempt = Attempt(TRIED, Setback(scope, "why"))
+    attempt = Attempt(TRIED, LaunchFailure(scope, "why"))
     assert [name for name, offer in OTHERS.items() if attempt.rules_out(offer)] == RULED_OUT[scope].split()
 
 
 def test_an_attempt_names_its_zone_only_if_the_cause_is_the_zones():
     assert str(Attempt(OTHERS["spot"], FULL)) == "aws/east/a l4.mid (spot): full"
-    assert str(Attempt(TRIED, Setback(Scope.QUOTA, "none"))) == "aws/east l4.mid: none"
-    assert str(Attempt(TRIED, Setback(Scope.CLOUD_QUOTA, "none"))) == "aws l4.mid: none"
+    assert str(Attempt(TRIED, LaunchFailure(Scope.QUOTA, "none"))) == "aws/east l4.mid: none"
+    assert str(Attempt(TRIED, LaunchFailure(Scope.CLOUD_QUOTA, "none"))) == "aws l4.mid: none"
 
 
 class Launch(Reporter):
@@ -111,7 +111,7 @@ def test_each_failed_attempt_is_cleared_before_the_next_cheapest(launch):
 
 
 def test_what_is_foreseen_is_neither_made_nor_cleared(launch):
-    launch.foreseen["east"] = Setback(Scope.QUOTA, "no quota")
+    launch.foreseen["east"] = LaunchFailure(Scope.QUOTA, "no quota")
     assert (launch.run(), launch.events) == ("w1", ["w1"])
 
 
@@ -133,7 +133,7 @@ def test_a_refused_price_jump_makes_nothing_more(launch):
 
 @pytest.mark.parametrize(("faults", "last"), [(2, ["e1"]), (3, ["e1", "clear", "w1"])])
 def test_a_passing_fault_is_waited_out_twice_and_then_costs_the_region(launch, faults, last):
-    launch.setbacks = {"e1": [Setback(Scope.NOTHING, "throttled")] * faults}
+    launch.setbacks = {"e1": [LaunchFailure(Scope.NOTHING, "throttled")] * faults}
     launch.run()
     assert launch.events == ["e1", "clear", 5, "e1", "clear", 15, *last]
 
@@ -151,7 +151,7 @@ def test_an_attempt_that_may_still_run_stops_the_failover(launch, until_up):
 
 @pytest.mark.parametrize("scope", [Scope.EVERYTHING, Scope.CLOUD])
 def test_what_only_the_user_can_mend_is_not_retried(launch, scope):
-    launch.setbacks = {"e1": [Setback(scope, "denied", is_final=True)]}
+    launch.setbacks = {"e1": [LaunchFailure(scope, "denied", is_final=True)]}
     with pytest.raises(SkystackError, match="l4: denied") as raised:
         launch.run(until_up=True)
     assert (launch.events, raised.value.is_final) == (["e1", "clear"], True)
@@ -159,21 +159,21 @@ def test_what_only_the_user_can_mend_is_not_retried(launch, scope):
 
 @pytest.mark.parametrize("scope", [Scope.CLOUD, Scope.CLOUD_QUOTA])
 def test_a_quota_of_the_whole_cloud_that_is_in_use_is_waited_for(launch, scope):
-    launch.setbacks = {"e1": [Setback(scope, "in use")]}
+    launch.setbacks = {"e1": [LaunchFailure(scope, "in use")]}
     assert (launch.run(until_up=True), launch.events) == ("e1", ["e1", "clear", 60, "e1"])
 
 
 @pytest.mark.parametrize("is_all_final", [True, False])
 def test_a_failure_is_final_only_if_that_of_each_offer_is(launch, is_all_final):
-    launch.setbacks = {zone: [Setback(Scope.ZONE, "why", is_all_final or zone != "w1")] for zone in ZONES}
+    launch.setbacks = {zone: [LaunchFailure(Scope.ZONE, "why", is_all_final or zone != "w1")] for zone in ZONES}
     with pytest.raises(NoCapacityError) as raised:
         launch.run()
     assert (raised.value.is_final, raised.value.is_denied) == (is_all_final, False)
 
 
 def test_the_last_error_has_every_attempt_with_its_own_cause(launch):
-    launch.setbacks = {zone: [Setback(Scope.ZONE, f"{zone} is full")] for zone in ZONES}
-    launch.foreseen["north"] = Setback(Scope.WHOLE_REGION, "shut")
+    launch.setbacks = {zone: [LaunchFailure(Scope.ZONE, f"{zone} is full")] for zone in ZONES}
+    launch.foreseen["north"] = LaunchFailure(Scope.WHOLE_REGION, "shut")
     with pytest.raises(NoCapacityError) as raised:
         launch.run()
     assert str(raised.value).splitlines()[1:] == [
@@ -192,7 +192,7 @@ def test_retrying_until_up_opens_every_offer_again(launch):
 
 
 def test_a_place_that_refuses_is_passed_over_and_only_the_refusal_of_all_ends_the_retries(launch):
-    refusal = Setback(Scope.WHOLE_REGION, "forbidden", is_final=True, is_denial=True)
+    refusal = LaunchFailure(Scope.WHOLE_REGION, "forbidden", is_final=True, is_denial=True)
     launch.foreseen = {"east": refusal}
     assert launch.run(until_up=True) == "w1"
     launch.foreseen = dict.fromkeys(["east", "west", "north", "south"], refusal)
@@ -202,12 +202,12 @@ def test_a_place_that_refuses_is_passed_over_and_only_the_refusal_of_all_ends_th
 
 
 def test_a_fault_that_was_already_waited_for_costs_the_region_at_once(launch):
-    launch.setbacks = {"e1": [Setback(Scope.NOTHING, "too new", wait=600)]}
+    launch.setbacks = {"e1": [LaunchFailure(Scope.NOTHING, "too new", wait=600)]}
     assert (launch.run(), launch.events) == ("w1", ["e1", "clear", "w1"])
 
 
 def test_a_broken_machine_is_replaced_once_even_when_retrying_until_up(launch):
-    broken = Setback(Scope.ZONE, "no GPU", is_broken=True)
+    broken = LaunchFailure(Scope.ZONE, "no GPU", is_broken=True)
     launch.setbacks = {"e1": [broken]}
     assert launch.run() == "e2"
     launch.setbacks = {zone: [FULL] for zone in ZONES} | {"e1": [broken, broken]}
@@ -217,7 +217,7 @@ def test_a_broken_machine_is_replaced_once_even_when_retrying_until_up(launch):
 
 
 def test_a_managed_job_does_not_pay_for_broken_machines_for_ever(launch):
-    launch.setbacks = {zone: [FULL] for zone in ZONES} | {"e1": [Setback(Scope.ZONE, "no GPU", is_broken=True)]}
+    launch.setbacks = {zone: [FULL] for zone in ZONES} | {"e1": [LaunchFailure(Scope.ZONE, "no GPU", is_broken=True)]}
     with pytest.raises(NoCapacityError) as raised:
         launch.run()
     job = SimpleNamespace(cluster="dev", is_recovering=False)
@@ -228,7 +228,7 @@ class LaggingCloud:
     name = "lagging"
 
     def classify(self, failure):
-        return Setback(Scope.NOTHING, failure, wait=60 if failure == "too new" else 0)
+        return LaunchFailure(Scope.NOTHING, failure, wait=60 if failure == "too new" else 0)
 
 
 @pytest.mark.parametrize(

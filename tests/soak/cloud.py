@@ -4,11 +4,12 @@ import itertools
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-from skystack.clouds import marks
-from skystack.clouds.base import Cloud, Observer
+from skystack.clouds import cluster_tags
+from skystack.clouds.base import Cloud, Observer, Traits
+from skystack.clouds.features import Discovery
 from skystack.clouds.handler import Change, Handler
 from skystack.clouds.machines import Offer
-from skystack.clouds.model import Census, Leftover, Node, NodeState, Placement, Scope, Setback, Switch
+from skystack.clouds.model import Inventory, LaunchFailure, Leftover, Node, NodeState, Placement, Scope, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError
 from soak.node import Machine
 
@@ -35,7 +36,7 @@ class Item:
 
     @property
     def cluster_id(self):
-        return self.tags.get(marks.ID)
+        return self.tags.get(cluster_tags.ID)
 
     def __repr__(self):
         return f"{self.id} of {self.cluster_id} ({self.state})"
@@ -122,7 +123,7 @@ class Account:
                     del self.items[item.id]
                 elif then is NodeState.RUNNING:
                     item.machine.power_on()
-                    if (deadline := item.tags[marks.DEADLINE]) != marks.NEVER:
+                    if (deadline := item.tags[cluster_tags.DEADLINE]) != cluster_tags.NEVER:
                         left = max(int(deadline) - self._kernel.now, 0)
                         self._kernel.after(left, lambda: item.state is NodeState.RUNNING and self.terminate(item))
 
@@ -177,8 +178,8 @@ class SoakObserver(Observer):
     def delete(self, item):
         self._account.delete(item.id)
 
-    def switch(self, node_id, when_idle):
-        return Switch("", {})
+    def prepare_self_stop(self, node_id, when_idle):
+        return SelfStopProgram("", {})
 
     def transport(self, node, key_file):
         item = self._account.items.get(node.id)
@@ -213,13 +214,20 @@ class Resource(Handler):
         self._account.delete(resource_id)
 
 
+class SoakDiscovery(Discovery):
+    def find_clusters(self, owner, region):
+        items = self.cloud._account.listing(lambda item: item.tags.get(cluster_tags.OWNER) == owner)
+        return Inventory(
+            list(filter(None, (cluster_tags.read(i.tags, "soak", "1", Placement("r", None)) for i in items))), []
+        )
+
+
 class SoakCloud(Cloud):
     name = "soak"
-    honours = frozenset({"cpus", "labels", "ttl", "instance_type"})
+    supported_fields = frozenset({"cpus", "labels", "ttl", "instance_type"})
     replacing = frozenset({"region", "zone", "instance_type"})
-    can_stop = True
-    visibility_delay = LAG
-    patience = 90
+    traits = Traits(can_stop=True, visibility_delay=LAG, state_change_timeout=90)
+    features = {Discovery: f"{__name__}:SoakDiscovery"}
 
     def __init__(self, account, register):
         self._account, self._register = account, register
@@ -240,19 +248,15 @@ class SoakCloud(Cloud):
 
     def classify(self, failure):
         scope = Scope.ZONE if SOLD_OUT in failure else Scope.NOTHING if THROTTLED in failure else Scope.EVERYTHING
-        return Setback(scope, failure)
+        return LaunchFailure(scope, failure)
 
     def observer(self, cluster):
         return SoakObserver(self._account, cluster)
 
-    def census(self, owner, region):
-        items = self._account.listing(lambda item: item.tags.get(marks.OWNER) == owner)
-        return Census(list(filter(None, (marks.read(i.tags, self.name, "1", Placement("r", None)) for i in items))), [])
-
     def graph(self, inputs):
         machines = inputs.machines
-        network = self._register("skystack:soak:Network", "network", {"marks": inputs.marks})
-        node = {"marks": inputs.marks, "zone": machines.zone, "type": machines.instance_type, "labels": machines.labels}
+        network = self._register("skystack:soak:Network", "network", {"marks": inputs.tags})
+        node = {"marks": inputs.tags, "zone": machines.zone, "type": machines.instance_type, "labels": machines.labels}
 
         def nodes(guard):
             return [self._register("skystack:soak:Node", f"node-{rank}", node) for rank in range(machines.count)]

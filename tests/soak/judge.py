@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.model import NodeState
 from skystack.errors import NotVerifiedError, SkystackError
 from skystack_agent import turns
@@ -33,12 +33,16 @@ class Judge:
         self._world, self._items, self._counts = world, world.account.items, world.counts
         self._violations, self._jobs, self._engines, self._before = [], set(), {}, {}
         self.stacks, self._declared, self._stack_jobs = set(), {}, {}
-        expired = {marks.NAME: "a", marks.CREATED: str(int(EPOCH) - 9000), marks.DEADLINE: str(int(EPOCH) - 5000)}
+        expired = {
+            cluster_tags.NAME: "a",
+            cluster_tags.CREATED: str(int(EPOCH) - 9000),
+            cluster_tags.DEADLINE: str(int(EPOCH) - 5000),
+        }
         lookalikes = [
             {},
-            {marks.ID: "eves", marks.OWNER: "eve", **expired},
-            {marks.ID: "torn", marks.OWNER: "ann", marks.NAME: "a"},
-            {marks.ID: "live", marks.OWNER: "ann", **expired, marks.DEADLINE: marks.NEVER},
+            {cluster_tags.ID: "eves", cluster_tags.OWNER: "eve", **expired},
+            {cluster_tags.ID: "torn", cluster_tags.OWNER: "ann", cluster_tags.NAME: "a"},
+            {cluster_tags.ID: "live", cluster_tags.OWNER: "ann", **expired, cluster_tags.DEADLINE: cluster_tags.NEVER},
         ]
         self._bystanders = [world.account.add("node", tags) for tags in lookalikes]
 
@@ -77,8 +81,8 @@ class Judge:
         return any(db.execute("SELECT 1 FROM clusters WHERE id = ?", (node.cluster_id,)).fetchone() for db in indexes)
 
     def _is_expired(self, item):
-        deadline = item.tags.get(marks.DEADLINE, marks.NEVER)
-        return deadline != marks.NEVER and int(deadline) <= self._world.kernel.now
+        deadline = item.tags.get(cluster_tags.DEADLINE, cluster_tags.NEVER)
+        return deadline != cluster_tags.NEVER and int(deadline) <= self._world.kernel.now
 
     def touched(self, item, act):
         command = self._world.kernel.current.command
@@ -87,7 +91,7 @@ class Judge:
         if item in self._bystanders:
             is_allowed = False
         elif command.verb == "sweep":
-            is_allowed = item.tags[marks.OWNER] == command.client.owner and (is_expired or not is_node)
+            is_allowed = item.tags[cluster_tags.OWNER] == command.client.owner and (is_expired or not is_node)
         elif command.verb == "status":
             is_allowed = is_expired
         else:
@@ -175,7 +179,9 @@ class Judge:
     def command_began(self, command):
         self.stacks |= {command.stack} if command.name else set()
         if command.verb == "sweep":
-            doomed = (i for i in self._own() if i.tags[marks.OWNER] == command.client.owner and self._is_expired(i))
+            doomed = (
+                i for i in self._own() if i.tags[cluster_tags.OWNER] == command.client.owner and self._is_expired(i)
+            )
         else:
             doomed = (item for item in self._own() if item.stack == command.stack)
         self._before[command] = list(doomed)

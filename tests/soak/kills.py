@@ -15,7 +15,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.model import Placement
 from skystack_agent import processes
@@ -192,7 +192,7 @@ class Kills:
     def _check(self):
         recorded = self._recorded_ids()
         for folder in self._nodes():
-            is_tagged = marks.read(Machine(folder).marks(), "local", "", Placement(None, None))
+            is_tagged = cluster_tags.read(Machine(folder).marks(), "local", "", Placement(None, None))
             assert is_tagged or folder.name.partition("-")[0] in recorded, f"nothing leads to {folder.name}"
         assert all(folder.exists() for folder in self.bystanders)
         machine, pid = self.neighbour

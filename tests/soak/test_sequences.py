@@ -27,7 +27,7 @@ def do(world, *command, **options):
 def test_down_waits_for_a_network_that_a_killed_launch_has_just_made(world):
     assert do(world, "ann", "launch", "a", FIRST_CREATE) == "killed"
     (network,) = (item for item in world.account.items.values() if item.stack)
-    network.listed_from = world.kernel.now + world.cloud.visibility_delay - 1
+    network.listed_from = world.kernel.now + world.cloud.traits.visibility_delay - 1
     assert do(world, "ann", "down", "a") == "gone"
     assert network.id not in world.account.items
 
@@ -119,7 +119,7 @@ def test_a_worker_whose_create_was_killed_is_removed_although_it_is_listed_late(
     do(world, "ann", verb, "a")
     assert do(world, "ann", verb, "a", FIRST_CREATE, nodes=2) == "killed"
     *_, worker = (item for item in world.account.items.values() if item.machine)
-    worker.listed_from = world.kernel.now + world.cloud.visibility_delay - 1
+    worker.listed_from = world.kernel.now + world.cloud.traits.visibility_delay - 1
     do(world, "ann", verb, "a", nodes=2)
     assert worker.id not in world.account.items
     assert do(world, "ann", "status", refresh=True) == [("a", "UP")]

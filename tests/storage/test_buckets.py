@@ -13,7 +13,7 @@ from skystack.clouds import buckets as stores
 from skystack.clouds.aws import grants as aws_grants
 from skystack.clouds.azure import api as azure_api
 from skystack.clouds.azure import grants as azure_grants
-from skystack.clouds.buckets import Right, Site
+from skystack.clouds.buckets import BucketGrant, BucketLocation
 from skystack.clouds.common.http import DeniedError
 from skystack.clouds.gcp import api as gcp_api
 from skystack.clouds.gcp import buckets as storage
@@ -160,15 +160,15 @@ def test_a_name_keeps_its_bucket_when_the_cluster_moves_and_only_a_new_one_can_g
 def test_a_bucket_that_turns_out_to_be_there_is_not_marked_as_made(s3):
     store, doomed = stores.store("s3"), bucket_records.marks_for(CLUSTER, persistent=False)
     s3.make("theirs", {"a": "a"})
-    store.create(Address("s3", "kept"), {bucket_records.MADE: "1"}, Site())
+    store.create(Address("s3", "kept"), {bucket_records.MADE: "1"}, BucketLocation())
     for name, marks in ("theirs", {}), ("kept", {bucket_records.MADE: "1"}):
         with pytest.raises(CloudError, match="has just made"):
-            store.create(Address("s3", name), doomed, Site(region="us-east-1"))
-        assert store.marks(Address("s3", name)) == marks
+            store.create(Address("s3", name), doomed, BucketLocation(region="us-east-1"))
+        assert store.tags(Address("s3", name)) == marks
 
 
 def test_a_copy_of_a_buckets_files_does_not_make_the_users_own_bucket_skystacks(s3, r2):
-    r2.create(Address("r2", "made"), {bucket_records.MADE: "1"}, Site())
+    r2.create(Address("r2", "made"), {bucket_records.MADE: "1"}, BucketLocation())
     s3.make("backup", s3.files("made"))
     with pytest.raises(InputError, match="deletes no other"):
         skystack.storage_delete("r2://backup")
@@ -178,7 +178,7 @@ def test_a_copy_of_a_buckets_files_does_not_make_the_users_own_bucket_skystacks(
 
 def test_a_bucket_whose_deletion_fails_keeps_its_marks_and_so_does_not_count_as_gone(s3, r2):
     address, marks = Address("r2", "made"), bucket_records.marks_for(CLUSTER, persistent=False)
-    r2.create(address, marks, Site())
+    r2.create(address, marks, BucketLocation())
     r2._client().meta.events.register("before-call.s3.DeleteBucket", lambda **_: s3.make("made", {"late": ""}))
     with pytest.raises(CloudError, match="not empty"):
         r2.delete(address)
@@ -199,15 +199,15 @@ def test_credentials_go_to_another_clouds_node_only_by_the_setting_that_the_erro
 
 def test_a_key_for_another_storage_account_is_not_used_and_a_signature_is_never_shown():
     store, address = stores.store("azure"), Address("azure", "data", "team")
-    assert store.given_way(address, {"AZURE_STORAGE_ACCOUNT": "state", "AZURE_STORAGE_KEY": "k"}) is None
-    url = store.given_way(address, {"AZURE_STORAGE_SAS_TOKEN": "?sv=1&sig=hidden"}).options["sas_url"]
+    assert store.task_access(address, {"AZURE_STORAGE_ACCOUNT": "state", "AZURE_STORAGE_KEY": "k"}) is None
+    url = store.task_access(address, {"AZURE_STORAGE_SAS_TOKEN": "?sv=1&sig=hidden"}).options["sas_url"]
     assert url == "https://team.blob.core.windows.net/data?sv=1&sig=hidden"
     said = rclone.complaint(f'2026/01/01 00:00:00 ERROR : Get "{url}": refused\n', "")
     assert said == 'Get "https://team.blob.core.windows.net/data": refused'
 
 
 def test_a_role_on_aws_may_write_only_where_a_mount_does():
-    rights = [Right(Address("s3", "in"), may_write=False), Right(Address("s3", "out"), may_write=True)]
+    rights = [BucketGrant(Address("s3", "in"), may_write=False), BucketGrant(Address("s3", "out"), may_write=True)]
     reading, writing = aws_grants.policy(rights, "aws-cn")["Statement"]
     assert writing["Resource"] == ["arn:aws-cn:s3:::out", "arn:aws-cn:s3:::out/*"]
     assert reading["Resource"] == ["arn:aws-cn:s3:::in", "arn:aws-cn:s3:::in/*", *writing["Resource"]]
@@ -234,7 +234,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
     monkeypatch.setattr(leftovers, "in_iam", lambda _: [leftovers.Found(None, item)])
     monkeypatch.setattr(gcp_api.Storage, "call", staticmethod(call))
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]
-    (refusal,) = gcp_grants.change(CLUSTER, [Right(one, one.name == "out") for one in addresses], addresses)
+    (refusal,) = gcp_grants.change(CLUSTER, [BucketGrant(one, one.name == "out") for one in addresses], addresses)
     assert ("gs://public" in refusal, roles("in"), roles("out")) == (True, [gcp_grants.READING], [gcp_grants.WRITING])
     assert gcp_grants.change(CLUSTER, [], addresses) == []
     assert list(policies.values()) == [{"version": 3, "etag": "e", "bindings": theirs}] * 2
@@ -251,7 +251,7 @@ def test_an_identity_on_azure_gains_and_loses_a_role_on_just_its_container(monke
     monkeypatch.setattr(azure_api, "ask", ask)
     own, foreign = Address("azure", "data", "team"), Address("azure", "data", "others")
     for may_write, role in (True, azure_grants.WRITING), (False, azure_grants.READING):
-        (refusal,) = azure_grants.change(CLUSTER, [Right(own, may_write), Right(foreign, may_write)], [own])
+        (refusal,) = azure_grants.change(CLUSTER, [BucketGrant(own, may_write), BucketGrant(foreign, may_write)], [own])
         ((path, given),) = assigned.items()
         scope, _, name = path.partition("/providers/Microsoft.Authorization/roleAssignments/")
         assert (scope, str(uuid.UUID(name))) == (f"{account}/blobServices/default/containers/data", name)

@@ -14,6 +14,7 @@ import yaml
 
 import skystack
 from skystack.clouds import registry
+from skystack.clouds.features import Credentials
 from skystack.compiler import containers, placement
 from skystack.compiler.compile import compile_source, load_task
 from skystack.compiler.project import Project
@@ -167,7 +168,7 @@ def test_a_node_on_gcp_logs_in_with_its_service_accounts_token():
             self.end_headers()
             self.wfile.write(b'{"access_token": "own"}')
 
-    program = registry.load("gcp").registry_login("us-central1-docker.pkg.dev")
+    program = registry.load("gcp").feature(Credentials).registry_login("us-central1-docker.pkg.dev")
     with HTTPServer(("127.0.0.1", 0), Metadata) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
         command = [sys.executable, "-I", "-c", program.source, "login", json.dumps(program.argument)]

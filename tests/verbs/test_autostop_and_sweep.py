@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack_agent import processes
 from support.user import count
 from support.waiting import eventually
@@ -114,7 +114,13 @@ def test_a_cluster_that_expires_while_stopped_is_kept_for_sweep_and_live_ones_ar
 def test_sweep_takes_a_node_whose_create_was_killed_before_it_booted(user):
     folder = user.own / "local/regions/default/0123456789ab-000000"
     folder.mkdir(parents=True)
-    given = {marks.ID: "0123456789ab", marks.NAME: "dev", marks.OWNER: "me", marks.CREATED: "1", marks.DEADLINE: "2"}
+    given = {
+        cluster_tags.ID: "0123456789ab",
+        cluster_tags.NAME: "dev",
+        cluster_tags.OWNER: "me",
+        cluster_tags.CREATED: "1",
+        cluster_tags.DEADLINE: "2",
+    }
     (folder / "marks.json").write_text(json.dumps(given))
     (find,) = user.json("sweep", "-y", "--owner", "me")["found"]
     assert (find["standing"], find["is_gone"], user.node_folders()) == ("expired", True, [])

@@ -22,10 +22,10 @@ from sim_cloud import SimCloud, SimObserver
 from skystack.errors import CannotDestroyError
 
 class Observer(SimObserver):
-    def switch(self, node_id, when_idle):
+    def prepare_self_stop(self, node_id, when_idle):
         if when_idle == "down":
             raise CannotDestroyError("ask an admin.")
-        return super().switch(node_id, when_idle)
+        return super().prepare_self_stop(node_id, when_idle)
 
 class Cloud(SimCloud):
     def observer(self, cluster):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from skystack.catalog import matching
 from skystack.clouds.base import Cloud
+from skystack.clouds.features import Prices
 from skystack.clouds.prices import ARM, Row, Shape
 from skystack.task.model import Accelerator, Quantity, Resources
 
@@ -27,7 +28,10 @@ class NoMatch(NamedTuple):
 def filter_rows(rows: Sequence[Row], resources: Resources, cloud: Cloud) -> list[Row] | NoMatch:
     """The accelerator's name must be whole by now."""
     kept = list(rows)
-    for demand, keep in (*_machine_filters(resources, cloud), *_place_and_price_filters(resources, cloud.is_zone_name)):
+    for demand, keep in (
+        *_machine_filters(resources, cloud),
+        *_place_and_price_filters(resources, cloud.feature(Prices).is_zone_name),
+    ):
         before, kept = kept, keep(kept)
         if not kept:
             return NoMatch(demand, before)
@@ -58,7 +62,7 @@ def _machine_filters(resources: Resources, cloud: Cloud) -> Iterator[tuple[str, 
     else:
         # A task that does not say so is unlikely to run on ARM.
         yield "plain", _shape_filter(lambda shape: shape.gpu is None and shape.arch != ARM)
-        if burstable := cloud.burstable_types:
+        if burstable := cloud.feature(Prices).burstable_types:
             yield "burstable", _shape_filter(lambda shape: not re.fullmatch(burstable, shape.instance_type))
     if cpus:
         yield "cpus", _shape_filter(lambda shape: matching.has_size(shape.cpus, cpus))
@@ -114,7 +118,7 @@ def _without_attached_gpus(rows: Sequence[Row]) -> list[Row]:
 
 def _is_default_host(shape: Shape, cloud: Cloud, *, has_cpus: bool) -> bool:
     """False for a host that is too small to feed its GPUs. A type that comes with its GPUs is sized for them."""
-    if (least := cloud.default_host_cpus.get(shape.accelerator or "")) is None:
+    if (least := cloud.feature(Prices).default_host_cpus.get(shape.accelerator or "")) is None:
         return True
     has_enough_cpus = has_cpus or matching.has_size(shape.cpus, Quantity(least, "+"))
     return has_enough_cpus and matching.has_size(shape.memory, DEFAULT_HOST_MEMORY, shape.cpus)

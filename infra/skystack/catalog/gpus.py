@@ -8,6 +8,7 @@ from skystack.catalog import filters, matching, no_match, source
 from skystack.catalog.filters import IsZoneName
 from skystack.catalog.search import starter_hint
 from skystack.clouds import config, registry
+from skystack.clouds.features import Capacity, Prices
 from skystack.clouds.model import Placement, Stock
 from skystack.clouds.prices import Row, Shape
 from skystack.errors import CloudError, InputError, OtherAccountError
@@ -79,7 +80,7 @@ def _rows_in_place(asked: Resources) -> dict[str, list[Row]]:
 
 
 def _zone_names(cloud: str) -> IsZoneName:
-    return registry.load(cloud).is_zone_name if registry.has(cloud) else lambda region, zone: False
+    return registry.load(cloud).feature(Prices).is_zone_name if registry.has(cloud) else lambda region, zone: False
 
 
 def _is_meant(shape: Shape, wanted: Accelerator, meant: Sequence[str]) -> bool:
@@ -123,7 +124,7 @@ def free_gpus(name: str | None = None, *, infra: str | None = None, reporter: Re
     answers = []
     for cloud in filter(registry.has, [asked.cloud] if asked.cloud else config.allowed_clouds()):
         try:
-            answers.append(registry.load(cloud).stock(Placement(asked.region, asked.zone)))
+            answers.append(registry.load(cloud).feature(Capacity).free_gpus(Placement(asked.region, asked.zone)))
         except CloudError as error:
             if asked.cloud:
                 raise

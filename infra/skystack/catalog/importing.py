@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from skystack.catalog import csv_file, matching, source
+from skystack.catalog import csv_file, matching
+from skystack.clouds import registry
+from skystack.clouds.features import Prices
 from skystack.clouds.prices import Record, Row, Shape
 from skystack.errors import InputError
 
@@ -20,8 +22,8 @@ def convert(cloud: str, data: bytes, origin: str) -> list[Row]:
         raise InputError(f"{origin}: is a web page, not a price list.")
     if not text.endswith("\n"):
         raise InputError(f"{origin}: is cut short: " + ("its last line has no end." if text else "it is empty."))
-    importer = source.importer(cloud)
-    records = _Records(csv_file.CsvFile(text, origin, importer.COLUMNS), importer.COLUMNS)
+    importer = registry.load(cloud).feature(Prices)
+    records = _Records(csv_file.CsvFile(text, origin, importer.columns), importer.columns)
     try:
         rows = _merged(row for row in importer.convert(records) if _is_for_sale(row))
     except ValueError as error:

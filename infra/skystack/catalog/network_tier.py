@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from skystack.clouds import registry
+from skystack.clouds.features import FastNetwork
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import Speed
 from skystack.task.model import Resources
@@ -21,7 +22,7 @@ def is_wanted(resources: Resources, count: int) -> bool:
 def tier(machines: Machines, resources: Resources, *, is_declared: bool) -> str | None:
     """`machines` have their new count, and the tier that they had."""
     if is_wanted(resources, machines.count):
-        return BEST if registry.load(machines.cloud).has_network_tiers(machines) else None
+        return BEST if registry.load(machines.cloud).feature(FastNetwork).changes_machines(machines) else None
     # A cluster that shrinks to its head keeps that head.
     is_kept = resources.network_tier == BEST or not (resources.network_tier or is_declared)
     return machines.network_tier if is_kept else None
@@ -32,7 +33,7 @@ def speed(offer: Offer, resources: Resources, count: int) -> Speed:
     if not is_wanted(resources, count):
         return Speed.RDMA
     machines = replace(Machines.of(offer, count), disk_size=resources.disk_size)
-    return registry.load(offer.cloud).fabric(machines).speed
+    return registry.load(offer.cloud).feature(FastNetwork).fabric(machines).speed
 
 
 def price_bands(offers: Iterable[Offer]) -> dict[float, float]:
@@ -47,5 +48,5 @@ def price_bands(offers: Iterable[Offer]) -> dict[float, float]:
 def warning(machines: Machines, resources: Resources) -> str | None:
     if not is_wanted(resources, machines.count):
         return None
-    caveat = registry.load(machines.cloud).fabric(machines).caveat
+    caveat = registry.load(machines.cloud).feature(FastNetwork).fabric(machines).caveat
     return caveat and f"network_tier: best: {caveat}"

@@ -7,6 +7,7 @@ from skystack.catalog import network_tier
 from skystack.catalog.support import mount_problem, unsupported_on_cloud, unsupported_resources
 from skystack.clouds import config, registry
 from skystack.clouds.base import Cloud
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Offer
 from skystack.errors import CloudError, InputError
 from skystack.system import tracing
@@ -105,7 +106,11 @@ def _from_clouds(
     for cloud in clouds:
         problems = unsupported_on_cloud(cloud, resources)
         offers, why_not = ([], problems) if problems else _search(cloud, resources)
-        problem = (cloud.obstacle(resources, destinations) or mount_problem(cloud, task)) if offers else None
+        problem = (
+            (cloud.feature(Capacity).why_unusable(resources, destinations) or mount_problem(cloud, task))
+            if offers
+            else None
+        )
         if problem and resources.cloud is None:
             offers, why_not = [], [problem]
         candidates += [Candidate(offer, resources, problem) for offer in offers]
@@ -116,7 +121,7 @@ def _from_clouds(
 
 
 def _search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
-    if cloud.is_listed:
+    if cloud.traits.uses_catalog:
         # Imported here, since a relaunch reads no catalog.
         from skystack.catalog import search
 
@@ -133,14 +138,14 @@ def _search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]
     if offers:
         cost = f"costs ${min(offer.price for offer in offers):g} an hour, which is above ${ceiling:g}"
         return [], [f"{resources.places['max_hourly_cost']}: the cheapest fit on {cloud.name} {cost}."]
-    if reasons := cloud.why_no_offer(resources):
+    if reasons := cloud.feature(Capacity).why_no_offer(resources):
         return [], reasons
     asked = ", ".join(place.rpartition(": ")[2] for place in dict.fromkeys(resources.places.values()))
     return [], [f"{cloud.name} has no offer that meets {asked or 'the defaults'}."]
 
 
 def _refresh(clouds: Sequence[Cloud], reporter: Reporter) -> None:
-    if names := [cloud.name for cloud in clouds if cloud.is_listed]:
+    if names := [cloud.name for cloud in clouds if cloud.traits.uses_catalog]:
         from skystack.catalog.refresh import refresh_if_stale
 
         refresh_if_stale(names, reporter)
@@ -151,8 +156,8 @@ def _check_clouds() -> tuple[list[Cloud], list[str]]:
     usable: list[Cloud] = []
     failures: list[str] = []
     allowed = config.allowed_clouds()
-    for cloud in sorted(map(registry.load, allowed), key=lambda cloud: cloud.is_last_resort):
-        if cloud.is_last_resort and usable:
+    for cloud in sorted(map(registry.load, allowed), key=lambda cloud: cloud.traits.is_last_resort):
+        if cloud.traits.is_last_resort and usable:
             break
         try:
             cloud.check()
@@ -165,4 +170,4 @@ def _check_clouds() -> tuple[list[Cloud], list[str]]:
 
 
 def _only_last_resort(clouds: Sequence[Cloud]) -> bool:
-    return bool(clouds) and clouds[0].is_last_resort
+    return bool(clouds) and clouds[0].traits.is_last_resort

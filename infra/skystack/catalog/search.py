@@ -6,6 +6,7 @@ from dataclasses import replace
 from skystack.catalog import filters, matching, no_match, source
 from skystack.catalog.filters import IsZoneName, NoMatch
 from skystack.clouds.base import Cloud
+from skystack.clouds.features import Prices
 from skystack.clouds.machines import Offer
 from skystack.clouds.prices import Row, Shape
 from skystack.task.model import Resources
@@ -40,9 +41,9 @@ def _search(cloud: Cloud, resources: Resources) -> list[Offer] | str:
         resources = replace(resources, accelerator=replace(wanted, name=meant[0]))
     kept = filters.filter_rows(rows, resources, cloud)
     if isinstance(kept, NoMatch):
-        no_such_place = no_match.unknown_place(cloud.name, rows, resources, cloud.is_zone_name)
+        no_such_place = no_match.unknown_place(cloud.name, rows, resources, cloud.feature(Prices).is_zone_name)
         return no_such_place or no_match.explain(cloud.name, resources, kept)
-    return _offers(cloud.name, kept, resources, cloud.is_zone_name, source.main_regions(cloud.name))
+    return _offers(cloud.name, kept, resources, cloud.feature(Prices).is_zone_name, source.main_regions(cloud.name))
 
 
 def _offers(

@@ -1,31 +1,22 @@
 """Where a cloud's prices come from: the file that SKYSTACK_CATALOG names, the imported list, or the starter table."""
 
-import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, Protocol, cast
+from typing import Literal
 
 from skystack.catalog import csv_file
 from skystack.catalog.table import Table
-from skystack.clouds.prices import Record, Row
+from skystack.clouds import registry
+from skystack.clouds.features import Prices
+from skystack.clouds.prices import Row
 from skystack.errors import InputError
 from skystack.system import home
 
-# The clouds whose folder has an importer and a starter table. Their prices are known even if they are not installed.
-PUBLISHED = ("aws", "azure", "gcp")
 Kind = Literal["named", "imported", "starter"]
-
-
-class Importer(Protocol):
-    __file__: str
-    MAIN_REGIONS: Sequence[str]
-    COLUMNS: Sequence[str]
-
-    def convert(self, records: Iterable[Record]) -> Iterable[Row]: ...
 
 
 @dataclass(frozen=True)
@@ -39,8 +30,13 @@ class PriceList:
     as_of: float
 
 
-def importer(cloud: str) -> Importer:
-    return cast(Importer, importlib.import_module(f"skystack.clouds.{cloud}.prices"))
+def starter_table(cloud: str) -> Path | None:
+    return registry.load(cloud).feature(Prices).starter_table if registry.has(cloud) else None
+
+
+def published() -> list[str]:
+    """Lists the installed clouds that have a starter table, and a public price list to import."""
+    return [cloud for cloud in registry.names() if starter_table(cloud)]
 
 
 def named() -> Path | None:
@@ -54,7 +50,7 @@ def imported(cloud: str) -> Path:
 
 def clouds() -> list[str]:
     """Those that have prices."""
-    return table("named", file).clouds if (file := named()) else list(PUBLISHED)
+    return table("named", file).clouds if (file := named()) else published()
 
 
 def rows(cloud: str) -> list[Row]:
@@ -95,7 +91,7 @@ def gpu_names() -> set[str]:
 
 
 def main_regions(cloud: str) -> Sequence[str]:
-    return importer(cloud).MAIN_REGIONS if cloud in PUBLISHED else ()
+    return registry.load(cloud).feature(Prices).main_regions if registry.has(cloud) else ()
 
 
 def _locate(cloud: str) -> tuple[Kind, Path] | None:
@@ -103,7 +99,7 @@ def _locate(cloud: str) -> tuple[Kind, Path] | None:
         return "named", file
     if imported(cloud).exists():
         return "imported", imported(cloud)
-    return ("starter", Path(importer(cloud).__file__).with_suffix(".csv")) if cloud in PUBLISHED else None
+    return ("starter", file) if (file := starter_table(cloud)) else None
 
 
 def table(kind: Kind, file: Path) -> Table:

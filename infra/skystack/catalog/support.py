@@ -5,7 +5,8 @@ from dataclasses import fields, replace
 
 from skystack.catalog import matching
 from skystack.clouds import registry
-from skystack.clouds.base import Cloud
+from skystack.clouds.base import Cloud, why_cannot_stop
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines
 from skystack.system.reporting import Reporter
 from skystack.task import buckets
@@ -72,7 +73,7 @@ def _unsupported_config(task: Task) -> Iterator[str]:
     """What `config` says for one cloud holds only there, and does not choose it."""
     for name, section in task.config.items():
         if isinstance(section, Mapping) and registry.has(name):
-            yield from (f"{name}.{key}" for key in section if key not in registry.load(name).task_config)
+            yield from (f"{name}.{key}" for key in section if key not in registry.load(name).traits.task_config)
         elif name != "docker":
             yield name
 
@@ -96,22 +97,22 @@ def mount_problem(cloud: Cloud, task: Task, machines: Machines | None = None) ->
     mounted = [
         path for path, source in task.file_mounts.items() if not isinstance(source, str) and source.mode != "COPY"
     ]
-    if not mounted or cloud.may_mount(task, machines):
+    if not mounted or cloud.feature(Capacity).may_mount(task, machines):
         return None
-    return f"{task.places['file_mounts.' + mounted[0]]}: cannot be mounted on {cloud.name}. {cloud.fuse_advice}"
+    return f"{task.places['file_mounts.' + mounted[0]]}: cannot be mounted on {cloud.name}. {cloud.traits.fuse_advice}"
 
 
 def unsupported_on_cloud(cloud: Cloud, resources: Resources) -> list[str]:
-    if cloud.has_docker and set(resources.image_id or ()) == {"docker"}:
+    if cloud.traits.has_docker and set(resources.image_id or ()) == {"docker"}:
         resources = replace(resources, image_id=None)
-    if "docker" in (resources.image_id or {}) and not (cloud.runs_containers or cloud.has_docker):
+    if "docker" in (resources.image_id or {}) and not (cloud.traits.runs_containers or cloud.traits.has_docker):
         return [f"{resources.places['image_id']}: container images are not supported on {cloud.name}."]
-    stops = resources.autostop and not resources.autostop.down and "autostop" in cloud.honours
-    if stops and (obstacle := cloud.stop_obstacle(bool(resources.use_spot))):
+    stops = resources.autostop and not resources.autostop.down and "autostop" in cloud.supported_fields
+    if stops and (obstacle := why_cannot_stop(cloud, bool(resources.use_spot))):
         return [f"{resources.places['autostop']}: {obstacle}. Add `down: true`, or --down."]
     return [
         f"{resources.places[field.name]}: is not supported on {cloud.name}."
         for field in fields(resources)
-        if field.name not in (*ALWAYS_SUPPORTED, *cloud.honours)
+        if field.name not in (*ALWAYS_SUPPORTED, *cloud.supported_fields)
         and getattr(resources, field.name) not in (None, *NEUTRAL_VALUES.get(field.name, ()))
     ]

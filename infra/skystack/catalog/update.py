@@ -39,10 +39,11 @@ def update_catalog(*clouds: str, force: bool = False, reporter: Reporter = SILEN
 
     `force` replaces a file that was edited, and accepts a list that has shrunk.
     """
-    names = list(dict.fromkeys(cloud.lower() for cloud in clouds)) or list(source.PUBLISHED)
+    published = source.published()
+    names = list(dict.fromkeys(cloud.lower() for cloud in clouds)) or published
     for name in names:
-        if name not in source.PUBLISHED:
-            hint = did_you_mean(name, source.PUBLISHED) or f" Choose from: {', '.join(source.PUBLISHED)}."
+        if name not in published:
+            hint = did_you_mean(name, published) or f" Choose from: {', '.join(published)}."
             raise InputError(f"There is no price list of {name} to import.{hint}")
     if file := source.named():
         reporter.warn(f"SKYSTACK_CATALOG names {file}. While it does, imported prices are not used.")

@@ -55,7 +55,7 @@ def show_offers(offers: Sequence["skystack.Offer"], as_json: bool) -> None:
 def _price_lists(clouds: Iterable[str]) -> list["skystack.PriceList"]:
     from skystack.clouds import registry
 
-    listed = [cloud for cloud in clouds if registry.load(cloud).is_listed]
+    listed = [cloud for cloud in clouds if registry.load(cloud).traits.uses_catalog]
     return skystack.price_lists(*listed) if listed else []
 
 

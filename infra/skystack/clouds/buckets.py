@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from skystack.clouds import registry
+from skystack.clouds.features import Storage
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.task.buckets import Address
 
-Marks = Mapping[str, str]
+Tags = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Way:
+class BucketAccess:
     """How rclone reaches a bucket. It may hold keys."""
 
     options: dict[str, str] = field(repr=False)
@@ -21,19 +22,19 @@ class Way:
     is_anonymous: bool = False
 
 
-class Right(NamedTuple):
+class BucketGrant(NamedTuple):
     address: Address
     may_write: bool
 
 
-class Site(NamedTuple):
+class BucketLocation(NamedTuple):
     """Where a new bucket should be: with the cluster, if that is on the store's cloud."""
 
     account: str | None = None
     region: str | None = None
 
     @classmethod
-    def of(cls, cluster: ClusterRef, placement: Placement, cloud: str) -> "Site":
+    def of(cls, cluster: ClusterRef, placement: Placement, cloud: str) -> "BucketLocation":
         return cls(cluster.account, placement.region) if cluster.cloud == cloud else cls()
 
 
@@ -58,18 +59,18 @@ class BucketStore(ABC):
         """False only if the store says so."""
 
     @abstractmethod
-    def marks(self, address: Address) -> Marks:
+    def tags(self, address: Address) -> Tags:
         """Its tags. Empty if it has none or does not exist."""
 
     @abstractmethod
-    def create(self, address: Address, marks: Marks, site: Site) -> None:
+    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
         """A private one, for a name that has just been seen free."""
 
     def turn_off_soft_delete(self, address: Address) -> None:  # noqa: B027
         """Has a temporary bucket stop billing for data when that is deleted, where the store would keep it."""
 
     @abstractmethod
-    def set_marks(self, address: Address, marks: Marks) -> None:
+    def set_tags(self, address: Address, marks: Tags) -> None:
         """In place of all its tags."""
 
     @abstractmethod
@@ -77,29 +78,29 @@ class BucketStore(ABC):
         """With all that it holds. Does nothing if it is gone."""
 
     @abstractmethod
-    def listing(self) -> dict[Address, Marks]:
+    def listing(self) -> dict[Address, Tags]:
         """The caller's buckets."""
 
     @abstractmethod
-    def callers_way(self, address: Address) -> Way | None:
+    def caller_access(self, address: Address) -> BucketAccess | None:
         """For an rclone on this machine."""
 
     @abstractmethod
-    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+    def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         """With the credentials among a task's envs and secrets."""
 
     @abstractmethod
-    def uploaded_way(self, address: Address) -> Way | None:
+    def uploaded_access(self, address: Address) -> BucketAccess | None:
         """For a node that gets the caller's credentials."""
 
-    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+    def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         """With the identity that the node has by itself. `identity` is the one that the user has named."""
         return None
 
-    def public_way(self, address: Address) -> Way | None:
+    def public_access(self, address: Address) -> BucketAccess | None:
         return None
 
 
 def store(name: str) -> BucketStore:
-    cloud = next(cloud for cloud in map(registry.load, registry.BUILT_IN) if name in cloud.stores)
-    return cloud.bucket_store(name)
+    cloud = next(cloud for cloud in map(registry.load, registry.BUILT_IN) if name in cloud.traits.bucket_stores)
+    return cloud.feature(Storage).bucket_store(name)

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from skystack.clouds import credentials, marks, registry
+from skystack.clouds import cluster_tags, credentials, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, NodeState, Placement
 from skystack.errors import CloudError, InputError
@@ -34,7 +34,7 @@ class DiskImage(Handler):
         if not inputs.get("count"):
             return Change()
         places, given = (Placement(state["region"], None),), state["marks"]
-        identity = given[marks.NAME], given[marks.ID], inputs["cloud"], state["account"]
+        identity = given[cluster_tags.NAME], given[cluster_tags.ID], inputs["cloud"], state["account"]
         observer = registry.load(inputs["cloud"]).observer(ClusterRef(*identity, places, tuple(inputs["services"])))
         try:
             alive = [node for node in observer.nodes() if node.state not in (NodeState.GONE, NodeState.TERMINATING)]

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
-from skystack.clouds import registry
+from skystack.clouds import base, registry
 from skystack.errors import InputError, did_you_mean
 from skystack.system import home
 from skystack.task.document import Value, parse
@@ -19,10 +19,10 @@ OWN = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "
 # What every cloud takes as the value of a label.
 OWNER = re.compile(r"[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?")
 FORMAT = 1
-IDENTITY = "remote_identity"
-RUN_OPTIONS = "docker.run_options"
+IDENTITY = base.IDENTITY
 # The keys that every cloud's section takes.
 COMMON = (IDENTITY,)
+RUN_OPTIONS = "docker.run_options"
 UPLOAD, NO_UPLOAD, OWN_ROLE = "LOCAL_CREDENTIALS", "NO_UPLOAD", "SERVICE_ACCOUNT"
 # Variables, so that they reach the engine and its plugins.
 PINNED, FLAGS = "SKYSTACK_CONFIG_TEXT", "SKYSTACK_CONFIG_FLAGS"

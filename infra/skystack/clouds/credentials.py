@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skystack.clouds import config, registry
+from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
 from skystack.files.listing import list_files
@@ -11,7 +12,7 @@ from skystack.files.listing import list_files
 
 def places() -> list[str]:
     """Everywhere on a node that such a file may have been put."""
-    return [place for name in registry.names() for place in registry.load(name).credential_files()]
+    return [place for name in registry.names() for place in registry.load(name).feature(Credentials).files()]
 
 
 def uploads(cluster: str, machines: Machines) -> dict[str, Path]:
@@ -19,7 +20,7 @@ def uploads(cluster: str, machines: Machines) -> dict[str, Path]:
     if machines.setting(config.IDENTITY) != config.UPLOAD:
         return {}
     clouds = (registry.load(name) for name in registry.names() if config.identity(name, cluster) != config.NO_UPLOAD)
-    files = (item for cloud in clouds for item in cloud.credential_files().items())
+    files = (item for cloud in clouds for item in cloud.feature(Credentials).files().items())
     return {place: file.absolute() for place, file in files if file.is_file()}
 
 
@@ -29,7 +30,7 @@ def refuse_forbidden(cluster: str, sources: Sequence[Path], workdir: Path | None
     for name in config.entries().keys() - config.OWN:
         if not registry.has(name) or config.identity(name, cluster) != config.NO_UPLOAD:
             continue
-        files = registry.load(name).credential_files()
+        files = registry.load(name).feature(Credentials).files()
         # The cloud's own folder also has its caches of tokens.
         folders = {Path(place).expanduser().parent for place in files} - {Path.home()}
         for secret in (path.resolve() for path in (*files.values(), *folders)):

@@ -7,7 +7,8 @@ from typing import Any
 
 import pulumi
 
-from skystack.clouds import clones, marks, registry
+from skystack.clouds import clones, cluster_tags, registry
+from skystack.clouds.features import Discovery
 from skystack.clouds.machines import Machines
 from skystack.task.model import Autostop
 
@@ -18,7 +19,7 @@ class GraphInputs:
     machines: Machines
     cluster_id: pulumi.Output[str]
     # Everything that is made must carry these from the request that makes it. See marks.py.
-    marks: Mapping[str, pulumi.Input[str]]
+    tags: Mapping[str, pulumi.Input[str]]
     # The cloud's provider must insist on this account.
     account: pulumi.Output[str]
     public_key: pulumi.Output[str]
@@ -32,7 +33,7 @@ class GraphInputs:
     @property
     def deadline(self) -> pulumi.Output[int]:
         """Only where the machines have a `ttl`. The request that makes a node must arm it."""
-        return pulumi.Output.from_input(self.marks[marks.DEADLINE]).apply(
+        return pulumi.Output.from_input(self.tags[cluster_tags.DEADLINE]).apply(
             lambda text: int(text) if text.isdigit() else 0
         )
 
@@ -75,11 +76,11 @@ class CloudGraph(pulumi.ComponentResource, ABC):
             "region": inputs.machines.region,
             "diskFrom": inputs.machines.disk_from,
         }
-        services = sorted(registry.load(inputs.machines.cloud).services(inputs.machines))
+        services = sorted(registry.load(inputs.machines.cloud).feature(Discovery).services(inputs.machines))
         wanted |= {"cloud": inputs.machines.cloud, "services": services, "count": inputs.machines.count}
         options = pulumi.ResourceOptions(parent=self, depends_on=[guard])
         kind = f"skystack:{inputs.machines.cloud}:DiskImage"
-        return PluginResource(kind, "disk-image", {**wanted, "marks": dict(inputs.marks)}, ["image"], options)["image"]
+        return PluginResource(kind, "disk-image", {**wanted, "marks": dict(inputs.tags)}, ["image"], options)["image"]
 
     def plugin_nodes(
         self, kind: str, count: int, properties: Mapping[str, Any], guard: pulumi.Resource

@@ -118,7 +118,7 @@ class Scope(StrEnum):
     EVERYTHING = "everything"
 
 
-class Setback(NamedTuple):
+class LaunchFailure(NamedTuple):
     scope: Scope
     # In the cloud's own words.
     cause: str
@@ -133,13 +133,13 @@ class Setback(NamedTuple):
     is_broken: bool = False
 
     @classmethod
-    def of_login(cls, cause: str, scope: Scope) -> "Setback":
+    def of_login(cls, cause: str, scope: Scope) -> "LaunchFailure":
         """For a failure to reach the account, which rules out its cloud for good unless its scope is nothing."""
         return cls(scope, cause) if scope is Scope.NOTHING else cls(Scope.CLOUD, cause, is_final=True)
 
 
 class RegistryLogin(NamedTuple):
-    """A program as a Switch is. It gets `login`, then `argument` as JSON, and prints USERNAME:PASSWORD."""
+    """A program as a SelfStopProgram is. It gets `login`, then `argument` as JSON, and prints USERNAME:PASSWORD."""
 
     source: str
     argument: dict[str, Any]
@@ -147,7 +147,7 @@ class RegistryLogin(NamedTuple):
     advice: str
 
 
-class Switch(NamedTuple):
+class SelfStopProgram(NamedTuple):
     """A program with which a node stops or destroys itself, without the user's credentials.
 
     It is Python 3.8 with the standard library alone, and gets `check` or `throw`, then `argument` as JSON. `check`
@@ -198,7 +198,7 @@ class Fabric(NamedTuple):
     caveat: str | None = None
 
 
-class Census(NamedTuple):
+class Inventory(NamedTuple):
     # From marks alone. One cluster may come once for each thing that it has.
     clusters: list[ClusterRef]
     # The places that could not be searched, each with its cause.

@@ -1,9 +1,8 @@
 """Finds clouds by name: the built-in ones, and those of the `skystack.clouds` entry point."""
 
-import importlib
 from functools import cache
 
-from skystack.clouds.base import Cloud
+from skystack.clouds.base import Cloud, import_object
 from skystack.errors import CloudError
 
 # Listed here because reading entry points would double the time of `skystack status`.
@@ -36,6 +35,13 @@ def has(name: str) -> bool:
 def load(name: str) -> Cloud:
     if not has(name):
         raise CloudError(f"The cloud {name} is not installed. Installed: {', '.join(names())}.")
-    module, _, attribute = (BUILT_IN.get(name) or _installed()[name]).partition(":")
-    cloud: Cloud = getattr(importlib.import_module(module), attribute)()
+    cloud: Cloud = import_object(BUILT_IN.get(name) or _installed()[name])()
+    if not hasattr(cloud, "supported_fields"):
+        # Its traits would be ignored in silence, among them the delay that makes an empty listing credible.
+        raise CloudError(f"The plugin for the cloud {name} was written for an older skystack. Upgrade or uninstall it.")
     return cloud
+
+
+def credential_prefixes() -> tuple[str, ...]:
+    """Returns how the environment variables that choose any installed cloud's credentials begin."""
+    return tuple(prefix for name in names() for prefix in load(name).traits.credential_prefixes)

@@ -6,16 +6,16 @@ The Claim notes each among the cluster's services before it is made, so a teardo
 import time
 from typing import TYPE_CHECKING
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.model import ClusterRef, Leftover
 
 if TYPE_CHECKING:
-    from skystack.clouds.buckets import Marks
+    from skystack.clouds.buckets import Tags
     from skystack.task.buckets import Address
 
 USED, TEMPORARY = "bucket ", "temporary bucket "
 # On every bucket that skystack has made, with the format of its marks.
-MADE, FORMAT = marks.PREFIX + "bucket", "1"
+MADE, FORMAT = cluster_tags.PREFIX + "bucket", "1"
 KIND = "bucket"
 
 
@@ -30,9 +30,9 @@ def noted(cluster: ClusterRef, kind: str) -> list["Address"]:
     return [found[0] for found in map(split_url, urls) if found]
 
 
-def marks_for(cluster: ClusterRef, *, persistent: bool) -> "Marks":
-    lasting = {MADE: FORMAT, marks.OWNER: cluster.owner, marks.CREATED: str(int(time.time()))}
-    return lasting if persistent else lasting | {marks.ID: cluster.id, marks.NAME: cluster.name}
+def marks_for(cluster: ClusterRef, *, persistent: bool) -> "Tags":
+    lasting = {MADE: FORMAT, cluster_tags.OWNER: cluster.owner, cluster_tags.CREATED: str(int(time.time()))}
+    return lasting if persistent else lasting | {cluster_tags.ID: cluster.id, cluster_tags.NAME: cluster.name}
 
 
 def leftovers(cluster: ClusterRef) -> list[Leftover]:
@@ -41,7 +41,7 @@ def leftovers(cluster: ClusterRef) -> list[Leftover]:
         return []
     from skystack.clouds.buckets import store
 
-    own = (one for one in noted(cluster, TEMPORARY) if store(one.store).marks(one).get(marks.ID) == cluster.id)
+    own = (one for one in noted(cluster, TEMPORARY) if store(one.store).tags(one).get(cluster_tags.ID) == cluster.id)
     return [Leftover(KIND, str(address), is_shared=True) for address in own]
 
 

@@ -69,7 +69,7 @@ def hang_up(cluster: ClusterRef) -> None:
 
 def open_agent(cluster: ClusterRef, node: Node, reporter: Reporter, *, may_be_booting: bool = False) -> Agent:
     # A node's SSH server comes up a while after the cloud calls it running.
-    deadline = time.monotonic() + registry.load(cluster.cloud).boot_patience * may_be_booting
+    deadline = time.monotonic() + registry.load(cluster.cloud).traits.boot_timeout * may_be_booting
     while True:
         try:
             return Agent(transport_to(cluster, node, reporter), node.id, reporter, expiry.of(cluster))

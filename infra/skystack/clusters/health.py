@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from skystack.clouds import registry
+from skystack.clouds.features import Discovery
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters.record import UNFINISHED, Record, Status
 from skystack.errors import CloudError, SkystackError
@@ -38,8 +39,8 @@ def look(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], 
     """The cluster's nodes. A missing one may only be new, so its absence is confirmed by a second look."""
     cloud = registry.load(cluster.cloud)
     seen = cloud.observer(cluster).nodes()
-    if cloud.visibility_delay and (not seen or set(expected) - {node.id for node in seen}):
-        sleep(cloud.visibility_delay)
+    if cloud.traits.visibility_delay and (not seen or set(expected) - {node.id for node in seen}):
+        sleep(cloud.traits.visibility_delay)
         seen = cloud.observer(cluster).nodes()
     return seen
 
@@ -70,11 +71,11 @@ def survey(records: Sequence[Record], sleep: Callable[[float], None] = time.slee
     found: dict[str, Sighting] = {}
     for cloud in map(registry.load, {record.cluster.cloud for record in records}):
         own = [record for record in records if record.cluster.cloud == cloud.name]
-        found |= cloud.survey([record.cluster for record in own])
+        found |= cloud.feature(Discovery).list_nodes([record.cluster for record in own])
         unsure = [record.cluster for record in own if _may_be_late(record, found[record.cluster.id])]
-        if cloud.visibility_delay and unsure:
-            sleep(cloud.visibility_delay)
-            found |= cloud.survey(unsure)
+        if cloud.traits.visibility_delay and unsure:
+            sleep(cloud.traits.visibility_delay)
+            found |= cloud.feature(Discovery).list_nodes(unsure)
     return found
 
 
@@ -94,7 +95,7 @@ def observed(record: Record, seen: Sighting | None = None, *, only_looks: bool =
     nodes, extra = line_up(record.node_ids, seen)
     for node in nodes:
         if node.state is NodeState.GONE:
-            registry.load(record.cluster.cloud).observer(record.cluster).require_sight_of(node.id)
+            registry.load(record.cluster.cloud).observer(record.cluster).require_visible(node.id)
     if not only_looks:
         nodes = tended(record, nodes)
         if may_be_unguarded(record):
@@ -108,7 +109,7 @@ def observed(record: Record, seen: Sighting | None = None, *, only_looks: bool =
 def may_be_unguarded(record: Record) -> bool:
     """Whether its launch may have ended between making a node and setting what keeps the lifetime."""
     is_open = bool(record.cluster.deadline) and not (record.is_settled or record.is_stuck)
-    return is_open and registry.load(record.cluster.cloud).needs_tending
+    return is_open and registry.load(record.cluster.cloud).traits.needs_tending
 
 
 def safeguarded(record: Record, seen: Sequence[Node]) -> Record:
@@ -121,7 +122,7 @@ def safeguarded(record: Record, seen: Sequence[Node]) -> Record:
 def tended(record: Record, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
     """The nodes once the cloud has stopped those that are due and cannot stop themselves."""
     cluster, cloud = record.cluster, registry.load(record.cluster.cloud)
-    if not (cloud.needs_tending and record.is_settled and (record.autostop or cluster.deadline)):
+    if not (cloud.traits.needs_tending and record.is_settled and (record.autostop or cluster.deadline)):
         return nodes
 
     def reach(node: Node) -> "Transport":

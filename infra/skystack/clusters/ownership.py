@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.model import NodeState
 from skystack.clusters import index
 from skystack.errors import InputError, SkystackError
@@ -14,7 +14,7 @@ from skystack.system.reporting import Reporter
 
 CONTROLLER_PREFIX = "jobs-controller-"
 # The mark of a bucket that was made for a managed job, whose cluster it names.
-MADE_FOR = marks.PREFIX + "job"
+MADE_FOR = cluster_tags.PREFIX + "job"
 # On a controller's node, from its home.
 CONTROLLER_BASE = ".skystack-controller"
 CONTROLLER_RUN = f"{CONTROLLER_BASE}/code/run"

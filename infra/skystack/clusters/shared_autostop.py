@@ -10,13 +10,13 @@ from skystack.clusters.record import Record
 from skystack.errors import CloudError
 
 if TYPE_CHECKING:
-    from skystack.clouds.state_backend import Store
+    from skystack.clouds.features import StateFiles
 
 FORMAT = 1
 
 
 @contextmanager
-def _file(record: Record) -> Iterator[tuple["Store | None", str]]:
+def _file(record: Record) -> Iterator[tuple["StateFiles | None", str]]:
     """The node is the authority, so nothing fails for want of the copy."""
     from skystack.engine import backend_files
     from skystack.engine.backend import Backend

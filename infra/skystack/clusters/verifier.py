@@ -97,7 +97,7 @@ class Verifier:
         Where something may have just been made, a clean listing counts only after the visibility delay.
         """
         began = self.clock()
-        credible_from = began + (self.cloud.visibility_delay if may_be_new else 0)
+        credible_from = began + (self.cloud.traits.visibility_delay if may_be_new else 0)
         pause, pushed = 0.1, set[Item]()
         while True:
             asked_at = self.clock()
@@ -131,7 +131,7 @@ class Verifier:
                 seen = [item for item in listing() if item.id not in spare]
             except CloudError as error:
                 return Unknown(str(error), error.is_final)
-            if isinstance(found := verdict(goal, seen, self.cloud.terminating_is_irreversible), StillThere):
+            if isinstance(found := verdict(goal, seen, self.cloud.traits.terminating_is_irreversible), StillThere):
                 return found
         return Reached()
 
@@ -159,7 +159,7 @@ def remains(cluster: ClusterRef) -> Verdict:
         seen: list[Item] = [*observer.nodes(), *observer.leftovers(), *bucket_records.leftovers(cluster)]
     except CloudError as error:
         return Unknown(str(error))
-    return verdict(Goal.ALL_GONE, seen, cloud.terminating_is_irreversible)
+    return verdict(Goal.ALL_GONE, seen, cloud.traits.terminating_is_irreversible)
 
 
 def is_gone(cluster: ClusterRef) -> bool:
@@ -167,7 +167,7 @@ def is_gone(cluster: ClusterRef) -> bool:
 
 
 def patience(cloud: Cloud) -> float:
-    return home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.patience)
+    return home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.traits.state_change_timeout)
 
 
 @tracing.span("cloud", "verify")

@@ -10,6 +10,7 @@ from skystack.catalog import network_tier
 from skystack.catalog.ranking import rank
 from skystack.catalog.support import mount_problem, unsupported, warn_of_managed_job_fields
 from skystack.clouds import config, registry
+from skystack.clouds.features import Capacity, Prices
 from skystack.clouds.machines import Machines
 from skystack.compiler import buckets, hashing, policy
 from skystack.compiler.codec import encode, from_pairs, to_pairs
@@ -44,8 +45,8 @@ class Compiled:
         machines = self.spec.machines
         cloud = registry.load(machines.cloud)
         words = [machines.instance_type, machines.accelerator, machines.use_spot and "spot"]
-        what = f" ({', '.join(word for word in words if word)})" * cloud.is_listed
-        hourly = (self.spec.price + cloud.disk_price(machines)) * machines.count
+        what = f" ({', '.join(word for word in words if word)})" * cloud.traits.uses_catalog
+        hourly = (self.spec.price + cloud.feature(Prices).disk_price(machines)) * machines.count
         lifetime = f", with a lifetime of {durations.exact(machines.ttl)}" if machines.ttl else ""
         nodes = f"as {machines.count} nodes " * (machines.count > 1)
         return f"{nodes}on {machines.placement.within(machines.cloud)}{what} for ${hourly:.2f} an hour{lifetime}"
@@ -53,7 +54,7 @@ class Compiled:
     def check_deployable(self) -> None:
         """A spec compiles anywhere. This says whether it can be deployed from here."""
         cloud = registry.load(self.spec.machines.cloud)
-        obstacle = cloud.obstacle(self.resources, self.spec.runtime.destinations)
+        obstacle = cloud.feature(Capacity).why_unusable(self.resources, self.spec.runtime.destinations)
         if obstacle := obstacle or mount_problem(cloud, self.task, self.spec.machines):
             raise InputError(obstacle)
 
@@ -154,7 +155,7 @@ def job_spec(
         return None
     gpu = resources.accelerator
     cpus, gpus = float(resources.cpus.value if resources.cpus else DEFAULT_JOB_CPUS), float(gpu.count if gpu else 0)
-    is_listed = registry.load(machines.cloud).is_listed
+    is_listed = registry.load(machines.cloud).traits.uses_catalog
     if is_listed and not gpu and resources.instance_type:
         gpus = machines.gpu_count
     code = [task.workdir.url, task.workdir.ref] if isinstance(task.workdir, GitSource) else []

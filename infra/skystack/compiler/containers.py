@@ -26,7 +26,7 @@ class Container(NamedTuple):
 
 def with_container(machines: Machines, kept: Machines, task: Task, resources: Resources) -> Machines:
     """Run options count only beside an image, so that the config file's change no other cluster's hash."""
-    has_docker = registry.load(machines.cloud).has_docker
+    has_docker = registry.load(machines.cloud).traits.has_docker
     image = (resources.container_in(machines.region) or kept.container) if has_docker else None
     settings = from_pairs(machines.settings)
     section = task.config.get("docker")

@@ -8,6 +8,8 @@ from skystack.catalog import matching, network_tier
 from skystack.catalog.ranking import Candidate, offers_of
 from skystack.catalog.support import unsupported_on_cloud
 from skystack.clouds import registry
+from skystack.clouds.base import why_cannot_stop
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import OF_TASK, Machines, Offer, each_port
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs, to_pairs
@@ -51,7 +53,7 @@ def _is_placed_as_asked(machines: Machines, resources: Resources) -> bool:
 def can_run_job(machines: Machines, resources: Resources) -> bool:
     """Whether a job may go to these machines. The agent judges how much of them it asks for."""
     image = resources.container_in(machines.region)
-    if image and image != machines.container and registry.load(machines.cloud).has_docker:
+    if image and image != machines.container and registry.load(machines.cloud).traits.has_docker:
         return False
     wanted = resources.accelerator
     if wanted and not wanted.memory and machines.accelerator:
@@ -71,12 +73,14 @@ def satisfies(pin: Pin, resources: Resources) -> bool:
         return False
     cloud = registry.load(machines.cloud)
     has_image = (
-        resources.has_image_for(machines.region) if cloud.has_docker else cloud.image(resources, machines.region)
+        resources.has_image_for(machines.region)
+        if cloud.traits.has_docker
+        else cloud.feature(Capacity).image(resources, machines.region)
     )
     if resources.image_id and not has_image:
         return False
     stops = resources.autostop and not resources.autostop.down
-    if stops and registry.load(machines.cloud).stop_obstacle(machines.use_spot):
+    if stops and why_cannot_stop(registry.load(machines.cloud), machines.use_spot):
         return False
     if pin.is_declared and _asks_for_less(machines, resources):
         return False
@@ -130,14 +134,14 @@ class Placer:
         if not pin or pin.is_declared:
             kept = replace(machines, count=1, disk_tier=None, image=None, container=None, ttl=None)
             kept = replace(kept, labels=(), settings=())
-        tier = resources.disk_tier if "disk_tier" in cloud.honours else None
+        tier = resources.disk_tier if "disk_tier" in cloud.supported_fields else None
         dressed = replace(
             machines,
             count=self.task.num_nodes if "num_nodes" in self.task.places else kept.count,
             # A disk cannot shrink, so it keeps its size when the task no longer gives one.
             disk_size=resources.disk_size or machines.disk_size,
             disk_tier=None if tier == "medium" else tier or kept.disk_tier,
-            image=cloud.image(resources, machines.region) or kept.image,
+            image=cloud.feature(Capacity).image(resources, machines.region) or kept.image,
             ports=_ports(resources, pin),
             ttl=resources.ttl or kept.ttl,
             labels=kept.labels if resources.labels is None else to_pairs(resources.labels),

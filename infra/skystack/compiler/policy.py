@@ -69,7 +69,7 @@ class Amendments:
     def fill_defaults(self, machines: Machines) -> Machines:
         if not self.defaults:
             return machines
-        honours = registry.load(machines.cloud).honours
+        honours = registry.load(machines.cloud).supported_fields
         if "ttl" in self.defaults and "ttl" in honours and not machines.ttl:
             machines = replace(machines, ttl=quantities.lifetime(Value(self.defaults["ttl"], ORIGIN, "ttl")))
         labels = _with_prefix(LABEL, self.defaults) if "labels" in honours else {}
@@ -186,7 +186,7 @@ class Policy:
 
 def with_catalog_values(machines: Machines, price: float) -> tuple[Machines, float]:
     """With the catalog's GPU, and at least its price. Those of a stack file may be old, or edited."""
-    if not registry.load(machines.cloud).is_listed:
+    if not registry.load(machines.cloud).traits.uses_catalog:
         return machines, price
     # Imported here, since a relaunch without a policy reads no catalog.
     from skystack.catalog import source

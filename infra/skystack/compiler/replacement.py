@@ -21,7 +21,11 @@ def destructive_changes(before: Machines, after: Machines) -> list[str]:
     names = [*sorted(cloud.replacing), LIFETIME] if before.cloud == after.cloud else ["cloud"]
     if after.count < before.count:
         names.append("count")
-    if cloud.has_sized_disks and before.cloud == after.cloud and (after.disk_size or 0) < (before.disk_size or 0):
+    if (
+        cloud.traits.has_sized_disks
+        and before.cloud == after.cloud
+        and (after.disk_size or 0) < (before.disk_size or 0)
+    ):
         names.append("disk_size")
     return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
@@ -39,7 +43,9 @@ def with_actual_disk_size(accepted: Machines, finished: Machines | None) -> Mach
 
 def immutable_changes(before: Machines, after: Machines) -> list[str]:
     """Those of them that need the stack to be destroyed first."""
-    names = [*sorted(registry.load(before.cloud).fixed), LIFETIME] if before.cloud == after.cloud else ["cloud"]
+    names = (
+        [*sorted(registry.load(before.cloud).traits.immutable), LIFETIME] if before.cloud == after.cloud else ["cloud"]
+    )
     return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
 

@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from skystack.clouds import registry
-from skystack.clouds.state_backend import Store
+from skystack.clouds.features import StateFiles, Storage
 from skystack.engine.backend import STACKS, Backend, stack_in
 from skystack.errors import CloudError
 from skystack.system import home
 
 
-class FolderFiles(Store):
+class FolderFiles(StateFiles):
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -38,18 +38,18 @@ class FolderFiles(Store):
             (self._root / (name + suffix)).unlink(missing_ok=True)
 
 
-def for_backend(backend: Backend) -> Store | None:
+def for_backend(backend: Backend) -> StateFiles | None:
     """None for Pulumi Cloud, and for a bucket of a cloud whose SDK is not installed."""
     if backend.folder:
         return FolderFiles(backend.folder)
     scheme = backend.url.partition("://")[0]
     for cloud in map(registry.load, registry.names()):
-        if scheme in cloud.schemes:
+        if scheme in cloud.traits.backend_schemes:
             with suppress(CloudError):
-                return cloud.store(backend.url)
+                return cloud.feature(Storage).state_files(backend.url)
     return None
 
 
-def stack_versions(store: Store) -> dict[str, str]:
+def stack_versions(store: StateFiles) -> dict[str, str]:
     """skystack's stacks, each with a stamp that changes when it does."""
     return {stack: stamp for file, stamp in store.listing(STACKS).items() if (stack := stack_in(file))}

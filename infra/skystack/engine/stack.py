@@ -144,7 +144,7 @@ class Stack:
     def _clear_pending_creates(self, state: State, *more: str) -> None:
         """The Guard finds what they made by its tag, and will no longer know that it may be listed late."""
         if state.cluster:
-            time.sleep(registry.load(state.cluster.cloud).visibility_delay)
+            time.sleep(registry.load(state.cluster.cloud).traits.visibility_delay)
         self._run(["refresh", "--clear-pending-creates", *UNATTENDED, *more])
 
     def refresh(self, state: State) -> None:

@@ -45,5 +45,5 @@ def _temporary(cluster: str, pipeline: Pipeline) -> Iterator[Address]:
     given = [mount for task in pipeline.tasks for mount in task.file_mounts.values() if isinstance(mount, Storage)]
     doomed = {one.name for one in given if not one.persistent} - {one.name for one in given if one.persistent}
     for address, _ in filter(None, map(split_url, ownership.buckets(cluster))):
-        if address.name in doomed and buckets.store(address.store).marks(address).get(ownership.MADE_FOR) == cluster:
+        if address.name in doomed and buckets.store(address.store).tags(address).get(ownership.MADE_FOR) == cluster:
             yield address

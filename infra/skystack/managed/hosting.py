@@ -12,6 +12,7 @@ from pathlib import Path
 import skystack
 import skystack_agent
 from skystack.clouds import config, registry
+from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
 from skystack.clusters.ownership import CONTROLLER_BASE, CONTROLLER_PREFIX, CONTROLLER_RUN
 from skystack.engine import install
@@ -64,12 +65,12 @@ def task(section: Value, reporter: Reporter) -> Task:
         section.fail("a controller on a spot machine would be lost with all its jobs.")
     cloud = registry.load(name)
     # A node that is not given tools is on this machine, where this Python and this Pulumi serve.
-    code = stage(None if cloud.equips_nodes else install.ensure(reporter))
+    code = stage(None if cloud.traits.installs_tools else install.ensure(reporter))
     return replace(
         given,
         resources=tuple(_sized(one) for one in given.resources),
         file_mounts={f"~/{INCOMING}": str(code)},
-        setup=INSTALL if cloud.equips_nodes else ADOPT,
+        setup=INSTALL if cloud.traits.installs_tools else ADOPT,
         places={**given.places, f"file_mounts.~/{INCOMING}": section.place},
     )
 
@@ -77,13 +78,15 @@ def task(section: Value, reporter: Reporter) -> Task:
 def _sized(asked: Resources) -> Resources:
     cloud = registry.load(asked.cloud or "")
     places = {**dict.fromkeys(["autostop", "cpus", "memory", "disk_size"], asked.places["cloud"]), **asked.places}
-    if cloud.is_listed and not (asked.instance_type or asked.cpus or asked.memory):
+    if cloud.traits.uses_catalog and not (asked.instance_type or asked.cpus or asked.memory):
         asked = replace(asked, cpus=Quantity(2, "+"), memory=Quantity(8, "+"))
-    if cloud.has_sized_disks:
+    if cloud.traits.has_sized_disks:
         asked = replace(asked, disk_size=asked.disk_size or 50)
     # The hook returns only when no job is left. So after a reboot too, the node carries on before it stops.
     idle = asked.autostop.idle_minutes if asked.autostop else IDLE_MINUTES
-    autostop = Autostop(idle, wait_for="jobs", hook=SERVE, hook_timeout=durations.LONGEST) if cloud.can_stop else None
+    autostop = (
+        Autostop(idle, wait_for="jobs", hook=SERVE, hook_timeout=durations.LONGEST) if cloud.traits.can_stop else None
+    )
     return replace(asked, autostop=autostop, places=places)
 
 
@@ -91,7 +94,7 @@ def refuse_unfit(controller: Machines, section: Value, clouds: set[str]) -> None
     """`clouds` are those that a job will start on."""
     if controller.ttl:
         section.fail("a controller cannot have a lifetime, which would end it while it has jobs.")
-    needy = sorted(name for name in clouds if registry.load(name).credential_files())
+    needy = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
     if needy and not controller.setting(config.IDENTITY):
         raise InputError(
             f"{section.place}: the controller would have no rights on {', '.join(needy)}, and no credential is sent "

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, TypeVarTuple
 
 from skystack import errors
 from skystack.clouds import config, registry
+from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
 from skystack.clusters import connect, lookup
 from skystack.clusters.record import Record, Status
@@ -118,7 +119,9 @@ class Hosted(Site):
         raise UnreachableError(f"The connection to {self._name} was lost. Its jobs go on. {said}".strip())
 
     def deliver(self, cluster: str, ordered: order.Order, machines: Sequence[Machines]) -> None:
-        for one in {one.cloud: one for one in machines if registry.load(one.cloud).credential_files()}.values():
+        for one in {
+            one.cloud: one for one in machines if registry.load(one.cloud).feature(Credentials).files()
+        }.values():
             self._insist_on_account(one)
         self._reporter.step(f"Sending the job's files to {self._name}")
         for name in *ordered.copies.values(), order.CATALOG:

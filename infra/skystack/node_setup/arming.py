@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from skystack.clouds import registry
-from skystack.clouds.base import WhenIdle
+from skystack.clouds.base import WhenIdle, why_cannot_stop
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import index, shared_autostop
 from skystack.compiler.codec import encode
@@ -78,19 +78,19 @@ class _NodeArming:
         self.is_touched = True
         is_stopping = _when_idle(self._on_node) == "stop"
         # An autostop that was meant to stop the node would destroy it, should this client die halfway.
-        if self._cloud.shutdown_can_destroy and is_stopping and _when_idle(autostop) == "down":
+        if self._cloud.traits.shutdown_can_destroy and is_stopping and _when_idle(autostop) == "down":
             self._send("", None, None)
         try:
-            self._send(*self._observer.switch(self._agent.node_id, _when_idle(autostop)), autostop)
+            self._send(*self._observer.prepare_self_stop(self._agent.node_id, _when_idle(autostop)), autostop)
         except (UnreachableError, LeavingError):
             raise
         except SkystackError as error:
             # Any error but the cloud's is the node's word that it could not destroy itself.
             is_refused = isinstance(error, CannotDestroyError) or not isinstance(error, CloudError)
-            if not (is_refused and _when_idle(autostop) == "down" and self._cloud.can_stop):
+            if not (is_refused and _when_idle(autostop) == "down" and self._cloud.traits.can_stop):
                 raise
             # The policy still says `down`, so that the next launch or preview finds the one that it asks for.
-            self._send(*self._observer.switch(self._agent.node_id, "stop"), autostop, only_stops=True)
+            self._send(*self._observer.prepare_self_stop(self._agent.node_id, "stop"), autostop, only_stops=True)
             name = self._cluster.name
             self._reporter.warn(
                 f"Autostop will only stop {name}, and keep its disks, since it cannot destroy itself: "
@@ -105,7 +105,7 @@ class _NodeArming:
             elif self.is_touched:
                 # Only the cloud can have changed. A word to the node would call off its boot-time fallback.
                 with suppress(CloudError):
-                    self._observer.switch(self._agent.node_id, None)
+                    self._observer.prepare_self_stop(self._agent.node_id, None)
         except SkystackError:
             return False
         return True
@@ -172,7 +172,7 @@ def _end_unused_node(cluster: ClusterRef, node_id: str) -> str:
     cloud, record = registry.load(cluster.cloud), index.get(cluster.name)
     observer = cloud.observer(cluster)
     try:
-        if not cloud.stop_obstacle(bool(record and record.machines.get("use_spot"))):
+        if not why_cannot_stop(cloud, bool(record and record.machines.get("use_spot"))):
             observer.stop(node_id)
             return f"Node {node_id} is being stopped, so that it does not run on."
         for node in observer.nodes():

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from skystack.clouds import config, marks, registry
-from skystack.clouds.buckets import Right, Site, Way
+from skystack.clouds import cluster_tags, config, registry
+from skystack.clouds.buckets import BucketAccess, BucketGrant, BucketLocation
+from skystack.clouds.features import Credentials, Storage
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import bucket_records, expiry, ownership
@@ -47,11 +48,13 @@ def flags(bucket: Bucket) -> list[str]:
 def grant(cluster: ClusterRef, found: Sequence[Found], reporter: Reporter) -> None:
     """The cluster's own identity gets these buckets, and loses all others that it has had."""
     cloud = registry.load(cluster.cloud)
-    own = [one for one in found if one.address.store in cloud.stores[:1]]
+    own = [one for one in found if one.address.store in cloud.traits.bucket_stores[:1]]
     writable = {one.address for one in own if one.may_write}
-    rights = [Right(address, address in writable) for address in dict.fromkeys(one.address for one in own)]
-    former = [one for one in bucket_records.noted(cluster, bucket_records.USED) if one.store in cloud.stores[:1]]
-    for line in cloud.grant(cluster, rights, former) if rights or former else ():
+    rights = [BucketGrant(address, address in writable) for address in dict.fromkeys(one.address for one in own)]
+    former = [
+        one for one in bucket_records.noted(cluster, bucket_records.USED) if one.store in cloud.traits.bucket_stores[:1]
+    ]
+    for line in cloud.feature(Storage).grant(cluster, rights, former) if rights or former else ():
         reporter.warn(f"{line} Unless it is public, ask its owner, or see remote_identity.")
 
 
@@ -105,14 +108,14 @@ class Buckets:
         cluster, persistent = self._cluster, one.bucket.persistent
         if not persistent and one.address not in bucket_records.noted(cluster, bucket_records.TEMPORARY):
             raise SkystackError(f"{one.address} has been deleted since {cluster.name} was given it. Rename it.")
-        site = Site.of(cluster, self._machines.placement, one.store.cloud)
+        site = BucketLocation.of(cluster, self._machines.placement, one.store.cloud)
         of_job = ownership.note_bucket(cluster.name, str(one.address))
         try:
             one.store.create(one.address, {**bucket_records.marks_for(cluster, persistent=persistent), **of_job}, site)
         except CloudError:
             # Another launch of the same task may have come first.
             with suppress(CloudError):
-                if bucket_records.MADE in one.store.marks(one.address):
+                if bucket_records.MADE in one.store.tags(one.address):
                     return self._reconsider(one)
             raise
         fate = "stays until `skystack storage delete`" if persistent else f"goes with {cluster.name}"
@@ -122,17 +125,19 @@ class Buckets:
     def _reconsider(self, one: Found) -> None:
         cluster = self._cluster
         try:
-            carried = one.store.marks(one.address)
+            carried = one.store.tags(one.address)
         except CloudError:
             if one.address in bucket_records.noted(cluster, bucket_records.TEMPORARY):
                 raise
             carried = {}
-        if carried.get(marks.ID) == cluster.id:
+        if carried.get(cluster_tags.ID) == cluster.id:
             if one.bucket.persistent:
-                one.store.set_marks(one.address, {k: v for k, v in carried.items() if k not in (marks.ID, marks.NAME)})
+                one.store.set_tags(
+                    one.address, {k: v for k, v in carried.items() if k not in (cluster_tags.ID, cluster_tags.NAME)}
+                )
                 self._reporter.note(f"{one.address} is now persistent.")
-        elif marks.ID in carried:
-            self._reporter.warn(f"{one.address} will be deleted with the cluster {carried.get(marks.NAME)!r}.")
+        elif cluster_tags.ID in carried:
+            self._reporter.warn(f"{one.address} will be deleted with the cluster {carried.get(cluster_tags.NAME)!r}.")
         elif not one.bucket.persistent:
             self._reporter.warn(f"{one.address} was not made for {cluster.name}, so it stays although not persistent.")
 
@@ -147,44 +152,44 @@ class Buckets:
             "flags": flags(bucket),
             "is_read_only": bucket.read_only,
             "ways": [asdict(way) for way in self._ways(one)],
-            "rights_take": self._cloud.rights_take if self._is_granted(one) else 0,
+            "rights_take": self._cloud.traits.grant_delay if self._is_granted(one) else 0,
             "ends_at": lifetime.jobs_end_by if lifetime else None,
             "patience": flush.patience(),
-            "advice": {"no-access": self._advice(one), "no-fuse": self._cloud.fuse_advice},
+            "advice": {"no-access": self._advice(one), "no-fuse": self._cloud.traits.fuse_advice},
         }
 
     def _is_granted(self, one: Found) -> bool:
         is_own = self._machines.setting(config.IDENTITY) in (None, config.UPLOAD)
-        return is_own and one.address.store in self._cloud.stores[:1]
+        return is_own and one.address.store in self._cloud.traits.bucket_stores[:1]
 
-    def _ways(self, one: Found) -> list[Way]:
+    def _ways(self, one: Found) -> list[BucketAccess]:
         """In the order in which the node tries them."""
         cluster, store, address = self._cluster, one.store, one.address
         identity = self._machines.setting(config.IDENTITY)
-        ways = [store.given_way(address, {**from_pairs(self._payload.runtime.envs), **self._payload.secrets})]
-        identitys_way = None
-        if self._cloud.is_this_machine:
-            ways.append(store.callers_way(address))
+        ways = [store.task_access(address, {**from_pairs(self._payload.runtime.envs), **self._payload.secrets})]
+        identity_access = None
+        if self._cloud.traits.is_this_machine:
+            ways.append(store.caller_access(address))
         else:
             is_sent = identity == config.UPLOAD and config.identity(store.cloud, cluster.name) != config.NO_UPLOAD
-            ways.append(store.uploaded_way(address) if is_sent or self._mounts_credentials(one) else None)
-            identitys_way = store.identitys_way(address, cluster, None if identity == config.UPLOAD else identity)
-            ways.append(identitys_way)
+            ways.append(store.uploaded_access(address) if is_sent or self._mounts_credentials(one) else None)
+            identity_access = store.identity_access(address, cluster, None if identity == config.UPLOAD else identity)
+            ways.append(identity_access)
         # A bucket that the task names is meant to be written, and one's own identity can read what is public.
-        if not one.bucket.is_named and not (identitys_way and self._is_granted(one)):
-            ways.append(store.public_way(address))
+        if not one.bucket.is_named and not (identity_access and self._is_granted(one)):
+            ways.append(store.public_access(address))
         return [way for way in ways if way]
 
     def _mounts_credentials(self, one: Found) -> bool:
         """Whether the task itself sends the cloud's usual files."""
         cloud, mounts = registry.load(one.store.cloud), self._payload.runtime.mounts
-        places = cloud.credential_files() if one.address.store == cloud.stores[0] else {}
+        places = cloud.feature(Credentials).files() if one.address.store == cloud.traits.bucket_stores[0] else {}
         return any(f"{place}/".startswith(f"{mount.destination}/") for place in places for mount in mounts)
 
     def _advice(self, one: Found) -> str:
         cloud, secrets = self._cloud, f"give the task the secrets {one.store.secrets}"
-        if cloud.is_this_machine:
+        if cloud.traits.is_this_machine:
             return f"For access, set up this machine's credentials for {one.address.store}, or {secrets}."
         setting = f"`{cloud.name}.{config.IDENTITY}: {config.UPLOAD}` in {config.path()}"
-        first = "let the nodes' identity use it, " * (one.address.store in cloud.stores[:1])
+        first = "let the nodes' identity use it, " * (one.address.store in cloud.traits.bucket_stores[:1])
         return f"For access, {first}set {setting}, which sends your credentials to the nodes, or {secrets}."

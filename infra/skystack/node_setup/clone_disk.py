@@ -54,7 +54,7 @@ def original(name: str, clone: str | None, task: Task, reporter: Reporter) -> Or
     if name == clone:
         raise InputError(f"{FLAG}: a cluster cannot be a clone of itself. Name a new one with -c.")
     record = lookup.require_current(name, reporter)
-    if not registry.load(record.cluster.cloud).clones_disks:
+    if not registry.load(record.cluster.cloud).traits.clones_disks:
         raise InputError(f"{FLAG}: {name} is on {record.cluster.cloud}, where disks cannot be cloned.")
     machines = lookup.machines_of(record)
     if expiry.of_record(record) or not (machines and record.nodes):
@@ -81,7 +81,7 @@ def await_own_disk(cluster: ClusterRef, node: Node, reporter: Reporter) -> None:
     from skystack.clouds import clones
     from skystack.clouds.cloned_disk import STAMP
 
-    deadline = time.monotonic() + registry.load(cluster.cloud).boot_patience
+    deadline = time.monotonic() + registry.load(cluster.cloud).traits.boot_timeout
     while True:
         transport, arguments = connect.transport_to(cluster, node, reporter), ["-c", IS_STAMPED, STAMP, cluster.id]
         with tempfile.TemporaryFile() as errors, transport.start_python(["-I", "-S", *arguments], errors) as asking:

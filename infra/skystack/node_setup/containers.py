@@ -3,6 +3,7 @@
 import shlex
 
 from skystack.clouds import registry
+from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, lookup
@@ -20,7 +21,7 @@ from skystack_agent.node import CONTAINER_DOOR
 def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
     """Gives one node the container that the machines are to have, or takes away the one that they had."""
     cloud = registry.load(machines.cloud)
-    if not cloud.has_docker:
+    if not cloud.traits.has_docker:
         return
     variables = {**from_pairs(payload.runtime.envs), **payload.secrets}
     if not (wanted := containers.for_machines(machines, variables)):
@@ -29,7 +30,7 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
     host = registry_of(wanted.image) or HUB
     # A password goes to no other registry than its own.
     has_login = variables.get(PASSWORD) and (login_server(variables.get(SERVER, "")) or HUB).partition("/")[0] == host
-    identity = None if has_login else cloud.registry_login(host)
+    identity = None if has_login else cloud.feature(Credentials).registry_login(host)
     wish = {
         "image": wanted.image,
         "named": machines.container,

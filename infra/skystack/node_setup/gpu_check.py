@@ -20,7 +20,9 @@ INSTALLS_DRIVER = re.compile(r"nvidia-(driver|open|headless)|cuda-drivers|ubuntu
 def may_bring_driver(machines: Machines, setup: str) -> bool:
     """Whether the task may install the driver itself. A pod's is its host's."""
     is_own_image = bool(setup and (machines.image or machines.disk_from))
-    return not registry.load(machines.cloud).runs_containers and (is_own_image or bool(INSTALLS_DRIVER.search(setup)))
+    return not registry.load(machines.cloud).traits.runs_containers and (
+        is_own_image or bool(INSTALLS_DRIVER.search(setup))
+    )
 
 
 def shortage(
@@ -35,12 +37,12 @@ def shortage(
         return None
     # Two time slices may be of one GPU.
     wanted = 1 if name.upper().endswith("-SHARED") else math.ceil(machines.gpu_count)
-    pauses = int(min(DRIVER_PATIENCE, cloud.boot_patience) / PAUSE) if waits else 0
+    pauses = int(min(DRIVER_PATIENCE, cloud.traits.boot_timeout) / PAUSE) if waits else 0
     while len((found := agent.count_gpus(name)).names) < wanted and pauses:
         reporter.step(f"Waiting for the GPUs of node {agent.node_id}")
         sleep(PAUSE)
         pauses -= 1
-    if cloud.runs_containers and len(found.names) > math.ceil(machines.gpu_count):
+    if cloud.traits.runs_containers and len(found.names) > math.ceil(machines.gpu_count):
         reporter.warn(
             f"Node {agent.node_id} sees {len(found.names)} GPUs and has asked for {machines.gpu_count:g}, "
             "so its jobs may run on another pod's. Make it anew."

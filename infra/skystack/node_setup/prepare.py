@@ -185,7 +185,7 @@ def make_ready(
         return bool(shortage)
 
     def set_up(rank: int, agent: Agent) -> None:
-        if registry.load(cluster.cloud).equips_nodes:
+        if registry.load(cluster.cloud).traits.installs_tools:
             agent.equip()
         lacks_gpus = check_gpus(agent, is_in_use=bool(met[rank][1].marker))
         containers.provide(agent, machines, payload)

@@ -9,7 +9,8 @@ from typing import Any
 
 import pulumi
 
-from skystack.clouds import marks, registry
+from skystack.clouds import cluster_tags, registry
+from skystack.clouds.features import Discovery
 from skystack.clouds.graph import GraphInputs, PluginResource
 from skystack.compiler.codec import encode
 from skystack.engine.backend import Backend
@@ -36,9 +37,9 @@ def declare(settings: Settings) -> None:
     identity = {"name": name, "cloud": machines.cloud, "region": machines.region or "", "zone": machines.zone or ""}
     provider = registry.load(machines.cloud)
     bounds = {
-        "fixed": {field: str(machines.value(field) or "") for field in provider.fixed},
+        "fixed": {field: str(machines.value(field) or "") for field in provider.traits.immutable},
         "ttl": machines.ttl or 0,
-        "services": sorted(provider.services(machines)),
+        "services": sorted(provider.feature(Discovery).services(machines)),
     }
     wishes = {"declared": is_declared, "intendedId": settings.intended_id, "revive": settings.revival}
     wishes["project"] = settings.project_id
@@ -47,12 +48,15 @@ def declare(settings: Settings) -> None:
     claim = _skystack_resource("Claim", {**identity, **bounds, **wishes}, ["cluster", "clusterId", "account", "marks"])
     keys = _skystack_resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
 
-    minted = {key: claim["marks"][key] for key in (marks.ID, marks.OWNER, marks.CREATED, marks.DEADLINE)}
+    minted = {
+        key: claim["marks"][key]
+        for key in (cluster_tags.ID, cluster_tags.OWNER, cluster_tags.CREATED, cluster_tags.DEADLINE)
+    }
     inputs = GraphInputs(
         name=name,
         machines=machines,
         cluster_id=claim["clusterId"],
-        marks={**minted, marks.NAME: name},
+        marks={**minted, cluster_tags.NAME: name},
         account=claim["account"],
         public_key=keys["publicKey"],
         may_replace=bool(settings.consent and not settings.consent.workers_only),

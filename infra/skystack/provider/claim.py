@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from skystack.clouds import config, marks, registry
+from skystack.clouds import cluster_tags, config, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.clusters import expiry, health, index, shared_autostop
@@ -97,7 +97,7 @@ def _with_new_lifetime(cluster: ClusterRef, ttl: int) -> ClusterRef:
 
 
 def _outputs(cluster: ClusterRef) -> Properties:
-    identity = {"clusterId": cluster.id, "account": cluster.account, "marks": marks.of(cluster)}
+    identity = {"clusterId": cluster.id, "account": cluster.account, "marks": cluster_tags.of(cluster)}
     return {"cluster": cluster.to_json(), **identity, "version": FORMAT}
 
 

@@ -47,7 +47,7 @@ class Guard(Handler):
         _end_job_before_replacement(cluster, state, inputs, reporter)
         _flush_before_replacement(cluster, state, inputs, reporter)
         sizes = [side["machines"].get("disk_size", 0) for side in (state, inputs)]
-        if sizes[0] < sizes[1] and registry.load(cluster.cloud).has_sized_disks and not inputs["consent"]:
+        if sizes[0] < sizes[1] and registry.load(cluster.cloud).traits.has_sized_disks and not inputs["consent"]:
             reporter.note("The disk grows now. Its file system follows at the next stop and start.")
         return _record_machines(inputs, revision=state["revision"] + 1)
 
@@ -115,7 +115,7 @@ def _find_orphans(cluster: ClusterRef, reporter: Reporter) -> tuple[set[str], Co
     state = Stack(cluster.name, Backend.current(), reporter).state()
     if state is None or state.cluster is None or state.cluster.id != cluster.id:
         raise CloudError(f"the state of {cluster.name} could not be found from inside the update.")
-    if state.was_interrupted and (delay := registry.load(cluster.cloud).visibility_delay):
+    if state.was_interrupted and (delay := registry.load(cluster.cloud).traits.visibility_delay):
         # Beside nodes that are listed, nothing else says that one may be missing.
         time.sleep(delay)
         alive = _alive(cluster)

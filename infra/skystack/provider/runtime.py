@@ -158,7 +158,7 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     index.change(cluster.id, nodes=nodes, is_settled=True)
     check_nodes_are_up(cluster, nodes)
     nodes = power.bring_up(cluster, deployment.node_ids, reporter)
-    can_autostop, is_new_head = "autostop" in registry.load(cluster.cloud).honours, nodes[0].id not in former
+    can_autostop, is_new_head = "autostop" in registry.load(cluster.cloud).supported_fields, nodes[0].id not in former
     declared, outputs = deployment.stack_job, stored_inputs(inputs) | {"private": deployment.marker.private}
     has_workdir = False
     # The earlier job must not see the new files or the new setup, whatever has called for them.

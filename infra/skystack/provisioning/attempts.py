@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from skystack.clouds.machines import Offer
-from skystack.clouds.model import Placement, Scope, Setback
+from skystack.clouds.model import LaunchFailure, Placement, Scope
 
 
 @dataclass(frozen=True)
 class Attempt:
     offer: Offer
-    setback: Setback
+    setback: LaunchFailure
 
     def __str__(self) -> str:
         offer, scope = self.offer, self.setback.scope

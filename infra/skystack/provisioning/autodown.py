@@ -105,7 +105,7 @@ def finish(name: str, cluster_id: str, reporter: Reporter) -> None:
 
 
 def _is_called_off(record: Record) -> bool:
-    was_armed = record.autodown and "autostop" in registry.load(record.cluster.cloud).honours
+    was_armed = record.autodown and "autostop" in registry.load(record.cluster.cloud).supported_fields
     return (home.cluster_folder(record.name) / CALLED_OFF).exists() or (
         was_armed and record.autostop != encode(ON_THE_NODE)
     )

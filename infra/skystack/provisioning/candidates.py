@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from skystack.catalog import network_tier
 from skystack.catalog.ranking import Candidate, rank
 from skystack.clouds import config, registry
+from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import Node
 from skystack.clusters import connect, expiry, lookup
@@ -53,7 +54,7 @@ class Options:
         reserved: set[Offer] = set()
         for cloud in {candidate.offer.cloud for candidate in ranked}:
             own = [candidate.offer for candidate in ranked if candidate.offer.cloud == cloud]
-            reserved.update(registry.load(cloud).reserved(own, self._task.num_nodes))
+            reserved.update(registry.load(cloud).feature(Prices).reserved(own, self._task.num_nodes))
 
         def order(candidate: Candidate) -> tuple[bool, bool, int, bool]:
             position = self._task.resources.index(candidate.resources) if self._task.ordered else 0
@@ -104,7 +105,7 @@ class Options:
             amendments.announce(self._reporter)
             self._has_announced = True
         self._warn_of_network(choice)
-        if not choice.resources.autostop and "autostop" in registry.load(choice.machines.cloud).honours:
+        if not choice.resources.autostop and "autostop" in registry.load(choice.machines.cloud).supported_fields:
             choice = replace(choice, resources=replace(choice.resources, autostop=self._else_autostop))
         return compile_task(self._task, self._runtime, choice)
 

@@ -193,6 +193,6 @@ class Launching:
 
     def _await_departure(self, record: Record) -> None:
         self._reporter.step(f"Waiting for {record.name}, which has been idle, to go down")
-        deadline = time.monotonic() + registry.load(record.cluster.cloud).patience
+        deadline = time.monotonic() + registry.load(record.cluster.cloud).traits.state_change_timeout
         while time.monotonic() < deadline and any(n.state is NodeState.RUNNING for n in health.observed(record).nodes):
             time.sleep(1)

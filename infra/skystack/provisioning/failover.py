@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from skystack.clouds import registry
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Offer
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 from skystack.compiler.compile import Compiled
 from skystack.errors import NoCapacityError, NotVerifiedError, SkystackError
 from skystack.provisioning.attempts import Attempt
@@ -30,7 +31,7 @@ class Failover:
     name: str
     options: Options
     # None if the cluster is up, and else why its machines could not be had. Raises for any other failure.
-    make: Callable[[Compiled], Setback | None]
+    make: Callable[[Compiled], LaunchFailure | None]
     # Destroys what a failed attempt made, and raises NotVerifiedError unless the cloud confirms that.
     clear: Callable[[], object]
     until_up: bool
@@ -68,7 +69,7 @@ class Failover:
         self.attempts = []
         for compiled in self._open_options(first):
             machines = compiled.spec.machines
-            if not (setback := registry.load(machines.cloud).preflight_successor(machines)):
+            if not (setback := registry.load(machines.cloud).feature(Capacity).preflight_replacement(machines)):
                 return
             self._note(machines.offer(compiled.spec.price), setback, is_last=True)
         raise NoCapacityError(self._report(f"Nothing could take the place of {self.name}, so it stays as it is."))
@@ -93,7 +94,7 @@ class Failover:
             self.sleep(pause)
         return False
 
-    def _attempt(self, compiled: Compiled, *, is_last: bool) -> Setback | None:
+    def _attempt(self, compiled: Compiled, *, is_last: bool) -> LaunchFailure | None:
         machines = compiled.spec.machines
         offer = machines.offer(compiled.spec.price)
         if setback := registry.load(machines.cloud).preflight(machines):
@@ -109,7 +110,7 @@ class Failover:
             raise NotVerifiedError(f"{report}\n{error}") from error
         return setback
 
-    def _note(self, offer: Offer, setback: Setback, is_last: bool) -> Setback:
+    def _note(self, offer: Offer, setback: LaunchFailure, is_last: bool) -> LaunchFailure:
         if (is_last or setback.wait) and setback.scope is Scope.NOTHING:
             setback = setback._replace(scope=Scope.WHOLE_REGION)
         if setback.is_broken:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from skystack.clouds import registry
+from skystack.clouds.base import why_cannot_stop
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, expiry, health, index, lookup, ownership
 from skystack.clusters.record import Record, Status
@@ -28,7 +29,7 @@ def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SI
     """Cancels the cluster's jobs and stops its nodes, keeping their disks. Raises NotVerifiedError and UnsavedError."""
     hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
-    if obstacle := registry.load(known.cluster.cloud).stop_obstacle(bool(known.machines.get("use_spot"))):
+    if obstacle := why_cannot_stop(registry.load(known.cluster.cloud), bool(known.machines.get("use_spot"))):
         raise InputError(f"{obstacle.capitalize()}. Use `skystack down {cluster}`.")
     lookup.confirm_owner(known, reporter)
     ownership.refuse_stop(cluster, reporter)
@@ -118,7 +119,7 @@ def start(
         with stopped_again_unless_armed(found_at_first, reporter), ExitStack() as sessions:
             agents = connect.open_agents(record.cluster, nodes, reporter, sessions, may_be_booting=True)
             found = parallel.each(lambda agent: agent.condition(stays=len(agents) > 1), agents)
-            if force and registry.load(record.cluster.cloud).equips_nodes:
+            if force and registry.load(record.cluster.cloud).traits.installs_tools:
                 parallel.each(lambda agent: agent.equip(), agents)
             if any(one.autostop for one in found) or record.cluster.deadline:
                 autostop = found[0].autostop
@@ -193,7 +194,7 @@ def bring_up(
 
 def _bring_up(cluster: ClusterRef, node_ids: Sequence[str], reporter: Reporter, asked: set[str]) -> tuple[Node, ...]:
     cloud = registry.load(cluster.cloud)
-    deadline, pause = time.monotonic() + cloud.patience, 0.05
+    deadline, pause = time.monotonic() + cloud.traits.state_change_timeout, 0.05
     # When each node was last seen starting.
     pending_at: dict[str, float] = {}
     while True:
@@ -208,7 +209,7 @@ def _bring_up(cluster: ClusterRef, node_ids: Sequence[str], reporter: Reporter, 
             if node.id in asked and node.state is NodeState.PENDING:
                 pending_at[node.id] = time.monotonic()
             # A listing may be out of date even after one that was not.
-            is_credible = node.id in pending_at and asked_at >= pending_at[node.id] + cloud.visibility_delay
+            is_credible = node.id in pending_at and asked_at >= pending_at[node.id] + cloud.traits.visibility_delay
             if is_credible and node.state in STARTABLE:
                 raise NoCapacityError(f"node {node.id} began to start, and the cloud stopped it again.")
             if node.state in STARTABLE and node.id not in asked:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from skystack.clouds import registry
-from skystack.clouds.model import Node, NodeState, Scope, Setback
+from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
 from skystack.clusters import connect, expiry, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.clusters.verifier import Goal, verify
@@ -143,7 +143,7 @@ class Provisioning:
             raise StackChangedError(f"Somebody else has just finished making {self.name}. Try again.")
         tear_down(self.name, self.reporter, only=self.new_id, judged=state)
 
-    def _make(self, compiled: Compiled) -> Setback | None:
+    def _make(self, compiled: Compiled) -> LaunchFailure | None:
         stack = connect.stack_of(self.name, self.reporter)
         if (state := stack.state()) is None:
             stack.backend.secrets_provider()
@@ -157,7 +157,7 @@ class Provisioning:
             if made.cluster.is_expired:
                 raise EngineError(f"{self.name} was not ready in time: {expiry.expiry(made.cluster)}.") from None
             if made.reason == NO_GPUS:
-                return Setback(Scope.ZONE, str(error), is_broken=True)
+                return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
             if made.is_settled and made.reason not in (NO_ANSWER, arming.UNGUARDED):
                 raise EngineError(str(error), advice=_billing_reminder(made)) from error

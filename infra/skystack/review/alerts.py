@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from skystack.clouds import config, registry
+from skystack.clouds.features import Access
 from skystack.clouds.model import Exposure
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs
@@ -37,7 +38,7 @@ def between(before: ClusterSpec | None, after: ClusterSpec, reviewed: Collection
 
 
 def _exposure(spec: ClusterSpec | None) -> Exposure | None:
-    return registry.load(spec.machines.cloud).exposure(spec.machines) if spec else None
+    return registry.load(spec.machines.cloud).feature(Access).exposure(spec.machines) if spec else None
 
 
 def _of_exposure(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:
@@ -63,7 +64,11 @@ def _gets_credentials(spec: ClusterSpec) -> bool:
 def _stops_itself(spec: ClusterSpec) -> bool:
     if spec.autostop is None:
         return False
-    return registry.load(spec.machines.cloud).grants_for_autostop(spec.machines, is_down=spec.autostop.down)
+    return (
+        registry.load(spec.machines.cloud)
+        .feature(Access)
+        .grants_for_autostop(spec.machines, is_down=spec.autostop.down)
+    )
 
 
 def _opened(before: Mapping[str, Sequence[str]], after: Mapping[str, Sequence[str]]) -> dict[str, list[Network]]:
@@ -102,7 +107,7 @@ def _of_host(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:
 
 
 def _host_access(spec: ClusterSpec | None) -> set[str]:
-    return registry.load(spec.machines.cloud).host_access(spec.machines) if spec else set()
+    return registry.load(spec.machines.cloud).feature(Access).host_access(spec.machines) if spec else set()
 
 
 def _of_ending(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:

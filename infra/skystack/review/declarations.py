@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from skystack.clouds import registry
+from skystack.clouds.features import Prices
 from skystack.compiler import names, recompile, task_files
 from skystack.compiler.codec import decode
 from skystack.compiler.policy import Policy
@@ -130,7 +131,7 @@ def _validate_spec(spec: ClusterSpec, place: str) -> None:
         is_sound &= (
             quantities.ports(document.Value(",".join(machines.ports), "")) if machines.ports else ()
         ) == machines.ports
-        registry.load(machines.cloud).disk_price(machines)
+        registry.load(machines.cloud).feature(Prices).disk_price(machines)
     except (InputError, ValueError, KeyError):
         is_sound = False
     if not is_sound:

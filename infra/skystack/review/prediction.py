@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from skystack.clouds import registry
+from skystack.clouds.features import Prices
 from skystack.compiler import replacement
 from skystack.compiler.spec import ClusterSpec, RuntimeSpec
 from skystack.errors import SkystackError
@@ -19,7 +20,10 @@ REVIVAL_ALERT = Alert("revival", "has consent to be made again, with blank disks
 def bill(spec: ClusterSpec | None) -> Bill:
     if spec is None:
         return Bill()
-    return Bill((spec.price + registry.load(spec.machines.cloud).disk_price(spec.machines)) * spec.machines.count)
+    return Bill(
+        (spec.price + registry.load(spec.machines.cloud).feature(Prices).disk_price(spec.machines))
+        * spec.machines.count
+    )
 
 
 def creation(after: Declaration) -> StackPlan:

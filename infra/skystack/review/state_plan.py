@@ -76,7 +76,7 @@ class StatePlanner:
         self, pending: list[tuple[PlannedStack, SpecCheck]], seen: Mapping[str, health.Sighting]
     ) -> list[PlannedStack]:
         # Threads only slow down what never waits.
-        is_near = all(registry.load(e.record.cluster.cloud).is_free_to_observe for e, _ in pending if e.record)
+        is_near = all(registry.load(e.record.cluster.cloud).traits.is_free_to_observe for e, _ in pending if e.record)
         with ThreadPoolExecutor(MAX_NODE_CHECKS) as pool:
             looked = list((map if is_near else pool.map)(lambda pair: self._looked_at(pair[0], pair[1], seen), pending))
         doubtful = [entry for entry, is_decided in looked if not is_decided]

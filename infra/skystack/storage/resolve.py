@@ -73,7 +73,7 @@ def _exists(bucket: Bucket, address: Address, store: BucketStore) -> bool | None
 
 def _store_for(name: str, cloud: str) -> str:
     """After a move to another cloud, a new and empty bucket of the same name would lose the checkpoints."""
-    own = registry.load(cloud).stores[:1]
+    own = registry.load(cloud).traits.bucket_stores[:1]
     usable = [*own, *(one for one in PREFERRED if one not in own and buckets.store(one).is_set_up())]
     if not usable:
         raise InputError(
@@ -85,6 +85,6 @@ def _store_for(name: str, cloud: str) -> str:
         # In another store, the name may well be a stranger's.
         with suppress(SkystackError):
             address = store.completed(Address(candidate, name))
-            if store.exists(address) if candidate == usable[0] else bucket_records.MADE in store.marks(address):
+            if store.exists(address) if candidate == usable[0] else bucket_records.MADE in store.tags(address):
                 return candidate
     return usable[0]

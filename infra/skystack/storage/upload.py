@@ -25,7 +25,7 @@ def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
     if odd := [entry.name for entry in entries if entry.kind == LINK or not entry.name.isprintable()]:
         more = f" and {len(odd) - 1} more" * (len(odd) > 1)
         reporter.warn(f"{odd[0]!r}{more} in {mount.source} is not uploaded: a bucket takes no links or such names.")
-    if not (way := found.store.callers_way(found.address)):
+    if not (way := found.store.caller_access(found.address)):
         raise SkystackError(
             f"{mount.source} cannot be uploaded: there are no credentials for {found.address}.", is_final=True
         )

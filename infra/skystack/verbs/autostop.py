@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from skystack.clouds import registry
+from skystack.clouds.base import why_cannot_stop
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.errors import InputError
@@ -76,9 +77,9 @@ def autostop(
 def confirm(record: Record, wish: IdleWish, reporter: Reporter) -> None:
     """Refuses what the cluster's cloud cannot do."""
     cloud = registry.load(record.cluster.cloud)
-    if "autostop" not in cloud.honours:
+    if "autostop" not in cloud.supported_fields:
         raise InputError(f"Autostop is not supported on {cloud.name}.")
-    if not wish.down and (obstacle := cloud.stop_obstacle(bool(record.machines.get("use_spot")))):
+    if not wish.down and (obstacle := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
         raise InputError(f"{record.name}: {obstacle}. Add --down.")
     if wish.down:
         idle = durations.exact((wish.idle_minutes or 0) * 60)

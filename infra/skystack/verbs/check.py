@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from skystack.clouds import registry
+from skystack.clouds.features import Credentials
 from skystack.errors import CloudError, InputError, did_you_mean
 from skystack.task.resources import cloud_name
 
@@ -22,7 +23,7 @@ def check(*clouds: str) -> list[CloudCheck]:
             hint = did_you_mean(name, registry.names()) or f" Installed: {', '.join(registry.names())}."
             raise InputError(f"The cloud {name} is not installed.{hint}")
         try:
-            results.append(CloudCheck(name, True, registry.load(name).recheck()))
+            results.append(CloudCheck(name, True, registry.load(name).feature(Credentials).verify()))
         except CloudError as error:
             results.append(CloudCheck(name, False, str(error)))
     return results

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skystack.clouds import registry
+from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines
 from skystack.clusters import index
 from skystack.clusters.usage import Span
@@ -55,7 +56,9 @@ def summed(spans: Sequence[Span], cluster_status: str, since: float, now: float)
     running = machine_cost = disk_cost = 0.0
     for span in spans:
         machines = decode(Machines, span.machines, "machines")
-        disk_price = registry.load(machines.cloud).disk_price(machines) if registry.has(machines.cloud) else 0
+        disk_price = (
+            registry.load(machines.cloud).feature(Prices).disk_price(machines) if registry.has(machines.cloud) else 0
+        )
         hours = max((span.ended or now) - max(span.began, since), 0) / HOUR
         running += hours * bool(span.running)
         machine_cost += hours * span.running * span.price

@@ -4,6 +4,7 @@ import dataclasses
 from contextlib import ExitStack
 
 from skystack.clouds import registry
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, lookup
@@ -87,7 +88,7 @@ def _fitting(task: Task, record: Record) -> tuple[Resources, Machines]:
     for resources in (dataclasses.replace(one, ttl=None, autostop=None) for one in task.resources):
         if machines is None or not placement.can_run_job(machines, resources):
             problem = problem or f"{record.name} is not what the task's resources ask for. Use `skystack launch`."
-        elif obstacle := registry.load(machines.cloud).obstacle(resources, []):
+        elif obstacle := registry.load(machines.cloud).feature(Capacity).why_unusable(resources, []):
             problem = obstacle
         else:
             return resources, machines

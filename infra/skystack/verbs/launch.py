@@ -90,7 +90,7 @@ def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> Non
         return
     reporter.warn(f"{name} may be running, and then bills. Launch again, or run `skystack down {name}`.")
     is_to_end = compiled.spec.autostop or record.cluster.deadline
-    if is_to_end and not record.is_settled and registry.load(record.cluster.cloud).needs_tending:
+    if is_to_end and not record.is_settled and registry.load(record.cluster.cloud).traits.needs_tending:
         reporter.step("Making sure that its nodes will stop")
         try:
             index.swap(record, health.safeguarded(record, health.look(record.cluster, record.node_ids)))

@@ -198,7 +198,7 @@ def _with_lifetime(task: Task, reporter: Reporter) -> Task:
     rules, alternatives = policy.current(), []
     usual = rules.default_ttl or min(USUAL_TTL, rules.max_ttl or USUAL_TTL)
     for one in task.resources:
-        can_expire = not one.cloud or not registry.has(one.cloud) or "ttl" in registry.load(one.cloud).honours
+        can_expire = not one.cloud or not registry.has(one.cloud) or "ttl" in registry.load(one.cloud).supported_fields
         if not one.ttl and not can_expire:
             reporter.warn(f"A cluster on {one.cloud} has no lifetime, so it stays if this command is killed.")
         elif not one.ttl:

@@ -89,7 +89,11 @@ def _as_it_stands(record: Record, refresh: bool) -> Record | None:
         return replace(record, reason=f"{holder} is working on it") if record.status is Status.INIT else record
     if not registry.has(record.cluster.cloud):
         return replace(record, status=Status.INIT, reason=f"the cloud {record.cluster.cloud} is not installed")
-    return None if refresh or _is_stale(record) or registry.load(record.cluster.cloud).is_free_to_observe else record
+    return (
+        None
+        if refresh or _is_stale(record) or registry.load(record.cluster.cloud).traits.is_free_to_observe
+        else record
+    )
 
 
 def _is_stale(record: Record) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from skystack.clouds import buckets, config, marks
+from skystack.clouds import buckets, cluster_tags, config
 from skystack.clusters import bucket_records, index
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError
 from skystack.request_queue import hooks
@@ -87,7 +87,7 @@ def _meant(name: str, made: Collection[StoredBucket]) -> list[StoredBucket]:
     found = [bucket for bucket in made if bucket.name == name]
     if "://" in name:
         address = _address(name)
-        carried = buckets.store(address.store).marks(address)
+        carried = buckets.store(address.store).tags(address)
         found = [_described(address, carried)] if bucket_records.MADE in carried else []
     if not found:
         raise InputError(f"skystack has made no bucket {name!r}, and deletes no other. See `skystack storage ls`.")
@@ -103,16 +103,16 @@ def _address(url: str) -> Address:
     return found[0]
 
 
-def _described(address: Address, carried: buckets.Marks) -> StoredBucket:
-    created = str(carried.get(marks.CREATED))
+def _described(address: Address, carried: buckets.Tags) -> StoredBucket:
+    created = str(carried.get(cluster_tags.CREATED))
     users = (r.name for r in index.everything() if address in bucket_records.noted(r.cluster, bucket_records.USED))
     return StoredBucket(
         name=address.name,
         store=address.store,
         url=str(address),
-        owner=carried.get(marks.OWNER),
+        owner=carried.get(cluster_tags.OWNER),
         created_at=int(created) if created.isascii() and created.isdigit() else None,
-        cluster=carried.get(marks.NAME),
+        cluster=carried.get(cluster_tags.NAME),
         used_by=tuple(users),
     )
 

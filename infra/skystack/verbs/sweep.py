@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from skystack.clouds import config, registry
+from skystack.clouds.features import Credentials, Discovery
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import index, lookup
 from skystack.clusters.verifier import Goal, StillThere, Unknown, remains, verify
@@ -120,12 +121,12 @@ def _census(infra: Sequence[str], owner: str, failures: list[str], reporter: Rep
     for cloud, _ in places:
         if not registry.has(cloud):
             raise InputError(f"The cloud {cloud} is not installed.{did_you_mean(cloud, registry.names())}")
-        if not registry.load(cloud).has_census:
+        if Discovery not in registry.load(cloud).features:
             raise InputError(f"sweep cannot search {cloud}. Remove a cluster there with `skystack down`.")
     for cloud, region in places or [(name, None) for name in _set_up(reporter)]:
         reporter.step(f"Searching {cloud}{f'/{region}' if region else ''}")
         try:
-            census = registry.load(cloud).census(owner, region)
+            census = registry.load(cloud).feature(Discovery).find_clusters(owner, region)
         except CloudError as error:
             failures.append(f"{cloud}: {error}")
             continue
@@ -136,10 +137,10 @@ def _census(infra: Sequence[str], owner: str, failures: list[str], reporter: Rep
 def _set_up(reporter: Reporter) -> list[str]:
     usable, unusable = [], []
     for cloud in map(registry.load, registry.names()):
-        if not cloud.has_census:
+        if Discovery not in cloud.features:
             continue
         try:
-            cloud.recheck()
+            cloud.feature(Credentials).verify()
             usable.append(cloud.name)
         except CloudError as error:
             unusable.append(f"{cloud.name} is not searched: {error}")

@@ -1,7 +1,7 @@
 import pytest
 
 from skystack.clouds.aws.errors import classify
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 
 
 def from_plugin(code, message="Some words.", operation="EC2: RunInstances"):
@@ -54,7 +54,7 @@ def test_a_refusal_rules_out_just_its_scope(failure, scope):
 
 @pytest.mark.parametrize("code", ["UnsupportedOperation", "RulesPerSecurityGroupLimitExceeded", "Brand.Unavailable"])
 def test_a_code_that_only_resembles_a_known_one_stops_everything_with_its_whole_text(code):
-    assert classify(from_plugin(code)) == Setback(Scope.EVERYTHING, from_plugin(code))
+    assert classify(from_plugin(code)) == LaunchFailure(Scope.EVERYTHING, from_plugin(code))
 
 
 def test_the_cause_is_awss_own_words_alone():
@@ -64,7 +64,7 @@ def test_the_cause_is_awss_own_words_alone():
 
 def test_of_several_failures_the_widest_counts():
     codes = "RequestLimitExceeded", "InsufficientInstanceCapacity", "VcpuLimitExceeded"
-    assert classify("\n".join(map(from_plugin, codes))) == Setback(Scope.QUOTA, "VcpuLimitExceeded: Some words.")
+    assert classify("\n".join(map(from_plugin, codes))) == LaunchFailure(Scope.QUOTA, "VcpuLimitExceeded: Some words.")
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws.cloud import AwsCloud
+from skystack.clouds.features import Discovery
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import ClusterRef, NodeState, Placement, Scope, Setback
+from skystack.clouds.model import ClusterRef, LaunchFailure, NodeState, Placement, Scope
 from skystack.clusters.verifier import Goal, Unknown, Verifier
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system.reporting import SILENT
@@ -35,7 +36,7 @@ def cluster(name, *regions, account=ACCOUNT):
 
 
 def listing(*cluster_ids, state="running"):
-    tagged = ({"InstanceId": f"i-{own}", "Tags": [{"Key": marks.ID, "Value": own}]} for own in cluster_ids)
+    tagged = ({"InstanceId": f"i-{own}", "Tags": [{"Key": cluster_tags.ID, "Value": own}]} for own in cluster_ids)
     return {"Reservations": [{"Instances": [item | {"State": {"Name": state}} for item in tagged]}]}
 
 
@@ -45,7 +46,7 @@ def test_a_survey_makes_one_listing_a_region(aws):
     aws.answers["DescribeInstances"] = lambda region: listing(
         "stranger", *(c.id for c in clusters[1:] if c.placements[0].region == region)
     )
-    found = {own: [node.id for node in nodes] for own, nodes in CLOUD.survey(clusters).items()}
+    found = {own: [node.id for node in nodes] for own, nodes in CLOUD.feature(Discovery).list_nodes(clusters).items()}
     assert found == {"c0": []} | {c.id: [f"i-{c.id}"] for c in clusters[1:]}
     assert (aws.regions_of("DescribeInstances"), len(aws.calls)) == (regions, 4)
 
@@ -53,7 +54,9 @@ def test_a_survey_makes_one_listing_a_region(aws):
 def test_neither_a_silent_region_nor_another_account_reads_as_no_nodes(aws):
     aws.answers["DescribeInstances"] = {"us-east-1": listing("near", "both"), "eu-west-1": Refusal("Unavailable")}.get
     theirs = cluster("theirs", "us-west-2", account="210987654321")
-    found = CLOUD.survey([cluster("near", "us-east-1"), cluster("both", "us-east-1", "eu-west-1"), theirs])
+    found = CLOUD.feature(Discovery).list_nodes(
+        [cluster("near", "us-east-1"), cluster("both", "us-east-1", "eu-west-1"), theirs]
+    )
     assert [node.id for node in found["near"]] == ["i-near"]
     assert isinstance(found["both"], CloudError)
     assert "belongs to the AWS account 210987654321" in str(found["theirs"])
@@ -61,7 +64,7 @@ def test_neither_a_silent_region_nor_another_account_reads_as_no_nodes(aws):
 
 def test_a_survey_without_an_identity_asks_once(aws):
     aws.answers["GetCallerIdentity"] = Refusal("ExpiredToken")
-    found = CLOUD.survey([cluster("a", "us-east-1"), cluster("b", "us-east-1")])
+    found = CLOUD.feature(Discovery).list_nodes([cluster("a", "us-east-1"), cluster("b", "us-east-1")])
     assert (["ExpiredToken" in str(found[own]) for own in "ab"], len(aws.calls)) == ([True, True], 1)
 
 
@@ -76,7 +79,7 @@ def test_a_state_that_is_new_to_skystack_is_unknown(aws):
 def test_the_verifier_does_not_wait_for_credentials_that_have_lapsed(aws, action, code):
     aws.answers[action] = Refusal(code)
     verifier = Verifier(CLOUD, CLOUD.observer(cluster("a", "us-east-1")), SILENT, sleep=lambda _: pytest.fail("waited"))
-    found = verifier.poll(Goal.ALL_GONE, CLOUD.patience, may_be_new=True)
+    found = verifier.poll(Goal.ALL_GONE, CLOUD.traits.state_change_timeout, may_be_new=True)
     assert isinstance(found, Unknown)
     assert code in found.cause
 
@@ -114,5 +117,5 @@ def test_no_private_node_is_made_in_a_new_vpc_where_nothing_could_reach_it(aws):
 )
 def test_a_named_profile_stops_a_launch_only_if_it_is_known_not_to_exist(aws, code, stops):
     aws.answers["GetInstanceProfile"] = Refusal(code)
-    missing = Setback(Scope.EVERYTHING, "aws.remote_identity: there is no instance profile named x.", True)
+    missing = LaunchFailure(Scope.EVERYTHING, "aws.remote_identity: there is no instance profile named x.", True)
     assert CLOUD.preflight(replace(MACHINES, settings=("remote_identity=x",))) == (missing if stops else None)

@@ -10,6 +10,7 @@ from skystack.clouds.aws import boot_script, permissions
 from skystack.clouds.aws.buckets import S3Store
 from skystack.clouds.aws.cloud import AwsCloud
 from skystack.clouds.clones import boot_command
+from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Placement, Scope
 from skystack.errors import CannotDestroyError, OtherAccountError
@@ -59,7 +60,7 @@ def test_nothing_is_made_that_the_caller_could_not_end_and_check_gives_the_admin
     aws.answers["SimulatePrincipalPolicy"] = {"EvaluationResults": [NO_TERMINATE]}
     setback = CLOUD.preflight(MACHINES)
     assert (setback.scope, setback.is_final) == (Scope.EVERYTHING, True)
-    for said in setback.cause, CLOUD.recheck():
+    for said in setback.cause, CLOUD.feature(Credentials).verify():
         assert ("ec2:TerminateInstances" in said, command in said) == (True, True)
 
 
@@ -79,7 +80,7 @@ def test_a_caller_who_may_not_ask_or_whose_policy_has_conditions_is_not_refused(
 
 def test_without_the_simulator_check_tries_a_dry_run(aws):
     aws.answers["RunInstances"] = Refusal("UnauthorizedOperation")
-    assert "In a dry run, AWS refused ec2:RunInstances in us-east-1." in CLOUD.recheck()
+    assert "In a dry run, AWS refused ec2:RunInstances in us-east-1." in CLOUD.feature(Credentials).verify()
 
 
 def test_the_documented_policy_has_all_that_is_asked_for_and_fits_a_managed_policy():
@@ -91,11 +92,11 @@ def test_the_documented_policy_has_all_that_is_asked_for_and_fits_a_managed_poli
 def test_nodes_without_a_role_have_no_way_of_their_own_into_a_bucket(aws):
     aws.answers["ListInstanceProfiles"] = DENIED
     bucket = Address("s3", "data")
-    assert S3Store().identitys_way(bucket, CLUSTER, None) is None
+    assert S3Store().identity_access(bucket, CLUSTER, None) is None
     aws.answers["DescribeInstances"] = {
         "Reservations": [{"Instances": [{"IamInstanceProfile": {"Arn": "an admin's"}}]}]
     }
-    assert S3Store().identitys_way(bucket, CLUSTER, None)
+    assert S3Store().identity_access(bucket, CLUSTER, None)
 
 
 def test_a_caller_who_may_not_change_what_a_shutdown_does_can_still_have_the_node_stop(aws):
@@ -106,8 +107,8 @@ def test_a_caller_who_may_not_change_what_a_shutdown_does_can_still_have_the_nod
         "ModifyInstanceAttribute": Refusal("UnauthorizedOperation"),
     }
     with pytest.raises(CannotDestroyError, match="ec2:ModifyInstanceAttribute"):
-        CLOUD.observer(CLUSTER).switch("i-1", "down")
-    assert CLOUD.observer(CLUSTER).switch("i-1", "stop").argument["means"] == "shutdown"
+        CLOUD.observer(CLUSTER).prepare_self_stop("i-1", "down")
+    assert CLOUD.observer(CLUSTER).prepare_self_stop("i-1", "stop").argument["means"] == "shutdown"
 
 
 def test_the_largest_user_data_fits_ec2s_limit():
@@ -132,7 +133,7 @@ def test_a_profile_that_would_ask_for_an_mfa_code_is_told_to_export_its_credenti
         "[profile me]\naws_access_key_id = key\naws_secret_access_key = not-a-secret\n",
     )
     with pytest.raises(OtherAccountError, match="export-credentials --profile work --format env"):
-        CLOUD.recheck()
+        CLOUD.feature(Credentials).verify()
     setback = CLOUD.preflight(MACHINES)
     assert (setback.scope, "MFA" in setback.cause, setback.is_final) == (Scope.CLOUD, True, True)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "exported")

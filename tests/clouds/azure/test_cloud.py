@@ -10,6 +10,7 @@ import pytest
 
 from skystack.clouds import config, registry
 from skystack.clouds.azure import changes, credentials, disks, errors, images, instances, on_node, preflight, prices
+from skystack.clouds.features import Access
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
 from skystack.errors import CloudError, InputError
@@ -169,7 +170,7 @@ def test_with_consent_only_a_declared_change_replaces_a_vm_and_drift_never_does(
     others = {"instance_type": "x", "use_spot": True, "image": "a:b:c:1", "disk_size": 64, "disk_tier": "low"}
     others["network_tier"] = "best"
     cloud, before = registry.load("azure"), changes.user_data(MACHINES)
-    assert set(others) == cloud.replacing - cloud.fixed
+    assert set(others) == cloud.replacing - cloud.traits.immutable
     assert before not in [changes.user_data(replace(MACHINES, **{field: value})) for field, value in others.items()]
     assert changes.user_data(replace(MACHINES, count=2, ports=("80",), labels=("a=b",))) == before
     assert base64.b64decode(before) == b'["Standard_NC24ads_A100_v4", false, null, null, null]'
@@ -191,8 +192,11 @@ def test_a_range_inside_another_is_dropped(key):
 
 def test_a_plan_is_told_what_the_default_identity_may_do():
     cloud, named = registry.load("azure"), replace(MACHINES, settings=("remote_identity=team",))
-    assert cloud.exposure(MACHINES) == ({"22": ["0.0.0.0/0"]}, "its own, which may deallocate and delete its VMs")
-    assert cloud.exposure(named).identity == "team"
+    assert cloud.feature(Access).exposure(MACHINES) == (
+        {"22": ["0.0.0.0/0"]},
+        "its own, which may deallocate and delete its VMs",
+    )
+    assert cloud.feature(Access).exposure(named).identity == "team"
 
 
 def test_the_documented_role_may_read_each_kind_of_image_that_has_an_id():

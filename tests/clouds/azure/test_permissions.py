@@ -11,7 +11,7 @@ from azure.core.exceptions import HttpResponseError
 from azure.identity import ClientAssertionCredential, DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContainerClient, UserDelegationKey
 
-from skystack.clouds import buckets, marks
+from skystack.clouds import buckets, cluster_tags
 from skystack.clouds.azure import api, auto_shutdown, discovery, grants, permissions, roles, tags
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.errors import CloudError
@@ -100,9 +100,9 @@ def must_not_connect(node):
 
 
 def test_sweep_goes_by_the_groups_marks_and_by_a_roles_only_without_the_group(monkeypatch):
-    earlier = json.dumps(marks.of(CLUSTER) | {marks.DEADLINE: "1700000060", tags.REGION: "eastus"})
+    earlier = json.dumps(cluster_tags.of(CLUSTER) | {cluster_tags.DEADLINE: "1700000060", tags.REGION: "eastus"})
     role = {"properties": {"roleName": "skystack-abc-1700000000", "description": earlier}}
-    groups = [{"name": "skystack-abc", "location": "eastus", "tags": marks.of(CLUSTER)}]
+    groups = [{"name": "skystack-abc", "location": "eastus", "tags": cluster_tags.of(CLUSTER)}]
     monkeypatch.setattr(api, "listing", lambda path, *_: groups if path.endswith("Groups") else [role])
     assert [cluster.deadline for cluster in discovery.take("ann", None).clusters] == [None]
     groups.clear()
@@ -119,7 +119,7 @@ def test_buckets_use_the_login_of_ci_and_rclone_gets_a_signature_for_one_contain
         return made
 
     monkeypatch.setattr(BlobServiceClient, "get_user_delegation_key", key)
-    way = buckets.store("azure").callers_way(Address("azure", "data", "team"))
+    way = buckets.store("azure").caller_access(Address("azure", "data", "team"))
     url = urlsplit(way.options["sas_url"])
     assert (used, url.netloc, url.path) == ([ClientAssertionCredential], "team.blob.core.windows.net", "/data")
     assert (parse_qs(url.query)["sr"], parse_qs(url.query)["skoid"]) == (["c"], ["ci"])

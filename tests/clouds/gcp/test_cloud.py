@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack.clouds import config, marks, registry
+from skystack.clouds import cluster_tags, config, registry
+from skystack.clouds.features import Discovery, Prices
 from skystack.clouds.gcp import (
     api,
     compute,
@@ -86,7 +87,7 @@ def test_another_account_replaces_the_nodes_and_uploaded_credentials_do_not():
     uploading, named = (compiled(section=f"{{remote_identity: {word}}}") for word in ("LOCAL_CREDENTIALS", ACCOUNT))
     assert replacement.destructive_changes(plain, uploading) == []
     assert replacement.destructive_changes(plain, named) == [f"service_account (none) -> {ACCOUNT}"]
-    assert (GCP.services(uploading), GCP.services(named)) == (["iam"], [])
+    assert (GCP.feature(Discovery).services(uploading), GCP.feature(Discovery).services(named)) == (["iam"], [])
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,10 @@ def test_the_machines_that_insist_on_gvnic_are_given_it():
 
 def test_a_hyperdisk_is_no_faster_than_its_size_allows_and_is_priced_by_its_speed():
     assert Disk.of(machines("n4-standard-2", disk_size=10, disk_tier="ultra")).iops == 5000
-    prices = [GCP.disk_price(machines(name, disk_size=100)) * 730 for name in ("n2-standard-2", "n4-standard-2")]
+    prices = [
+        GCP.feature(Prices).disk_price(machines(name, disk_size=100)) * 730
+        for name in ("n2-standard-2", "n4-standard-2")
+    ]
     assert prices == pytest.approx([10, 8 + 500 * 0.005 + 78 * 0.04])
 
 
@@ -122,7 +126,8 @@ def test_terminated_means_stopped_and_does_not_count_as_destroyed():
     node, strange = (instances.as_node({"selfLink": link, "status": word}) for word in ("TERMINATED", "MELTED"))
     assert (node.id, node.state, strange.state) == (link.partition("v1/")[2], NodeState.STOPPED, NodeState.UNKNOWN)
     passes = [
-        verdict(goal, [node], GCP.terminating_is_irreversible) == Reached() for goal in (Goal.STOPPED, Goal.ALL_GONE)
+        verdict(goal, [node], GCP.traits.terminating_is_irreversible) == Reached()
+        for goal in (Goal.STOPPED, Goal.ALL_GONE)
     ]
     assert passes == [True, False]
 
@@ -142,9 +147,9 @@ def test_a_listing_that_may_lack_a_node_is_no_answer(monkeypatch):
 def test_the_longest_marks_fit_a_description_and_read_back():
     place = Placement("northamerica-northeast2", None)
     cluster = ClusterRef("A." * 49 + "Bc", "0123456789ab", "gcp", "p", (place,), (), "o" * 63, 2 * 10**9, 3 * 10**9)
-    text = tags.description(marks.of(cluster), place.region)
+    text = tags.description(cluster_tags.of(cluster), place.region)
     assert (len(text) <= 256, len(tags.as_label(cluster.name))) == (True, 63)
-    assert marks.read(tags.carried({"description": text}), "gcp", "p", place) == cluster
+    assert cluster_tags.read(tags.carried({"description": text}), "gcp", "p", place) == cluster
     others = [{"description": f"copy of {text}"}, {"description": "skystack"}, {}, {"zone": "z", "description": text}]
     assert instances.own(cluster, others) == []
 

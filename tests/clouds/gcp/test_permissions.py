@@ -3,8 +3,8 @@
 import pytest
 import yaml
 
-from skystack.clouds import marks, registry
-from skystack.clouds.buckets import Site
+from skystack.clouds import cluster_tags, registry
+from skystack.clouds.buckets import BucketLocation
 from skystack.clouds.common.http import ApiError, DeniedError
 from skystack.clouds.gcp import api, identity, permissions, self_stop
 from skystack.clouds.gcp import buckets as storage
@@ -135,20 +135,20 @@ def gcs(monkeypatch):
 
 
 def test_only_a_temporary_bucket_goes_without_soft_delete(gcs):
-    store, site = storage.GcsStore(), Site("p", "us-east1")
-    store.create(Address("gcs", "lasting"), {marks.OWNER: "ann"}, site)
-    store.create(Address("gcs", "scratch"), {marks.ID: "abc"}, site)
+    store, site = storage.GcsStore(), BucketLocation("p", "us-east1")
+    store.create(Address("gcs", "lasting"), {cluster_tags.OWNER: "ann"}, site)
+    store.create(Address("gcs", "scratch"), {cluster_tags.ID: "abc"}, site)
     assert gcs.kept_for() == {"lasting": 604800, "scratch": 0}
-    store.set_marks(Address("gcs", "scratch"), {marks.OWNER: "ann"})
+    store.set_tags(Address("gcs", "scratch"), {cluster_tags.OWNER: "ann"})
     gcs.is_prescribed = True
-    store.create(Address("gcs", "ruled"), {marks.ID: "abc"}, site)
+    store.create(Address("gcs", "ruled"), {cluster_tags.ID: "abc"}, site)
     assert gcs.kept_for() == dict.fromkeys(["lasting", "scratch", "ruled"], 604800)
 
 
 def test_so_does_a_managed_jobs_temporary_bucket(gcs, monkeypatch):
     made_for = {"scratch": "job-1", "lasting": "job-1", "theirs": "job-2"}
     for name, cluster in made_for.items():
-        storage.GcsStore().create(Address("gcs", name), {ownership.MADE_FOR: cluster}, Site("p", None))
+        storage.GcsStore().create(Address("gcs", name), {ownership.MADE_FOR: cluster}, BucketLocation("p", None))
     monkeypatch.setattr(ownership, "buckets", lambda _: [f"gs://{name}" for name in made_for])
     mounts = {f"/{name}": {"name": name, "store": "gcs", "persistent": name == "lasting"} for name in made_for}
     pipeline = reader.read_pipeline(yaml.safe_dump({"file_mounts": mounts}), "task.yaml", Overrides(), registry.names)

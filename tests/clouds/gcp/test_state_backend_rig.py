@@ -6,6 +6,7 @@ import pytest
 
 import support.rig  # noqa: F401
 from skystack.clouds import registry
+from skystack.clouds.features import Storage
 from skystack.engine import backend_files
 
 
@@ -24,7 +25,9 @@ def emulator(monkeypatch):
 
 @pytest.mark.usefixtures("emulator")
 def test_a_bucket_holds_files_below_its_address():
-    store, whole = (registry.load("gcp").store(url) for url in ("gs://state/team/ml", "gs://state"))
+    store, whole = (
+        registry.load("gcp").feature(Storage).state_files(url) for url in ("gs://state/team/ml", "gs://state")
+    )
     name = ".pulumi/stacks/skystack/a b.json"
     assert (store.read(name), backend_files.stack_versions(store)) == (None, {})
     store.write(name, b"one")

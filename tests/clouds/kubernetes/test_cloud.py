@@ -11,7 +11,8 @@ import yaml
 
 import skystack
 from skystack.catalog.ranking import rank
-from skystack.clouds import config, marks, registry
+from skystack.clouds import cluster_tags, config, registry
+from skystack.clouds.features import Access, Capacity
 from skystack.clouds.kubernetes import (
     contexts,
     errors,
@@ -39,7 +40,9 @@ from skystack_agent.sentry import HANDED_OVER
 
 FILE = Path("t.yaml")
 THERE = "resources: {infra: k8s/lab}\n"
-MARKS = marks.of(ClusterRef("My_" + "x" * 97, "abc", "kubernetes", "", (), owner="me", created_at=5, deadline=99))
+MARKS = cluster_tags.of(
+    ClusterRef("My_" + "x" * 97, "abc", "kubernetes", "", (), owner="me", created_at=5, deadline=99)
+)
 
 
 def placed(text, pin=None):
@@ -243,7 +246,7 @@ def test_a_named_context_compiles_without_credentials(demands, kind, image):
 def test_a_machine_image_is_not_taken_for_a_container():
     FILE.write_text("resources: {image_id: ami-0123456789}")
     (resources,) = load_task(FILE, None, Overrides()).resources
-    assert registry.load("kubernetes").image(resources, "lab") is None
+    assert registry.load("kubernetes").feature(Capacity).image(resources, "lab") is None
 
 
 @pytest.mark.parametrize(
@@ -315,11 +318,14 @@ def test_marks_survive_a_long_name_and_go_only_on_claims_that_the_pod_owns():
     for metadata in made["metadata"], new["ephemeral"]["volumeClaimTemplate"]["metadata"]:
         assert max(map(len, metadata["labels"].values())) < 64
         assert MARKS.items() <= (metadata["labels"] | metadata["annotations"]).items()
-    assert (made["spec"]["activeDeadlineSeconds"], len(manifests.pod_name(MARKS[marks.NAME], 0)) < 64) == (94, True)
+    assert (made["spec"]["activeDeadlineSeconds"], len(manifests.pod_name(MARKS[cluster_tags.NAME], 0)) < 64) == (
+        94,
+        True,
+    )
 
 
 def test_a_plan_is_told_of_open_ports_and_of_an_account_that_pod_config_names():
-    exposure, text = registry.load("kubernetes").exposure, "resources: {infra: k8s/lab, ports: 80}\n"
+    exposure, text = registry.load("kubernetes").feature(Access).exposure, "resources: {infra: k8s/lab, ports: 80}\n"
     assert exposure(placed(text)) == ({"80": ["0.0.0.0/0"]}, None)
     configure(ports="clusterip")
     named = text + "config: {kubernetes: {pod_config: {spec: {serviceAccountName: admin}}}}"

@@ -12,7 +12,7 @@ import pytest
 
 import skystack
 from skystack.catalog.ranking import rank
-from skystack.clouds import config, marks, registry
+from skystack.clouds import cluster_tags, config, registry
 from skystack.clouds.kubernetes import (
     api,
     contexts,
@@ -35,7 +35,7 @@ from skystack.system import home
 from skystack.system.reporting import SILENT
 from skystack.task.model import Overrides
 
-MARKS = marks.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
+MARKS = cluster_tags.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
 G5 = {gpus.INSTANCE_TYPE: "g5.xlarge"}
 PRIVILEGED = "{pod_config: {spec: {containers: [{securityContext: {privileged: true}}]}}}"
 

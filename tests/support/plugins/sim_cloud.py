@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from skystack.clouds.graph import CloudGraph
@@ -27,10 +28,10 @@ class SimObserver(LocalObserver):
             raise NoCapacityError("no room")
         super().start(node_id)
 
-    def switch(self, node_id, when_idle):
+    def prepare_self_stop(self, node_id, when_idle):
         if when_idle and fault("no-switch").exists():
             raise CloudError("no right to arm")
-        return super().switch(node_id, when_idle)
+        return super().prepare_self_stop(node_id, when_idle)
 
     def stop(self, node_id):
         if not fault("undying").exists():
@@ -69,14 +70,13 @@ class SimGraph(CloudGraph):
     def nodes(self, guard):
         given = self._inputs
         properties = {"clusterId": given.cluster_id, "account": given.account, "region": "", "zone": "", "labels": []}
-        return self.plugin_nodes("skystack:sim:Node", given.machines.count, properties | {"marks": given.marks}, guard)
+        return self.plugin_nodes("skystack:sim:Node", given.machines.count, properties | {"marks": given.tags}, guard)
 
 
 class SimCloud(LocalCloud):
     name = "sim"
-    honours = LocalCloud.honours | {"use_spot"}
-    is_last_resort = False
-    is_free_to_observe = False
+    supported_fields = LocalCloud.supported_fields | {"use_spot"}
+    traits = replace(LocalCloud.traits, is_last_resort=False, is_free_to_observe=False)
 
     def check(self):
         if not fault("credentials").exists():

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from skystack.clouds.aws import api, permissions, tags
 from skystack.clouds.aws.credentials import fingerprint
-from skystack.clouds.buckets import BucketStore, Marks, Site, Way
+from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError
 from skystack.system.parallel import in_parallel
@@ -48,36 +48,36 @@ class S3Store(BucketStore):
             return True
         return False
 
-    def marks(self, address: Address) -> Marks:
+    def tags(self, address: Address) -> Tags:
         with self._unless_missing("s3:GetBucketTagging", address, "NoSuchTagSet") as client:
             return tags.carried(client.get_bucket_tagging(Bucket=address.name))
         return {}
 
-    def create(self, address: Address, marks: Marks, site: Site) -> None:
+    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
         if "_" in address.name:
             raise InputError(f"{address} cannot be made: a bucket's name has no _ there.")
         self._make(address, site)
         # In us-east-1 and in some other stores, making a bucket that one has already succeeds.
         with api.translated(f"s3:ListBucket on {address}"):
             has_files = self._client_for(address).list_objects_v2(Bucket=address.name, MaxKeys=1).get("Contents")
-        if has_files or self.marks(address):
+        if has_files or self.tags(address):
             raise CloudError(f"Somebody has just made {address}. Try again.")
         try:
-            self.set_marks(address, marks)
+            self.set_tags(address, marks)
         except CloudError:
             # Without its marks, it would pass for the user's own.
             with suppress(CloudError), api.translated("s3:DeleteBucket"):
                 self._client().delete_bucket(Bucket=address.name)
             raise
 
-    def _make(self, address: Address, site: Site) -> None:
+    def _make(self, address: Address, site: BucketLocation) -> None:
         self._regions[address.name] = region = site.region or api.home_region()
         place = {} if region == FIRST_REGION else {"CreateBucketConfiguration": {"LocationConstraint": region}}
         with api.translated(f"s3:CreateBucket on {address}"):
             self._client(region).create_bucket(Bucket=address.name, **place)
             self._client(region).get_waiter("bucket_exists").wait(Bucket=address.name, WaiterConfig={"Delay": 1})
 
-    def set_marks(self, address: Address, marks: Marks) -> None:
+    def set_tags(self, address: Address, marks: Tags) -> None:
         pairs = [{"Key": key, "Value": value} for key, value in marks.items()]
         with api.translated(f"s3:PutBucketTagging on {address}"):
             self._client_for(address).put_bucket_tagging(Bucket=address.name, Tagging={"TagSet": pairs})
@@ -95,11 +95,11 @@ class S3Store(BucketStore):
             for error in answer.get("Errors", ()):
                 raise api.AwsError(f"AWS refused to empty {name}: {error['Code']}", error["Code"])
 
-    def listing(self) -> dict[Address, Marks]:
-        def marks(address: Address) -> Marks:
+    def listing(self) -> dict[Address, Tags]:
+        def marks(address: Address) -> Tags:
             # A bucket's own policy may shut the caller out.
             with suppress(api.AwsError):
-                return self.marks(address)
+                return self.tags(address)
             return {}
 
         with api.translated("s3:ListAllMyBuckets"):
@@ -107,34 +107,42 @@ class S3Store(BucketStore):
         addresses = [Address(self._store, name) for name in names]
         return dict(zip(addresses, in_parallel(marks, addresses), strict=True))
 
-    def callers_way(self, address: Address) -> Way | None:
+    def caller_access(self, address: Address) -> BucketAccess | None:
         if not self.is_set_up():
             return None
         # rclone finds and renews them as the AWS CLI does.
         variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
         variables |= {name: os.path.abspath(os.path.expanduser(v)) for name, v in variables.items() if "_FILE" in name}
-        return Way(self._options(address, env_auth="true"), {**variables, "HOME": str(Path.home())})
+        return BucketAccess(self._options(address, env_auth="true"), {**variables, "HOME": str(Path.home())})
 
-    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+    def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         keys = {option: variables[name] for name, option in KEYS.items() if variables.get(name)}
-        return Way(self._options(address, **keys)) if {"access_key_id", "secret_access_key"} <= keys.keys() else None
+        return (
+            BucketAccess(self._options(address, **keys))
+            if {"access_key_id", "secret_access_key"} <= keys.keys()
+            else None
+        )
 
-    def uploaded_way(self, address: Address) -> Way | None:
+    def uploaded_access(self, address: Address) -> BucketAccess | None:
         profile = {"AWS_PROFILE": os.environ["AWS_PROFILE"]} if os.environ.get("AWS_PROFILE") else {}
-        return Way(self._options(address, env_auth="true"), NO_METADATA | profile)
+        return BucketAccess(self._options(address, env_auth="true"), NO_METADATA | profile)
 
-    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+    def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         if cluster.cloud == self.cloud:
             return (
-                Way(self._options(address, env_auth="true"))
+                BucketAccess(self._options(address, env_auth="true"))
                 if identity or not permissions.lacks_role(cluster)
                 else None
             )
         # A pod may have keys, or a role that its service account stands for. Both come through variables.
-        return Way(self._options(address, env_auth="true"), NO_METADATA) if cluster.cloud == "kubernetes" else None
+        return (
+            BucketAccess(self._options(address, env_auth="true"), NO_METADATA)
+            if cluster.cloud == "kubernetes"
+            else None
+        )
 
-    def public_way(self, address: Address) -> Way | None:
-        return Way(self._options(address), is_anonymous=True)
+    def public_access(self, address: Address) -> BucketAccess | None:
+        return BucketAccess(self._options(address), is_anonymous=True)
 
     @property
     def _store(self) -> str:

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import disk_image, errors, identity, instances, leftovers, tags
 from skystack.clouds.aws.api import AwsError, Service
-from skystack.clouds.model import Census, ClusterRef, Placement
+from skystack.clouds.model import ClusterRef, Inventory, Placement
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 
 
-def take(owner: str, only: str | None) -> Census:
+def take(owner: str, only: str | None) -> Inventory:
     account = identity.identify().account
     regions = [only] if only else [item["RegionName"] for item in Service("ec2").listing("describe_regions", "Regions")]
-    census = Census([], [])
+    census = Inventory([], [])
 
     def read(region: str, found: dict[str, str]) -> ClusterRef | None:
-        cluster = marks.read(found, "aws", account, Placement(region, None))
+        cluster = cluster_tags.read(found, "aws", account, Placement(region, None))
         return cluster if cluster and cluster.owner == owner and region in regions else None
 
     def search(region: str) -> None:
@@ -41,7 +41,7 @@ def take(owner: str, only: str | None) -> Census:
 
 
 def _in_region(region: str, owner: str) -> list[dict[str, str]]:
-    ec2, wanted = Service("ec2", region), tags.filters({f"tag:{marks.OWNER}": owner})
+    ec2, wanted = Service("ec2", region), tags.filters({f"tag:{cluster_tags.OWNER}": owner})
     items = instances.listed(region, wanted)
     for kind in leftovers.KINDS:
         items += kind.listed(ec2, wanted)
@@ -50,7 +50,7 @@ def _in_region(region: str, owner: str) -> list[dict[str, str]]:
 
 def _on_images(region: str, owner: str) -> list[dict[str, str]]:
     try:
-        images, snapshots = disk_image.listed(region, tags.filters({f"tag:{marks.OWNER}": owner}))
+        images, snapshots = disk_image.listed(region, tags.filters({f"tag:{cluster_tags.OWNER}": owner}))
     except AwsError as error:
         # Who may not list them gets no clone either.
         if error.code == "UnauthorizedOperation":
@@ -60,7 +60,7 @@ def _on_images(region: str, owner: str) -> list[dict[str, str]]:
 
 
 def _of_efa(region: str, owner: str) -> list[dict[str, str]]:
-    ec2, wanted = Service("ec2", region), tags.filters({f"tag:{marks.OWNER}": owner})
+    ec2, wanted = Service("ec2", region), tags.filters({f"tag:{cluster_tags.OWNER}": owner})
     try:
         return [tags.carried(item) for kind in leftovers.OF_EFA for item in kind.listed(ec2, wanted)]
     except AwsError as error:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import partial
 
-from skystack.clouds import clones, marks
+from skystack.clouds import clones, cluster_tags
 from skystack.clouds.aws import identity, instances, tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.aws.leftovers import Found
@@ -27,7 +27,7 @@ class DiskImage(clones.DiskImage):
             )
             image_id = _finished(region, copy["ImageId"])
             try:
-                remove_all(origin, inputs["marks"][marks.ID])
+                remove_all(origin, inputs["marks"][cluster_tags.ID])
             except CloudError as error:
                 reporter.warn(f"The image in {origin} stays until the cluster goes. {error}")
         return image_id, inputs | {"image": image_id}
@@ -58,7 +58,7 @@ def _marked(given: Mapping[str, str]) -> Json:
     pairs = [{"Key": key, "Value": value} for key, value in given.items()]
     return {
         # The name of an image that has just been removed is not free at once.
-        "Name": f"{marks.PREFIX}{given[marks.ID]}-{os.urandom(4).hex()}",
+        "Name": f"{cluster_tags.PREFIX}{given[cluster_tags.ID]}-{os.urandom(4).hex()}",
         "TagSpecifications": [{"ResourceType": kind, "Tags": pairs} for kind in ("image", "snapshot")],
     }
 
@@ -91,7 +91,7 @@ def left_in(region: str, cluster_id: str) -> list[Found]:
     """Images first, since each holds its snapshot."""
     ec2 = Service("ec2", region)
     images, snapshots = (
-        [item for item in items if tags.value(item, marks.ID) == cluster_id]
+        [item for item in items if tags.value(item, cluster_tags.ID) == cluster_id]
         for items in listed(region, tags.of_cluster(cluster_id))
     )
     return [Found(Leftover("image", image["ImageId"]), partial(_deregister, ec2, image)) for image in images] + [

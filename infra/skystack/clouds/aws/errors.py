@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 
 # The lookups put these in their messages, as AWS does with its codes.
 NOT_IN_ZONE, NOT_IN_REGION = "NotInZone", "NotInRegion"
@@ -79,7 +79,7 @@ OPERATION = re.compile(r"operation error (\w+): (\w+)")
 ADVICE = "The credentials lack a permission. See `skystack check aws`, and docs/aws.md for all that skystack needs."
 
 
-def classify(failure: str) -> Setback:
+def classify(failure: str) -> LaunchFailure:
     """What the table does not know stops everything: other machines would most likely fail alike."""
     for scope, codes in CODES.items():
         named = "|".join(map(re.escape, codes))
@@ -89,22 +89,22 @@ def classify(failure: str) -> Setback:
                 if scope is Scope.EVERYTHING:
                     return _denial(line, cause)
                 is_final = found[1] in FINAL_CODES or NO_QUOTA in cause
-                return Setback(scope, cause, is_final, wait=PROPAGATION if found[1] in TOO_NEW else 0)
+                return LaunchFailure(scope, cause, is_final, wait=PROPAGATION if found[1] in TOO_NEW else 0)
     if found := NEW_PROFILE.search(failure):
         # A profile is in no region, so one that never turns up would fail everywhere.
-        return Setback(Scope.EVERYTHING, SIGNATURE.sub("", found[0].strip()), wait=PROPAGATION)
+        return LaunchFailure(Scope.EVERYTHING, SIGNATURE.sub("", found[0].strip()), wait=PROPAGATION)
     for phrase, scope in PHRASES.items():
         if line := next((line for line in failure.splitlines() if phrase in line), ""):
-            return Setback(scope, line.strip(" \t*"), is_final=scope is Scope.CLOUD)
-    return Setback(Scope.EVERYTHING, failure, is_final=bool(MALFORMED.search(failure)))
+            return LaunchFailure(scope, line.strip(" \t*"), is_final=scope is Scope.CLOUD)
+    return LaunchFailure(Scope.EVERYTHING, failure, is_final=bool(MALFORMED.search(failure)))
 
 
-def _denial(line: str, cause: str) -> Setback:
+def _denial(line: str, cause: str) -> LaunchFailure:
     # AWS does not always name the action itself.
     if operation := OPERATION.search(line):
         cause = f"{operation[1].lower()}:{operation[2]} was refused: {cause}"
     elif own := re.search(r"AWS refused (\S+:\w+)", line):
         cause = f"{own[1]} was refused: {cause}"
     if BY_ORGANISATION in cause and not cause.startswith("iam:"):
-        return Setback(Scope.WHOLE_REGION, cause, is_final=True, is_denial=True)
-    return Setback(Scope.EVERYTHING, f"{cause.rstrip('.')}. {ADVICE}", is_final=True)
+        return LaunchFailure(Scope.WHOLE_REGION, cause, is_final=True, is_denial=True)
+    return LaunchFailure(Scope.EVERYTHING, f"{cause.rstrip('.')}. {ADVICE}", is_final=True)

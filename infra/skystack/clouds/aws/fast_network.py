@@ -52,7 +52,7 @@ class EfaParts:
             "skystack-template",
             network_interfaces=interfaces,
             # Without the labels, which may change.
-            tag_specifications=[{"resource_type": "network-interface", "tags": self._inputs.marks}],
+            tag_specifications=[{"resource_type": "network-interface", "tags": self._inputs.tags}],
             tags=self._tags,
             opts=self._options.merge(after_guard).merge(frozen),
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from skystack.clouds.aws import tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.aws.permissions import lacks_role
-from skystack.clouds.buckets import Right
+from skystack.clouds.buckets import BucketGrant
 from skystack.clouds.model import ClusterRef
 
 POLICY = "skystack-buckets"
@@ -14,7 +14,7 @@ READING = ["s3:GetBucketLocation", "s3:GetObject", "s3:ListBucket"]
 WRITING = ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:ListMultipartUploadParts", "s3:PutObject"]
 
 
-def change(cluster: ClusterRef, rights: Sequence[Right]) -> list[str]:
+def change(cluster: ClusterRef, rights: Sequence[BucketGrant]) -> list[str]:
     if tags.IAM not in cluster.services or lacks_role(cluster):
         return []
     iam, path = Service("iam"), tags.iam_path(cluster.id)
@@ -28,7 +28,7 @@ def change(cluster: ClusterRef, rights: Sequence[Right]) -> list[str]:
     return []
 
 
-def policy(rights: Sequence[Right], partition: str) -> Json:
+def policy(rights: Sequence[BucketGrant], partition: str) -> Json:
     statements = []
     for actions, chosen in (READING, rights), (WRITING, [right for right in rights if right.may_write]):
         arns = [f"arn:{partition}:s3:::{right.address.name}{below}" for right in chosen for below in ("", "/*")]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import identity, tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.model import ClusterRef, Node, NodeState
@@ -63,8 +63,8 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
 def _all_nodes(region: str) -> dict[str | None, list[Node]] | CloudError:
     by_cluster: dict[str | None, list[Node]] = defaultdict(list)
     try:
-        for instance in listed(region, tags.filters({"tag-key": marks.ID})):
-            by_cluster[tags.value(instance, marks.ID)].append(as_node(instance))
+        for instance in listed(region, tags.filters({"tag-key": cluster_tags.ID})):
+            by_cluster[tags.value(instance, cluster_tags.ID)].append(as_node(instance))
     except CloudError as error:
         return error
     return by_cluster

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import tags
 from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.model import Leftover
@@ -61,7 +61,7 @@ def tagged(kind: Kind, region: str, cluster_id: str) -> list[Found]:
         Found(Leftover(kind.name, item[kind.id_field], kind.is_shared), partial(_delete, ec2, kind, item))
         for item in items
         # The tag is checked again here: an endpoint that ignored the filter would have everything deleted.
-        if item.get("State") != "deleted" and tags.value(item, marks.ID) == cluster_id
+        if item.get("State") != "deleted" and tags.value(item, cluster_tags.ID) == cluster_id
     ]
 
 

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import disk_image, identity, instances, leftovers, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.model import ClusterRef, Leftover, Node, Switch
+from skystack.clouds.model import ClusterRef, Leftover, Node, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
 from skystack.system.parallel import in_parallel
 
@@ -35,7 +35,7 @@ class AwsObserver(Observer):
 
     def _own_instances(self, region: str) -> list[Json]:
         listed = instances.listed(region, tags.of_cluster(self._cluster.id))
-        return [instance for instance in listed if tags.value(instance, marks.ID) == self._cluster.id]
+        return [instance for instance in listed if tags.value(instance, cluster_tags.ID) == self._cluster.id]
 
     def leftovers(self) -> list[Leftover]:
         identity.require_account(self._cluster.account, self._cluster.name)
@@ -77,7 +77,7 @@ class AwsObserver(Observer):
             with _unless_missing():
                 remove()
 
-    def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
+    def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         from skystack.clouds.aws import self_stop
 
         if not (found := self._find(node_id)):

@@ -5,7 +5,7 @@ import re
 from skystack.clouds.aws import disk_image, errors, identity, leftovers, permissions, places, settings
 from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
 
 # The quota of vCPUs for each class of instance types: its name, and its codes for on-demand and for spot.
@@ -19,19 +19,19 @@ QUOTAS = {
 COUNTED_APART = ("p5",)
 
 
-def obstacle(machines: Machines) -> Setback | None:
+def obstacle(machines: Machines) -> LaunchFailure | None:
     assert machines.region
     try:
         identity.identify()
     except CloudError as error:
-        return Setback.of_login(str(error), errors.classify(str(error)).scope)
+        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
     try:
         if machines.disk_from:
             # Without these rights, not even a failed attempt's teardown could be verified.
             disk_image.left_in(machines.region, "none")
         setback = _short_quota(machines) or _missing_place(machines, machines.region) or _missing_profile(machines)
         if not setback and (refusal := permissions.launch_refusal(machines.region)):
-            return Setback(Scope.EVERYTHING, refusal, is_final=True)
+            return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
         # Without these rights, not even a failed attempt's teardown could be verified.
         for kind in leftovers.OF_EFA * bool(machines.network_tier and not setback):
             leftovers.tagged(kind, machines.region, "none")
@@ -40,7 +40,7 @@ def obstacle(machines: Machines) -> Setback | None:
         return errors.classify(str(error))
 
 
-def _short_quota(machines: Machines) -> Setback | None:
+def _short_quota(machines: Machines) -> LaunchFailure | None:
     family = re.match("[a-z]*", machines.instance_type)
     if (
         not family
@@ -62,10 +62,10 @@ def _short_quota(machines: Machines) -> Setback | None:
     if allowed >= needed:
         return None
     cause = f"the quota of {market} {name} instances ({code}) is {allowed:g} vCPUs, and this needs {needed:g}."
-    return Setback(Scope.QUOTA, cause, is_final=True)
+    return LaunchFailure(Scope.QUOTA, cause, is_final=True)
 
 
-def _missing_place(machines: Machines, region: str) -> Setback | None:
+def _missing_place(machines: Machines, region: str) -> LaunchFailure | None:
     zone = machines.zone and places.zone_name(region, machines.zone)
     vpc = places.vpc(region, machines.setting("vpc_name"))
     is_private = bool(machines.setting("use_internal_ips"))
@@ -73,11 +73,11 @@ def _missing_place(machines: Machines, region: str) -> Setback | None:
         places.subnet(region, vpc, zone, is_private=is_private)
     elif is_private:
         cause = "there is no default VPC, and nothing could reach a private node in a new one. Set aws.vpc_name."
-        return Setback(Scope.WHOLE_REGION, cause, is_final=True)
+        return LaunchFailure(Scope.WHOLE_REGION, cause, is_final=True)
     return None
 
 
-def _missing_profile(machines: Machines) -> Setback | None:
+def _missing_profile(machines: Machines) -> LaunchFailure | None:
     try:
         if profile := settings.named_profile(machines):
             Service("iam").call("get_instance_profile", InstanceProfileName=profile)
@@ -85,5 +85,5 @@ def _missing_profile(machines: Machines) -> Setback | None:
         # An ARN, for one, is no valid name.
         if error.code in ("NoSuchEntity", "ValidationError"):
             cause = f"aws.remote_identity: there is no instance profile named {profile}."
-            return Setback(Scope.EVERYTHING, cause, is_final=True)
+            return LaunchFailure(Scope.EVERYTHING, cause, is_final=True)
     return None

@@ -44,7 +44,7 @@ class AwsGraph(CloudGraph):
         )
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         self._labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
-        self._tags = {"Name": inputs.name, **self._labels, **inputs.marks}
+        self._tags = {"Name": inputs.name, **self._labels, **inputs.tags}
 
         self._vpc_id = self._vpc()
         self._firewall = network.firewall(machines, self._vpc_id, self._tags, self._options)
@@ -76,7 +76,7 @@ class AwsGraph(CloudGraph):
         path = self._inputs.cluster_id.apply(tags.iam_path)
         # IAM takes fewer characters in a tag than EC2 does, and ignores the case of keys.
         fitting = {key.lower(): (key, value) for key, value in self._labels.items() if IAM_TAG.fullmatch(key + value)}
-        marked = {**dict(fitting.values()), **self._inputs.marks, tags.REGION: self._inputs.machines.region or ""}
+        marked = {**dict(fitting.values()), **self._inputs.tags, tags.REGION: self._inputs.machines.region or ""}
         role = iam.Role(
             ROLE,
             path=path,

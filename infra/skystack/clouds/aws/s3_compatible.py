@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from skystack.clouds.aws import api, buckets
-from skystack.clouds.buckets import Marks, Site, Way
+from skystack.clouds.buckets import BucketAccess, BucketLocation, Tags
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError, OtherAccountError
 from skystack.system.parallel import in_parallel
@@ -59,7 +59,7 @@ class Lookalike(buckets.S3Store):
             raise InputError(f"{address}: {error}") from None
         return address
 
-    def marks(self, address: Address) -> Marks:
+    def tags(self, address: Address) -> Tags:
         with self._unless_missing("s3:GetObject", address, "NoSuchKey") as client:
             content = client.get_object(Bucket=address.name, Key=MARKS_OBJECT)["Body"].read()
             with suppress(ValueError, TypeError):
@@ -67,35 +67,35 @@ class Lookalike(buckets.S3Store):
                 return marks if marks.pop(OWN_URL, None) == str(address) else {}
         return {}
 
-    def set_marks(self, address: Address, marks: Marks) -> None:
+    def set_tags(self, address: Address, marks: Tags) -> None:
         content = json.dumps({**marks, OWN_URL: str(address)}).encode()
         with api.translated(f"s3:PutObject on {address}"):
             self._client().put_object(Bucket=address.name, Key=MARKS_OBJECT, Body=content)
 
     def delete(self, address: Address) -> None:
-        marks = self.marks(address)
+        marks = self.tags(address)
         try:
             super().delete(address)
         except CloudError:
             # Without its marks, it would count as gone.
             with suppress(CloudError):
-                self.set_marks(address, marks)
+                self.set_tags(address, marks)
             raise
 
-    def callers_way(self, address: Address) -> Way | None:
-        return Way(self._options(address, **self._keys())) if self.is_set_up() else None
+    def caller_access(self, address: Address) -> BucketAccess | None:
+        return BucketAccess(self._options(address, **self._keys())) if self.is_set_up() else None
 
-    def uploaded_way(self, address: Address) -> Way | None:
-        return self.callers_way(address)
+    def uploaded_access(self, address: Address) -> BucketAccess | None:
+        return self.caller_access(address)
 
-    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+    def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         return None
 
     @property
     def _store(self) -> str:
         return self._name
 
-    def _make(self, address: Address, site: Site) -> None:
+    def _make(self, address: Address, site: BucketLocation) -> None:
         with api.translated(f"s3:CreateBucket on {address}"):
             self._client().create_bucket(Bucket=address.name)
 

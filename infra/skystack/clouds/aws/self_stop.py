@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Sequence
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import boot_script, permissions, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.base import WhenIdle
-from skystack.clouds.model import ClusterRef, Switch
+from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
 
 POLICY = "skystack-autostop"
@@ -23,7 +23,7 @@ TO_STOP, TO_RELEASE = ["ec2:StopInstances", "ec2:TerminateInstances"], ["ec2:Rel
 _ROLE_LOCK = threading.Lock()
 
 
-def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdle) -> Switch:
+def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdle) -> SelfStopProgram:
     node_id, profile = instance["InstanceId"], instance.get("IamInstanceProfile", {}).get("Arn", "")
     terminates = bool(cluster.deadline) or when_idle == "down"
     needs_api = bool(cluster.deadline) and when_idle == "stop"
@@ -59,11 +59,11 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
         "warning": warning,
         "lifetime_only_stops": only_stops,
     }
-    return Switch(boot_script.node_program(), argument)
+    return SelfStopProgram(boot_script.node_program(), argument)
 
 
 def own_policy(cluster_id: str, actions: Sequence[str]) -> Json:
-    is_own = {"StringEquals": {f"aws:ResourceTag/{marks.ID}": cluster_id}}
+    is_own = {"StringEquals": {f"aws:ResourceTag/{cluster_tags.ID}": cluster_id}}
     statement = {"Effect": "Allow", "Action": list(actions), "Resource": "*", "Condition": is_own}
     return {"Version": "2012-10-17", "Statement": [statement]}
 

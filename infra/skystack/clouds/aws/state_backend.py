@@ -6,10 +6,10 @@ from urllib.parse import parse_qsl
 
 from skystack.clouds.aws import api
 from skystack.clouds.aws.credentials import fingerprint
-from skystack.clouds.state_backend import Store, split_address
+from skystack.clouds.features import StateFiles, split_address
 
 
-class Bucket(Store):
+class Bucket(StateFiles):
     def __init__(self, url: str) -> None:
         api.require_extra()
         self._name, self._prefix, self._query = split_address(url)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 
 # On a role and its profile, which are in no region themselves.
-REGION = marks.PREFIX + "region"
+REGION = cluster_tags.PREFIX + "region"
 IAM_ROOT = "/skystack/"
 # Among a cluster's services if it has ever had a role of its own.
 IAM = "iam"
@@ -26,7 +26,7 @@ def filters(wanted: Mapping[str, str | list[str]]) -> list[dict[str, Any]]:
 
 
 def of_cluster(cluster_id: str) -> list[dict[str, Any]]:
-    return filters({f"tag:{marks.ID}": cluster_id})
+    return filters({f"tag:{cluster_tags.ID}": cluster_id})
 
 
 def carried(item: Mapping[str, Any]) -> dict[str, str]:

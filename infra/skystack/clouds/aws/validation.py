@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import NoReturn
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.aws import disks
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
@@ -27,8 +27,8 @@ def shape(machines: Machines, resources: Resources) -> Machines:
     if len(machines.labels) > MOST_LABELS:
         refuse("labels", f"aws takes at most {MOST_LABELS}.")
     for key, _, value in (label.partition("=") for label in machines.labels):
-        if key.lower().startswith(("aws:", marks.PREFIX)):
-            refuse("labels", f"the key {key} is reserved: none may start with aws: or {marks.PREFIX}.")
+        if key.lower().startswith(("aws:", cluster_tags.PREFIX)):
+            refuse("labels", f"the key {key} is reserved: none may start with aws: or {cluster_tags.PREFIX}.")
         if len(key) > 128 or len(value) > 256:
             refuse("labels", f"{key[:128]} is too long. A key has at most 128 characters, and a value 256.")
     return replace(machines, disk_size=machines.disk_size or disks.DEFAULT_SIZE)

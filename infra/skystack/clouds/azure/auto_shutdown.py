@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import api, grants, on_node, permissions
 from skystack.clouds.azure import tags as naming
 from skystack.clouds.common.http import Json
@@ -28,7 +28,7 @@ SCHEDULES = f"/providers/{PROVIDER}/schedules"
 # Azure takes no other name for a VM's schedule.
 PREFIX = "shutdown-computevm-"
 # Tells skystack's schedules from those that a user or a policy has set. Its value is the format's version.
-TAG = marks.PREFIX + "shutdown"
+TAG = cluster_tags.PREFIX + "shutdown"
 # All in seconds.
 DAY = 24 * 3600
 # A time of day that has only just passed could still count as today's.
@@ -88,7 +88,7 @@ def schedule(cluster: ClusterRef, vm_id: str) -> int:
         "targetResourceId": vm_id,
     }
     # A policy that asks for tags asks for them here too.
-    tags = {**(api.find(naming.group_id(cluster)) or {}).get("tags", {}), **marks.of(cluster), TAG: "1"}
+    tags = {**(api.find(naming.group_id(cluster)) or {}).get("tags", {}), **cluster_tags.of(cluster), TAG: "1"}
     body = {"location": cluster.placements[-1].region, "tags": tags, "properties": properties}
     api.ask("PUT", _id(cluster, vm_id), absences=(), body=body)
     return moment

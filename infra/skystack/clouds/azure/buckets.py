@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from skystack.clouds import config
 from skystack.clouds.azure import credentials, grants, permissions, settings, state_backend
-from skystack.clouds.buckets import BucketStore, Marks, Site, Way
-from skystack.clouds.marks import PREFIX
+from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
+from skystack.clouds.cluster_tags import PREFIX
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError
 from skystack.task.buckets import ACCOUNT, Address
@@ -54,18 +54,18 @@ class BlobStore(BucketStore):
             return True
         return False
 
-    def marks(self, address: Address) -> Marks:
+    def tags(self, address: Address) -> Tags:
         with _unless_missing("reading", address) as service:
             return _marks(service.get_container_client(address.name).get_container_properties().metadata)
         return {}
 
-    def create(self, address: Address, marks: Marks, site: Site) -> None:
+    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
         if not CONTAINER.fullmatch(address.name):
             raise InputError(f"{address} cannot be made: a container's name has only letters, digits and single -.")
         with _unless_missing("making", address) as service:
             service.create_container(address.name, _metadata(marks))
 
-    def set_marks(self, address: Address, marks: Marks) -> None:
+    def set_tags(self, address: Address, marks: Tags) -> None:
         with _unless_missing("marking", address) as service:
             service.get_container_client(address.name).set_container_metadata(_metadata(marks))
 
@@ -73,39 +73,43 @@ class BlobStore(BucketStore):
         with _unless_missing("deleting", address) as service:
             service.delete_container(address.name)
 
-    def listing(self) -> dict[Address, Marks]:
+    def listing(self) -> dict[Address, Tags]:
         whole = self.completed(Address("azure", ""))
         with _unless_missing("listing", whole) as service:
             containers = service.list_containers(include_metadata=True)
             return {replace(whole, name=item.name): _marks(item.metadata) for item in containers}
         return {}
 
-    def callers_way(self, address: Address) -> Way | None:
-        if way := self.given_way(address, os.environ):
+    def caller_access(self, address: Address) -> BucketAccess | None:
+        if way := self.task_access(address, os.environ):
             return way
         if _arm_credential():
-            return Way({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"})
+            return BucketAccess(
+                {**COMMON, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"}
+            )
         variables = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
         # Its search for credentials would probe the metadata address before it asks `az`.
         means = "env_auth" if "AZURE_CLIENT_ID" in variables or credentials.is_on_azure() else "use_az"
-        return Way(_options(address, **{means: "true"}), {**variables, "HOME": str(Path.home())})
+        return BucketAccess(_options(address, **{means: "true"}), {**variables, "HOME": str(Path.home())})
 
-    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+    def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         key, signature = _keys(address, variables)
         if signature and not key:
-            return Way({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"})
-        return Way(_options(address, key=key)) if key else None
+            return BucketAccess({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"})
+        return BucketAccess(_options(address, key=key)) if key else None
 
-    def uploaded_way(self, address: Address) -> Way | None:
-        return Way(_options(address, use_az="true"))
+    def uploaded_access(self, address: Address) -> BucketAccess | None:
+        return BucketAccess(_options(address, use_az="true"))
 
-    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+    def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         if cluster.cloud == self.cloud:
-            return Way(_options(address, use_msi="true", msi_mi_res_id=identity or grants.identity_id(cluster)))
-        return Way(_options(address, env_auth="true")) if cluster.cloud == "kubernetes" and identity else None
+            return BucketAccess(
+                _options(address, use_msi="true", msi_mi_res_id=identity or grants.identity_id(cluster))
+            )
+        return BucketAccess(_options(address, env_auth="true")) if cluster.cloud == "kubernetes" and identity else None
 
-    def public_way(self, address: Address) -> Way | None:
-        return Way(_options(address), is_anonymous=True)
+    def public_access(self, address: Address) -> BucketAccess | None:
+        return BucketAccess(_options(address), is_anonymous=True)
 
 
 def _arm_credential() -> Any:
@@ -159,11 +163,11 @@ def _options(address: Address, **more: str) -> dict[str, str]:
     return {**COMMON, "account": address.account or "", "endpoint": _url(address), **more}
 
 
-def _metadata(marks: Marks) -> dict[str, str]:
+def _metadata(marks: Tags) -> dict[str, str]:
     return {key.replace(PREFIX, KEY_PREFIX): value for key, value in marks.items()}
 
 
-def _marks(metadata: Mapping[str, str] | None) -> Marks:
+def _marks(metadata: Mapping[str, str] | None) -> Tags:
     return {key.replace(KEY_PREFIX, PREFIX): value for key, value in (metadata or {}).items()}
 
 

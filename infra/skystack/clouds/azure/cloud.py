@@ -1,66 +1,62 @@
-"""What Azure can do. Whatever needs an SDK is imported when it is used."""
+"""The entry to Azure. Each method imports only what it needs, so that `status` stays quick."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer
-from skystack.clouds.model import Census, ClusterRef, Exposure, Fabric, Node, Placement, Setback
-from skystack.errors import CloudError
+from skystack.clouds.base import Cloud, Observer, Traits
+from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
 
 if TYPE_CHECKING:
-    from skystack.clouds.buckets import BucketStore, Right
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines
-    from skystack.clouds.state_backend import Store
-    from skystack.task.buckets import Address
     from skystack.task.document import Value
     from skystack.task.model import Resources
 
-CLI_FILES = ("azureProfile.json", "clouds.config", "config", "msal_token_cache.json")
-OWN_IDENTITY = "its own, which may deallocate and delete its VMs"
+# These would change the group or the interfaces, which come before the Guard that could refuse.
+IMMUTABLE = frozenset({"region", "subnet_id", "use_internal_ips"})
 
 
 class AzureCloud(Cloud):
     name = "azure"
-    honours = frozenset({
+    supported_fields = frozenset({
         "instance_type", "accelerator", "cpus", "memory", "use_spot", "disk_size", "disk_tier", "max_hourly_cost",
         "ports", "image_id", "labels", "autostop", "ttl",
     })  # fmt: skip
-    # These would change the group or the interfaces, which come before the Guard that could refuse.
-    fixed = frozenset({"region", "subnet_id", "use_internal_ips"})
     # An OS disk cannot be changed under a running VM.
-    replacing = fixed | {"instance_type", "use_spot", "image", "disk_size", "disk_tier", "network_tier"}
-    is_listed = True
-    burstable_types = r"Standard_B\d.*"
-    equips_nodes = True
-    has_docker = True
-    can_stop = True
-    needs_tending = True
-    schemes = frozenset({"azblob"})
-    stores = ("azure",)
-    rights_take = 600
-    visibility_delay = 5
-    # Large GPU sizes take many minutes to go, and an interface stays reserved for three after a failed create.
-    patience = 1200
-    boot_patience = 600
+    replacing = IMMUTABLE | {"instance_type", "use_spot", "image", "disk_size", "disk_tier", "network_tier"}
+    traits = Traits(
+        credential_prefixes=("ARM_", "AZURE_"),
+        immutable=IMMUTABLE,
+        uses_catalog=True,
+        installs_tools=True,
+        has_docker=True,
+        can_stop=True,
+        needs_tending=True,
+        backend_schemes=frozenset({"azblob"}),
+        bucket_stores=("azure",),
+        grant_delay=600,
+        visibility_delay=5,
+        # Large GPU sizes take many minutes to go, and an interface stays reserved for three after a failed create.
+        state_change_timeout=1200,
+        boot_timeout=600,
+    )
+    features = {
+        Access: "skystack.clouds.azure.features:AzureAccess",
+        Credentials: "skystack.clouds.azure.features:AzureCredentials",
+        Discovery: "skystack.clouds.azure.features:AzureDiscovery",
+        FastNetwork: "skystack.clouds.azure.features:AzureFastNetwork",
+        Prices: "skystack.clouds.azure.prices:AzurePrices",
+        Storage: "skystack.clouds.azure.features:AzureStorage",
+    }
 
     def check(self) -> str:
         from skystack.clouds.azure import identity
 
         return identity.describe(may_remember=True)
-
-    def recheck(self) -> str:
-        from skystack.clouds.azure import identity
-
-        line = identity.describe(may_remember=False)
-        from skystack.clouds.azure import permissions
-
-        limits = permissions.limits(permissions.of_caller())
-        return f"{line}. {limits}" if limits else line
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.azure import credentials
@@ -78,36 +74,12 @@ class AzureCloud(Cloud):
 
         return validation.shape(machines, resources)
 
-    def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.azure import disks
-
-        return disks.price(machines)
-
-    def has_network_tiers(self, machines: Machines) -> bool:
-        from skystack.clouds.azure import fast_network
-
-        return fast_network.changes(machines)
-
-    def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.azure import fast_network
-
-        return fast_network.fabric(machines)
-
-    def exposure(self, machines: Machines) -> Exposure | None:
-        found = super().exposure(machines)
-        return found._replace(identity=found.identity or OWN_IDENTITY) if found else None
-
-    def credential_files(self) -> Mapping[str, Path]:
-        from skystack.clouds.azure import credentials
-
-        return {f"~/.azure/{name}": credentials.cli_folder() / name for name in CLI_FILES}
-
-    def preflight(self, machines: Machines) -> Setback | None:
+    def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.azure import preflight
 
         return preflight.obstacle(machines)
 
-    def classify(self, failure: str) -> Setback:
+    def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.azure import errors
 
         return errors.classify(failure)
@@ -116,31 +88,6 @@ class AzureCloud(Cloud):
         from skystack.clouds.azure.observer import AzureObserver
 
         return AzureObserver(cluster)
-
-    def survey(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        from skystack.clouds.azure import instances
-
-        return instances.survey(clusters)
-
-    def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.azure import discovery
-
-        return discovery.take(owner, region)
-
-    def store(self, url: str) -> Store:
-        from skystack.clouds.azure.state_backend import Bucket
-
-        return Bucket(url)
-
-    def bucket_store(self, name: str) -> BucketStore:
-        from skystack.clouds.azure.buckets import BlobStore
-
-        return BlobStore()
-
-    def grant(self, cluster: ClusterRef, rights: Sequence[Right], former: Collection[Address]) -> list[str]:
-        from skystack.clouds.azure import grants
-
-        return grants.change(cluster, rights, former)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.azure.resources import AzureGraph

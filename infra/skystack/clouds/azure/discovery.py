@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import api, credentials, leftovers
 from skystack.clouds.azure import tags as naming
-from skystack.clouds.model import Census, Placement
+from skystack.clouds.model import Inventory, Placement
 
 
-def take(owner: str, only: str | None) -> Census:
-    subscription, census = credentials.login().subscription, Census([], [])
+def take(owner: str, only: str | None) -> Inventory:
+    subscription, census = credentials.login().subscription, Inventory([], [])
     for name, region, tags in _marked(subscription):
-        cluster = marks.read(tags, "azure", subscription, Placement(region, None))
+        cluster = cluster_tags.read(tags, "azure", subscription, Placement(region, None))
         # Tags get copied to other groups, such as a backup's.
         is_own = cluster and f"{name.lower()}-".startswith(naming.role_prefix(cluster.id))
         if cluster and is_own and cluster.owner == owner and only in (None, region):

@@ -4,7 +4,7 @@ Both use the caller's permissions of the moment, which a program cannot know in 
 an autostop can outlast them, and what they make goes with the cluster.
 """
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import auto_shutdown, identity, roles
 from skystack.clouds.handler import Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
@@ -40,7 +40,7 @@ class Shutdown(Handler):
 
 
 def _cluster(inputs: Properties) -> ClusterRef:
-    cluster = marks.read(inputs["marks"], "azure", inputs["account"], Placement(inputs["region"], None))
+    cluster = cluster_tags.read(inputs["marks"], "azure", inputs["account"], Placement(inputs["region"], None))
     assert cluster, "a Claim's marks are whole"
     identity.require_account(cluster)
     return cluster

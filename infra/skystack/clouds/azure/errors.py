@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 
 SHORTAGES = (
     "AllocationFailed", "ZonalAllocationFailed", "OverconstrainedAllocationRequest",
@@ -71,7 +71,7 @@ FORMS = (
 ADVICE = "The credentials lack a permission. docs/azure.md lists those that skystack needs."
 
 
-def classify(failure: str) -> Setback:
+def classify(failure: str) -> LaunchFailure:
     """What the table does not know stops everything: other machines would most likely fail alike."""
     refusals = dict(found for form in FORMS for found in re.findall(form, failure, re.MULTILINE))
     for scope, codes in CODES.items():
@@ -80,15 +80,15 @@ def classify(failure: str) -> Setback:
             is_final = code in FINAL_CODES or bool(FINAL_PHRASES.search(cause))
             # The built-in policy on sizes leaves the region's other sizes open.
             is_about_size = code in POLICIES and "virtual machine size" in cause.lower()
-            return Setback(Scope.REGION if is_about_size else scope, cause, is_final, is_denial=code in POLICIES)
+            return LaunchFailure(Scope.REGION if is_about_size else scope, cause, is_final, is_denial=code in POLICIES)
     lines = [*(f"{code}: {message}" for code, message in refusals.items()), *failure.splitlines()]
     for phrase, scope in PHRASES.items():
         if line := next((line for line in lines if re.search(phrase, line)), ""):
             # The rest is two long links, or every size of the region.
             cause = re.split(" Submit a request| The sizes available", line)[0].strip(" \t*")
-            return Setback(scope, cause, is_final=scope is Scope.CLOUD or bool(FINAL_PHRASES.search(cause)))
+            return LaunchFailure(scope, cause, is_final=scope is Scope.CLOUD or bool(FINAL_PHRASES.search(cause)))
     is_final = any(code in refusals for code in FINAL_CODES)
     signs = rf"^({'|'.join(LAGGING)}): |cannot create already existing resource"
     if not is_final and (line := next((line for line in lines if re.search(signs, line)), "")):
-        return Setback(Scope.NOTHING, line.strip(" \t*"), wait=PROPAGATION)
-    return Setback(Scope.EVERYTHING, failure, is_final)
+        return LaunchFailure(Scope.NOTHING, line.strip(" \t*"), wait=PROPAGATION)
+    return LaunchFailure(Scope.EVERYTHING, failure, is_final)

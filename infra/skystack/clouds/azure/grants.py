@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection, Sequence
 
 from skystack.clouds.azure import api, errors, permissions, tags
-from skystack.clouds.buckets import Right
+from skystack.clouds.buckets import BucketGrant
 from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef
 from skystack.task.buckets import Address
@@ -41,7 +41,7 @@ def revoke_all(cluster: ClusterRef) -> None:
             raise
 
 
-def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Address]) -> list[str]:
+def change(cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
     roles = dict.fromkeys(former) | {right.address: WRITING if right.may_write else READING for right in rights}
     if not roles or not (principal := principal_of(cluster)):
         return []

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds.azure import api, errors, grants, identity, instances, leftovers, roles, tags
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Switch
+from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class AzureObserver(Observer):
             else:
                 api.ask("DELETE", item.id)
 
-    def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
+    def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         from skystack.clouds.azure import self_stop
 
         if not (vm := api.find(self._own(node_id))):

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from skystack.clouds.azure import api, auto_shutdown, credentials, errors, identity, permissions, settings
 from skystack.clouds.common.http import Json
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 
 
-def obstacle(machines: Machines) -> Setback | None:
+def obstacle(machines: Machines) -> LaunchFailure | None:
     try:
         identity.describe(may_remember=True)
     except CloudError as error:
-        return Setback.of_login(str(error), errors.classify(str(error)).scope)
+        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
     try:
         return _lacking_rights(machines) or _missing_part(machines) or _lacking_room(machines)
     except CloudError:
@@ -22,13 +22,13 @@ def obstacle(machines: Machines) -> Setback | None:
         return None
 
 
-def judge(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> Setback | None:
+def judge(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> LaunchFailure | None:
     """A subscription that has never had a VM lists nothing, which says nothing."""
     sizes = {sku["name"].lower(): sku for sku in skus if sku.get("resourceType") == "virtualMachines"}
     if not (size := sizes.get(machines.instance_type.lower())):
-        return Setback(Scope.REGION, "the region does not have this size.", is_final=True) if sizes else None
+        return LaunchFailure(Scope.REGION, "the region does not have this size.", is_final=True) if sizes else None
     if barred := [item for item in size.get("restrictions", ()) if item["type"] == "Location"]:
-        return Setback(
+        return LaunchFailure(
             Scope.REGION, f"the subscription may not use this size here ({barred[0].get('reasonCode')}).", is_final=True
         )
     # Spot VMs of all families share one quota, and count against no other.
@@ -38,21 +38,21 @@ def judge(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> S
         # What is in use does not count, as it may be the very cluster that is to be replaced.
         if usage["name"]["value"].lower() in counted and (limit := int(usage["limit"])) < needed:
             name = usage["name"].get("localizedValue") or usage["name"]["value"]
-            return Setback(
+            return LaunchFailure(
                 Scope.QUOTA, f'the quota "{name}" is {limit} vCPUs, and this needs {needed:g}.', is_final=True
             )
     return None
 
 
-def _lacking_rights(machines: Machines) -> Setback | None:
+def _lacking_rights(machines: Machines) -> LaunchFailure | None:
     allowed = permissions.of_caller()
     problem = permissions.why_no_launch(allowed)
     if machines.ttl and not (problem or settings.named_identity(machines) or allowed.allow(permissions.ASSIGN_ROLES)):
         problem = auto_shutdown.why_not(machines.ttl, allowed)
-    return Setback(Scope.CLOUD, problem, is_final=True, is_denial=True) if problem else None
+    return LaunchFailure(Scope.CLOUD, problem, is_final=True, is_denial=True) if problem else None
 
 
-def _lacking_room(machines: Machines) -> Setback | None:
+def _lacking_room(machines: Machines) -> LaunchFailure | None:
     compute = f"/subscriptions/{credentials.login().subscription}/providers/Microsoft.Compute"
     questions = [
         (f"{compute}/skus", {"$filter": f"location eq '{machines.region}'"}),
@@ -61,16 +61,16 @@ def _lacking_room(machines: Machines) -> Setback | None:
     return judge(machines, *in_parallel(lambda question: api.listing(*question), questions))
 
 
-def _missing_part(machines: Machines) -> Setback | None:
+def _missing_part(machines: Machines) -> LaunchFailure | None:
     if (identity := settings.named_identity(machines)) and not api.find(identity):
-        return Setback(
+        return LaunchFailure(
             Scope.EVERYTHING, f"azure.remote_identity: there is no managed identity {identity}.", is_final=True
         )
     if subnet := machines.setting("subnet_id"):
         network_id, _, name = subnet.rsplit("/", 2)
         network = api.find(network_id)
         if not network or name.lower() not in (item["name"].lower() for item in network["properties"]["subnets"]):
-            return Setback(Scope.EVERYTHING, f"azure.subnet_id: there is no subnet {subnet}.", is_final=True)
+            return LaunchFailure(Scope.EVERYTHING, f"azure.subnet_id: there is no subnet {subnet}.", is_final=True)
         if network["location"] != machines.region:
-            return Setback(Scope.WHOLE_REGION, f"azure.subnet_id is in {network['location']}.", is_final=True)
+            return LaunchFailure(Scope.WHOLE_REGION, f"azure.subnet_id is in {network['location']}.", is_final=True)
     return None

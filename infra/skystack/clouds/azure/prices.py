@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from skystack.clouds import prices
+from skystack.clouds.features import Prices
+from skystack.clouds.machines import Machines
 from skystack.clouds.prices import ARM, X86, Record, Row, Shape
 
-MAIN_REGIONS = ("eastus", "eastus2", "westus2", "westus3", "southcentralus", "westeurope", "northeurope")
-COLUMNS = prices.COLUMNS
 # A "p" among the letters after the vCPU count means ARM, as does a Grace host.
 IS_ARM = re.compile(r"Standard_[A-Z]+[\d-]+[a-z]*p|.*_GB\d{3}_")
 # Every N size has GPUs, and NP and PB have FPGAs, even where the list names none.
@@ -21,15 +22,26 @@ NVL = re.compile(r"Standard_NC\d+[a-z]*_H100_")
 PARTS = {"Standard_NV4as_v4": 0.125, "Standard_NV8as_v4": 0.25, "Standard_NV16as_v4": 0.5}
 
 
-def convert(records: Iterable[Record]) -> Iterator[Row]:
-    for record in records:
-        if CONFIDENTIAL.match(record["InstanceType"]):
-            continue
-        shape = prices.shape_of(record, ARM if IS_ARM.match(record["InstanceType"]) else X86)
-        if shape.gpu or not shape.instance_type.startswith(HAS_ACCELERATOR):
-            yield prices.row_of(record, _corrected(shape))
-        elif gpu := GPU_IN_NAME.search(shape.instance_type):
-            yield prices.row_of(record, shape._replace(gpu=gpu[1]))
+class AzurePrices(Prices):
+    starter_table = Path(__file__).with_suffix(".csv")
+    columns = prices.COLUMNS
+    main_regions = ("eastus", "eastus2", "westus2", "westus3", "southcentralus", "westeurope", "northeurope")
+    burstable_types = r"Standard_B\d.*"
+
+    def convert(self, records: Iterable[Record]) -> Iterator[Row]:
+        for record in records:
+            if CONFIDENTIAL.match(record["InstanceType"]):
+                continue
+            shape = prices.shape_of(record, ARM if IS_ARM.match(record["InstanceType"]) else X86)
+            if shape.gpu or not shape.instance_type.startswith(HAS_ACCELERATOR):
+                yield prices.row_of(record, _corrected(shape))
+            elif gpu := GPU_IN_NAME.search(shape.instance_type):
+                yield prices.row_of(record, shape._replace(gpu=gpu[1]))
+
+    def disk_price(self, machines: Machines) -> float:
+        from skystack.clouds.azure import disks
+
+        return disks.price(machines)
 
 
 def _corrected(shape: Shape) -> Shape:

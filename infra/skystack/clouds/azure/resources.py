@@ -8,7 +8,7 @@ import pulumi
 import pulumi_azure_native
 from pulumi_azure_native import authorization, compute, managedidentity, resources
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import boot_script, changes, credentials, disks, images, network, roles, settings, tags
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 
@@ -30,7 +30,7 @@ class AzureGraph(CloudGraph):
         )
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
-        marked = {"location": machines.region, "tags": {**labels, **inputs.marks}}
+        marked = {"location": machines.region, "tags": {**labels, **inputs.tags}}
         name = inputs.cluster_id.apply(tags.group)
         group = resources.ResourceGroup("group", resource_group_name=name, **marked, opts=self._options)
         self._placed = {"resource_group_name": group.name, **marked}
@@ -59,7 +59,7 @@ class AzureGraph(CloudGraph):
     def _ending(self, kind: str, name: str, given: Mapping[str, Any], outputs: Sequence[str] = ()) -> PluginResource:
         """Declares one of the resources in endings.py."""
         inputs = self._inputs
-        cluster = {"account": inputs.account, "region": inputs.machines.region, "marks": dict(inputs.marks)}
+        cluster = {"account": inputs.account, "region": inputs.machines.region, "marks": dict(inputs.tags)}
         options = pulumi.ResourceOptions(parent=self)
         return PluginResource(f"skystack:azure:{kind}", name, {**cluster, **given}, outputs, options)
 
@@ -67,13 +67,15 @@ class AzureGraph(CloudGraph):
         """The role as 0.1.0 has declared it, for the stacks that have it."""
         inputs = self._inputs
         subscription = pulumi.Output.concat("/subscriptions/", inputs.account)
-        marked = pulumi.Output.from_input({**inputs.marks, tags.REGION: inputs.machines.region})
+        marked = pulumi.Output.from_input({**inputs.tags, tags.REGION: inputs.machines.region})
         description = marked.apply(lambda tags: json.dumps(tags, sort_keys=True))
         role = authorization.RoleDefinition(
             "role",
             scope=subscription,
             assignable_scopes=[subscription],
-            role_name=pulumi.Output.concat(inputs.cluster_id.apply(tags.role_prefix), inputs.marks[marks.CREATED]),
+            role_name=pulumi.Output.concat(
+                inputs.cluster_id.apply(tags.role_prefix), inputs.tags[cluster_tags.CREATED]
+            ),
             role_type="CustomRole",
             description=description,
             permissions=[{"actions": roles.ACTIONS}],

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import api, errors, grants, on_node, permissions, tags
 from skystack.clouds.model import ClusterRef
 
@@ -52,7 +52,7 @@ def delete(cluster: ClusterRef, role: str) -> None:
 
 def _define(cluster: ClusterRef, role: str) -> None:
     """The role belongs to the subscription, so that it can still be found when the group is gone."""
-    marked = {**marks.of(cluster), tags.REGION: cluster.placements[-1].region}
+    marked = {**cluster_tags.of(cluster), tags.REGION: cluster.placements[-1].region}
     definition = {
         "roleName": f"{tags.role_prefix(cluster.id)}{cluster.created_at}",
         "type": "CustomRole",

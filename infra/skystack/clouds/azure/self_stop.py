@@ -5,7 +5,7 @@ from pathlib import Path
 from skystack.clouds.azure import auto_shutdown, credentials, on_node, permissions, roles, tags
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.http import Json
-from skystack.clouds.model import ClusterRef, Switch
+from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
 
 LIFETIME_UNIT = "skystack-lifetime.service"
@@ -20,7 +20,7 @@ def argument(identity: str, action: WhenIdle) -> Json:
     return {"manager": places.manager, "audience": places.audience, "identity": identity, "action": action}
 
 
-def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> Switch:
+def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> SelfStopProgram:
     """Gives the cluster's own identity its role. Where the caller may not, it schedules the VM's shutdown."""
     attached = list(vm.get("identity", {}).get("userAssignedIdentities", ()))
     is_needed = bool(when_idle or cluster.deadline)
@@ -30,7 +30,7 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     given = argument(own or next(iter(attached), ""), when_idle)
     if not (own and is_needed) or roles.ensure(cluster):
         auto_shutdown.cancel(cluster, vm_id)
-        return Switch(source(), given | {"lifetime_unit": cluster.deadline and LIFETIME_UNIT})
+        return SelfStopProgram(source(), given | {"lifetime_unit": cluster.deadline and LIFETIME_UNIT})
     if when_idle == "down":
         command = permissions.admins_command(permissions.ROLE_ADMIN)
         raise CannotDestroyError(f"you may not give its nodes a role. An admin can run {command}.")
@@ -39,4 +39,4 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     moment = auto_shutdown.schedule(cluster, vm_id)
     if is_new:
         given["warning"] = auto_shutdown.warning(cluster, moment)
-    return Switch(source(), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)})
+    return SelfStopProgram(source(), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl
 
 from skystack.clouds.azure import credentials
-from skystack.clouds.state_backend import Store, split_address
+from skystack.clouds.features import StateFiles, split_address
 from skystack.errors import CloudError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 10, "retry_total": 1, "initial_backoff": 1}
 
 
-class Bucket(Store):
+class Bucket(StateFiles):
     def __init__(self, url: str) -> None:
         credentials.require_extra()
         self._name, self._prefix, self._query = split_address(url)

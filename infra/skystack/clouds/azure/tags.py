@@ -1,6 +1,6 @@
 """How a cluster's things are named in a subscription. These are a stored format: see docs/formats.md."""
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.model import ClusterRef
 
 VMS, DISKS = "/providers/Microsoft.Compute/virtualMachines", "/providers/Microsoft.Compute/disks"
@@ -11,11 +11,11 @@ ASSIGNMENTS = "/providers/Microsoft.Authorization/roleAssignments"
 # Pulumi adds the rank and a random ending, so a new node never has the id of an earlier one.
 NODE = "node-"
 # Among the marks of a role, which is in no region itself.
-REGION = marks.PREFIX + "region"
+REGION = cluster_tags.PREFIX + "region"
 
 
 def group(cluster_id: str) -> str:
-    return marks.PREFIX + cluster_id
+    return cluster_tags.PREFIX + cluster_id
 
 
 def group_id(cluster: ClusterRef) -> str:

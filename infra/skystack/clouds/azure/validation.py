@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import NoReturn
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure import disks, images, settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
@@ -12,7 +12,7 @@ from skystack.task.model import Resources
 
 # Azure allows 50 tags, and skystack keeps some for itself.
 MOST_LABELS = 40
-RESERVED = ("microsoft", "azure", "windows", marks.PREFIX)
+RESERVED = ("microsoft", "azure", "windows", cluster_tags.PREFIX)
 
 
 def shape(machines: Machines, resources: Resources) -> Machines:

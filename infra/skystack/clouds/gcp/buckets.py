@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import quote
 
-from skystack.clouds.buckets import BucketStore, Marks, Site, Way
+from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
+from skystack.clouds.cluster_tags import ID, NAME
 from skystack.clouds.common.http import ApiError, Json, ignore_not_found
 from skystack.clouds.gcp import credentials, identity, tags
 from skystack.clouds.gcp.api import STORAGE, storage_emulator
-from skystack.clouds.marks import ID, NAME
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
@@ -40,12 +40,12 @@ class GcsStore(BucketStore):
             return STORAGE.call("GET", f"b/{address.name}/o", maxResults="1") is not None
         return False
 
-    def marks(self, address: Address) -> Marks:
+    def tags(self, address: Address) -> Tags:
         with ignore_not_found():
             return dict(STORAGE.call("GET", f"b/{address.name}").get("labels") or {})
         return {}
 
-    def create(self, address: Address, marks: Marks, site: Site) -> None:
+    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
         body = {"name": address.name, "location": site.region or "US", "iamConfiguration": PRIVATE}
         STORAGE.create("b", {**body, "labels": _labels(marks)}, project=site.account or _project())
         if ID in marks:
@@ -54,8 +54,8 @@ class GcsStore(BucketStore):
     def turn_off_soft_delete(self, address: Address) -> None:
         _set_soft_delete(address, 0)
 
-    def set_marks(self, address: Address, marks: Marks) -> None:
-        before = self.marks(address)
+    def set_tags(self, address: Address, marks: Tags) -> None:
+        before = self.tags(address)
         if ID in before and ID not in marks:
             # It no longer goes with a cluster, so it gets the protection that other lasting buckets have.
             _set_soft_delete(address, USUAL_SOFT_DELETE)
@@ -72,38 +72,40 @@ class GcsStore(BucketStore):
                 in_parallel(remove, STORAGE.items(page, "items"))
             STORAGE.remove(f"b/{address.name}")
 
-    def listing(self) -> dict[Address, Marks]:
+    def listing(self) -> dict[Address, Tags]:
         items = STORAGE.listing("b", "items", project=_project())
         return {Address("gcs", item["name"]): item.get("labels") or {} for item in items}
 
-    def callers_way(self, address: Address) -> Way | None:
+    def caller_access(self, address: Address) -> BucketAccess | None:
         if host := storage_emulator():
-            return Way({**COMMON, "anonymous": "true", "endpoint": f"{host}/storage/v1/"})
+            return BucketAccess({**COMMON, "anonymous": "true", "endpoint": f"{host}/storage/v1/"})
         if token := os.environ.get(credentials.TOKEN, "").strip():
-            return Way({**COMMON, "access_token": token})
+            return BucketAccess({**COMMON, "access_token": token})
         if not credentials.has_key():
-            return Way({**COMMON, "env_auth": "true"}) if credentials.is_on_google() else None
+            return BucketAccess({**COMMON, "env_auth": "true"}) if credentials.is_on_google() else None
         if file := credentials.key_file():
-            return Way({**COMMON, "env_auth": "true"}, {"GOOGLE_APPLICATION_CREDENTIALS": str(file.absolute())})
-        return self.given_way(address, {KEY_VARIABLE: json.dumps(credentials.key())})
+            return BucketAccess(
+                {**COMMON, "env_auth": "true"}, {"GOOGLE_APPLICATION_CREDENTIALS": str(file.absolute())}
+            )
+        return self.task_access(address, {KEY_VARIABLE: json.dumps(credentials.key())})
 
-    def given_way(self, address: Address, variables: Mapping[str, str]) -> Way | None:
+    def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         with suppress(ValueError):
             key = json.dumps(json.loads(variables.get(KEY_VARIABLE, "")))
-            return Way({**COMMON, "service_account_credentials": key})
+            return BucketAccess({**COMMON, "service_account_credentials": key})
         return None
 
-    def uploaded_way(self, address: Address) -> Way | None:
+    def uploaded_access(self, address: Address) -> BucketAccess | None:
         # Without the file, rclone would go on to ask a metadata address.
         file = credentials.key_file() or credentials.login_file()
-        return Way({**COMMON, "env_auth": "true"}) if file.is_file() else None
+        return BucketAccess({**COMMON, "env_auth": "true"}) if file.is_file() else None
 
-    def identitys_way(self, address: Address, cluster: ClusterRef, identity: str | None) -> Way | None:
+    def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         is_pod = cluster.cloud == "kubernetes" and identity
-        return Way({**COMMON, "env_auth": "true"}) if cluster.cloud == self.cloud or is_pod else None
+        return BucketAccess({**COMMON, "env_auth": "true"}) if cluster.cloud == self.cloud or is_pod else None
 
-    def public_way(self, address: Address) -> Way | None:
-        return None if storage_emulator() else Way({**COMMON, "anonymous": "true"}, is_anonymous=True)
+    def public_access(self, address: Address) -> BucketAccess | None:
+        return None if storage_emulator() else BucketAccess({**COMMON, "anonymous": "true"}, is_anonymous=True)
 
 
 def _set_soft_delete(address: Address, seconds: int) -> None:
@@ -115,7 +117,7 @@ def _set_soft_delete(address: Address, seconds: int) -> None:
             raise
 
 
-def _labels(marks: Marks) -> dict[str, str | None]:
+def _labels(marks: Tags) -> dict[str, str | None]:
     return {key: tags.as_label(value) if key == NAME else value for key, value in marks.items()}
 
 

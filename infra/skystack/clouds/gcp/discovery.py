@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import compute, disk_image, identity, leftovers, tags
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.model import Census, Placement
+from skystack.clouds.model import Inventory, Placement
 from skystack.errors import CloudError
 
 
-def take(owner: str, only: str | None) -> Census:
+def take(owner: str, only: str | None) -> Inventory:
     project, regions = identity.confirmed_project(), [only] if only else []
     if only:
         # A misspelt region would pass for an empty one.
         COMPUTE.call("GET", f"projects/{project}/regions/{only}")
-    census, labelled = Census([], []), tags.having(marks.OWNER, owner)
+    census, labelled = Inventory([], []), tags.having(cluster_tags.OWNER, owner)
 
     def if_allowed(search: Callable[[str], list[leftovers.Found]]) -> list[Json]:
         try:
@@ -41,7 +41,7 @@ def take(owner: str, only: str | None) -> Census:
             continue
         for carried in map(tags.carried, items):
             region = carried.get(tags.REGION)
-            cluster = marks.read(carried, "gcp", project, Placement(region, None))
+            cluster = cluster_tags.read(carried, "gcp", project, Placement(region, None))
             if cluster and cluster.owner == owner and only in (None, region):
                 census.clusters.append(replace(cluster, services=services))
     return census

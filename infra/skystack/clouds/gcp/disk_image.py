@@ -2,7 +2,7 @@
 
 import os
 
-from skystack.clouds import clones, marks
+from skystack.clouds import clones, cluster_tags
 from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import compute, instances, tags
 from skystack.clouds.gcp.api import COMPUTE
@@ -26,7 +26,7 @@ class DiskImage(clones.DiskImage):
         assert seen[0]
         folder = f"projects/{inputs['account']}/global/images"
         image = {
-            "name": f"{tags.PREFIX}{given[marks.ID]}-{os.urandom(4).hex()}",
+            "name": f"{tags.PREFIX}{given[cluster_tags.ID]}-{os.urandom(4).hex()}",
             "description": tags.description(given, inputs["region"]),
             "sourceDisk": next(disk["source"] for disk in seen[0]["disks"] if disk.get("boot")),
             "storageLocations": [inputs["region"]],

@@ -5,8 +5,8 @@ It goes by wording, because the provider leaves out the code of an operation tha
 
 import re
 
-from skystack.clouds.marks import PREFIX
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.cluster_tags import PREFIX
+from skystack.clouds.model import LaunchFailure, Scope
 
 # The lookups put these in their messages.
 NOT_IN_ZONE, NOT_IN_REGION = "NotInZone", "NotInRegion"
@@ -58,18 +58,18 @@ FINAL = re.compile(
 WRAPPING = re.compile(r"^.*(?:googleapi|Error waiting for [\w ]+): |: provider=google\S+$")
 
 
-def classify(failure: str) -> Setback:
+def classify(failure: str) -> LaunchFailure:
     """What the table does not know stops everything: other machines would most likely fail alike."""
     for scope, pattern, advice in TABLE:
         if line := next((line for line in failure.splitlines() if re.search(pattern, line)), ""):
             cause = WRAPPING.sub("", line).strip(" \t*")
             is_refusal = scope in (Scope.EVERYTHING, Scope.CLOUD) and not IN_USE.search(line)
             is_final = is_refusal or (scope is not Scope.NOTHING and bool(FINAL.search(line)))
-            return Setback(
+            return LaunchFailure(
                 scope,
                 f"{cause.rstrip('.')}. {advice}" if advice else cause,
                 is_final,
                 wait=NEW_ACCOUNT_LAG if re.search(f"{NEW_ACCOUNT}|{NEW_ACCOUNT_DENIED}", line) else 0,
                 is_denial=is_final and (scope is Scope.CLOUD_QUOTA or bool(re.search(REGION_REFUSED, line))),
             )
-    return Setback(Scope.EVERYTHING, failure, is_final=bool(FINAL.search(failure)))
+    return LaunchFailure(Scope.EVERYTHING, failure, is_final=bool(FINAL.search(failure)))

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Collection, Sequence
 
-from skystack.clouds import marks
-from skystack.clouds.buckets import Right
+from skystack.clouds import cluster_tags
+from skystack.clouds.buckets import BucketGrant
 from skystack.clouds.common.http import ApiError, DeniedError, Json, ignore_not_found
 from skystack.clouds.gcp import leftovers, tags
 from skystack.clouds.gcp.api import STORAGE
@@ -18,7 +18,7 @@ PAUSES = (1, 2, 4, 8, 15, 30, 30)
 PASSING = (400, 409, 412)
 
 
-def change(cluster: ClusterRef, rights: Sequence[Right], former: Collection[Address]) -> list[str]:
+def change(cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
     if tags.IAM not in cluster.services or not (email := _account(cluster, is_needed=bool(rights))):
         return []
     roles = dict.fromkeys(former) | {right.address: WRITING if right.may_write else READING for right in rights}
@@ -49,7 +49,7 @@ def _account(cluster: ClusterRef, *, is_needed: bool) -> str | None:
     for pause in (0, *PAUSES * is_needed):
         time.sleep(pause)
         for found in leftovers.in_iam(cluster.account):
-            if tags.carried(found.item).get(marks.ID) == cluster.id:
+            if tags.carried(found.item).get(cluster_tags.ID) == cluster.id:
                 return str(found.item["email"])
     if is_needed:
         raise CloudError(f"GCP does not list the service account of {cluster.name}.")

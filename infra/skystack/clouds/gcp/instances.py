@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.common.http import ApiError, Json
 from skystack.clouds.gcp import compute, tags
 from skystack.clouds.model import ClusterRef, Node, NodeState
@@ -17,7 +17,7 @@ STATES = {
     **dict.fromkeys(["TERMINATED", "STOPPED", "SUSPENDED"], NodeState.STOPPED),
 }
 # The key of an instance's metadata that names its login.
-LOGIN = marks.PREFIX + "login"
+LOGIN = cluster_tags.PREFIX + "login"
 
 
 def metadata(given: Json) -> dict[str, str]:
@@ -42,7 +42,7 @@ def regions_of(*clusters: ClusterRef) -> set[str]:
 def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json]:
     """Of one cluster, or of all."""
     try:
-        return compute.everywhere(project, "instances", tags.having(marks.ID, cluster_id), regions)
+        return compute.everywhere(project, "instances", tags.having(cluster_tags.ID, cluster_id), regions)
     except ApiError as error:
         # A project that the caller may not see can be "not found" too.
         if isinstance(error, OtherAccountError) or error.status == 404:
@@ -54,7 +54,7 @@ def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json
 
 def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
     """Checked here even after a filter: an endpoint that ignored it would have everything deleted."""
-    return [item for item in items if tags.carried(item).get(marks.ID) == cluster.id]
+    return [item for item in items if tags.carried(item).get(cluster_tags.ID) == cluster.id]
 
 
 def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.common.http import ApiError, Json, ignore_not_found
 from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM
-from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, Switch
+from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError, UnreachableError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class GcpObserver(Observer):
 
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
-        found = leftovers.in_compute(project, tags.having(marks.ID, self._cluster.id), self._regions)
+        found = leftovers.in_compute(project, tags.having(cluster_tags.ID, self._cluster.id), self._regions)
         # Somebody who names a service account may have no right to list them.
         if tags.IAM in self._cluster.services:
             found += leftovers.in_iam(project)
@@ -81,7 +81,7 @@ class GcpObserver(Observer):
         else:
             self._begin("DELETE", item.id)
 
-    def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
+    def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         from skystack.clouds.gcp import self_stop
 
         if not (instance := self._find(node_id)):

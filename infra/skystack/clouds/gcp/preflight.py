@@ -4,19 +4,19 @@ from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import disk_image, errors, identity, leftovers, os_login, permissions, places, series, settings
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
 
 
-def obstacle(machines: Machines) -> Setback | None:
+def obstacle(machines: Machines) -> LaunchFailure | None:
     assert machines.region
     try:
         name = identity.project()
         project = COMPUTE.call("GET", f"projects/{name}")
     except CloudError as error:
-        return Setback.of_login(str(error), errors.classify(str(error)).scope)
+        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
     if not machines.setting("os_login") and os_login.is_on(project):
-        return Setback(Scope.EVERYTHING, os_login.UNDECIDED, is_final=True)
+        return LaunchFailure(Scope.EVERYTHING, os_login.UNDECIDED, is_final=True)
     try:
         permissions.require(name, makes_account=not machines.setting(settings.ACCOUNT))
         if setback := unobtainable(machines, project, places.region(name, machines.region)):
@@ -33,14 +33,14 @@ def obstacle(machines: Machines) -> Setback | None:
         return errors.classify(str(error))
 
 
-def unobtainable(machines: Machines, project: Json, region: Json) -> Setback | None:
+def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
     """Goes by limits and not by usage, of which an open reservation is a part."""
     if not machines.use_spot and machines.instance_type in series.ONLY_SPOT:
-        return Setback(Scope.REGION, "Google sells it only as spot.", is_final=True)
+        return LaunchFailure(Scope.REGION, "Google sells it only as spot.", is_final=True)
     if machines.setting("specific_reservations") and not machines.use_spot:
         return None
     if not machines.use_spot and machines.instance_type.startswith(series.SPOT_OR_RESERVED):
-        return Setback(
+        return LaunchFailure(
             Scope.REGION, "Google sells it only as spot, or from one of gcp.specific_reservations.", is_final=True
         )
     metric = f"NVIDIA_{(machines.gpu_name or '').upper().replace('-', '_')}_GPUS"
@@ -60,7 +60,7 @@ def unobtainable(machines: Machines, project: Json, region: Json) -> Setback | N
     return None
 
 
-def _short_of_cpus(machines: Machines, limit: float) -> Setback | None:
+def _short_of_cpus(machines: Machines, limit: float) -> LaunchFailure | None:
     """Spot machines, and types that come with their GPUs, may count against other quotas."""
     is_counted = not machines.use_spot and (not machines.accelerator or series.attached_gpu(machines))
     needed = (machines.cpus or 0) * machines.count
@@ -69,16 +69,16 @@ def _short_of_cpus(machines: Machines, limit: float) -> Setback | None:
     return None
 
 
-def _too_low(scope: Scope, metric: str, limit: float, needed: float) -> Setback:
+def _too_low(scope: Scope, metric: str, limit: float, needed: float) -> LaunchFailure:
     cause = f"the quota {metric} is {limit:g}, and this needs {needed:g}."
-    return Setback(scope, cause, is_final=True, is_denial=scope is Scope.CLOUD_QUOTA)
+    return LaunchFailure(scope, cause, is_final=True, is_denial=scope is Scope.CLOUD_QUOTA)
 
 
-def _without_iam(project: str) -> Setback | None:
+def _without_iam(project: str) -> LaunchFailure | None:
     try:
         # Without this right, not even a failed attempt's teardown could be verified.
         leftovers.in_iam(project)
     except DeniedError as error:
         advice = "Without rights in IAM, name a service account in gcp.remote_identity."
-        return Setback(Scope.EVERYTHING, f"{errors.classify(str(error)).cause} {advice}", is_final=True)
+        return LaunchFailure(Scope.EVERYTHING, f"{errors.classify(str(error)).cause} {advice}", is_final=True)
     return None

@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
 
 from skystack.clouds import prices
+from skystack.clouds.features import Prices
+from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.prices import ARM, X86, Record, Row, Shape
-
-MAIN_REGIONS = ("us-central1", "us-east1", "us-east4", "us-west1", "europe-west4", "europe-west1", "asia-southeast1")
-COLUMNS = (*prices.COLUMNS, "AvailabilityZone")
 
 # The types that come with their GPUs, by name and count.
 BUILT_IN = {
@@ -40,17 +41,48 @@ ARM_FAMILIES = ("t2a", "c4a", "n4a", "a4x")
 FREE_HOST = "a4-highgpu-8g"
 
 
-def convert(records: Iterable[Record]) -> Iterator[Row]:
-    hosts: dict[tuple[str, ...], list[Row]] = defaultdict(list)
-    gpus: list[Row] = []
-    for record in records:
-        arch = ARM if record["InstanceType"].partition("-")[0] in ARM_FAMILIES else X86
-        row = prices.row_of(record, prices.shape_of(record, arch))
-        (hosts[row.zones] if row.shape.instance_type else gpus).append(row)
-    for rows in hosts.values():
-        yield from (row for row in rows if row.shape.gpu or not NEVER_BARE.fullmatch(row.shape.instance_type))
-    for gpu in gpus:
-        yield from (_joined(host, gpu) for host in hosts.get(gpu.zones, ()) if _carries(host.shape, gpu.shape))
+class GcpPrices(Prices):
+    starter_table = Path(__file__).with_suffix(".csv")
+    columns = (*prices.COLUMNS, "AvailabilityZone")
+    main_regions = (
+        "us-central1",
+        "us-east1",
+        "us-east4",
+        "us-west1",
+        "europe-west4",
+        "europe-west1",
+        "asia-southeast1",
+    )
+    burstable_types = r".*-(micro|small|medium)"
+    # SkyPilot's figures.
+    default_host_cpus: ClassVar[Mapping[str, int]] = {
+        **{f"{gpu}:{count}": 8 * count for gpu in ("V100", "P100", "P4") for count in (1, 2, 4, 8)},
+        "T4:1": 4,
+        "T4:2": 8,
+        "T4:4": 48,
+    }
+
+    def convert(self, records: Iterable[Record]) -> Iterator[Row]:
+        hosts: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        gpus: list[Row] = []
+        for record in records:
+            arch = ARM if record["InstanceType"].partition("-")[0] in ARM_FAMILIES else X86
+            row = prices.row_of(record, prices.shape_of(record, arch))
+            (hosts[row.zones] if row.shape.instance_type else gpus).append(row)
+        for rows in hosts.values():
+            yield from (row for row in rows if row.shape.gpu or not NEVER_BARE.fullmatch(row.shape.instance_type))
+        for gpu in gpus:
+            yield from (_joined(host, gpu) for host in hosts.get(gpu.zones, ()) if _carries(host.shape, gpu.shape))
+
+    def disk_price(self, machines: Machines) -> float:
+        from skystack.clouds.gcp.disks import Disk
+
+        return Disk.of(machines).price
+
+    def reserved(self, offers: Sequence[Offer], count: int) -> Collection[Offer]:
+        from skystack.clouds.gcp import reservations
+
+        return reservations.covered(offers, count)
 
 
 def _carries(host: Shape, gpu: Shape) -> bool:

@@ -10,7 +10,7 @@ import pulumi
 import pulumi_gcp
 from pulumi_gcp import compute, serviceaccount
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.gcp import boot_script, fast_network, images, network, self_stop, series, settings, tags
 from skystack.clouds.gcp.disks import Disk
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
@@ -35,8 +35,8 @@ class GcpGraph(CloudGraph):
         provider = pulumi_gcp.Provider("gcp", project=inputs.account, region=region, poll_interval="2s", opts=self._own)
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
-        self._labels = {**labels, **inputs.marks, marks.NAME: tags.as_label(inputs.name)}
-        self._marked = pulumi.Output.all(**inputs.marks).apply(lambda given: tags.description(given, region))
+        self._labels = {**labels, **inputs.tags, cluster_tags.NAME: tags.as_label(inputs.name)}
+        self._marked = pulumi.Output.all(**inputs.tags).apply(lambda given: tags.description(given, region))
         self._tag = pulumi.Output.concat(tags.PREFIX, inputs.cluster_id)
 
         self._paths = self._network()

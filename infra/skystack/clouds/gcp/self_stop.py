@@ -14,7 +14,7 @@ from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.http import ApiError, DeniedError, Json
 from skystack.clouds.gcp import compute, grants, permissions, tags
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.model import ClusterRef, Switch
+from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
 from skystack.system import durations
 
@@ -28,7 +28,7 @@ def termination_time(deadline: int, now: float) -> str:
     return datetime.fromtimestamp(max(deadline, int(now) + NOTICE), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> Switch:
+def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> SelfStopProgram:
     path = compute.path_of(instance["selfLink"])
     if cluster.deadline and not ends_by(instance, cluster.deadline):
         raise CloudError(f"GCP does not confirm that it will delete {path} at {durations.moment(cluster.deadline)}.")
@@ -50,7 +50,7 @@ def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> Switch:
         # A teammate may have granted a role that this caller may not take back. The node no longer uses it.
         with suppress(DeniedError):
             _allow(path, account, is_allowed=False)
-    return Switch(Path(__file__).with_name("on_node.py").read_text(), argument)
+    return SelfStopProgram(Path(__file__).with_name("on_node.py").read_text(), argument)
 
 
 def ends_by(instance: Json, deadline: int) -> bool:

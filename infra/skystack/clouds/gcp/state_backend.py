@@ -3,12 +3,13 @@
 from urllib.parse import quote
 
 from skystack.clouds.common.http import ignore_not_found
+from skystack.clouds.features import StateFiles
 from skystack.clouds.gcp import credentials
 from skystack.clouds.gcp.api import STORAGE, UPLOADS
-from skystack.clouds.state_backend import Store, split_address
+from skystack.clouds.state_backend import split_address
 
 
-class Bucket(Store):
+class Bucket(StateFiles):
     def __init__(self, url: str) -> None:
         credentials.require_extra()
         bucket, self._prefix, _ = split_address(url)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.gcp.compute import region_of
 
 # Among a cluster's services if it has ever had a service account of its own.
@@ -19,9 +19,16 @@ IMAGES = "images"
 PLACEMENT = "placement"
 # Pulumi adds a random ending to each name.
 PREFIX = "skystack-"
-REGION = marks.PREFIX + "region"
+REGION = cluster_tags.PREFIX + "region"
 # Only the values are written, since a service account's description has at most 256 bytes.
-DESCRIBED = (marks.NAME, marks.ID, marks.OWNER, marks.CREATED, marks.DEADLINE, REGION)
+DESCRIBED = (
+    cluster_tags.NAME,
+    cluster_tags.ID,
+    cluster_tags.OWNER,
+    cluster_tags.CREATED,
+    cluster_tags.DEADLINE,
+    REGION,
+)
 WORD = "skystack"
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NoReturn
 
-from skystack.clouds import config, marks
+from skystack.clouds import cluster_tags, config
 from skystack.clouds.gcp import disks, images, series, settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
@@ -11,7 +11,7 @@ from skystack.task.model import Resources
 
 # Google allows 64 labels, and skystack and Pulumi keep some for themselves.
 MOST_LABELS = 56
-RESERVED = (marks.PREFIX, "goog-")
+RESERVED = (cluster_tags.PREFIX, "goog-")
 LONGEST_DAYS = 120
 
 

@@ -1,53 +1,59 @@
-"""What Kubernetes can do. Its parts load lazily, so that `status` stays quick."""
+"""The entry to Kubernetes. Each method imports only what it needs, so that `status` stays quick."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer
-from skystack.clouds.model import Census, ClusterRef, Exposure, Fabric, Node, Placement, Setback, Stock
-from skystack.errors import CloudError
+from skystack.clouds.base import Cloud, Observer, Traits
+from skystack.clouds.features import Access, Capacity, Credentials, Discovery, FastNetwork
+from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines, Offer
     from skystack.task.document import Value
-    from skystack.task.model import Resources, Task
+    from skystack.task.model import Resources
+
+IMMUTABLE = frozenset({"region", "zone"})
 
 
 class KubernetesCloud(Cloud):
     name = "kubernetes"
-    honours = frozenset({
+    supported_fields = frozenset({
         "accelerator", "cpus", "memory", "disk_size", "max_hourly_cost", "ports", "image_id", "labels", "autostop",
         "ttl", "task_volumes",
     })  # fmt: skip
-    task_config = frozenset({"pod_config", "custom_metadata", "provision_timeout"})
-    fixed = frozenset({"region", "zone"})
     # All that goes into a pod's spec, which cannot change.
-    replacing = fixed | {
+    replacing = IMMUTABLE | {
         "instance_type", "image", "disk_size", "remote_identity", "image_pull_secrets", "pod_config",
         "task.pod_config", "task.volumes", "network_tier",
     }  # fmt: skip
-    equips_nodes = True
-    runs_containers = True
-    patience = 300
-    fuse_advice = (
-        "A pod needs /dev/fuse and the right to mount: set `securityContext: {privileged: true}` for its container "
-        "in config.kubernetes.pod_config, or use mode: COPY."
+    traits = Traits(
+        credential_prefixes=("KUBE",),
+        task_config=frozenset({"pod_config", "custom_metadata", "provision_timeout"}),
+        immutable=IMMUTABLE,
+        installs_tools=True,
+        runs_containers=True,
+        state_change_timeout=300,
+        fuse_advice=(
+            "A pod needs /dev/fuse and the right to mount: set `securityContext: {privileged: true}` for its container "
+            "in config.kubernetes.pod_config, or use mode: COPY."
+        ),
     )
+    features = {
+        Access: "skystack.clouds.kubernetes.features:KubernetesAccess",
+        Capacity: "skystack.clouds.kubernetes.features:KubernetesCapacity",
+        Credentials: "skystack.clouds.kubernetes.features:KubernetesCredentials",
+        Discovery: "skystack.clouds.kubernetes.features:KubernetesDiscovery",
+        FastNetwork: "skystack.clouds.kubernetes.features:KubernetesFastNetwork",
+    }
 
     def check(self) -> str:
         from skystack.clouds.kubernetes import contexts
 
         return contexts.describe(may_remember=True)
-
-    def recheck(self) -> str:
-        from skystack.clouds.kubernetes import contexts
-
-        return contexts.describe(may_remember=False)
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.kubernetes import identity
@@ -58,31 +64,6 @@ class KubernetesCloud(Cloud):
         from skystack.clouds.kubernetes import offers
 
         return offers.search(resources)[0]
-
-    def why_no_offer(self, resources: Resources) -> list[str]:
-        from skystack.clouds.kubernetes import offers
-
-        return offers.search(resources)[1]
-
-    def obstacle(self, resources: Resources, destinations: Sequence[str]) -> str | None:
-        from skystack.clouds.kubernetes import offers
-
-        return offers.obstacle(resources)
-
-    def may_mount(self, task: Task, machines: Machines | None) -> bool:
-        from skystack.clouds.kubernetes import offers
-
-        return offers.may_mount(task, machines)
-
-    def stock(self, within: Placement) -> list[Stock]:
-        from skystack.clouds.kubernetes import stock
-
-        return stock.take(within)
-
-    def image(self, resources: Resources, region: str | None) -> str | None:
-        from skystack.clouds.kubernetes import offers
-
-        return offers.image(resources, region)
 
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.kubernetes import settings
@@ -95,41 +76,12 @@ class KubernetesCloud(Cloud):
         validation.check(machines, resources)
         return machines
 
-    def exposure(self, machines: Machines) -> Exposure:
-        from skystack.clouds.kubernetes import settings
-
-        return settings.exposure(machines)
-
-    def host_access(self, machines: Machines) -> set[str]:
-        from skystack.clouds.kubernetes import fast_network, pod_config, settings
-
-        ways = {way for layer in settings.layers(machines, "pod_config") for way in pod_config.host_access(layer)}
-        return ways | ({f"capability {fast_network.CAPABILITY}"} if machines.network_tier else set())
-
-    def has_network_tiers(self, machines: Machines) -> bool:
-        return True
-
-    def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.kubernetes import fast_network
-
-        return fast_network.fabric(machines)
-
-    def credential_files(self) -> Mapping[str, Path]:
-        from skystack.clouds.kubernetes import kubeconfig
-
-        return {"~/.kube/config" + f".{n}" * bool(n): file for n, file in enumerate(kubeconfig.files())}
-
-    def preflight(self, machines: Machines) -> Setback | None:
+    def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.kubernetes import preflight
 
         return preflight.obstacle(machines)
 
-    def preflight_successor(self, machines: Machines) -> Setback | None:
-        from skystack.clouds.kubernetes import preflight
-
-        return preflight.obstacle(machines, is_successor=True)
-
-    def classify(self, failure: str) -> Setback:
+    def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.kubernetes import errors
 
         return errors.classify(failure)
@@ -138,16 +90,6 @@ class KubernetesCloud(Cloud):
         from skystack.clouds.kubernetes.observer import KubernetesObserver
 
         return KubernetesObserver(cluster)
-
-    def survey(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        from skystack.clouds.kubernetes import discovery
-
-        return discovery.survey(clusters)
-
-    def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.kubernetes import discovery
-
-        return discovery.take(owner, region)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.kubernetes.resources import KubernetesGraph

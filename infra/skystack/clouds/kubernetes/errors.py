@@ -3,7 +3,7 @@
 import re
 
 from skystack.clouds.kubernetes.hosts import NO_HOST
-from skystack.clouds.model import Scope, Setback
+from skystack.clouds.model import LaunchFailure, Scope
 
 NOT_SCHEDULED, NOT_PULLED, NOT_STARTED = (
     "The pod is not scheduled",
@@ -22,7 +22,7 @@ MALFORMED = "is invalid|BadRequest"
 # Seconds in which a quota stops counting a pod that has just been replaced.
 QUOTA_LAG = 45
 
-DENIAL = Setback(Scope.ZONE, "", is_final=True, is_denial=True)
+DENIAL = LaunchFailure(Scope.ZONE, "", is_final=True, is_denial=True)
 # In order of precedence, since one update can fail in several ways. Each cause here is advice to add.
 PATTERNS = {
     DENIED: DENIAL._replace(
@@ -31,32 +31,34 @@ PATTERNS = {
     "The image lacks": DENIAL,
     POLICY: DENIAL,
     LIMITS: DENIAL._replace(cause="Give the container `resources.limits` in kubernetes.pod_config."),
-    "exceeded quota": Setback(Scope.ZONE, "", wait=QUOTA_LAG),
+    "exceeded quota": LaunchFailure(Scope.ZONE, "", wait=QUOTA_LAG),
     # Two pods that are made at once may collide in a quota's count, and a new quota has none yet.
-    "cannot be fulfilled on resourcequotas|status unknown for quota": Setback(Scope.NOTHING, "", wait=QUOTA_LAG),
-    NO_HOST: Setback(Scope.ZONE, "", is_final=True),
-    NOT_SCHEDULED: Setback(Scope.ZONE, ""),
+    "cannot be fulfilled on resourcequotas|status unknown for quota": LaunchFailure(Scope.NOTHING, "", wait=QUOTA_LAG),
+    NO_HOST: LaunchFailure(Scope.ZONE, "", is_final=True),
+    NOT_SCHEDULED: LaunchFailure(Scope.ZONE, ""),
     # Another Kubernetes may have the pull secret, or a way to the registry.
     f"{NOT_PULLED}.*(InvalidImageName|ErrImageNeverPull|not found|manifest unknown|no match|denied|[Uu]nauthorized)": (
-        Setback(Scope.WHOLE_REGION, "", is_final=True)
+        LaunchFailure(Scope.WHOLE_REGION, "", is_final=True)
     ),
-    NOT_PULLED: Setback(Scope.WHOLE_REGION, ""),
-    NOT_STARTED: Setback(Scope.ZONE, ""),
-    "must be logged in|Unauthorized|There is no Kubernetes context": Setback(Scope.WHOLE_REGION, "", is_final=True),
-    "has no namespace": Setback(Scope.WHOLE_ZONE, "", is_final=True),
+    NOT_PULLED: LaunchFailure(Scope.WHOLE_REGION, ""),
+    NOT_STARTED: LaunchFailure(Scope.ZONE, ""),
+    "must be logged in|Unauthorized|There is no Kubernetes context": LaunchFailure(
+        Scope.WHOLE_REGION, "", is_final=True
+    ),
+    "has no namespace": LaunchFailure(Scope.WHOLE_ZONE, "", is_final=True),
     "getting credentials|Unable to connect|connection to the server .* was refused|cluster is unreachable": (
-        Setback(Scope.WHOLE_REGION, "")
+        LaunchFailure(Scope.WHOLE_REGION, "")
     ),
     "TooManyRequests|too many requests|ServiceUnavailable|unable to handle the request|etcdserver: "
-    "|failed calling webhook": Setback(Scope.NOTHING, ""),
-    "kubectl is not on PATH|SDK for Kubernetes is not installed": Setback(Scope.CLOUD, "", is_final=True),
-    r'" is forbidden: ': Setback(Scope.ZONE, ""),
+    "|failed calling webhook": LaunchFailure(Scope.NOTHING, ""),
+    "kubectl is not on PATH|SDK for Kubernetes is not installed": LaunchFailure(Scope.CLOUD, "", is_final=True),
+    r'" is forbidden: ': LaunchFailure(Scope.ZONE, ""),
 }
 
 
-def classify(failure: str) -> Setback:
+def classify(failure: str) -> LaunchFailure:
     """What the table does not know stops everything, since it may not be Kubernetes that has failed."""
     for pattern, setback in PATTERNS.items():
         if line := next((line.strip(" \t*") for line in failure.splitlines() if re.search(pattern, line)), None):
             return setback._replace(cause=f"{line.rstrip('.')}. {setback.cause}" if setback.cause else line)
-    return Setback(Scope.EVERYTHING, failure, is_final=bool(re.search(MALFORMED, failure)))
+    return LaunchFailure(Scope.EVERYTHING, failure, is_final=bool(re.search(MALFORMED, failure)))

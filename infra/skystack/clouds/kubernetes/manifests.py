@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.kubernetes import gpus, on_node, pod_config, settings, volumes
 from skystack.clouds.kubernetes.api import Json
 from skystack.clouds.machines import Machines, each_port
@@ -15,7 +15,7 @@ from skystack.task.model import Autostop
 from skystack_agent.node import BOOT_VARIABLE
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
-RANK = marks.PREFIX + "rank"
+RANK = cluster_tags.PREFIX + "rank"
 # Seconds, beyond the idle time, for a client to reach a new node and hand autostop to the agent.
 HANDOVER = 1800
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -50,7 +50,7 @@ class Siting:
 
 def own_name(cluster_id: str) -> str:
     """Of the service account and the service."""
-    return marks.PREFIX + cluster_id
+    return cluster_tags.PREFIX + cluster_id
 
 
 def pod_name(cluster: str, rank: int) -> str:
@@ -64,7 +64,10 @@ def metadata(machines: Machines, marked: Mapping[str, str]) -> Json:
     for layer in settings.layers(machines, "custom_metadata"):
         found = pod_config.laid_over(found, {"metadata": layer})
     labels = found["metadata"]["labels"] | {key: value for key, value in marked.items() if len(value) < 64}
-    return {"labels": labels, "annotations": found["metadata"]["annotations"] | {marks.NAME: marked[marks.NAME]}}
+    return {
+        "labels": labels,
+        "annotations": found["metadata"]["annotations"] | {cluster_tags.NAME: marked[cluster_tags.NAME]},
+    }
 
 
 def named(name: str, machines: Machines, marked: Mapping[str, str]) -> Json:
@@ -77,13 +80,13 @@ def named(name: str, machines: Machines, marked: Mapping[str, str]) -> Json:
 def service_spec(machines: Machines, cluster_id: str) -> Json:
     return {
         "type": machines.setting("ports") or settings.SERVICE_TYPES[0],
-        "selector": {marks.ID: cluster_id, RANK: "0"},
+        "selector": {cluster_tags.ID: cluster_id, RANK: "0"},
         "ports": [{"name": f"port-{port}", "port": port, "protocol": "TCP"} for port in each_port(machines.ports)],
     }
 
 
 def pod(machines: Machines, marked: Mapping[str, str], rank: int, siting: Siting, autostop: Autostop | None) -> Json:
-    container = _container(machines, siting, marked[marks.DEADLINE], autostop)
+    container = _container(machines, siting, marked[cluster_tags.DEADLINE], autostop)
     spec: Json = {
         "containers": [container],
         # A container that started again would have lost its files, and could not end itself.
@@ -91,7 +94,7 @@ def pod(machines: Machines, marked: Mapping[str, str], rank: int, siting: Siting
         # The first process ignores signals, so a longer wait would gain nothing.
         "terminationGracePeriodSeconds": 1,
         "enableServiceLinks": False,
-        "serviceAccountName": settings.named_account(machines) or own_name(marked[marks.ID]),
+        "serviceAccountName": settings.named_account(machines) or own_name(marked[cluster_tags.ID]),
         "volumes": [{"name": "skystack", "emptyDir": {}}, {"name": "dshm", "emptyDir": {"medium": "Memory"}}],
     }
     for number, volume in enumerate(volumes.of(machines)):
@@ -173,7 +176,13 @@ def _container(machines: Machines, siting: Siting, deadline: str, autostop: Auto
     # CUDA's images ask for every GPU of the host, and would get them.
     variables = {BOOT_VARIABLE: siting.name} | ({} if limits else {"NVIDIA_VISIBLE_DEVICES": "none"})
     handover = round(autostop.idle_minutes * 60) + HANDOVER if autostop else 0
-    entry = [script("entry.sh"), "skystack", script("on_node.py"), deadline.replace(marks.NEVER, "0"), str(handover)]
+    entry = [
+        script("entry.sh"),
+        "skystack",
+        script("on_node.py"),
+        deadline.replace(cluster_tags.NEVER, "0"),
+        str(handover),
+    ]
     return {
         "name": pod_config.MAIN,
         "image": full_image_name(machines.image or DEFAULT_IMAGE),

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.kubernetes import identity, on_node, pod_config, pods
 from skystack.clouds.kubernetes.api import Api, Json, in_parallel
-from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Switch
+from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class KubernetesObserver(Observer):
 
         def ask(kind: str | None) -> list[Json]:
             if kind:
-                return api.listing(kind, self._namespace, labelSelector=f"{marks.ID}={cluster.id}")
+                return api.listing(kind, self._namespace, labelSelector=f"{cluster_tags.ID}={cluster.id}")
             identity.insist_on(api, self._namespace, cluster.account, cluster.name)
             return []
 
@@ -81,7 +81,7 @@ class KubernetesObserver(Observer):
             self._list(kind)
         return next((item for item in self._seen[kind] if pods.id_of(item) == item_id), None)
 
-    def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
+    def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         if when_idle == "stop":
             raise CloudError("A pod cannot be stopped.")
         if not (pod := self._find("pods", node_id)):
@@ -94,7 +94,7 @@ class KubernetesObserver(Observer):
                 f"The container {others[0]} would keep the pod and its GPUs. "
                 "Make it a sidecar: an item of initContainers with `restartPolicy: Always`."
             )
-        return Switch(SWITCH, {})
+        return SelfStopProgram(SWITCH, {})
 
     def endpoints(self, head: Node, ports: Sequence[int]) -> dict[int, str]:
         self._list("pods", "services")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.kubernetes.api import Json
 
 MAIN = "node"
@@ -57,7 +57,7 @@ def problems(layer: Json) -> Iterator[str]:
             yield "the node's container runs skystack's own command. Put yours in the task's run"
     for part in "labels", "annotations":
         keys = _at(layer, f"metadata.{part}") or ()
-        yield from (f"the key {key} is reserved" for key in keys if key.startswith(marks.PREFIX))
+        yield from (f"the key {key} is reserved" for key in keys if key.startswith(cluster_tags.PREFIX))
 
 
 def host_access(layer: Json) -> Iterator[str]:

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.kubernetes import api, errors, hosts, identity, manifests, quotas, scheduling, settings, volumes
 from skystack.clouds.kubernetes.api import Api, ApiError, Json, path
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.kubernetes.manifests import Siting
 from skystack.clouds.kubernetes.observer import KINDS
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import ClusterRef, Scope, Setback
+from skystack.clouds.model import ClusterRef, LaunchFailure, Scope
 from skystack.errors import CloudError
 
 # These hold however many pods go.
@@ -22,16 +22,16 @@ LASTING = f"{errors.DENIED}|{errors.POLICY}|{errors.LIMITS}|{errors.MALFORMED}"
 CERTAIN = f"{LASTING}|exceeded quota"
 
 
-def obstacle(machines: Machines, *, is_successor: bool = False) -> Setback | None:
+def obstacle(machines: Machines, *, is_successor: bool = False) -> LaunchFailure | None:
     try:
         api.require_extra()
         server = Api(machines.region)
         identity.namespace_uid(server, machines.zone)
         listed = hosts.listed(server)
         if problem := hosts.shortfall(listed, machines, machines.setting("autoscaler")):
-            return Setback(Scope.ZONE, problem, is_final=True)
+            return LaunchFailure(Scope.ZONE, problem, is_final=True)
         siting = scheduling.siting(server, listed, machines, "", machines.ttl or 0)
-        checks: list[Callable[[Api, Machines], Setback | None]] = [
+        checks: list[Callable[[Api, Machines], LaunchFailure | None]] = [
             partial(_missing_claim, listed=listed),
             _missing_account,
             _try_listings,
@@ -43,21 +43,21 @@ def obstacle(machines: Machines, *, is_successor: bool = False) -> Setback | Non
         return errors.classify(str(error))
 
 
-def _missing_claim(server: Api, machines: Machines, listed: Sequence[Host] | None) -> Setback | None:
+def _missing_claim(server: Api, machines: Machines, listed: Sequence[Host] | None) -> LaunchFailure | None:
     for volume in volumes.of(machines):
         if not volume.name:
             continue
         if not (claim := server.find(path("persistentvolumeclaims", machines.zone, volume.name))):
-            return Setback(
+            return LaunchFailure(
                 Scope.ZONE, f"volumes: there is no persistent volume claim {volume.name} here.", is_final=True
             )
         if machines.count > 1 and not volumes.serves_all(claim, listed, machines):
             cause = f"the claim {volume.name} cannot be mounted by {machines.count} such pods. It needs ReadWriteMany."
-            return Setback(Scope.ZONE, f"volumes: {cause}", is_final=True)
+            return LaunchFailure(Scope.ZONE, f"volumes: {cause}", is_final=True)
     return None
 
 
-def _short_quota(server: Api, machines: Machines, siting: Siting, when_empty: bool) -> Setback | None:
+def _short_quota(server: Api, machines: Machines, siting: Siting, when_empty: bool) -> LaunchFailure | None:
     # The trial pod answers for one, as things are now.
     if machines.count == 1 and not when_empty:
         return None
@@ -70,26 +70,26 @@ def _short_quota(server: Api, machines: Machines, siting: Siting, when_empty: bo
     with suppress(ValueError, KeyError, TypeError, AttributeError):
         shortfall = partial(quotas.shortfall, listed, _trial_pod(machines, siting), machines.count)
         if problem := shortfall(when_empty=when_empty):
-            return Setback(Scope.ZONE, problem, is_final=bool(shortfall(when_empty=True)))
+            return LaunchFailure(Scope.ZONE, problem, is_final=bool(shortfall(when_empty=True)))
     return None
 
 
-def _missing_account(server: Api, machines: Machines) -> Setback | None:
+def _missing_account(server: Api, machines: Machines) -> LaunchFailure | None:
     name = settings.named_account(machines)
     if name and not server.find(path("serviceaccounts", machines.zone, name)):
         cause = f"kubernetes.remote_identity: there is no service account {name} here."
-        return Setback(Scope.WHOLE_ZONE, cause, is_final=True, is_denial=True)
+        return LaunchFailure(Scope.WHOLE_ZONE, cause, is_final=True, is_denial=True)
     return None
 
 
 def _try_listings(server: Api, machines: Machines) -> None:
     """Without these rights, not even a failed attempt's teardown could be verified."""
-    api.in_parallel(lambda kind: server.listing(kind, machines.zone, labelSelector=f"{marks.ID}=none"), KINDS)
+    api.in_parallel(lambda kind: server.listing(kind, machines.zone, labelSelector=f"{cluster_tags.ID}=none"), KINDS)
 
 
 def _refused_pod(
     server: Api, machines: Machines, listed: Sequence[Host] | None, siting: Siting, refusals: str
-) -> Setback | None:
+) -> LaunchFailure | None:
     try:
         admitted = try_pod(server, machines, siting, refusals)
     except ApiError as error:
@@ -97,11 +97,11 @@ def _refused_pod(
         is_never_enough = "exceeded quota" in str(error) and _short_quota(server, machines, siting, when_empty=True)
         return setback._replace(is_final=True) if is_never_enough else setback
     problem = admitted and scheduling.taint_problem(listed, machines, admitted["spec"])
-    return Setback(Scope.ZONE, problem, is_final=True) if problem else None
+    return LaunchFailure(Scope.ZONE, problem, is_final=True) if problem else None
 
 
 def _trial_pod(machines: Machines, siting: Siting) -> Json:
-    marked = marks.of(ClusterRef("trial", "trial", machines.cloud, "", (), owner="trial"))
+    marked = cluster_tags.of(ClusterRef("trial", "trial", machines.cloud, "", (), owner="trial"))
     pod = manifests.pod(machines, marked, 0, replace(siting, name=manifests.pod_name("trial", 0)), None)
     if pod["spec"]["serviceAccountName"] == manifests.own_name("trial"):
         del pod["spec"]["serviceAccountName"]

@@ -9,7 +9,7 @@ import pulumi
 import pulumi_kubernetes
 from pulumi_kubernetes.core import v1
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 from skystack.clouds.kubernetes import manifests, settings
 from skystack.clouds.kubernetes.cloud import KubernetesCloud
@@ -19,7 +19,7 @@ class KubernetesGraph(CloudGraph):
     def __init__(self, inputs: GraphInputs) -> None:
         super().__init__("skystack:kubernetes:Cluster", inputs.name)
         self._inputs, self._machines = inputs, inputs.machines
-        self._marks: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.marks)
+        self._marks: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.tags)
         provider = pulumi_kubernetes.Provider(
             "kubernetes",
             # Empty is the caller's own. Left out, the SDK would keep this machine's KUBECONFIG in the state.
@@ -46,14 +46,14 @@ class KubernetesGraph(CloudGraph):
         return self._marks.apply(make)
 
     def _metadata(self) -> Any:
-        return self._from_marks(lambda m: manifests.named(manifests.own_name(m[marks.ID]), self._machines, m))
+        return self._from_marks(lambda m: manifests.named(manifests.own_name(m[cluster_tags.ID]), self._machines, m))
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
         if self._machines.ports:
             v1.Service(
                 "skystack-ports",
                 metadata=self._metadata(),
-                spec=self._from_marks(lambda marked: manifests.service_spec(self._machines, marked[marks.ID])),
+                spec=self._from_marks(lambda marked: manifests.service_spec(self._machines, marked[cluster_tags.ID])),
                 opts=self._options.merge(pulumi.ResourceOptions(depends_on=[guard], delete_before_replace=True)),
             )
         nodes = [self._node(rank, self._pod(rank, guard)) for rank in range(self._machines.count)]
@@ -70,7 +70,7 @@ class KubernetesGraph(CloudGraph):
             "account": self._inputs.account,
             "machines": json.dumps(asdict(self._machines)),
             "deadline": self._inputs.deadline,
-            "identity": self._from_marks(lambda marked: json.dumps([marked[marks.CREATED], *shape])),
+            "identity": self._from_marks(lambda marked: json.dumps([marked[cluster_tags.CREATED], *shape])),
         }
         options = pulumi.ResourceOptions(parent=self, depends_on=[guard])
         return PluginResource("skystack:kubernetes:Site", f"site-{rank}", wanted, ["siting"], options)

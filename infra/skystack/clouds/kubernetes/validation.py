@@ -3,7 +3,7 @@
 import re
 from typing import NoReturn
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.kubernetes import offers, pod_config, settings, volumes
 from skystack.clouds.machines import Machines, each_port
 from skystack.errors import InputError
@@ -28,8 +28,8 @@ def check(machines: Machines, resources: Resources) -> None:
     if len(each_port(machines.ports)) > MOST_PORTS:
         refuse("ports", f"kubernetes opens at most {MOST_PORTS}")
     for key, _, value in (label.partition("=") for label in machines.labels):
-        if key.startswith(marks.PREFIX):
-            refuse("labels", f"the key {key} is reserved: none may start with {marks.PREFIX}")
+        if key.startswith(cluster_tags.PREFIX):
+            refuse("labels", f"the key {key} is reserved: none may start with {cluster_tags.PREFIX}")
         if not (LABEL_KEY.fullmatch(key) and LABEL_VALUE.fullmatch(value)):
             refuse("labels", f"{key} does not fit. Key and value are up to 63 letters and digits, with - _ . between")
     for volume in volumes.of(machines):

@@ -1,36 +1,43 @@
-"""What the local cloud can do."""
+"""The entry to the local cloud. Each method imports only what it needs, so that `status` stays quick."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud
+from skystack.clouds.base import Cloud, Traits
+from skystack.clouds.features import Access, Capacity, Discovery
 from skystack.clouds.local import identity
-from skystack.clouds.local.observer import LocalObserver, survey
-from skystack.clouds.model import Census, ClusterRef, Node, Placement
-from skystack.errors import CloudError
+from skystack.clouds.local.observer import LocalObserver
+from skystack.clouds.model import ClusterRef, Placement
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
-    from skystack.clouds.machines import Machines, Offer
+    from skystack.clouds.machines import Offer
     from skystack.task.model import Resources
 
 
 class LocalCloud(Cloud):
     name = "local"
     # There is no firewall, so a port is as open as it is on this machine.
-    honours = frozenset({
+    supported_fields = frozenset({
         "accelerator", "cpus", "memory", "disk_size", "ports", "labels", "max_hourly_cost", "autostop", "ttl",
     })  # fmt: skip
     replacing = frozenset({"region", "zone"})
-    has_docker = True
-    can_stop = True
-    is_this_machine = True
-    is_last_resort = True
-    is_free_to_observe = True
-    patience = 20
+    traits = Traits(
+        has_docker=True,
+        can_stop=True,
+        is_this_machine=True,
+        is_last_resort=True,
+        is_free_to_observe=True,
+        state_change_timeout=20,
+    )
+    features = {
+        Access: "skystack.clouds.features:NoFirewall",
+        Capacity: "skystack.clouds.local.features:LocalCapacity",
+        Discovery: "skystack.clouds.local.features:LocalDiscovery",
+    }
 
     def check(self) -> str:
         from skystack.clouds.local import host
@@ -49,24 +56,8 @@ class LocalCloud(Cloud):
         gpu = resources.accelerator
         return [Offer(self.name, resources.region, resources.zone, "local", False, 0.0, str(gpu) if gpu else None)]
 
-    def obstacle(self, resources: Resources, destinations: Sequence[str]) -> str | None:
-        from skystack.clouds.local import host
-
-        return host.obstacle(resources, destinations)
-
-    def exposure(self, machines: Machines) -> None:
-        return None
-
     def observer(self, cluster: ClusterRef) -> LocalObserver:
         return LocalObserver(cluster)
-
-    def survey(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        return survey({cluster.id: self.observer(cluster) for cluster in clusters})
-
-    def census(self, owner: str, region: str | None) -> Census:
-        from skystack.clouds.local import discovery
-
-        return discovery.take(self.name, owner, region)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.local.resources import LocalGraph

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.local.machine import Machine, overwrite
 from skystack.errors import SkystackError
 from skystack_agent import processes, sentry
@@ -24,7 +24,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     pid = os.getpid()
     boot = {"version": 1, "pid": pid, "started": processes.start_time(pid), "environment": dict(os.environ)}
-    deadline = machine.marks().get(marks.DEADLINE, "")
+    deadline = machine.marks().get(cluster_tags.DEADLINE, "")
     boot["deadline"] = ends_at = int(deadline) if deadline.isdigit() else None
     overwrite(machine.boot_file, json.dumps(boot))
     fcntl.flock(os.open(machine.life_file, os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)

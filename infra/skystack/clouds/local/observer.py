@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.local import identity
 from skystack.clouds.local.machine import Machine, shelf
-from skystack.clouds.model import ClusterRef, Leftover, Node, Switch
+from skystack.clouds.model import ClusterRef, Leftover, Node, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
@@ -104,13 +104,13 @@ class LocalObserver(Observer):
         elif item.id.startswith(self._prefix):
             processes.end(lambda: processes.carrying(NODE_VARIABLE, item.id), grace=2)
 
-    def switch(self, node_id: str, when_idle: WhenIdle) -> Switch:
+    def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         machine = self._machines().get(node_id)
         if not machine or not (boot := machine.running()):
             raise CloudError(f"Node {node_id} is not running.")
         if boot.get("deadline") != self._cluster.deadline:
             raise CloudError(f"The supervisor of node {node_id} does not know its deadline.")
-        return Switch(SWITCH, {"file": str(machine.wish_file), "wish": when_idle})
+        return SelfStopProgram(SWITCH, {"file": str(machine.wish_file), "wish": when_idle})
 
     def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
         from skystack.clouds.local.transport import LocalTransport

@@ -19,7 +19,7 @@ class LocalGraph(CloudGraph):
             "account": self._inputs.account,
             "region": machines.region or "",
             "zone": machines.zone or "",
-            "marks": self._inputs.marks,
+            "marks": self._inputs.tags,
             "labels": list(machines.labels),
         }
         return self.plugin_nodes("skystack:local:Node", machines.count, properties, guard)

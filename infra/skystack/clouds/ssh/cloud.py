@@ -1,12 +1,13 @@
-"""What the ssh cloud can do. Its parts load lazily, so that `status` stays quick."""
+"""The entry to the ssh cloud. Each method imports only what it needs, so that `status` stays quick."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer
-from skystack.clouds.model import ClusterRef, Fabric, Placement, Scope, Setback, Speed
+from skystack.clouds.base import Cloud, Observer, Traits
+from skystack.clouds.features import Access, Capacity, Credentials, FastNetwork
+from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
 from skystack.errors import CloudError, InputError
 
 if TYPE_CHECKING:
@@ -20,22 +21,25 @@ if TYPE_CHECKING:
 class SshCloud(Cloud):
     name = "ssh"
     # skystack leaves a host's firewall alone, so a port is as open as the host has it.
-    honours = frozenset({"accelerator", "cpus", "memory", "disk_size", "ports", "labels", "max_hourly_cost"})
+    supported_fields = frozenset({"accelerator", "cpus", "memory", "disk_size", "ports", "labels", "max_hourly_cost"})
     replacing = frozenset({"region", "zone"})
-    equips_nodes = True
-    has_docker = True
-    can_stop = True
-    patience = 30
+    traits = Traits(
+        installs_tools=True,
+        has_docker=True,
+        can_stop=True,
+        state_change_timeout=30,
+    )
+    features = {
+        Access: "skystack.clouds.features:NoFirewall",
+        Capacity: "skystack.clouds.ssh.features:SshCapacity",
+        Credentials: "skystack.clouds.ssh.features:SshCredentials",
+        FastNetwork: "skystack.clouds.ssh.features:SshFastNetwork",
+    }
 
     def check(self) -> str:
         from skystack.clouds.ssh import overview
 
         return overview.describe(is_thorough=False)
-
-    def recheck(self) -> str:
-        from skystack.clouds.ssh import overview
-
-        return overview.describe(is_thorough=True)
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.ssh import claims
@@ -66,34 +70,15 @@ class SshCloud(Cloud):
             raise InputError(f"{resources.places.get('zone', 'infra')}: {cause}")
         return machines
 
-    def fabric(self, machines: Machines) -> Fabric:
-        # Nothing stands between a job and its host's adapters, so a pool is not passed over for a cloud that costs.
-        return Fabric(Speed.RDMA, "skystack sets up no network in a pool. Jobs use whatever the hosts have.")
-
-    def preflight(self, machines: Machines) -> Setback | None:
-        return self._lack_of_hosts(machines, must_be_free=True)
-
-    def preflight_successor(self, machines: Machines) -> Setback | None:
-        return self._lack_of_hosts(machines, must_be_free=False)
-
-    def _lack_of_hosts(self, machines: Machines, must_be_free: bool) -> Setback | None:
+    def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.ssh import host_selection
 
-        search = host_selection.Search(machines.placement, host_selection.demands(machines), must_be_free)
-        failure = search.failure(machines.count)
-        return self.classify(failure)._replace(is_final=search.is_hopeless(machines.count)) if failure else None
+        return host_selection.preflight(machines, must_be_free=True)
 
-    def classify(self, failure: str) -> Setback:
-        from skystack.clouds.ssh.host_selection import NO_VACANCY
+    def classify(self, failure: str) -> LaunchFailure:
+        from skystack.clouds.ssh import host_selection
 
-        if (start := failure.find(NO_VACANCY)) < 0:
-            return super().classify(failure)
-        cause = failure[start:].partition("\n")[0]
-        names_host = cause[len(NO_VACANCY) :].split()[0].count("/") > 1
-        return Setback(Scope.ZONE if names_host else Scope.REGION, cause)
-
-    def exposure(self, machines: Machines) -> None:
-        return None
+        return host_selection.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.ssh.observer import SshObserver

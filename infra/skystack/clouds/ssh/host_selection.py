@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skystack.clouds.machines import Machines, Offer
-from skystack.clouds.model import Placement
+from skystack.clouds.model import LaunchFailure, Placement, Scope
 from skystack.clouds.size import Size
 from skystack.clouds.ssh import calls, pools
 from skystack.clouds.ssh.pools import Host
@@ -96,3 +96,17 @@ class Search:
         except CloudError as error:
             self.reasons[host] = str(error)
         return host not in self.reasons
+
+
+def preflight(machines: Machines, must_be_free: bool) -> LaunchFailure | None:
+    search = Search(machines.placement, demands(machines), must_be_free)
+    failure = search.failure(machines.count)
+    return classify(failure)._replace(is_final=search.is_hopeless(machines.count)) if failure else None
+
+
+def classify(failure: str) -> LaunchFailure:
+    if (start := failure.find(NO_VACANCY)) < 0:
+        return LaunchFailure(Scope.EVERYTHING, failure)
+    cause = failure[start:].partition("\n")[0]
+    names_host = cause[len(NO_VACANCY) :].split()[0].count("/") > 1
+    return LaunchFailure(Scope.ZONE if names_host else Scope.REGION, cause)

@@ -69,7 +69,7 @@ class SshObserver(Observer):
         recorded = claims.of(self._cluster.id)
         return [Leftover("claim", intent.node_id) for intent in recorded if not _node(intent, ask(intent, "look"))]
 
-    def require_sight_of(self, node_id: str) -> None:
+    def require_visible(self, node_id: str) -> None:
         # A teammate's pool may lack the host.
         pools.hosts_at(self._intent(node_id).placement)
 

@@ -107,10 +107,10 @@ class TrialCluster:
         self.cloud = registry.load(asked.cloud)
         self._resources: dict[str, Any] = {}
         if not asked.accelerator:
-            self._resources["cpus"] = "2+" if self.cloud.is_listed else "0.5+"
-        if "ttl" in self.cloud.honours:
+            self._resources["cpus"] = "2+" if self.cloud.traits.uses_catalog else "0.5+"
+        if "ttl" in self.cloud.supported_fields:
             self._resources["ttl"] = f"{min(LIFETIME, policy.current().max_ttl or LIFETIME)}s"
-        if "labels" in self.cloud.honours:
+        if "labels" in self.cloud.supported_fields:
             self._resources["labels"] = {"purpose": "live-check"}
 
     def plan(self) -> Launching:
@@ -119,7 +119,7 @@ class TrialCluster:
         self.first: Compiled = launching.proposal(None)
         self.first.check_deployable()
         self.price_limit = self.first.spec.price * PRICE_MARGIN
-        if self.price_limit and "max_hourly_cost" in self.cloud.honours:
+        if self.price_limit and "max_hourly_cost" in self.cloud.supported_fields:
             self._resources["max_hourly_cost"] = round(self.price_limit, 6)
         return launching
 
@@ -190,7 +190,7 @@ class TrialCluster:
         return now
 
     def _write(self, run: str | None, port: int | None = None, mounts: Mapping[str, object] | None = None) -> Path:
-        ports = {"ports": [port] if port else []} if "ports" in self.cloud.honours else {}
+        ports = {"ports": [port] if port else []} if "ports" in self.cloud.supported_fields else {}
         task = {
             "name": "live-check",
             "resources": self._resources | ports,

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from skystack.clouds import config
+from skystack.clouds.features import Access
 from skystack.clusters import connect, lookup
 from skystack.compiler import policy
 from skystack.errors import SkystackError
@@ -36,7 +37,7 @@ def reach_a_port(trial: TrialCluster) -> str:
     port = random.choice(PORTS)
     source = _narrowest_source(trial, port)
     trial.port_setting = source and f"{trial.cloud.name}.{RANGES}={source}/32"
-    python, host = (sys.executable, "127.0.0.1") if trial.cloud.is_this_machine else ("python3", "")
+    python, host = (sys.executable, "127.0.0.1") if trial.cloud.traits.is_this_machine else ("python3", "")
     try:
         trial.launch(shlex.join([python, "-c", SERVER, host, str(port)]), port=port)
         trial.log.announce(f"Port {port} is open{' to this machine alone' if source else ''}.")
@@ -54,13 +55,13 @@ def reach_a_port(trial: TrialCluster) -> str:
 def _narrowest_source(trial: TrialCluster, port: int) -> str | None:
     """This machine's address as the node sees it. None where skystack has no firewall to put that in."""
     cloud, record = trial.cloud, trial.record
-    if "ports" not in cloud.honours:
+    if "ports" not in cloud.supported_fields:
         raise NotApplicableError(f"{cloud.name} opens no ports.")
     if not policy.current().allow_ports:
         raise NotApplicableError("The admin policy allows no ports.")
     machines = lookup.machines_of(record)
     assert machines
-    exposure = cloud.exposure(replace(machines, ports=(str(port),)))
+    exposure = cloud.feature(Access).exposure(replace(machines, ports=(str(port),)))
     if exposure and str(port) not in exposure.ports:
         raise NotApplicableError("The config file keeps ports inside the cloud's network.")
     transport = connect.transport_to(record.cluster, record.nodes[0], trial.log)
@@ -90,7 +91,7 @@ def _connect(trial: TrialCluster, port: int) -> None:
             return client.makefile("rb").read(len(trial.token))
 
     # A load balancer takes minutes to get its address, and more to pass connections on.
-    seconds = min(trial.cloud.patience, LONGEST_WAIT)
+    seconds = min(trial.cloud.traits.state_change_timeout, LONGEST_WAIT)
     endpoint = trial.wait_for("the port's address", lambda: addresses.endpoints(trial.name).get(port), seconds)
     if trial.wait_for("the port to answer", answer, seconds) != trial.token.encode():
         raise StepFailedError(f"Something other than the job answered at {endpoint}.")

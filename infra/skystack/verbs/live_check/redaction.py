@@ -21,9 +21,8 @@ from skystack.engine.backend import Backend
 from skystack.errors import SkystackError
 from skystack.system import home
 
-PRIVATE_VARIABLES = re.compile(
-    r"^(AWS|ARM|AZURE|GOOGLE|GCLOUD|CLOUDSDK|KUBE|PULUMI)|KEY|TOKEN|SECRET|PASS|CREDENTIAL|PROXY$", re.IGNORECASE
-)
+CLOUD_VARIABLES = "|".join(re.escape(prefix.rstrip("_")) for prefix in registry.credential_prefixes())
+PRIVATE_VARIABLES = re.compile(rf"^({CLOUD_VARIABLES}|PULUMI)|KEY|TOKEN|SECRET|PASS|CREDENTIAL|PROXY$", re.IGNORECASE)
 PUBLIC_VARIABLES = re.compile(r"(REGION|ZONE|LOCATION)$")
 # Values of settings and variables that say nothing of anybody, and that errors use as plain words.
 PLAIN_WORDS = {"true", "false", "yes", "none", "default", "user", "node", "localhost", *registry.BUILT_IN}
@@ -101,7 +100,7 @@ class Redactor:
         redactor.add("<backend>", str(backend.folder or urlsplit(backend.url).netloc))
         placements = list(dict.fromkeys(Placement(offer.region, offer.zone) for offer in offers))
         # A cloud with a catalog has one account. Each context or pool of the others has its own.
-        for placement in placements[:1] if cloud.is_listed else placements:
+        for placement in placements[:1] if cloud.traits.uses_catalog else placements:
             redactor._add_place(cloud, placement)
             with suppress(SkystackError):
                 redactor.add("<account>", cloud.account(placement))
@@ -129,7 +128,7 @@ class Redactor:
         return self._without_values(IPV6.sub(_without_ipv6, text), least=0)
 
     def _add_place(self, cloud: Cloud, placement: Placement) -> None:
-        if not cloud.is_listed:
+        if not cloud.traits.uses_catalog:
             self.add("<name>", *placement)
             # gcloud names a context gke_PROJECT_ZONE_CLUSTER.
             if (placement.region or "").startswith("gke_"):

@@ -71,8 +71,13 @@ def environment(cloud: Cloud, machines: Machines) -> dict[str, str]:
         if plugin := cloud.plugin():
             found["Provider"] = " ".join(plugin)
     # Elsewhere a region is a name of the user's own: a context, a pool or a folder.
-    place = machines.placement.within(cloud.name) if cloud.is_listed else cloud.name
-    words = [place, cloud.is_listed and machines.instance_type, machines.accelerator, machines.use_spot and "spot"]
+    place = machines.placement.within(cloud.name) if cloud.traits.uses_catalog else cloud.name
+    words = [
+        place,
+        cloud.traits.uses_catalog and machines.instance_type,
+        machines.accelerator,
+        machines.use_spot and "spot",
+    ]
     return found | {"Cluster": ", ".join(word for word in words if word)}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from skystack.clouds.features import Credentials, Prices
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Status
 from skystack.engine.state import UnreadableStateError
@@ -43,7 +44,7 @@ def check_live(
     with task_folder() as folder, configured("ssh_config=false"), _blaming_own_flags():
         trial = TrialCluster(infra, gpus, folder, reporter)
         path = _report_path(report, trial)
-        reporter.note(f"{trial.cloud.name}: {trial.cloud.recheck()}")
+        reporter.note(f"{trial.cloud.name}: {trial.cloud.feature(Credentials).verify()}")
         redactor = Redactor.for_cloud(trial.cloud, [candidate.offer for candidate in trial.plan().candidates])
         _require_backend(trial)
         reporter.confirm(_question(trial))
@@ -90,13 +91,13 @@ def _question(trial: TrialCluster) -> str:
     machines = trial.first.spec.machines
     sentences = [f"The check launches {trial.name} {trial.first.description}."]
     if trial.price_limit:
-        hourly = trial.price_limit + trial.cloud.disk_price(machines)
+        hourly = trial.price_limit + trial.cloud.feature(Prices).disk_price(machines)
         sentences.append(f"If that machine cannot be had, it takes another for at most ${hourly:.2f} an hour.")
         if machines.ttl:
             sentences.append(f"The whole lifetime would then cost ${hourly * machines.ttl / 3600:.2f}.")
     if not machines.ttl:
         sentences.append(f"A cluster on {trial.cloud.name} has no lifetime, so it stays if this command is killed.")
-    elif trial.cloud.can_stop and trial.cloud.disk_price(machines):
+    elif trial.cloud.traits.can_stop and trial.cloud.feature(Prices).disk_price(machines):
         sentences.append(
             "If this command is killed and your role is limited, the lifetime may only stop the node. "
             f"Then its disk bills until `skystack down {trial.name}`."

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 
 from skystack.clouds import buckets, config
+from skystack.clouds.base import why_cannot_stop
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, lookup
 from skystack.clusters.record import Record, Status
@@ -84,15 +85,15 @@ def pulumi_preview(trial: TrialCluster) -> str:
 def bucket_obstacle(trial: TrialCluster) -> str | None:
     """Why the bucket step is skipped, if it is. It can be asked before the cluster is made."""
     cloud, machines = trial.cloud, trial.first.spec.machines
-    if not cloud.stores:
+    if not cloud.traits.bucket_stores:
         return f"{cloud.name} has no store of its own."
-    store = buckets.store(cloud.stores[0])
+    store = buckets.store(cloud.traits.bucket_stores[0])
     try:
-        address = store.completed(Address(cloud.stores[0], trial.name))
+        address = store.completed(Address(cloud.traits.bucket_stores[0], trial.name))
     except InputError as error:
         return str(error)
     identity = machines.setting(config.IDENTITY)
-    if identity == config.UPLOAD or store.identitys_way(address, trial.reference(), identity):
+    if identity == config.UPLOAD or store.identity_access(address, trial.reference(), identity):
         return None
     return (
         "With your role the node gets no identity, so it cannot use a private bucket. "
@@ -103,7 +104,7 @@ def bucket_obstacle(trial: TrialCluster) -> str | None:
 def use_a_bucket(trial: TrialCluster) -> str:
     if obstacle := bucket_obstacle(trial):
         raise NotApplicableError(obstacle)
-    bucket = {"name": trial.name, "store": trial.cloud.stores[0], "persistent": False}
+    bucket = {"name": trial.name, "store": trial.cloud.traits.bucket_stores[0], "persistent": False}
     mounts = {"~/written": bucket, "~/read": dict(bucket)}
     trial.output_of(trial.launch("cp token ~/written/token", mounts=mounts))
     # The other mount shares no cache with the first, so it can have the file only from the bucket.
@@ -118,7 +119,9 @@ def stop_and_start(trial: TrialCluster) -> str:
     stopped = power.stop(trial.name, reporter=trial.log)
     expect(stopped.status is Status.STOPPED, f"After stop, the status is {stopped.status}: {stopped.reason}.")
     trial.wait_for(
-        "the node to finish stopping", lambda: _is_stopped(trial.as_the_cloud_has_it()), trial.cloud.patience
+        "the node to finish stopping",
+        lambda: _is_stopped(trial.as_the_cloud_has_it()),
+        trial.cloud.traits.state_change_timeout,
     )
     trial.log.announce(f"{trial.name} is stopped.")
     _start(trial)
@@ -159,12 +162,12 @@ def _is_stopped(record: Record) -> bool:
 
 def _require_stop(trial: TrialCluster) -> None:
     machines = lookup.machines_of(trial.record)
-    if obstacle := trial.cloud.stop_obstacle(bool(machines and machines.use_spot)):
+    if obstacle := why_cannot_stop(trial.cloud, bool(machines and machines.use_spot)):
         raise NotApplicableError(f"{obstacle.capitalize()}.")
 
 
 def _require_autostop(trial: TrialCluster) -> None:
-    if "autostop" not in trial.cloud.honours:
+    if "autostop" not in trial.cloud.supported_fields:
         raise NotApplicableError(f"Autostop is not supported on {trial.cloud.name}.")
 
 
@@ -175,7 +178,7 @@ def _start(trial: TrialCluster) -> Record:
 
 
 def _await_idle_node(trial: TrialCluster, act: str, has_acted: Callable[[Record], bool]) -> None:
-    seconds = PATIENCE + trial.cloud.patience
+    seconds = PATIENCE + trial.cloud.traits.state_change_timeout
     try:
         trial.wait_for(f"the node to {act}", lambda: has_acted(trial.as_the_cloud_has_it()), seconds)
     except StepFailedError as error:

@@ -1,0 +1,92 @@
+"""The optional abilities of AWS. Each method imports only what it needs, so that `status` stays quick."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Storage
+from skystack.clouds.model import ClusterRef, Fabric, Inventory, Node, RegistryLogin
+from skystack.errors import CloudError
+
+if TYPE_CHECKING:
+    from skystack.clouds.buckets import BucketGrant, BucketStore
+    from skystack.clouds.features import StateFiles
+    from skystack.clouds.machines import Machines
+    from skystack.task.buckets import Address
+
+
+class AwsAccess(Access):
+    def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
+        from skystack.clouds.aws import efa
+
+        if machines.ttl:
+            return not is_down
+        return is_down and bool(machines.network_tier) and efa.needs_elastic_addresses(machines)
+
+
+class AwsCredentials(Credentials):
+    def verify(self) -> str:
+        from skystack.clouds.aws import identity, permissions
+
+        return "\n".join([identity.describe(may_remember=False), *permissions.limits()])
+
+    def files(self) -> Mapping[str, Path]:
+        moved = {"~/.aws/credentials": "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/config": "AWS_CONFIG_FILE"}
+        return {usual: Path(os.environ.get(name) or usual).expanduser() for usual, name in moved.items()}
+
+    def registry_login(self, host: str) -> RegistryLogin | None:
+        from skystack.clouds.aws import registries
+
+        return registries.login(host)
+
+
+class AwsDiscovery(Discovery):
+    def services(self, machines: Machines) -> Collection[str]:
+        from skystack.clouds.aws import settings, tags
+
+        images = {machines.disk_from.partition("/")[0], str(machines.region)} if machines.disk_from else ()
+        others = [tags.IAM] * (not settings.named_profile(machines)) + [tags.EFA] * bool(machines.network_tier)
+        return [*(tags.IMAGES_IN + region for region in images), *others]
+
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        from skystack.clouds.aws import instances
+
+        return instances.survey(clusters)
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        from skystack.clouds.aws import discovery
+
+        return discovery.take(owner, region)
+
+
+class AwsFastNetwork(FastNetwork):
+    def changes_machines(self, machines: Machines) -> bool:
+        from skystack.clouds.aws import efa
+
+        return bool(efa.cards(machines.instance_type))
+
+    def fabric(self, machines: Machines) -> Fabric:
+        from skystack.clouds.aws import efa
+
+        return efa.fabric(machines)
+
+
+class AwsStorage(Storage):
+    def state_files(self, url: str) -> StateFiles:
+        from skystack.clouds.aws.state_backend import Bucket
+
+        return Bucket(url)
+
+    def bucket_store(self, name: str) -> BucketStore:
+        from skystack.clouds.aws.buckets import S3Store
+        from skystack.clouds.aws.s3_compatible import Lookalike
+
+        return S3Store() if name == "s3" else Lookalike(name)
+
+    def grant(self, cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
+        from skystack.clouds.aws import grants
+
+        return grants.change(cluster, rights)

@@ -1,0 +1,223 @@
+"""The optional abilities of a cloud. A cloud subclasses those that it has, and lists them in `Cloud.features`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from skystack.clouds.base import IDENTITY, Feature
+from skystack.clouds.model import (
+    ClusterRef,
+    Exposure,
+    Fabric,
+    Inventory,
+    LaunchFailure,
+    Node,
+    Placement,
+    RegistryLogin,
+    Speed,
+    Stock,
+)
+from skystack.errors import CloudError
+
+if TYPE_CHECKING:
+    from skystack.clouds.buckets import BucketGrant, BucketStore
+    from skystack.clouds.machines import Machines, Offer
+    from skystack.clouds.prices import Record, Row
+    from skystack.task.buckets import Address
+    from skystack.task.model import Resources, Task
+
+
+class Prices(Feature):
+    """What its machines and disks cost, and how to import its public price list."""
+
+    # The catalog file that ships with the cloud. With one, `skystack catalog update` imports a newer list.
+    starter_table: ClassVar[Path | None] = None
+    # The columns of SkyPilot's vms.csv that `convert` reads.
+    columns: ClassVar[Sequence[str]] = ()
+    # The regions to prefer at an equal price.
+    main_regions: ClassVar[Sequence[str]] = ()
+    # A pattern for the types that get only a share of their vCPUs. They are offered only to a task that names them.
+    burstable_types: ClassVar[str | None] = None
+    # By NAME:COUNT, for GPUs that attach to a host of any size: the host's least vCPUs if the task gives no size.
+    default_host_cpus: ClassVar[Mapping[str, int]] = {}
+
+    def convert(self, records: Iterable[Record]) -> Iterable[Row]:
+        """Turns the lines of SkyPilot's vms.csv into rows of the catalog."""
+        return ()
+
+    def is_zone_name(self, region: str, zone: str) -> bool:
+        """Whether this may be an account's own name for a zone that the catalog lists by id."""
+        return False
+
+    def disk_price(self, machines: Machines) -> float:
+        """Returns USD an hour for one node's disk, which is billed while the node is stopped too."""
+        return 0
+
+    def reserved(self, offers: Sequence[Offer], count: int) -> Collection[Offer]:
+        """Returns the offers of which the caller's account has reserved `count` machines. A launch tries them first."""
+        return ()
+
+
+class Discovery(Feature):
+    """Finds what is in an account. `sweep` searches only the clouds that have this."""
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        """Finds the clusters whose tags name this owner, on anything in the caller's account. Raises CloudError.
+
+        Each must come with the placement in which its nodes would be, or a live one would pass for orphaned.
+        """
+        raise CloudError(f"sweep cannot search {self.cloud.name}. Remove a cluster there with `skystack down`.")
+
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        """Lists the nodes of many clusters, by cluster id, in as few calls as the cloud allows."""
+        found: dict[str, list[Node] | CloudError] = {}
+        for cluster in clusters:
+            try:
+                found[cluster.id] = self.cloud.observer(cluster).nodes()
+            except CloudError as error:
+                found[cluster.id] = error
+        return found
+
+    def services(self, machines: Machines) -> Collection[str]:
+        """Names the optional services that these machines use. The observer finds them in the ClusterRef."""
+        return ()
+
+
+class Credentials(Feature):
+    """The caller's credentials, and what nodes get of them."""
+
+    def verify(self) -> str:
+        """Does what `Cloud.check` does, but never answers from a cache."""
+        return self.cloud.check()
+
+    def files(self) -> Mapping[str, Path]:
+        """Returns the user's credential files for this cloud, by their path on a node. They need not exist."""
+        return {}
+
+    def registry_login(self, host: str) -> RegistryLogin | None:
+        """Returns how a node's own identity logs in to a container registry, if that is one of this cloud's."""
+        return None
+
+
+class Capacity(Feature):
+    """Which tasks the cloud can run, and why not the others."""
+
+    def free_gpus(self, within: Placement) -> list[Stock] | None:
+        """Lists its GPUs and how many are free. None where it has no fixed number of them. Raises CloudError."""
+        return None
+
+    def why_no_offer(self, resources: Resources) -> list[str]:
+        """Explains why `Cloud.offers` has nothing for `resources`, if there is more to say than that."""
+        return []
+
+    def why_unusable(self, resources: Resources, destinations: Sequence[str]) -> str | None:
+        """Returns why an offer for these resources and mount paths cannot be used from this machine now, if so."""
+        return None
+
+    def may_mount(self, task: Task, machines: Machines | None) -> bool:
+        """False if these machines, or else any that the task would get, cannot mount a bucket. Makes no call."""
+        return True
+
+    def image(self, resources: Resources, region: str | None) -> str | None:
+        """Returns what `image_id` means in a region."""
+        image = resources.image_in(region)
+        return None if image and image.startswith("docker:") else image
+
+    def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
+        """Does `Cloud.preflight` while the cluster that the machines will replace still holds its hosts and quota."""
+        return self.cloud.preflight(machines) if self.cloud.traits.uses_catalog else None
+
+
+class Access(Feature):
+    """What can reach the nodes and what they can reach, for the warnings of a plan. Needs no credentials."""
+
+    def exposure(self, machines: Machines) -> Exposure | None:
+        """Returns the open ports and the nodes' identity. None where skystack creates no firewall and no identity."""
+
+        def ranges(key: str) -> list[str]:
+            return (machines.setting(key) or "0.0.0.0/0").split(",")
+
+        ports = {span: ranges("port_ranges") for span in machines.ports}
+        ports["22"] = ports.get("22", []) + ranges("ssh_ranges")
+        return Exposure({} if machines.setting("use_internal_ips") else ports, machines.setting(IDENTITY))
+
+    def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
+        """Whether such an autostop gives the nodes permissions in the cloud that they would not otherwise have."""
+        return False
+
+    def host_access(self, machines: Machines) -> set[str]:
+        """Lists the ways in which nodes that are containers can reach into their host."""
+        return set()
+
+
+class NoFirewall(Access):
+    """For a cloud where skystack creates neither a firewall nor an identity."""
+
+    def exposure(self, machines: Machines) -> None:
+        return None
+
+
+class FastNetwork(Feature):
+    """What `network_tier: best` does."""
+
+    def changes_machines(self, machines: Machines) -> bool:
+        """Whether it changes what is created for these machines. Makes no call."""
+        return False
+
+    def fabric(self, machines: Machines) -> Fabric:
+        """Returns the network that these machines would get. It may ask the cloud, and must not fail."""
+        return Fabric(Speed.USUAL, f"{self.cloud.name} has no faster network, so the nodes get its usual one.")
+
+
+class Storage(Feature):
+    """Buckets, for a task's data and for Pulumi's state. Every method may raise CloudError."""
+
+    def bucket_store(self, name: str) -> BucketStore:
+        """Returns one of `Traits.bucket_stores`."""
+        raise CloudError(f"{self.cloud.name} has no buckets.")
+
+    def grant(self, cluster: ClusterRef, grants: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
+        """Lets the cluster's own identity, if it has one, use these buckets, and no longer the former ones.
+
+        Returns a line for each bucket whose permissions the caller may not change.
+        """
+        return []
+
+    def state_files(self, url: str) -> StateFiles:
+        """Opens a Pulumi backend whose URL has one of `Traits.backend_schemes`."""
+        raise CloudError(f"{self.cloud.name} has no buckets.")
+
+
+class StateFiles(ABC):
+    """The files of a self-managed Pulumi backend, wherever they are kept.
+
+    Names are relative to the backend's URL, with slashes. Every method may raise CloudError or OSError.
+    """
+
+    @abstractmethod
+    def listing(self, folder: str) -> dict[str, str]:
+        """Lists the files directly in a folder, by base name, each with a stamp that changes when the file does."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """Returns a file's content, or None if there is no such file."""
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """Replaces a file atomically."""
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Deletes a file, if there is one."""
+
+
+def split_address(url: str) -> tuple[str, str, str]:
+    """Returns a backend's bucket, the prefix of its files' names, and its query."""
+    address = urlsplit(url)
+    folder = unquote(address.path).strip("/")
+    prefix = dict(parse_qsl(address.query)).get("prefix", "") + (f"{folder}/" if folder else "")
+    return address.netloc, prefix, address.query
