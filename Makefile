@@ -78,11 +78,11 @@ install: .venv/.done
 	@touch $@
 
 # Nodes install Ray from these: for this Python, and for Debian's, which the rig's nodes and the oldest agent use.
-.venv/ray-wheels/.done: .venv/.done runtime/skystack_agent/ray_install.py
+.venv/ray-wheels/.done: .venv/.done runtime/skystack_agent/multinode/ray_install.py
 	rm -rf .venv/ray-wheels
 	for version in $$($(BIN)/python -c 'import sys; print(*{"3.11", "%d.%d" % sys.version_info[:2]})'); do \
 	  $(PIP) download --only-binary :all: --python-version $$version --dest .venv/ray-wheels \
-	    "ray==$$($(BIN)/python -c 'from skystack_agent.ray_install import RELEASE; print(RELEASE)')" || exit; done
+	    "ray==$$($(BIN)/python -c 'from skystack_agent.multinode.ray_install import RELEASE; print(RELEASE)')" || exit; done
 	@touch $@
 
 # For the test of the workflows that `init --github` writes. jq stands in for the one inside GitHub's CLI.

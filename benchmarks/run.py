@@ -61,7 +61,10 @@ def measure(home: str) -> list[bool]:
 
     time.sleep(1)
     node = json.loads(run(SKYSTACK, "status", "launched", "--json"))[0]["nodes"][0]["id"]
-    on_node, on_client = processes.carrying("SKYSTACK_NODE_ID", node), processes.carrying("SKYSTACK_HOME", home)
+    on_node, on_client = (
+        processes.with_variable("SKYSTACK_NODE_ID", node),
+        processes.with_variable("SKYSTACK_HOME", home),
+    )
     results.append(report("idle node, MB resident", resident_mb(on_node), 30, f"{len(on_node)} process"))
     results.append(report("client between commands, MB resident", resident_mb(on_client), 0, ""))
     return results

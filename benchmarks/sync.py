@@ -19,6 +19,7 @@ from pathlib import Path
 
 from run import report
 
+from skystack.files.workdir import Workdir
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.local.transport import LocalTransport
 from skystack.remote.agent import Agent
@@ -51,7 +52,7 @@ def sync(source: Path, machine: Machine) -> int:
     # A home for each node, so that no first sync finds digests in the cache.
     os.environ["SKYSTACK_HOME"] = str(machine.folder / "client")
     with session(machine) as agent:
-        return agent.sync_workdir(source, source.name)
+        return agent.send_workdir(Workdir(source, source.name)) or 0
 
 
 def rsync(source: Path, machine: Machine) -> None:
@@ -75,7 +76,7 @@ def compared(what: str, limit: float, source: Path, machines: list[Machine]) -> 
 
 def peak_mb(machine: Machine) -> float:
     """Of this process and the node's."""
-    pids = [os.getpid(), *processes.carrying(NODE_VARIABLE, machine.id)]
+    pids = [os.getpid(), *processes.with_variable(NODE_VARIABLE, machine.id)]
     return sum(int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) for pid in pids) / 1024
 
 
@@ -86,7 +87,7 @@ def large_file(base: Path) -> list[bool]:
         with (source / "weights").open("wb") as file:
             file.truncate(size)
         with new_node(base) as machine, session(machine) as agent:
-            agent.sync_workdir(source, source.name)
+            agent.send_workdir(Workdir(source, source.name))
             if (machine.home / "sky_workdir/weights").stat().st_size != size:
                 raise RuntimeError("The file has not arrived whole.")
             peaks.append(peak_mb(machine))

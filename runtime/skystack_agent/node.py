@@ -6,10 +6,12 @@ import fcntl
 import os
 from typing import IO
 
+from skystack_agent.errors import AgentError
+
 STATE = ".skystack-node"
 WORKDIR = "sky_workdir"
 # Runs a login or a command line in the node's container, while it has one.
-CONTAINER_DOOR = f"{STATE}/enter"
+CONTAINER_ENTRY = f"{STATE}/enter"
 # Holds the spare files and folders for a full disk, among them one for the agent's next version.
 RESERVE, SPARE_AGENT = f"{STATE}/reserve", "agent"
 # Holds the node's folder in the login's home, on a host of an SSH pool.
@@ -21,18 +23,12 @@ ROOT_VARIABLE = "SKYSTACK_PRIVATE_ROOT"
 NODE_VARIABLE = "SKYSTACK_NODE_ID"
 # Holds the node's home in a job's runner, and "shell" in the shell around that. Neither hands it on.
 RUNNER_VARIABLE = "SKYSTACK_RUNNER"
+# Marks the processes of a job.
+JOB_VARIABLE = "SKYSTACK_JOB"
 # Marks a login that no SSH server has made, as "NODE PID".
 LOGIN_VARIABLE = "SKYSTACK_LOGIN"
 # The PATH that a container's image sets, which Debian's /etc/profile would drop.
 IMAGE_PATH_VARIABLE = "SKYSTACK_IMAGE_PATH"
-
-
-class Refusal(Exception):
-    """A request that cannot be met. The client shows the message and may branch on the kind."""
-
-    def __init__(self, message: str, kind: str = "failed") -> None:
-        super().__init__(message)
-        self.kind = kind
 
 
 class Node:
@@ -44,6 +40,8 @@ class Node:
         self.is_guest = is_guest
         # A node with a private root has no business outside it.
         self.may_use_sudo = not private_root
+        # The machine or pod was made for this node alone.
+        self.is_dedicated = not (is_guest or private_root)
         self.state = os.path.join(home, STATE)
         self.workdir = os.path.join(home, WORKDIR)
         self.agent = os.path.join(self.state, "agent.pyz")
@@ -52,7 +50,7 @@ class Node:
         self.buckets = os.path.join(self.state, "buckets")
         self.tools = os.path.join(self.state, "tools")
         self.container_file = os.path.join(self.state, "container.json")
-        self.container_door = os.path.join(home, CONTAINER_DOOR)
+        self.container_entry = os.path.join(home, CONTAINER_ENTRY)
         # Holds the absolute mounts of a node with a container, which need not be at their paths on the host.
         self.container_root = private_root or os.path.join(self.state, "root")
         # Where SkyPilot's tasks look for it.
@@ -111,7 +109,7 @@ class Node:
     def locate(self, destination: str) -> str:
         """The real path of a normalised destination, which starts with `~` or `/`."""
         if ".." in destination.split("/"):
-            raise Refusal(f"{destination} leads out of its folder")
+            raise AgentError(f"{destination} leads out of its folder")
         if destination.startswith("~"):
             return self.home + destination[1:]
         return (self.container_root if self.has_container else self.private_root or "") + destination

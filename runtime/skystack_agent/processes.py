@@ -78,24 +78,24 @@ def family(roots: Iterable[int], apart_from: Collection[int] = ()) -> list[Proce
         members |= children
 
 
-def carrying(variable: str, value: str) -> list[int]:
+def with_variable(variable: str, value: str) -> list[int]:
     return [pid for pid, found in marked(variable).items() if found == value]
 
 
 def end(
     roots: Callable[[], Iterable[int]],
     grace: float,
-    patience: float = 5,
+    timeout: float = 5,
     *,
     tree: bool = True,
-    sudo: bool = False,
+    use_sudo: bool = False,
     apart_from: Callable[[], Collection[int]] = tuple,
     has_had_sigterm: bool = False,
 ) -> bool:
     """Ends these processes and their descendants. True when none is left.
 
     Those that run now get one SIGTERM. What they start afterwards gets none, since it may be doing their saving.
-    All that is left after `grace` seconds is killed. With `sudo`, that includes those that a script started as root.
+    All that is left after `grace` seconds is killed. `use_sudo` includes those that a script started as root.
     """
     began = time.monotonic()
     seen: dict[int, str] = {}
@@ -105,14 +105,14 @@ def end(
         pids = {*roots(), *seen}
         left = [process for process in family(pids, apart_from()) if tree or process.pid in pids]
         waited = time.monotonic() - began
-        if not left or waited > grace + patience:
+        if not left or waited > grace + timeout:
             return not left
         if waited >= grace:
             for process in left:
-                sudo = _signal(process, signal.SIGKILL, sudo)
+                use_sudo = _signal(process, signal.SIGKILL, use_sudo)
         elif not has_had_sigterm:
             for process in [process for process in left if not (tree and _ends_with_others(process, left))]:
-                sudo = _signal(process, signal.SIGTERM, sudo)
+                use_sudo = _signal(process, signal.SIGTERM, use_sudo)
             has_had_sigterm = True
         seen.update({process.pid: process.started for process in left})
         # Looking takes CPU time from the processes that are saving.
@@ -151,19 +151,19 @@ def _catches_sigterm(process: Process) -> bool:
     return False
 
 
-def _signal(process: Process, number: int, sudo: bool) -> bool:
+def _signal(process: Process, number: int, use_sudo: bool) -> bool:
     """Returns whether sudo is still worth a try."""
     try:
         os.kill(process.pid, number)
     except ProcessLookupError:
         pass
     except PermissionError:
-        if sudo and is_alive(process.pid, process.started):
-            from skystack_agent import privilege
+        if use_sudo and is_alive(process.pid, process.started):
+            from skystack_agent.host.sudo import sudo
 
-            failure = privilege.sudo("sh", "-c", f"kill -{number:d} {process.pid} || :")
+            failure = sudo("sh", "-c", f"kill -{number:d} {process.pid} || :")
             return failure is None
-    return sudo
+    return use_sudo
 
 
 def adopt_orphans() -> None:

@@ -11,10 +11,13 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from skystack_agent import container, peers, processes
-from skystack_agent.node import Node, Refusal
-from skystack_agent.peers import Peers
-from skystack_agent.store import FAILED_DRIVER, Store
+from skystack_agent import processes
+from skystack_agent.containers import state as container_state
+from skystack_agent.database import FAILED_DRIVER, Database
+from skystack_agent.errors import AgentError
+from skystack_agent.multinode import peers
+from skystack_agent.multinode.peers import Peers
+from skystack_agent.node import Node
 from skystack_agent.wire import CHUNK, Wire
 
 
@@ -30,9 +33,9 @@ class Rank:
         """Its node's id, and the GPUs that Ray has given it."""
         import ray
 
-        own = Peers.of(Store(self._node))
-        assert own
-        return own.ids[own.rank], [own.devices[int(number)] for number in ray.get_gpu_ids()]
+        cluster = Peers.of(Database(self._node))
+        assert cluster
+        return cluster.ids[cluster.rank], [cluster.devices[int(number)] for number in ray.get_gpu_ids()]
 
     def start(self, request: dict[str, Any]) -> None:
         python, environment = peers.login(self._node)
@@ -79,10 +82,12 @@ class Rank:
                 os.kill(self._runner[0], signal.SIGTERM)
         while processes.is_alive(*self._runner) and time.monotonic() < deadline:
             time.sleep(0.05)
-        if made := container.current(self._node):
-            with suppress(Refusal):
-                made.end_carrying(f"{peers.GANG_VARIABLE}={mark}", grace)
-        processes.end(lambda: processes.carrying(peers.GANG_VARIABLE, mark), grace, sudo=self._node.may_use_sudo)
+        if container := container_state.current(self._node):
+            with suppress(AgentError):
+                container.end_marked(f"{peers.GANG_VARIABLE}={mark}", grace)
+        processes.end(
+            lambda: processes.with_variable(peers.GANG_VARIABLE, mark), grace, use_sudo=self._node.may_use_sudo
+        )
 
     def _listen(self) -> None:
         with suppress(EOFError, ValueError):

@@ -10,6 +10,7 @@ import pytest
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.local.transport import LocalTransport
 from skystack.files.tree import scan
+from skystack.files.workdir import Workdir
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Marker
 from skystack.system.reporting import SILENT
@@ -41,6 +42,9 @@ class Node:
         for destination, source in sorted(sources.items()):
             self.agent.sync_mount(destination, scan(Path(source)))
         self.agent.mark(self.marker)
+
+    def sync_workdir(self, root, source, commit=None):
+        return self.agent.send_workdir(Workdir(root, source, commit)) or 0
 
     def submit(self, script, **changes):
         return self.agent.submit(self.request(script, **changes), self.marker)

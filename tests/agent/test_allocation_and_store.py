@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from skystack_agent import processes
-from skystack_agent.allocation import allocate
-from skystack_agent.redaction import Redactor
-from skystack_agent.store import Job
+from skystack_agent.database import Job
+from skystack_agent.jobs.allocation import allocate
+from skystack_agent.jobs.redaction import Redactor
 from support.waiting import eventually
 
 BLANK = Job(*[None] * len(Job._fields))._replace(status="PENDING", cpus=0, gpus=0, devices="")
@@ -47,8 +47,8 @@ def test_processes_are_found_and_ended_with_proc_and_with_ps(monkeypatch, has_pr
     with subprocess.Popen(["sh", "-c", "env -i sleep 600 & wait"], env={"MARK": mark, "PATH": os.defpath}) as shell:
         eventually(lambda: len(processes.family([shell.pid])) == 2)
         family = processes.family([shell.pid])
-        assert shell.pid in processes.carrying("MARK", mark)
+        assert shell.pid in processes.with_variable("MARK", mark)
         assert processes.is_alive(shell.pid, processes.start_time(shell.pid))
         assert not processes.is_alive(shell.pid, "an earlier process with this pid")
-        assert processes.end(lambda: processes.carrying("MARK", mark), grace=1)
+        assert processes.end(lambda: processes.with_variable("MARK", mark), grace=1)
         assert [processes.find(process.pid) for process in family] == [None, None]

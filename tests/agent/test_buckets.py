@@ -11,9 +11,13 @@ import pytest
 
 from skystack.errors import SkystackError, UnsavedError
 from skystack.task.model import Autostop
-from skystack_agent import autostop, bucket_mount, buckets, flushing, fuse, processes, rclone, tools
-from skystack_agent.node import Node, Refusal
-from skystack_agent.store import Store
+from skystack_agent import processes
+from skystack_agent.autostop import watcher as autostop
+from skystack_agent.buckets import bucket_mount, fuse, operations, rclone, uploads
+from skystack_agent.database import Database
+from skystack_agent.errors import AgentError
+from skystack_agent.node import Node
+from skystack_agent.tools import commands
 from support.bucket_nodes import Listener, attach
 from support.s3 import give_rclone
 from support.waiting import eventually
@@ -106,24 +110,24 @@ def cached(tmp_path):
 
 def test_writes_that_no_bucket_takes_keep_an_idle_node_for_a_day_and_no_longer(cached, monkeypatch):
     def refuse(*_):
-        raise Refusal("not saved")
+        raise AgentError("not saved")
 
-    monkeypatch.setattr(flushing, "before_the_end", refuse)
-    watcher = autostop.Watcher(cached.node, Store(cached.node))
+    monkeypatch.setattr(uploads, "end_jobs_and_save", refuse)
+    watcher = autostop.Watcher(cached.node, Database(cached.node))
     watcher.store.set_fact("autostop", {"down": True})
     assert "not saved. The node stays for that until" in watcher._unsaved()
-    watcher.held_since -= autostop.LONGEST_HOLD
+    watcher.held_since -= autostop.MAX_UNSAVED_HOLD
     # It has been in use since.
     assert watcher._unsaved()
-    watcher.held_since = watcher.busy_at = watcher.held_since - autostop.LONGEST_HOLD
+    watcher.held_since = watcher.busy_at = watcher.held_since - autostop.MAX_UNSAVED_HOLD
     assert watcher._unsaved() is None
 
 
 def test_a_dropped_mount_keeps_a_write_that_came_after_its_flush(cached, monkeypatch):
-    monkeypatch.setattr(flushing, "settle", lambda *_: None)
+    monkeypatch.setattr(uploads, "save_all", lambda *_: None)
     monkeypatch.setattr(bucket_mount.BucketMount, "start", lambda _: None)
-    with pytest.raises(Refusal, match="'late' is not saved"):
-        buckets.release(cached.node, Store(cached.node), keep=())
+    with pytest.raises(AgentError, match="'late' is not saved"):
+        operations.release(cached.node, Database(cached.node), keep=())
     assert cached.unsaved() == {"late"}
 
 
@@ -160,24 +164,24 @@ def test_a_broken_mount_fails_its_job_and_is_made_anew_for_the_next(s3, node):
 def test_neither_a_sync_nor_a_copy_nor_the_nodes_removal_touches_a_mounted_bucket(s3, node, monkeypatch):
     Path("work/d").mkdir(parents=True)
     Path("work/d/a").write_text("mine")
-    node.agent.sync_workdir(Path("work"), "work")
+    node.sync_workdir(Path("work"), "work")
     s3.make("other", {"d [1]/a": "copied", "b": "copied"})
     listener, mounts = Listener(), {"d": {"source": "s3://data"}, "~/c": "s3://other", "~/c/d [1]": {"name": "data"}}
     for _ in range(2):
         attach(node.connect(listener), mounts)
     assert sum("hides the files" in warning for warning in listener.warnings) == 2
     Path("work/d/a").rename("work/d/b")
-    node.agent.sync_workdir(Path("work"), "work")
+    node.sync_workdir(Path("work"), "work")
     assert node.run("cat d/* ~/c/b ~/c/d*/*") == "theirscopiedtheirs"
     attach(node.agent, {"~/sky_workdir": {"source": "s3://data"}, "~/miniconda3/pkgs": {"source": "s3://data"}})
     here = Node(str(node.home), "", None)
     os.makedirs(here.tools, exist_ok=True)
     Path(here.tools, "conda.partial").touch()
-    monkeypatch.setenv(tools.INSTALLER_VARIABLE, node.home.joinpath("missing").as_uri())
-    with pytest.raises(Refusal, match="its removal would empty"):
-        tools._install_conda(here)
+    monkeypatch.setenv(commands.INSTALLER_VARIABLE, node.home.joinpath("missing").as_uri())
+    with pytest.raises(AgentError, match="its removal would empty"):
+        commands._install_conda(here)
     with pytest.raises(SkystackError, match="where the workdir would go"):
-        node.agent.sync_workdir(Path("work"), "work")
+        node.sync_workdir(Path("work"), "work")
     node.machine.destroy()
     assert (s3.files("data"), node.home.exists(), fuse.points(node.machine.id)) == ({"a": "theirs"}, False, [])
 
@@ -202,7 +206,7 @@ def test_without_credentials_only_a_public_bucket_is_mounted_and_only_to_be_read
     node.submit("touch ~/began; sleep 1000")
     eventually((node.home / "began").exists)
     attach(node.agent, {"~/d": {"source": "s3://data"}})
-    assert [one.terms["is_read_only"] for one in bucket_mount.everything(Node(str(node.home), "", None))] == [False]
+    assert [one.terms["is_read_only"] for one in bucket_mount.all_mounts(Node(str(node.home), "", None))] == [False]
 
 
 def rclones(node):
@@ -220,7 +224,7 @@ def test_an_rclone_that_is_too_old_gives_way_to_a_download_with_the_right_checks
     with zipfile.ZipFile(archive, "w") as file:
         file.writestr(f"{name}/rclone", "new")
     monkeypatch.setenv(rclone.MIRROR_VARIABLE, tmp_path.as_uri())
-    with pytest.raises(Refusal, match="wrong checksum"):
+    with pytest.raises(AgentError, match="wrong checksum"):
         rclone.find("tools")
     assert os.listdir("tools") == []
     checksum = hashlib.sha256(archive.read_bytes()).hexdigest()

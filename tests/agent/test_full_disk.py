@@ -12,7 +12,7 @@ from skystack.clouds.model import NodeState
 from skystack.errors import SkystackError
 from skystack.remote import bundle, connection
 from skystack.task.model import Autostop
-from skystack_agent import hardware
+from skystack_agent.host import hardware
 from skystack_agent.node import RESERVE
 from support import small_disk
 from support.waiting import eventually
@@ -134,7 +134,7 @@ def test_what_does_not_fit_is_refused_with_the_cause_and_the_node_stays_usable(w
 
     def work(node):
         with pytest.raises(SkystackError, match=r"no space left on the node's disk\. Delete some files"):
-            node.agent.sync_workdir(source, "source")
+            node.sync_workdir(source, "source")
         node.agent = node.connect()
         assert node.run("ls -A") == ""
 

@@ -18,10 +18,11 @@ from skystack.errors import InputError, SkystackError
 from skystack.node_setup.multinode import Gang
 from skystack.system.reporting import SILENT
 from skystack.task.model import Autostop
-from skystack_agent import grace, processes
-from skystack_agent.lines import Prefixer
+from skystack_agent import processes
+from skystack_agent.database import Database
+from skystack_agent.jobs import settings
+from skystack_agent.jobs.logs import Prefixer
 from skystack_agent.node import Node
-from skystack_agent.store import Store
 from support import small_disk
 from support.gangs import by_node, offline
 from support.gpus import fake_nvidia_smi
@@ -60,7 +61,7 @@ def gather(nodes, variables, gpus=2):
 
 
 def alive(node, *words):
-    own = processes.carrying("SKYSTACK_NODE_ID", node.machine.id)
+    own = processes.with_variable("SKYSTACK_NODE_ID", node.machine.id)
     lines = subprocess.run(["ps", "-o", "pid=,args=", "-wwp", ",".join(map(str, own))], capture_output=True, text=True)
     return [int(line.split()[0]) for line in lines.stdout.splitlines() if any(word in line for word in words)]
 
@@ -117,7 +118,7 @@ def test_a_gang_shares_gpus_fails_as_one_and_outlives_its_ray(nodes, tmp_path):
     # Each rank saves through a child. One has left that to a daemon, and has ended by itself.
     save = 'trap "sleep 0.5 && echo saved >> ~/saved; exit" TERM; sleep 3605 & wait'
     for by_lifetime in False, True:
-        head.agent.lifetime = grace.Lifetime(0, time.time() + 3015) if by_lifetime else None
+        head.agent.lifetime = settings.Lifetime(0, time.time() + 3015) if by_lifetime else None
         saving = submit(f"({save}) & [ $SKYPILOT_NODE_RANK = 1 ] || wait", nodes=2, grace=3000)
         eventually(lambda: all(alive(node, "sleep 3605") for node in nodes), pause=0.2)
         head.output(saving) if by_lifetime else head.agent.cancel([saving])
@@ -185,4 +186,4 @@ def test_a_head_that_has_gathered_its_workers_waits_for_the_job_although_it_is_i
     head = new_node()
     head.agent.arm("", None, Autostop(3600), is_awaited=False)
     head.agent.assemble()
-    assert Store(Node(str(head.home), "", None)).fact("awaited_until") > time.time()
+    assert Database(Node(str(head.home), "", None)).fact("awaited_until") > time.time()

@@ -13,7 +13,7 @@ from support.waiting import eventually
 
 
 def sync(node, root):
-    return node.agent.sync_workdir(Path(root), "source")
+    return node.sync_workdir(Path(root), "source")
 
 
 def holding(folder, text):
@@ -135,7 +135,7 @@ def test_a_worktree_or_a_moved_checkout_is_the_same_workdir(node):
     for folder, expected in ("main", "old.py"), ("branch", "new.py"), ("moved", "old.py"):
         if folder == "moved":
             Path("main").rename("moved")
-        node.agent.sync_workdir(Path(folder), folder)
+        node.sync_workdir(Path(folder), folder)
         assert sorted(os.listdir(node.workdir)) == [".git", "a.py", expected]
 
 

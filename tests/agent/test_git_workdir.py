@@ -17,7 +17,7 @@ AS_SOMEBODY = "git -c user.name=j -c user.email=j@example.com"
 
 def sync(node, source):
     commit = checkouts.fetch(source, SILENT)
-    return node.agent.sync_workdir(checkouts.folder(source, commit), source.url, commit)
+    return node.sync_workdir(checkouts.folder(source, commit), source.url, commit)
 
 
 def test_what_a_job_changed_or_committed_outlasts_new_commits(node, repository):

@@ -9,7 +9,10 @@ import time
 import pytest
 
 from skystack.errors import InputError
-from skystack_agent import container_ending, grace, hardware, processes
+from skystack_agent import processes
+from skystack_agent.containers import state
+from skystack_agent.host import hardware
+from skystack_agent.jobs import settings
 from support.waiting import eventually
 
 # Long enough that a test which waited it out would hang.
@@ -70,14 +73,16 @@ def test_the_bash_for_containers_follows_the_same_rules(node):
     with subprocess.Popen(["bash", "-c", script], env=variables, stdout=subprocess.DEVNULL):
         await_ready(node, *ways)
         mark = f"MARK={node.machine.id}"
-        assert subprocess.call(["bash", "-c", container_ending.IS_RUNNING, mark]) == 0
-        subprocess.check_call(["bash", "-c", container_ending.END, mark, str(AMPLE)])
+        assert subprocess.call(["bash", "-c", state.IS_RUNNING, mark]) == 0
+        subprocess.check_call(["bash", "-c", state.END, mark, str(AMPLE)])
     assert saved(node, *ways) == dict.fromkeys(ways, SAVED)
-    assert subprocess.call(["bash", "-c", container_ending.IS_RUNNING, mark]) != 0
+    assert subprocess.call(["bash", "-c", state.IS_RUNNING, mark]) != 0
 
 
 def test_a_job_has_30_seconds_unless_it_asks_for_another_time():
-    assert [grace.seconds(envs) for envs in ({}, {grace.VARIABLE: ""}, {grace.VARIABLE: " 0"})] == [30, 30, 0]
+    assert [
+        settings.grace_seconds(envs) for envs in ({}, {settings.GRACE_VARIABLE: ""}, {settings.GRACE_VARIABLE: " 0"})
+    ] == [30, 30, 0]
 
 
 @pytest.mark.parametrize("text", ["1m", "-1", "3601", "2.5"])
@@ -125,13 +130,13 @@ def test_a_shutdown_that_has_reached_every_process_is_not_followed_by_a_second_s
 def test_with_no_client_the_node_lets_jobs_save_before_its_lifetime_ends_and_starts_no_waiting_one(node):
     # SIGTERM is due in 6 s. The grace period is long, so that a slow machine has the time to save.
     now, cpus = time.time(), hardware.cpu_count()
-    node.agent.lifetime = grace.Lifetime(now - 10 * AMPLE, now + 6 + AMPLE)
+    node.agent.lifetime = settings.Lifetime(now - 10 * AMPLE, now + 6 + AMPLE)
     node.submit("python3 ~/save.py left & until test -e ~/go; do sleep 0.02; done", cpus=cpus, grace=AMPLE)
     node.submit("exec python3 ~/save.py running", cpus=cpus, grace=AMPLE)
     node.submit("touch ~/waiting", cpus=cpus, grace=AMPLE)
     node.agent.__exit__()
     (node.home / "go").touch()
-    eventually(lambda: processes.carrying("SKYSTACK_NODE_ID", node.machine.id) == [node.machine.describe().pid])
+    eventually(lambda: processes.with_variable("SKYSTACK_NODE_ID", node.machine.id) == [node.machine.describe().pid])
 
     assert saved(node, "left", "running", "waiting") == {"left": SAVED, "running": SAVED, "waiting": False}
     node.agent = node.connect()
@@ -141,7 +146,7 @@ def test_with_no_client_the_node_lets_jobs_save_before_its_lifetime_ends_and_sta
 
 
 def test_a_job_that_ignores_sigterm_is_killed_within_the_lifetime(node):
-    node.agent.lifetime = grace.Lifetime(time.time() - 10 * AMPLE, time.time() + 2)
+    node.agent.lifetime = settings.Lifetime(time.time() - 10 * AMPLE, time.time() + 2)
     node.run("trap '' TERM; sleep 3000", grace=AMPLE)
     assert (node.agent.job(1).status, node.agent.job(1).reached_lifetime) == ("CANCELLED", True)
 
@@ -150,7 +155,7 @@ def test_a_job_that_ignores_sigterm_is_killed_within_the_lifetime(node):
     ("length", "submitted_at", "expected"), [(3600, 100, 3570), (3600, 3580, 3590), (40, 5, 20), (40, 30, 35)]
 )
 def test_the_grace_period_fits_into_the_lifetime_and_leaves_a_late_job_time_to_run(length, submitted_at, expected):
-    assert grace.sigterm_time(grace.Lifetime(0, length), 30, submitted_at) == expected
+    assert settings.sigterm_time(settings.Lifetime(0, length), 30, submitted_at) == expected
 
 
 def test_setup_and_jobs_may_open_as_many_files_as_the_system_allows(node):

@@ -5,7 +5,8 @@ import os
 import pytest
 
 import skystack
-from skystack_agent import allocation, hardware
+from skystack_agent.host import hardware
+from skystack_agent.jobs import allocation
 from support.gpus import fake_nvidia_smi
 
 WITH_MIG = """\
@@ -78,4 +79,4 @@ def test_a_failure_of_nvidia_smi_is_told_in_its_own_words(programs, monkeypatch)
 def test_a_workstation_gpu_goes_by_skypilots_name_and_by_the_drivers(programs, name):
     fake_nvidia_smi(programs, ["NVIDIA RTX A6000"])
     assert len(skystack.offers(overrides={"infra": "local", "gpus": name})) == 1
-    assert allocation.eligible({"0": "RTXA4000", "1": "RTXA6000"}, name) == ["1"]
+    assert allocation.eligible_gpus({"0": "RTXA4000", "1": "RTXA6000"}, name) == ["1"]

@@ -10,7 +10,8 @@ from skystack.errors import CloudError, InputError
 from skystack.remote.connection import MarkerChangedError
 from skystack.system.reporting import Reporter
 from skystack.verbs.jobs import stream
-from skystack_agent import hardware, processes
+from skystack_agent import processes
+from skystack_agent.host import hardware
 from support.waiting import eventually
 
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skystack_agent.redaction import MASK, Redactor, forms_of
+from skystack_agent.jobs.redaction import MASK, Redactor, forms_of
 
 ODD = 'Zq/Zq\\Zq"Zq$Zq<Zq\tZqéZq😀Zq'
 BODY = base64.encodebytes(random.Random(0).randbytes(300)).decode()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack_agent import file_watch, setup_inputs
+from skystack_agent.setup import file_watch, setup_inputs
 from support.waiting import eventually
 
 HASHES = ("r", "p")
@@ -25,7 +25,7 @@ def edit(node, files):
         elif text is not None:
             path.write_text(text)
             path.chmod(0o755 if text.startswith("#!") else 0o644)
-    node.agent.sync_workdir(Path("src"), "src")
+    node.sync_workdir(Path("src"), "src")
     return node.agent.condition().setup_due
 
 

@@ -13,7 +13,7 @@ from skystack.files.listing import list_files
 from skystack.files.workdir import Workdir
 from skystack.node_setup.payload import Payload
 from skystack.system.reporting import SILENT, Reporter
-from skystack_agent import view
+from skystack_agent.host import mount_namespace
 from skystack_agent.wire import BATCH
 from support.waiting import eventually
 
@@ -26,7 +26,7 @@ def make(files, root="src"):
 
 
 def sync(node):
-    return node.agent.sync_workdir(Path("src"), "src")
+    return node.sync_workdir(Path("src"), "src")
 
 
 def listing(folder):
@@ -65,7 +65,7 @@ def test_another_workdir_removes_nothing_of_the_last_one_which_still_loses_what_
     source = make({"a": "1", "old": "1", "both": "1"})
     sync(node)
     for _ in range(2):
-        node.agent.sync_workdir(make({"b": "2", "both": "2"}, "other"), "other")
+        node.sync_workdir(make({"b": "2", "both": "2"}, "other"), "other")
     assert listing(node.workdir) == {"a": "1", "old": "1", "b": "2", "both": "2"}
     (source / "old").unlink()
     sync(node)
@@ -191,7 +191,7 @@ def test_a_mount_wins_over_the_workdir_until_the_task_drops_it_and_then_keeps_it
 
 
 def test_an_absolute_mount_is_seen_by_jobs_and_never_written_onto_the_host(node, tmp_path):
-    if not view.is_possible():
+    if not mount_namespace.is_possible():
         pytest.skip("this system allows no mount namespace; clouds/local/test_placement.py shows the refusal")
     host = make({"existing/own": "host", "sibling": "host"}, tmp_path / "host")
     top = f"/skystack-test-{os.urandom(4).hex()}"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from skystack.remote import pip_archive
-from skystack_agent.tools import names_conda
+from skystack_agent.tools.commands import names_conda
 from support.conda import INSTALLER
 from support.user import REPOSITORY
 

@@ -64,4 +64,4 @@ def test_the_agent_imports_only_the_standard_library_and_ray_where_it_runs_on_ra
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 module = getattr(statement, "module", statement.names[0].name).partition(".")[0]
                 foreign |= {(name, module)} if module not in {*sys.stdlib_module_names, "skystack_agent"} else set()
-    assert foreign == {("skystack_agent/rank.py", "ray"), ("skystack_agent/ray_node.py", "ray")}
+    assert foreign == {("skystack_agent/rank.py", "ray"), ("skystack_agent/multinode/ray_node.py", "ray")}

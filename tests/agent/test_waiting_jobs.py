@@ -10,7 +10,7 @@ import pytest
 
 from skystack.files.tree import scan
 from skystack.files.workdir import Workdir
-from skystack_agent import turns
+from skystack_agent.jobs import change_queue
 from support.waiting import eventually
 
 SHOW = "echo $(cat ~/installed ~/data/* *.py)"
@@ -141,7 +141,7 @@ def test_a_job_that_runs_on_holds_a_change_up_only_for_its_head_start(busy):
     eventually(lambda: busy.statuses() == ["RUNNING"])
     sync(busy, "a")
     with closing(sqlite3.connect(busy.home / ".skystack-node/node.db", timeout=60)) as db, db:
-        db.execute("UPDATE jobs SET started_at = started_at - ?", (turns.HEAD_START - 2,))
+        db.execute("UPDATE jobs SET started_at = started_at - ?", (change_queue.HEAD_START - 2,))
     busy.submit(f"{SHOW} > ~/seen.partial; mv ~/seen.partial ~/seen")
     # No session is open that would move the queue on.
     busy.agent.__exit__()

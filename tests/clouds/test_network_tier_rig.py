@@ -149,7 +149,7 @@ def test_a_host_that_is_reached_through_a_tunnel_gives_the_address_of_its_defaul
     ip route add default via 198.18.0.1
     for SSH_CONNECTION in '127.0.0.1 1 127.0.0.1 22' '172.17.0.9 1 172.17.0.1 22'; do
         export SSH_CONNECTION
-        "$0" -c 'from skystack_agent.tenancy import Tenancy; print(Tenancy().do_look()["inner"])'
+        "$0" -c 'from skystack_agent.host.pool_host import PoolHost; print(PoolHost().do_look()["inner"])'
     done"""
     said = subprocess.check_output(["unshare", "--net", "sh", "-c", script, sys.executable], text=True)
     assert said.split() == ["198.18.0.5", "172.17.0.1"]

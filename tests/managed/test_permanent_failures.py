@@ -10,7 +10,7 @@ from skystack.engine import events as engine_events
 from skystack.errors import CloudError, EngineError, InputError, NoCapacityError, OtherAccountError, SkystackError
 from skystack.managed import events, failures
 from skystack.system.reporting import SILENT
-from skystack_agent import containing
+from skystack_agent.containers import create
 
 FINAL = {
     "aws": [
@@ -110,9 +110,9 @@ PULL = "the image team/app:3 could not be pulled: "
     ("said", "expected"),
     [
         (PULL + "manifest unknown. Check the image's name and tag", "ends"),
-        (containing._explained("app", 'exec: "bash": executable file not found in $PATH'), "ends"),
-        (containing._explained("app", "exec format error"), "ends"),
-        (containing._explained("app", "unknown flag: --shm-sise"), "ends"),
+        (create._explain_failure("app", 'exec: "bash": executable file not found in $PATH'), "ends"),
+        (create._explain_failure("app", "exec format error"), "ends"),
+        (create._explain_failure("app", "unknown flag: --shm-sise"), "ends"),
         ("s3://data/typo cannot be copied to /data: there is nothing at that address", "ends"),
         ("[Errno 28] No space left on device", "ends"),
         (PULL + "pull access denied for team/app, repository does not exist", "ends unless it has run"),

@@ -82,7 +82,7 @@ def test_a_cluster_grows_and_shrinks_around_its_head_and_all_its_nodes_stop_and_
     worker = user.status()["nodes"][1]
     os.kill(worker["pid"], signal.SIGTERM)
     assert f"lost with node {worker['id']} (worker1)" in user.sky("logs", "dev", code=100).stdout
-    eventually(lambda: not processes.carrying("SKYSTACK_NODE_ID", worker["id"]))
+    eventually(lambda: not processes.with_variable("SKYSTACK_NODE_ID", worker["id"]))
     assert (user.jobs()[-1], user.status("-r")["reason"]) == ("FAILED_DRIVER", f"node {worker['id']} has died")
 
     task(1)

@@ -12,7 +12,8 @@ import skystack
 from skystack.errors import InputError, UnreachableError
 from skystack.remote import download, download_writer
 from skystack.system.reporting import SILENT
-from skystack_agent import container_files, sender
+from skystack_agent.containers import download as container_files
+from skystack_agent.sync import sender
 from support.downloads import contents
 
 

@@ -6,7 +6,7 @@ import traceback
 from skystack.clouds import cluster_tags
 from skystack.clouds.model import NodeState
 from skystack.errors import NotVerifiedError, SkystackError
-from skystack_agent import turns
+from skystack_agent.jobs import change_queue
 from soak import engine, files
 from soak.kernel import EPOCH
 
@@ -131,7 +131,7 @@ class Judge:
 
     def _wrong_files(self, machine, wanted):
         # Another folder's files stay, by design.
-        owners = {owner for (owner,) in machine.store.db.execute("SELECT owner FROM files")}
+        owners = {owner for (owner,) in machine.store.sql.execute("SELECT owner FROM files")}
         if any(owner.startswith("workdir from") for owner in owners):
             wanted = {name: text for name, text in wanted.items() if text or name.startswith("data/")}
         return files.differences(machine.home, wanted)
@@ -144,7 +144,7 @@ class Judge:
         machines = [item.machine for item in self._own() if item.stack == command.stack and item.machine]
         if not all(machine.address for machine in machines):
             return
-        if command.verb == "launch" and any(turns.changes(machine.store) for machine in machines):
+        if command.verb == "launch" and any(change_queue.changes(machine.store) for machine in machines):
             return
         for machine in machines:
             self._counts["nodes found as declared"] += 1
@@ -185,7 +185,9 @@ class Judge:
         else:
             doomed = (item for item in self._own() if item.stack == command.stack)
         self._before[command] = list(doomed)
-        command.met_waiting_change = any(i.machine and turns.changes(i.machine.store) for i in self._before[command])
+        command.met_waiting_change = any(
+            i.machine and change_queue.changes(i.machine.store) for i in self._before[command]
+        )
 
     def command_ended(self, command):
         error, outcome = command.process.error, command.process.result

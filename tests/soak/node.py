@@ -11,8 +11,12 @@ from types import SimpleNamespace
 
 from skystack.errors import UnreachableError
 from skystack.remote.connection import Connection
-from skystack_agent import scheduler, session, setup_record, staging, store, turns
+from skystack_agent import database
+from skystack_agent.jobs import change_queue, scheduler
 from skystack_agent.node import Node, remove_file
+from skystack_agent.session import server
+from skystack_agent.setup import setup_record
+from skystack_agent.sync import staging
 from soak import files
 
 
@@ -21,11 +25,11 @@ class Machine(Node):
         super().__init__(f"{world.base}/{node_id}", "0", None)
         self.id, self._world, self._kernel = node_id, world, world.kernel
         self.address, self.sessions, self.runners, self._holders = None, [], {}, {}
-        self.store = store.Store.__new__(store.Store)
+        self.store = database.Database.__new__(database.Database)
         self.store.node = self
-        self.store.db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        for statement in store.SCHEMA:
-            self.store.db.execute(statement)
+        self.store.sql = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        for statement in database.SCHEMA:
+            self.store.sql.execute(statement)
         os.makedirs(self.state)
         # What the last setup has left on the disk: None unless it ran to its end.
         self.installed = None
@@ -73,15 +77,17 @@ class Machine(Node):
         with open(self.job_request(job_id)) as file:
             request = json.load(file)
         remove_file(self.job_request(job_id))
-        running = store.SETTING_UP if job.is_setup else store.RUNNING
+        running = database.SETTING_UP if job.is_setup else database.RUNNING
         self.store.change(job_id, status=running, started_at=self._kernel.now)
         try:
-            status = store.CANCELLED if job.cancelled else (self._set_up if job.is_setup else self._work)(job, request)
+            status = (
+                database.CANCELLED if job.cancelled else (self._set_up if job.is_setup else self._work)(job, request)
+            )
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            status = store.FAILED_SETUP
-        self.store.finish(job_id, status, int(status != store.SUCCEEDED))
+            status = database.FAILED_SETUP
+        self.store.finish(job_id, status, int(status != database.SUCCEEDED))
         del self.runners[self._kernel.current.pid]
         scheduler.advance(self, self.store)
 
@@ -94,7 +100,7 @@ class Machine(Node):
         if "serves" in request:
             self._world.counts["changes that waited"] += 1
             if not staging.prepare(self, self.store, request, lambda _: None):
-                return store.SUCCEEDED
+                return database.SUCCEEDED
         self.installed, name = None, request["script"].split()[1]
         observation = setup_record.Observation(self, self.store, self.job_folder(job.id) + "/setup", request)
         observation.watch.files.add(f"{self.home}/{files.REQUIREMENTS}")
@@ -102,20 +108,20 @@ class Machine(Node):
         has_ended = self._lasts(self._world.random.choice([1, 4, 15]))
         observation.finish(has_succeeded := has_ended and name != "broken")
         self.installed = made if has_succeeded else None
-        return store.SUCCEEDED if has_succeeded else store.FAILED_SETUP if has_ended else store.CANCELLED
+        return database.SUCCEEDED if has_succeeded else database.FAILED_SETUP if has_ended else database.CANCELLED
 
     def _work(self, job, request):
         # There are no ranks here, and the head's runner does what its rank would.
-        if job.is_gang and turns.needed_by(self.store, job.id):
+        if job.is_gang and change_queue.needed_by(self.store, job.id):
             staging.prepare(self, self.store, {"part": {"id": job.id}}, lambda _: None)
         _, setup, token, length = request["script"].split()
         self._world.judge.job_began(self, job, token, f"{setup}/{request['envs']['V']}")
         self.has_work = True
         if not self._lasts(200 if length == "long" else self._world.random.choice([1, 4, 15])):
-            return store.CANCELLED
+            return database.CANCELLED
         self.written += files.leave_results(self.home, f"job {job.id}")
         self.written_at = self._kernel.now
-        return store.SUCCEEDED
+        return database.SUCCEEDED
 
 
 class Held(SimpleNamespace):
@@ -177,7 +183,7 @@ class SoakConnection(Connection):
 
     def _serve(self, machine):
         try:
-            session.serve(machine)
+            server.serve(machine)
         except Exception as error:
             self._world.kernel.errors.append(error)
 

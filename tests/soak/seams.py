@@ -25,28 +25,21 @@ from skystack.provisioning import failover
 from skystack.remote import agent
 from skystack.system import databases, home, parallel, signals
 from skystack.verbs import sweep
-from skystack_agent import (
-    autostop,
-    file_watch,
-    member,
-    peers,
-    receiver,
-    runners,
-    scheduler,
-    session,
-    setup_record,
-    store,
-    streaming,
-    system,
-    turns,
-)
+from skystack_agent import database
+from skystack_agent.autostop import watcher
+from skystack_agent.host import system
+from skystack_agent.jobs import change_queue, scheduler
+from skystack_agent.multinode import peers, ray_daemon
+from skystack_agent.session import server, streaming
+from skystack_agent.setup import file_watch, setup_record
+from skystack_agent.sync import receiver
 from soak.engine import Sdk, SoakPulumi
 from soak.node import SoakConnection
 
 LAYERS = "provider verbs provisioning node_setup storage clusters request_queue supervisor engine"
 PACKAGES = [importlib.import_module(f"skystack.{name}") for name in LAYERS.split()]
 MODULES = [
-    *(locks, parallel, signals, agent, model, scheduler, session, setup_record, store, streaming, turns),
+    *(locks, parallel, signals, agent, model, scheduler, server, setup_record, database, streaming, change_queue),
     *(
         importlib.import_module(found.name)
         for package in PACKAGES
@@ -249,8 +242,8 @@ def _agent(world, put):
 
     for name in "connect", "Connection":
         put(agent, name, partial(SoakConnection, world))
-    put(session, "Wire", lambda *_: kernel.current.wire)
-    put(session, "Store", lambda node: node.store)
+    put(server, "Wire", lambda *_: kernel.current.wire)
+    put(server, "Database", lambda node: node.store)
     put(streaming, "select", SimpleNamespace(select=select))
     put(streaming, "processes", SimpleNamespace(is_alive=lambda pid, _: bool(kernel.find(pid)), start_time=str))
     put(
@@ -262,12 +255,12 @@ def _agent(world, put):
     put(scheduler, "processes", SimpleNamespace(is_alive=lambda pid, _: bool(machine_of(pid)), start_time=str))
     put(scheduler, "os", _like(os, kill=lambda pid, _: machine_of(pid).signal(pid)))
     put(scheduler, "hardware", _like(scheduler.hardware, query_gpus=list, cpu_count=lambda: 2))
-    put(runners, "of", lambda node: [*node.runners])
-    put(runners, "end_background", lambda *_: None)
-    put(system, "login_terms", str)
-    put(autostop, "arm", lambda *_: None)
+    put(scheduler, "runner_pids", lambda node: [*node.runners])
+    put(scheduler, "end_background", lambda *_: None)
+    put(system, "login_settings", str)
+    put(watcher, "arm", lambda *_: None)
     put(peers, "_free_port", lambda: 1)
-    put(member, "join", lambda *_: [])
-    put(member, "muster", lambda node, facts, *_: facts.set_fact("ray", "ray"))
-    put(member, "failure", lambda node, facts: None if facts.fact("ray") else "Ray is not running")
-    put(member, "dismiss", lambda *_: None)
+    put(ray_daemon, "join", lambda *_: [])
+    put(ray_daemon, "wait_until_joined", lambda node, facts, *_: facts.set_fact("ray", "ray"))
+    put(ray_daemon, "failure", lambda node, facts: None if facts.fact("ray") else "Ray is not running")
+    put(ray_daemon, "stop", lambda *_: None)

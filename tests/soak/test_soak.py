@@ -10,7 +10,9 @@ from skystack.clusters import verifier
 from skystack.compiler import hashing
 from skystack.engine import locks, stack_lock
 from skystack.verbs import sweep
-from skystack_agent import ledger, receiver, setup_inputs, turns
+from skystack_agent.jobs import change_queue
+from skystack_agent.setup import setup_inputs
+from skystack_agent.sync import file_index, receiver
 from soak.judge import Violation
 from soak.machine import explore, never_happened
 
@@ -51,11 +53,11 @@ def overwriting_sync(patch):
 
 
 def changes_that_overtake(patch):
-    patch(turns, "ahead", lambda _: [])
+    patch(change_queue, "jobs_ahead", lambda _: [])
 
 
 def mounts_taken_for_whole(patch):
-    patch(ledger, "damaged_mounts", lambda *_: {})
+    patch(file_index, "damaged_mounts", lambda *_: {})
 
 
 def reads_ignored(patch):

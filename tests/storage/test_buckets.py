@@ -29,7 +29,7 @@ from skystack.provisioning.job_submit import payload_of, read
 from skystack.storage import resolve
 from skystack.system import home
 from skystack.task.buckets import Address, split_url
-from skystack_agent import rclone
+from skystack_agent.buckets import rclone
 from support.aws_tasks import CATALOG
 from support.bucket_nodes import prepared
 from support.user import REPOSITORY
@@ -202,7 +202,7 @@ def test_a_key_for_another_storage_account_is_not_used_and_a_signature_is_never_
     assert store.task_access(address, {"AZURE_STORAGE_ACCOUNT": "state", "AZURE_STORAGE_KEY": "k"}) is None
     url = store.task_access(address, {"AZURE_STORAGE_SAS_TOKEN": "?sv=1&sig=hidden"}).options["sas_url"]
     assert url == "https://team.blob.core.windows.net/data?sv=1&sig=hidden"
-    said = rclone.complaint(f'2026/01/01 00:00:00 ERROR : Get "{url}": refused\n', "")
+    said = rclone.last_error(f'2026/01/01 00:00:00 ERROR : Get "{url}": refused\n', "")
     assert said == 'Get "https://team.blob.core.windows.net/data": refused'
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from skystack_agent import fuse
+from skystack_agent.buckets import fuse
 from support.gangs import offline
 from support.user import count
 from support.waiting import eventually

@@ -7,7 +7,8 @@ import threading
 from pathlib import Path
 
 import support.rig  # noqa: F401
-from skystack_agent import fuse, processes
+from skystack_agent import processes
+from skystack_agent.buckets import fuse
 
 RCLONE = Path(sys.prefix, "rclone/usr/local/bin/rclone")
 ACCOUNT = "123456789012"

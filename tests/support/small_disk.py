@@ -8,10 +8,11 @@ from contextlib import suppress
 
 import pytest
 
-from skystack_agent import processes, view
+from skystack_agent import processes
+from skystack_agent.host import mount_namespace
 
 # For `pytestmark`. Where only root may have a namespace, the tests belong to the rig.
-MARKS = [] if view.is_possible() else [pytest.mark.rig]
+MARKS = [] if mount_namespace.is_possible() else [pytest.mark.rig]
 
 
 def on_small_disk(folder, work, *, megabytes=30, inodes=2000):
@@ -25,9 +26,9 @@ def on_small_disk(folder, work, *, megabytes=30, inodes=2000):
     def child():
         try:
             processes.end_with_parent()
-            view._unshare()
+            mount_namespace._unshare()
             options = f"size={megabytes}m,nr_inodes={inodes}".encode()
-            view._call("mount", b"tmpfs", os.fsencode(folder), b"tmpfs", ctypes.c_ulong(0), options)
+            mount_namespace._call("mount", b"tmpfs", os.fsencode(folder), b"tmpfs", ctypes.c_ulong(0), options)
             inlet.send((work(), None))
         except BaseException:
             inlet.send((None, traceback.format_exc()))

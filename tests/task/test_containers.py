@@ -1,22 +1,14 @@
 """What a task and the config file say about containers. tests/node_setup/test_containers_rig.py runs them."""
 
-import json
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
+from http.server import HTTPServer
 from pathlib import Path
-from types import SimpleNamespace
-from unittest.mock import Mock
-
-import pytest
-import yaml
-
-import skystack
 from skystack.clouds import registry
 from skystack.clouds.features import Credentials
-from skystack.compiler import containers, placement
-from skystack.compiler.compile import compile_source, load_task
+from skystack.compiler import containers
+from skystack.compiler import placement
+from skystack.compiler.compile import compile_source
+from skystack.compiler.compile import load_task
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import InputError
@@ -28,9 +20,23 @@ from skystack.review.model import Action
 from skystack.system import home
 from skystack.task.containers import LOGIN
 from skystack.task.model import Overrides
-from skystack_agent import container, containing, docker, pulling
+from skystack_agent.containers import create
+from skystack_agent.containers import docker
+from skystack_agent.containers import pull as pulling
+from skystack_agent.containers import state
 from skystack_agent.node import Node
-from support.aws_tasks import CATALOG, SMALL
+from support.aws_tasks import CATALOG
+from support.aws_tasks import SMALL
+from types import SimpleNamespace
+from unittest.mock import Mock
+import json
+import pytest
+import skystack
+import subprocess
+import sys
+import threading
+import yaml
+
 
 ECR = "123456789012.dkr.ecr.eu-west-1.amazonaws.com"
 
@@ -188,14 +194,14 @@ def test_a_host_whose_docker_was_removed_can_be_released(monkeypatch, tmp_path):
     monkeypatch.setattr(docker, "SOCKET", str(tmp_path / "missing"))
     node = Node(str(tmp_path), "", None)
     Path(node.state).mkdir()
-    container.note_engine(node, docker.Docker([str(tmp_path / "docker"), "--host", f"unix://{docker.SOCKET}"]))
-    assert container.stop_all(node)
-    container.remove_all(node)
+    state.record_engine(node, docker.Docker([str(tmp_path / "docker"), "--host", f"unix://{docker.SOCKET}"]))
+    assert state.stop_all(node)
+    state.remove_all(node)
 
 
 @pytest.mark.parametrize(("origin", "pulls"), [({"Build": [{}]}, 0), ({"Build": [{}], "Pull": [{}]}, 1), (None, 1)])
 def test_an_image_built_into_containerds_store_is_not_pulled_over(monkeypatch, origin, pulls):
     monkeypatch.setattr(pulling, "pull", pull := Mock())
     engine = Mock(return_value=json.dumps([{"RepoDigests": ["app@sha256:0"], "Identity": origin}]))
-    containing._fetch_image(Mock(), engine, {"image": "app"}, print, print)
+    create._fetch_image(Mock(), engine, {"image": "app"}, print, print)
     assert pull.call_count == pulls

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skystack.task.model import Accelerator, Resources
-from skystack_agent import hardware
+from skystack_agent.host import hardware
 
 GB = 2**30
 # The system and the driver keep some memory for themselves: a "24 GB" L4 reports 22.5.

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from skystack.engine.state import State
 
 from skystack.clusters import bucket_records
-from skystack_agent.grace import Lifetime
+from skystack_agent.jobs.settings import Lifetime
 
 IDLE = "it took itself down when it was idle"
 

@@ -17,8 +17,8 @@ from skystack.errors import InputError
 from skystack.task import quantities
 from skystack.task.document import Value
 from skystack.task.model import Resources, Task
-from skystack_agent import grace, named_python
-from skystack_agent.node import Refusal
+from skystack_agent.errors import AgentError
+from skystack_agent.jobs import settings
 
 PLACING = ("cloud", "region", "zone", "instance_type", "use_spot")
 
@@ -106,10 +106,13 @@ class Placer:
 
     def __post_init__(self) -> None:
         # The node would refuse it too, but only once it has been made.
-        for variable, read in (grace.VARIABLE, grace.seconds), (named_python.VARIABLE, named_python.version):
+        for variable, read in (
+            (settings.GRACE_VARIABLE, settings.grace_seconds),
+            (settings.PYTHON_VARIABLE, settings.python_version),
+        ):
             try:
                 read(self.task.envs)
-            except Refusal as error:
+            except AgentError as error:
                 raise InputError(f"{self.task.places.get('envs.' + variable, 'envs')}: {error}.") from None
 
     def choose(self, pin: Pin | None) -> Choice:

@@ -1,5 +1,27 @@
 """Runs the Pulumi CLI, and leaves none of its processes behind."""
 
+from collections.abc import Callable
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from contextlib import contextmanager
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from skystack.clouds import config
+from skystack.engine import install
+from skystack.engine import scaffold
+from skystack.engine.backend import Backend
+from skystack.engine.backend import ORGANIZATION
+from skystack.engine.backend import QUERY_TIMEOUT
+from skystack.engine.backend import pulumi_home
+from skystack.engine.events import EventReader
+from skystack.errors import EngineError
+from skystack.system import home
+from skystack.system import tracing
+from skystack.system.reporting import Reporter
+from skystack_agent import processes
 import fcntl
 import hashlib
 import os
@@ -10,19 +32,7 @@ import subprocess
 import sys
 import tempfile
 import termios
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import takewhile
-from pathlib import Path
 
-from skystack.clouds import config
-from skystack.engine import install, scaffold
-from skystack.engine.backend import ORGANIZATION, QUERY_TIMEOUT, Backend, pulumi_home
-from skystack.engine.events import EventReader
-from skystack.errors import EngineError
-from skystack.system import home, tracing
-from skystack.system.reporting import Reporter
-from skystack_agent import processes
 
 # Marks an engine and all that it starts. Plugins leave the engine's process group, and outlive it if killed.
 RUN_VARIABLE = "SKYSTACK_ENGINE_RUN"
@@ -54,12 +64,12 @@ def variables(backend: Backend) -> dict[str, str | None]:
 def end_run(stack: str) -> None:
     """Ends what is left of an engine that skystack started on this stack. Call with the cluster's lock."""
     # Not their descendants: an agent's session ends by itself, and the jobs below it must live.
-    processes.end(lambda: processes.carrying(RUN_VARIABLE, _run_id(stack)), grace=0, tree=False)
+    processes.end(lambda: processes.with_variable(RUN_VARIABLE, _run_id(stack)), grace=0, tree=False)
 
 
 def has_run(stack: str) -> bool:
     """Whether any process of an engine that skystack started on this stack is alive."""
-    return bool(processes.carrying(RUN_VARIABLE, _run_id(stack)))
+    return bool(processes.with_variable(RUN_VARIABLE, _run_id(stack)))
 
 
 def _run_id(stack: str) -> str:
@@ -170,7 +180,7 @@ def _traced(arguments: Sequence[str]) -> AbstractContextManager[None]:
 
 
 def _end_processes(token: str) -> None:
-    processes.end(lambda: processes.carrying(TOKEN_VARIABLE, token), grace=0, tree=False)
+    processes.end(lambda: processes.with_variable(TOKEN_VARIABLE, token), grace=0, tree=False)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from skystack.managed import events, logbook, schedule, store, worker
 from skystack.managed.record import JobRecord
 from skystack.remote import ssh
 from skystack.system.reporting import SILENT
-from skystack_agent.store import SUCCEEDED
+from skystack_agent.database import SUCCEEDED
 
 PAUSE = 1
 

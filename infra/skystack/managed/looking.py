@@ -13,7 +13,7 @@ from skystack.managed import events, logbook, store
 from skystack.managed.record import JobRecord
 from skystack.system import parallel
 from skystack.system.reporting import SILENT
-from skystack_agent.store import SUCCEEDED
+from skystack_agent.database import SUCCEEDED
 
 AT_ONCE = 16
 LOST = (*health.DOWN, *health.ABSENT, NodeState.FAILED)

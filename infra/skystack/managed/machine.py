@@ -11,7 +11,7 @@ from dataclasses import replace
 from skystack.managed import events
 from skystack.managed.events import Event, Sighted
 from skystack.managed.record import JobRecord, Phase, Status
-from skystack_agent.store import CANCELLED, FAILED_DRIVER, LIVE, SUCCEEDED
+from skystack_agent.database import CANCELLED, FAILED_DRIVER, LIVE, SUCCEEDED
 
 # Failures in a row after which a job is given up. One that has run has work to lose, and gets more.
 SETBACKS, SETBACKS_ONCE_STARTED = 3, 10

@@ -12,7 +12,7 @@ from skystack.managed import buckets, events, failures, logbook, looking, machin
 from skystack.managed.record import JobRecord, Phase
 from skystack.provisioning.ensure_cluster import Launching
 from skystack.task.model import Autostop, Task
-from skystack_agent.store import SUCCEEDED
+from skystack_agent.database import SUCCEEDED
 
 
 def start(job: JobRecord) -> None:

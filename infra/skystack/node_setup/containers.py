@@ -15,7 +15,7 @@ from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
 from skystack.system.reporting import Reporter
 from skystack.task.containers import HUB, PASSWORD, SERVER, USERNAME, login_server, registry_of
-from skystack_agent.node import CONTAINER_DOOR
+from skystack_agent.node import CONTAINER_ENTRY
 
 
 def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
@@ -68,4 +68,4 @@ def entering(command: str | None) -> str:
     """A command line for the host. It stays there if there is no container, as after a failed pull."""
     words = shlex.join(filter(None, [command]))
     on_host = f"eval {words}" if command else "exec bash -l"
-    return f"if [ -x ~/{CONTAINER_DOOR} ]; then exec ~/{CONTAINER_DOOR} {words}; else {on_host}; fi"
+    return f"if [ -x ~/{CONTAINER_ENTRY} ]; then exec ~/{CONTAINER_ENTRY} {words}; else {on_host}; fi"

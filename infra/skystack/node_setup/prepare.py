@@ -27,9 +27,9 @@ from skystack.remote.jobs import Condition, JobRequest, Marker
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop
-from skystack_agent import named_python
-from skystack_agent.lines import Prefixer
-from skystack_agent.peers import name_of
+from skystack_agent.jobs import settings
+from skystack_agent.jobs.logs import Prefixer
+from skystack_agent.multinode.peers import node_name
 
 SETUP_FAILED = "setup failed"
 NO_ANSWER = "a node does not answer"
@@ -221,7 +221,7 @@ def make_ready(
 
 
 def _python(payload: Payload) -> str | None:
-    return from_pairs(payload.runtime.envs).get(named_python.VARIABLE) or None
+    return from_pairs(payload.runtime.envs).get(settings.PYTHON_VARIABLE) or None
 
 
 def _gpu_advice(cluster: str) -> str:
@@ -302,12 +302,12 @@ def _run_setup(cluster: ClusterRef, agent: Agent, request: JobRequest, reporter:
 
     job, where = agent.setup(request, show), ""
     if lines:
-        where = f" on node {agent.node_id} ({name_of(request.rank)})"
+        where = f" on node {agent.node_id} ({node_name(request.rank)})"
         reporter.output(lines.flush())
     if job.status != "SUCCEEDED":
         index.change(cluster.id, reason=SETUP_FAILED)
         how = f"failed with exit code {job.exit_code}" if job.status == "FAILED_SETUP" else f"ended as {job.status}"
         advice = ""
         if NO_RELEASE.search(b" ".join(last_output.split())):
-            advice = f" If a package needs another Python, name it in envs, as in `{named_python.VARIABLE}: '3.10'`."
+            advice = f" If a package needs another Python, name it in envs, as in `{settings.PYTHON_VARIABLE}: '3.10'`."
         raise SetupFailedError(f"Setup {how}{where}.{advice}")

@@ -17,8 +17,7 @@ from skystack.compiler.workdir import CountedFiles, WorkdirVersion
 from skystack.files.tree import Entry
 from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
-from skystack.remote.jobs import Condition
-from skystack.remote.stack import SentWorkdir, StackRecord
+from skystack.remote.jobs import Condition, SentWorkdir, StackRecord
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import WORKDIR

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, fields, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from skystack.errors import InputError, UnreachableError
@@ -16,12 +15,11 @@ from skystack.files.tree import Tree
 from skystack.files.workdir import Workdir
 from skystack.remote import upload
 from skystack.remote.connection import Connection, Listener, connect
-from skystack.remote.jobs import Condition, GpuCount, Job, JobRequest, Marker, SetupPlan
-from skystack.remote.stack import SentWorkdir, StackRecord
+from skystack.remote.jobs import Condition, GpuCount, Job, JobRequest, Marker, SentWorkdir, SetupPlan, StackRecord
 from skystack.remote.transport import Transport
 from skystack.system.reporting import Reporter
 from skystack.task.model import WORKDIR, Autostop
-from skystack_agent.grace import Lifetime
+from skystack_agent.jobs.settings import Lifetime
 from skystack_agent.wire import WORKDIR_OWNER, kept_text
 
 Sink = Callable[[bytes], None]
@@ -258,9 +256,6 @@ class Agent:
 
         return self._persistently(write, write_after_resuming) if key else write()
 
-    def sync_workdir(self, root: Path, source: str, commit: str | None = None) -> int:
-        return self.send_workdir(Workdir(root, source, commit)) or 0
-
     def send_workdir(self, workdir: Workdir, after: int | None = None) -> int | None:
         """Returns how many files were sent, or None if neither side has changed since the last sync.
 
@@ -383,21 +378,23 @@ def glance(transport: Transport, node_id: str, *, with_mounts: bool = False) -> 
         return peek(transport, node_id, with_mounts=with_mounts)
     import sqlite3
 
-    from skystack_agent import autostop, stack, store
+    from skystack_agent import database
+    from skystack_agent.autostop import watcher
     from skystack_agent.node import Node
+    from skystack_agent.session import stack
 
     node = Node(*here, private_root=None)
     # What is not there, is a newer agent's or is from before a boot is for the agent to judge.
     if os.path.exists(node.agent) and os.path.exists(os.path.join(node.state, "node.db")):
-        with suppress(sqlite3.Error), closing((facts := store.Store(node, only_looks=True)).db) as db:
-            is_known = db.execute("PRAGMA user_version").fetchone()[0] == store.FORMAT
+        with suppress(sqlite3.Error), closing((facts := database.Database(node, read_only=True)).sql) as db:
+            is_known = db.execute("PRAGMA user_version").fetchone()[0] == database.FORMAT
             if is_known and facts.fact("boot") == node.boot and not facts.fact("peers"):
                 found = {name: facts.fact(name) for name in ("marker", "autostop")} | {"stack": stack.describe(facts)}
                 if with_mounts:
-                    from skystack_agent.preparation import outlook
+                    from skystack_agent.session.preparation import pending_state
 
-                    found |= outlook(node, facts, with_mounts)
-                return _condition(found | {"autostop_failure": found["autostop"] and autostop.failure(node, facts)})
+                    found |= pending_state(node, facts, with_mounts)
+                return _condition(found | {"autostop_failure": found["autostop"] and watcher.failure(node, facts)})
     return peek(transport, node_id, with_mounts=with_mounts)
 
 

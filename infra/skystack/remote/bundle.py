@@ -49,12 +49,17 @@ import importlib.util, json, sys, zlib
 sources, module, argument = json.loads(zlib.decompress(sys.stdin.buffer.read()).decode())
 class Memory:
     def find_spec(self, name, *_):
-        if name in sources:
-            return importlib.util.spec_from_loader(name, self, is_package="." not in name)
+        for path in (name.replace(".", "/") + ending for ending in (".py", "/__init__.py")):
+            if path in sources:
+                return importlib.util.spec_from_file_location(name, path, loader=self)
+    def is_package(self, name):
+        return name.replace(".", "/") + "/__init__.py" in sources
     def create_module(self, spec):
         pass
     def exec_module(self, module):
-        exec(compile(sources[module.__name__], module.__name__, "exec"), vars(module))
+        exec(compile(self.get_data(module.__file__), module.__file__, "exec"), vars(module))
+    def get_data(self, path):
+        return sources[path[path.rindex("skystack_agent/") :]].encode()
 sys.version_info < (3, 8) and sys.exit("its python3 is older than 3.8")
 sys.meta_path.insert(0, Memory())
 importlib.import_module(module).main(argument)
@@ -64,7 +69,8 @@ importlib.import_module(module).main(argument)
 @cache
 def _sources() -> dict[str, bytes]:
     folder = Path(skystack_agent.__file__).parent
-    return {f"skystack_agent/{path.name}": path.read_bytes() for path in sorted(folder.glob("*.py"))}
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".sh"))
+    return {str(path.relative_to(folder.parent)): path.read_bytes() for path in paths}
 
 
 def digest() -> str:
@@ -75,7 +81,7 @@ def from_memory(module: str, argument: object) -> tuple[list[str], bytes]:
     """Python's arguments and input with which one of the agent's modules runs its `main` and writes no file."""
     import zlib
 
-    named = {path[:-3].replace("/", ".").removesuffix(".__init__"): text.decode() for path, text in _sources().items()}
+    named = {path: text.decode() for path, text in _sources().items()}
     data = json.dumps([named, f"skystack_agent.{module}", argument]).encode()
     return ["-I", "-S", "-c", FROM_MEMORY], zlib.compress(data, 1)
 
@@ -90,6 +96,8 @@ def build() -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in files.items():
             archive.writestr(name, source)
+            if not name.endswith(".py"):
+                continue
             # Python cannot cache bytecode inside a zip. Another version passes this over for the source.
             header = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
             code = compile(source, name, "exec", dont_inherit=True)

@@ -16,6 +16,7 @@ from skystack.remote import bundle
 from skystack.remote.transport import Transport
 from skystack.system import tracing
 from skystack.system.reporting import Reporter
+from skystack_agent import errors
 from skystack_agent.wire import CHUNK, Wire
 
 GREETING_TIMEOUT = 60
@@ -34,8 +35,14 @@ class LeavingError(SkystackError):
     """Autostop has begun to take the node down."""
 
 
-ERRORS = {"no-job": JobNotFoundError, "too-big": InputError, "marker": MarkerChangedError, "leaving": LeavingError}
-ERRORS |= {"unsaved": UnsavedError, "input": InputError}
+ERROR_CLASSES = {
+    errors.BAD_INPUT: InputError,
+    errors.JOB_TOO_BIG: InputError,
+    errors.NO_SUCH_JOB: JobNotFoundError,
+    errors.MARKER_CHANGED: MarkerChangedError,
+    errors.GOING_DOWN: LeavingError,
+    errors.UNSAVED_WRITES: UnsavedError,
+}
 
 
 class Connection:
@@ -86,7 +93,7 @@ class Connection:
             except EOFError:
                 raise self.failure() from None
             if "error" in message:
-                raise ERRORS.get(message["kind"], SkystackError)(f"Node {self.node_id}: {message['error']}.")
+                raise ERROR_CLASSES.get(message["kind"], SkystackError)(f"Node {self.node_id}: {message['error']}.")
             if listener and "result" not in message:
                 listener(message, data)
         return message["result"]
@@ -164,11 +171,11 @@ def connect(transport: Transport, node_id: str, reporter: Reporter) -> Connectio
 def _install(transport: Transport, node_id: str) -> None:
     archive = bundle.build()
     arguments = ["-I", "-S", "-c", bundle.INSTALL, f"agent-{bundle.digest()}.pyz", str(len(archive))]
-    with tempfile.TemporaryFile() as errors, transport.start_python(arguments, errors) as process:
+    with tempfile.TemporaryFile() as stderr, transport.start_python(arguments, stderr) as process:
         process.communicate(archive)
         if process.returncode:
-            errors.seek(0)
-            cause = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            stderr.seek(0)
+            cause = stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             if "No space left" in cause:
                 raise SkystackError(f"Node {node_id} has no space left for its agent. Free some with `skystack ssh`.")
             raise UnreachableError(f"The agent could not be installed on node {node_id}: {cause}")

@@ -13,7 +13,7 @@ from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.remote.agent import Agent
 from skystack.remote.download_writer import Destination, Problem, Writer, Written
 from skystack.system.reporting import Reporter
-from skystack_agent.sender import is_glob
+from skystack_agent.sync.sender import is_glob
 
 # Seconds before each new try of a transfer that has broken off.
 PAUSES = (1, 5, 15)

@@ -10,7 +10,8 @@ from pathlib import Path
 from skystack.engine import locks
 from skystack.request_queue import store
 from skystack.request_queue.schedule import World
-from skystack_agent import hardware, processes
+from skystack_agent import processes
+from skystack_agent.host import hardware
 
 # Inside a container, under cgroup v2 and v1.
 MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

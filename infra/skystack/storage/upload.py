@@ -11,8 +11,8 @@ from skystack.files.tree import Tree
 from skystack.storage.resolve import Found
 from skystack.system import home
 from skystack.system.reporting import Reporter
-from skystack_agent import rclone
-from skystack_agent.node import Refusal
+from skystack_agent.buckets import rclone
+from skystack_agent.errors import AgentError
 from skystack_agent.wire import FILE, LINK
 
 
@@ -31,7 +31,7 @@ def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
         )
     try:
         program = rclone.find(str(home.folder("bin")))
-    except Refusal as error:
+    except AgentError as error:
         raise SkystackError(f"{mount.source} cannot be uploaded: {error}.") from None
     with tempfile.TemporaryDirectory(dir=home.folder()) as scratch:
         target = f"{rclone.REMOTE}:{found.address.name}/"
@@ -48,5 +48,5 @@ def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
             capture_output=True,
         )
     if done.returncode:
-        cause = rclone.complaint(done.stderr.decode(errors="replace"), f"rclone ended with {done.returncode}")
+        cause = rclone.last_error(done.stderr.decode(errors="replace"), f"rclone ended with {done.returncode}")
         raise SkystackError(f"{mount.source} could not be uploaded to {found.address}: {cause}.")

@@ -3,7 +3,7 @@ import pytest
 import skystack
 from skystack.clouds import registry
 from skystack.errors import InputError
-from skystack_agent import hardware, view
+from skystack_agent.host import hardware, mount_namespace
 from support.gpus import fake_nvidia_smi
 
 
@@ -57,7 +57,7 @@ def test_a_gpu_can_be_asked_for_by_its_memory(tmp_path):
 
 
 def test_an_absolute_mount_is_refused_where_there_are_no_mount_namespaces(tmp_path, monkeypatch):
-    monkeypatch.setattr(view, "is_possible", lambda: False)
+    monkeypatch.setattr(mount_namespace, "is_possible", lambda: False)
     (task := tmp_path / "t.yaml").write_text("file_mounts: {/data: .}")
     with pytest.raises(InputError, match="Mount it below ~ instead"):
         skystack.launch(task)

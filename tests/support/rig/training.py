@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from skystack_agent.ray_install import RELEASE
+from skystack_agent.multinode.ray_install import RELEASE
 from support.rig import parts
 
 # A CPU build will do, if pip's settings offer one.

@@ -14,7 +14,7 @@ from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError, OtherAccountError
 from skystack.system.parallel import in_parallel
 from skystack.task.buckets import Address
-from skystack_agent.rclone import MARKS_OBJECT
+from skystack_agent.buckets.rclone import MARKS_OBJECT
 
 R2_ACCOUNT = "~/.cloudflare/accountid"
 # Among the marks. A copy of a bucket's files into one of the user's own must not make that one skystack's.

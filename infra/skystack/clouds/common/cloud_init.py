@@ -1,7 +1,7 @@
 """Pieces of the cloud-init settings that a VM gets on any cloud."""
 
+from skystack_agent.host.daemons import HANDED_OVER
 from skystack_agent.node import STATE
-from skystack_agent.sentry import HANDED_OVER
 
 # Seconds, beyond the idle time, for a client to reach a new node and hand autostop to the agent.
 HANDOVER = 1800

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from skystack_agent.hardware import gpu_name, is_same_gpu
+from skystack_agent.host.hardware import gpu_name, is_same_gpu
 
 RESOURCE = "nvidia.com/gpu"
 MEMORY_LABEL = "nvidia.com/gpu.memory"

@@ -11,7 +11,7 @@ from skystack.clouds.kubernetes.api import Api, ApiError, Json
 from skystack.clouds.machines import Machines
 from skystack.task import quantities
 from skystack.task.document import Value
-from skystack_agent.hardware import Gpu
+from skystack_agent.host.hardware import Gpu
 
 UNITS = {
     **{unit: 1000.0**power for power, unit in enumerate(["n", "u", "m", "", "k", "M", "G", "T", "P", "E"], -3)},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from skystack.clouds.size import Size
 from skystack.system import home
 from skystack.task.model import Resources
-from skystack_agent import hardware
+from skystack_agent.host import hardware
 
 
 def measure(with_gpus: bool = True) -> Size:
@@ -21,9 +21,9 @@ def obstacle(resources: Resources, destinations: Sequence[str]) -> str | None:
     if resources.container_in(resources.region):
         return _docker_obstacle(resources)
     if absolute := [destination for destination in destinations if destination.startswith("/")]:
-        from skystack_agent import view
+        from skystack_agent.host import mount_namespace
 
-        if not view.is_possible():
+        if not mount_namespace.is_possible():
             return (
                 f"file_mounts: {absolute[0]} is an absolute path, and this system allows no private mount "
                 "namespace to hold it. Mount it below ~ instead."
@@ -32,7 +32,7 @@ def obstacle(resources: Resources, destinations: Sequence[str]) -> str | None:
 
 
 def _docker_obstacle(resources: Resources) -> str | None:
-    from skystack_agent import docker
+    from skystack_agent.containers import docker
 
     if sys.platform == "linux" and shutil.which("docker") and os.access(docker.SOCKET, os.W_OK):
         return None

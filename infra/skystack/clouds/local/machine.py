@@ -11,8 +11,9 @@ from typing import Any
 from skystack.clouds.model import Node, NodeState, Placement
 from skystack.errors import CloudError
 from skystack_agent import processes
-from skystack_agent.footprint import Footprint
-from skystack_agent.node import BOOT_VARIABLE, NODE_VARIABLE, ROOT_VARIABLE, Refusal
+from skystack_agent.errors import AgentError
+from skystack_agent.host.node_folder import NodeFolder
+from skystack_agent.node import BOOT_VARIABLE, NODE_VARIABLE, ROOT_VARIABLE
 
 # Tools and network settings come from the user's shell. Credentials, and all else, do not.
 INHERITED = (
@@ -46,7 +47,7 @@ class Machine:
         # The node writes "stop" or "down" here, and its supervisor does that.
         self.wish_file = folder / "wish"
         self._stopped = folder / "stopped"
-        self._footprint = Footprint(str(folder))
+        self._footprint = NodeFolder(str(folder))
 
     def marks(self) -> dict[str, str]:
         try:
@@ -130,5 +131,5 @@ class Machine:
             return
         try:
             self._footprint.remove_folder()
-        except Refusal as error:
+        except AgentError as error:
             raise CloudError(f"Node {self.id} {error}.") from None

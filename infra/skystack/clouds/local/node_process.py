@@ -12,7 +12,8 @@ from pathlib import Path
 from skystack.clouds import cluster_tags
 from skystack.clouds.local.machine import Machine, overwrite
 from skystack.errors import SkystackError
-from skystack_agent import processes, sentry
+from skystack_agent import processes
+from skystack_agent.host import daemons
 from skystack_agent.node import Node
 
 
@@ -51,5 +52,5 @@ def _supervise(machine: Machine, deadline: int | None) -> None:
                 machine.stop()
                 return
             else:
-                sentry.keep_up(node)
+                daemons.restart_missing(node)
         time.sleep(0.5)

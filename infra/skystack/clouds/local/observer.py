@@ -102,7 +102,7 @@ class LocalObserver(Observer):
         if machine := self._machines().get(item.id):
             machine.destroy()
         elif item.id.startswith(self._prefix):
-            processes.end(lambda: processes.carrying(NODE_VARIABLE, item.id), grace=2)
+            processes.end(lambda: processes.with_variable(NODE_VARIABLE, item.id), grace=2)
 
     def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         machine = self._machines().get(node_id)

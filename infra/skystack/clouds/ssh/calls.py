@@ -12,7 +12,7 @@ from skystack.clouds.ssh.pools import Host
 from skystack.clouds.ssh.transport import HostTransport
 from skystack.errors import CloudError
 from skystack.remote import bundle
-from skystack_agent.tenancy import ANSWER
+from skystack_agent.host.pool_host import ANSWER
 
 # Seconds. Removing a large folder takes long, and a dead connection ends by itself well before.
 PATIENCE = {"release": 1800}
@@ -23,7 +23,7 @@ KEY_CHANGED = "its host key has changed. If you expect that, remove the old one 
 
 def call(host: Host, request: str, **arguments: object) -> Any:
     """Raises CloudError. The request may have been carried out all the same."""
-    program, data = bundle.from_memory("tenancy", {"do": request, **arguments})
+    program, data = bundle.from_memory("host.pool_host", {"do": request, **arguments})
     with tempfile.TemporaryFile() as errors, HostTransport(host).start_python(program, errors) as process:
         try:
             output = process.communicate(data, timeout=PATIENCE.get(request, 90))[0]

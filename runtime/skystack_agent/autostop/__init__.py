@@ -1,0 +1,1 @@
+"""Stops or destroys an idle cluster without a client."""

@@ -1,0 +1,271 @@
+"""Autostop on the node: setting it, judging idleness, and stopping or destroying the cluster with no client.
+
+Facts: `autostop` and `switch` as the client gave them; `active_at`; `awaited_until`, before which a client is
+expected back; `leaving`, the boot in which the switch has been thrown; `autostop_failure`; `watched_boot`;
+`is_unheard`, on a worker.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any
+
+from skystack_agent import processes, reserve
+from skystack_agent.autostop import coordinator
+from skystack_agent.database import PENDING, Database
+from skystack_agent.errors import GOING_DOWN, AgentError
+from skystack_agent.host import daemons
+from skystack_agent.jobs import scheduler
+from skystack_agent.multinode import peers
+from skystack_agent.node import LOGIN_VARIABLE, NODE_VARIABLE, STATE, WORKDIR, Node
+
+# A client holds this from when it has seen the marker until its job is queued.
+CLIENT_LOCK = "client"
+# Seconds for the client that has made or started the node to come back with its job.
+CLIENT_TIMEOUT = 120
+RETRY_AFTER = 60
+SHUTDOWN_TIMEOUT = 900
+HOOK_TIMEOUT = 3600
+# Longer than any cloud says that a new right may take to hold.
+SWITCH_TIMEOUT = 900
+# Seconds for which writes that cannot be saved keep an idle node from being destroyed. A bucket may never take them.
+MAX_UNSAVED_HOLD = 24 * 3600
+# The one variable that the way into a container hands on.
+HOOK_MARK = f"{peers.GANG_VARIABLE}=hook"
+# Seconds without a word from the head, after which a worker says so, and after which it judges for itself.
+WARN_AFTER_SILENCE, ORPHANED_AFTER_SILENCE = 60, 600
+
+
+def arm(node: Node, db: Database, switch: dict[str, Any], policy: dict[str, Any] | None, is_awaited: bool) -> None:
+    """Changes nothing unless the switch would work."""
+    cause = _run_switch(switch, "check")
+    if cause:
+        raise AgentError(cause)
+    with db.transaction():
+        refuse_if_going_down(node, db)
+        facts = {"autostop": policy, "switch": switch, "active_at": time.time(), "autostop_failure": None}
+        facts["is_unheard"] = False
+        earlier = {name: db.fact(name) for name in ("autostop", "switch")}
+        for name, value in facts.items():
+            db.set_fact(name, value)
+        db.set_fact("watched_boot", node.boot)
+        db.set_fact("awaited_until", time.time() + CLIENT_TIMEOUT if is_awaited else 0)
+    try:
+        (daemons.enable_autostop if policy else daemons.disable_autostop)(node)
+    except (AgentError, OSError):
+        for name, value in earlier.items():
+            db.set_fact(name, value)
+        if not earlier["autostop"]:
+            daemons.disable_autostop(node)
+        raise
+    daemons.cancel_boot_fallback(node)
+
+
+def refuse_if_going_down(node: Node, db: Database) -> None:
+    if db.fact("leaving") == node.boot:
+        raise AgentError("it has been idle, and is going down", GOING_DOWN)
+
+
+def note_activity(db: Database, *, is_awaited: bool) -> None:
+    if db.fact("autostop"):
+        db.set_fact("active_at", time.time())
+        db.set_fact("awaited_until", time.time() + CLIENT_TIMEOUT if is_awaited else 0)
+
+
+def failure(node: Node, db: Database) -> str | None:
+    if db.fact("autostop") and not daemons.is_running(node, daemons.AUTOSTOP):
+        return "nothing watches for idleness"
+    unheard = "the head node does not answer it" if db.fact("is_unheard") else None
+    return db.fact("autostop_failure") or unheard
+
+
+def watch(node: Node) -> None:
+    lock = daemons.acquire_lock(node, daemons.AUTOSTOP)
+    if not lock:
+        return
+    db, agent = Database(node), os.path.realpath(node.agent)
+    if db.fact("watched_boot") != node.boot:
+        with suppress(sqlite3.OperationalError):
+            note_activity(db, is_awaited=True)
+            db.set_fact("watched_boot", node.boot)
+    watcher = Watcher(node, db)
+    while db.fact("autostop"):
+        daemons.restart_if_upgraded(node, daemons.AUTOSTOP, agent)
+        watcher.look()
+        time.sleep(1)
+
+
+class Watcher:
+    def __init__(self, node: Node, db: Database) -> None:
+        self.node, self.db = node, db
+        # In memory, so that a full disk does not keep the node running.
+        self.busy_at = self.heard_at = time.time()
+        self.held_since: float | None = None
+        self.beacon = coordinator.Coordinator(node)
+
+    def look(self) -> None:
+        cluster = peers.Peers.of(self.db)
+        if cluster and cluster.rank:
+            self._follow(cluster)
+            return
+        self.beacon.keep_running(cluster)
+        if not self.is_due():
+            return
+        policy = self.db.fact("autostop") or {}
+        if policy.get("hook"):
+            self._run_hook(policy["hook"], policy.get("hook_timeout") or HOOK_TIMEOUT)
+        try:
+            with self.db.transaction():
+                if not self.is_due(may_write=False):
+                    return
+                self.db.set_fact("leaving", self.node.boot)
+            scheduler.park(self.node, self.db)
+        except (sqlite3.OperationalError, OSError, AgentError):
+            if not self.is_due(may_write=False):
+                return
+        self.beacon.shut_down_workers(cluster)
+        self._leave()
+        self.beacon.order = coordinator.STAY
+
+    def _follow(self, cluster: peers.Peers) -> None:
+        """A worker goes when the head does, or once it is idle and the head has been silent for long."""
+        is_due, policy = self.is_due(), self.db.fact("autostop") or {"wait_for": "none"}
+        state = coordinator.BUSY if self._is_busy(policy["wait_for"]) else coordinator.IDLE
+        order, now = coordinator.ask_head(self.node, cluster, state), time.time()
+        self.heard_at = now if order else self.heard_at
+        with suppress(sqlite3.OperationalError):
+            self.db.set_fact("is_unheard", now - self.heard_at > WARN_AFTER_SILENCE)
+        if order == coordinator.STAY or not (order or (is_due and now - self.heard_at > ORPHANED_AFTER_SILENCE)):
+            return
+        with suppress(sqlite3.OperationalError, OSError, AgentError):
+            self.db.set_fact("leaving", self.node.boot)
+            scheduler.park(self.node, self.db)
+        while coordinator.ask_head(self.node, cluster, coordinator.PARKED) == coordinator.PARK:
+            time.sleep(0.5)
+        self._leave()
+
+    def _leave(self) -> None:
+        cause = self._unsaved() or _run_switch(self.db.fact("switch"), "throw")
+        time.sleep(0 if cause else SHUTDOWN_TIMEOUT)
+        with suppress(sqlite3.OperationalError):
+            self.db.set_fact("autostop_failure", cause or "the node asked to go down, and still runs")
+            self.db.set_fact("leaving", None)
+            self.db.set_fact("parked", False)
+        time.sleep(RETRY_AFTER)
+
+    def _unsaved(self) -> str | None:
+        """Why the node must stay. One that only stops keeps its cache, and uploads that when it starts."""
+        if os.path.isdir(self.node.buckets):
+            from skystack_agent.buckets import uploads
+
+            try:
+                uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down")
+            except (AgentError, OSError) as error:
+                self.held_since = max(self.held_since or time.time(), self.busy_at, self.db.fact("active_at") or 0)
+                until = self.held_since + MAX_UNSAVED_HOLD
+                if (self.db.fact("autostop") or {}).get("down") and time.time() < until:
+                    moment = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(until))
+                    return f"{error}. The node stays for that until {moment}"
+        self.held_since = None
+        return None
+
+    def is_due(self, *, may_write: bool = True) -> bool:
+        db, now = self.db, time.time()
+        policy = db.fact("autostop")
+        if not policy:
+            return False
+        if may_write and db.fact("boot") == self.node.boot:
+            with suppress(sqlite3.OperationalError, OSError):
+                scheduler.advance(self.node, db)
+        moments = [self.busy_at, db.fact("active_at") or 0]
+        if policy["wait_for"] != "none":
+            moments.append(db.sql.execute("SELECT max(ended_at) FROM jobs").fetchone()[0] or 0)
+        if self._is_busy(policy["wait_for"]):
+            self.busy_at = now
+            return False
+        return bool(now >= max(max(moments) + policy["idle_minutes"] * 60, db.fact("awaited_until") or 0))
+
+    def _is_busy(self, wait_for: str) -> bool:
+        if any(map(self.node.is_locked, (CLIENT_LOCK, "equip", "setup", "files"))) or self.beacon.has_report(
+            coordinator.BUSY
+        ):
+            return True
+        if wait_for == "none":
+            return False
+        # Jobs from before this boot are lost, and those that wait for a failed setup would wait for ever.
+        jobs = self.db.live_jobs() if self.db.fact("boot") == self.node.boot else []
+        may_start = peers.may_start_jobs(self.db)
+        if any(may_start if job.status == PENDING else processes.is_alive(job.pid, job.started) for job in jobs):
+            return True
+        return wait_for == "jobs_and_ssh" and _has_open_login(self.node)
+
+    def _run_hook(self, script: str, timeout: float) -> None:
+        """Whether it works or not, the node goes down."""
+        path = os.path.join(self.node.state, "autostop-hook.log")
+        with suppress(OSError):
+            if not os.path.exists(path):
+                reserve.write(self.node, path, room=reserve.FILE_SIZE)
+        with suppress(OSError), open(path, "ab") as log:
+            folder = self.node.workdir if os.path.isdir(self.node.workdir) else self.node.home
+            command = ["bash", "-c", script]
+            if self.node.has_container:
+                command = ["env", HOOK_MARK, self.node.container_entry, f"cd ~/{WORKDIR}\n{script}"]
+            hook = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            try:
+                hook.wait(timeout)
+            except subprocess.TimeoutExpired:
+                self._end_hook(hook)
+
+    def _end_hook(self, hook: subprocess.Popen[bytes]) -> None:
+        from skystack_agent.containers import state as container_state
+
+        processes.end(lambda: [hook.pid], grace=5, use_sudo=self.node.may_use_sudo)
+        if container := container_state.current(self.node):
+            with suppress(AgentError):
+                container.end_marked(HOOK_MARK, 5)
+        # One that cannot be ended must not keep the node running.
+        hook.poll()
+
+
+def _run_switch(switch: dict[str, Any], verb: str) -> str | None:
+    """Why it failed, if it did."""
+    command = [sys.executable, "-I", "-S", "-c", switch["source"], verb, json.dumps(switch["argument"])]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SWITCH_TIMEOUT, cwd="/")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return getattr(error, "strerror", None) or "the switch did not answer"
+    cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return (cause or f"the switch ended with {done.returncode}") if done.returncode else None
+
+
+def _has_open_login(node: Node) -> bool:
+    """What a login has left running in the background does not count, and neither does skystack's own session."""
+    own = os.environ.get(NODE_VARIABLE, "")
+    if any(value == f"{own} {pid}" for pid, value in processes.marked(LOGIN_VARIABLE).items()):
+        return True
+    # The SSH server of a machine that the node shares is not the node's.
+    if not node.is_dedicated:
+        return False
+    table = processes.everything()
+    servers = {process.pid for process in table if _read_proc(process.pid, "comm").startswith(b"sshd")}
+    # Only one that serves a login is titled USER@TERMINAL. The others run helpers for anyone who knocks.
+    sessions = {pid for pid in servers if re.match(rb"sshd[\w-]*: [^ ]+@(pts|notty)", _read_proc(pid, "cmdline"))}
+    served = (process.pid for process in table if process.parent in sessions and process.pid not in servers)
+    # The server's own SFTP has no other mark than its title.
+    is_copying = any(b"@internal-sftp" in _read_proc(pid, "cmdline") for pid in servers)
+    return is_copying or any(f"{STATE}/agent.pyz".encode() not in _read_proc(pid, "cmdline") for pid in served)
+
+
+def _read_proc(pid: int, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""

@@ -1,0 +1,1 @@
+"""Mounts and copies buckets with rclone."""

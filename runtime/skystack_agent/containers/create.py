@@ -1,0 +1,238 @@
+"""Gives a node the container that a task asks for. Until a new one runs, the old one stays as it is."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Callable
+
+from skystack_agent.buckets import operations
+from skystack_agent.containers import docker, pull, state
+from skystack_agent.containers import tools as container_shell
+from skystack_agent.containers.docker import Docker
+from skystack_agent.containers.state import Container
+from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT, TOOLS
+from skystack_agent.database import PENDING, Database
+from skystack_agent.errors import IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
+from skystack_agent.multinode import peers
+from skystack_agent.node import STATE, Node, remove_file
+from skystack_agent.tools.bootstrap import write_program
+from skystack_agent.wire import Wire
+
+# AMD's GPUs, and InfiniBand or EFA.
+DEVICES = ("/dev/kfd", "/dev/dri", "/dev/infiniband")
+# Lets a task make FUSE mounts of its own. It is as good as root on the host, so nobody's own machine gets it unasked.
+FOR_FUSE = ("--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined")
+
+Say = Callable[[str], None]
+
+
+def set_container(node: Node, db: Database, spec: dict[str, Any] | None, step: Say) -> list[str]:
+    """A wish has image, named, options, needs_gpus, registry, login and identity. Returns warnings."""
+    old = state.current(node)
+    warnings: list[str] = []
+    # A task without the login must not lead to Docker Hub's image of the same name.
+    if spec and old and not spec["login"] and spec["image"] == old.named != old.image:
+        spec = {**spec, "image": old.image}
+    new = _ensure_running(node, db, spec, old, step, warnings.append) if spec else None
+    if (old and old.name) == (new and new.name):
+        state.record(node, new)
+        _write_tools(node, new)
+        return warnings
+    try:
+        with db.transaction():
+            _refuse_if_busy(db)
+            db.set_fact("marker", None)
+    except AgentError:
+        if new:
+            new.docker("stop", new.name)
+        raise
+    if not (old and new):
+        # With a container, buckets are mounted elsewhere and for other users.
+        operations.release(node, db, keep=())
+    state.record(node, new)
+    _write_tools(node, new)
+    engine, names = state.list_all(node)
+    for name in set(names) - {one.name for one in (old, new) if one}:
+        engine("rm", "--force", "--volumes", name)
+    if not (old and old.name in names):
+        return warnings
+    if not new:
+        # Scripts run as the node's user from now on.
+        state.restore_ownership(old)
+    engine("stop", old.name)
+    copy = f"docker cp {old.name}:PATH ."
+    stopped = f"the container of {old.image} was stopped. Until the next change, `{copy}` there saves its files"
+    return [*warnings, stopped]
+
+
+def _refuse_if_busy(db: Database) -> None:
+    # Jobs that wait for a failed setup have nothing to lose.
+    may_start = peers.may_start_jobs(db)
+    if any(not job.is_setup and (job.status != PENDING or may_start) for job in db.live_jobs()):
+        raise AgentError("the container cannot change while a job is unfinished. Wait for it, or cancel it")
+
+
+def _ensure_running(
+    node: Node, db: Database, spec: dict[str, Any], old: Container | None, step: Say, warn: Say
+) -> Container:
+    image, options = spec["image"], spec["options"]
+    digest = hashlib.sha256(ascii((image, options)).encode()).hexdigest()[:8]
+    name = f"skystack-{state.node_label(node)}-{digest}"
+    if not (old and old.name == name):
+        _refuse_if_busy(db)
+    has_gpus = bool(db.fact("capacity")["devices"])
+    engine = docker.ensure_installed(node, has_gpus and spec["needs_gpus"], step)
+    state.record_engine(node, engine)
+    usual = _usual_options(node, options, has_gpus and bool(shutil.which(docker.GPU_HOOK)))
+    fit, names, unfit = " ".join(usual), state.list_all(node)[1], name + "-unfit"
+    is_made = name in names
+    # A container's devices are fixed, and one on a cloned disk may have been made on another kind of machine.
+    if is_made and not (old and old.name == name) and _label(engine, name, "fit") != fit:
+        engine("rename", name, unfit)
+        is_made, names = False, [unfit]
+    if not is_made:
+        if unfit not in names:
+            _fetch_image(node, engine, spec, step, warn)
+        step(f"Starting a container of {image}")
+    try:
+        if not is_made:
+            if unfit in names:
+                source, home = engine("commit", unfit, timeout=7200).split()[-1], _label(engine, unfit, "home")
+            else:
+                source, home = image, _home_in(node, engine, image, options)
+            _create(node, Container(engine, name, source, home), [*usual, *options, f"--label=skystack-fit={fit}"])
+        container = Container(engine, name, image, _label(engine, name, "home"), spec["named"])
+        container.start()
+        container.bash(":")
+    except AgentError as error:
+        if not is_made:
+            with suppress(AgentError):
+                engine("rm", "--force", "--volumes", name)
+        raise AgentError(_explain_failure(image, error)) from None
+    return container
+
+
+def _label(engine: Docker, name: str, key: str) -> str:
+    return engine("inspect", f'--format={{{{index .Config.Labels "skystack-{key}"}}}}', name)
+
+
+def _fetch_image(node: Node, engine: Docker, spec: dict[str, Any], step: Say, warn: Say) -> None:
+    """The registry's, since a tag may have moved. One that was built on the host is in no registry."""
+    try:
+        (present,) = json.loads(engine("image", "inspect", "--", spec["image"]))
+    except AgentError:
+        present = None
+    # containerd's store gives every image a digest, and only a recent Docker says where one came from.
+    origin = (present or {}).get("Identity") or {}
+    if present and (not present.get("RepoDigests") or (origin.get("Build") and not origin.get("Pull"))):
+        return
+    try:
+        pull.pull(node, engine, spec, step)
+    except AgentError as error:
+        if not present:
+            raise
+        warn(f"the host's own copy is used, since {error}")
+
+
+def _usual_options(node: Node, given: Sequence[str], gives_gpus: bool) -> list[str]:
+    """Of two values for one option Docker takes the last, but these it would add up or ignore."""
+    named = {word.partition("=")[0] for word in given}
+    options = ["--ulimit=memlock=-1", "--cap-add=IPC_LOCK", "--cap-add=SYS_PTRACE"]
+    options += ["--network=host"] * (not named & {"--net", "--network"})
+    options += ["--ipc=host"] * ("--shm-size" not in named)
+    options += ["--gpus=all"] * (gives_gpus and "--gpus" not in named)
+    is_own = node.is_dedicated
+    devices = [*DEVICES, *["/dev/fuse"] * is_own]
+    return [*options, *FOR_FUSE * is_own, *(f"--device={path}" for path in devices if os.path.exists(path))]
+
+
+def _home_in(node: Node, engine: Docker, image: str, options: list[str]) -> str:
+    label = f"--label={state.LABEL}={state.node_label(node)}"
+    # The workdir's place must be known when the container is made, and only a process of the image can tell it.
+    probe = ["run", "--rm", label, "--network=none", "--cap-drop=ALL", "--env=BASH_ENV=", "--entrypoint=bash"]
+    platform = [
+        word for n, word in enumerate(options) if word.startswith("--platform") or options[n - 1] == "--platform"
+    ]
+    home = engine(*probe, *platform, image, "-c", container_shell.PROBE).rpartition("\n")[2].rstrip("/")
+    return home if home.startswith("/") and home != "/nonexistent" else "/root"
+
+
+def _create(node: Node, container: Container, options: list[str]) -> None:
+    shared = {node.home: HOST_HOME, node.container_root: HOST_ROOT}
+    for source, target in {**shared, node.workdir: container.workdir}.items():
+        os.makedirs(source, exist_ok=True)
+        # `rslave` lets in what is mounted there later, such as buckets. The fields are a line of CSV.
+        fields = "type=bind", f"source={source}", f"target={target}", "bind-propagation=rslave"
+        options.append("--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields))
+    labels = f"--label={state.LABEL}={state.node_label(node)}", f"--label=skystack-home={container.home}"
+    ours = [f"--name={container.name}", *labels, "--init", "--user=0", "--entrypoint=bash"]
+    container.docker("create", "--no-healthcheck", *options, *ours, container.image, "-c", container_shell.IDLE)
+
+
+def _explain_failure(image: str, error: AgentError) -> str:
+    if error.code == IMAGE_LACKS_BASH:
+        return f"the image {image} has no bash on its PATH, which setup and run need. Add it, or choose another image"
+    if error.code == WRONG_CPU:
+        return f"the image {image} is not built for this machine's CPU ({os.uname().machine})"
+    advice = ". Run `sudo mount --make-rshared /` on the host" if error.code == PRIVATE_MOUNT else ""
+    return f"no container of {image} could be started: {error}{advice}"
+
+
+def _write_tools(node: Node, container: Container | None) -> None:
+    if not container:
+        remove_file(node.container_entry)
+        return
+    tools = os.path.join(node.state, container_shell.TOOLS_FOLDER)
+    for name, text in container_shell.files().items():
+        write_program(os.path.join(tools, name), text)
+    program, (*entry, name) = (
+        shlex.join(container.docker.words),
+        container.entry("--interactive", f"--workdir={container.home}"),
+    )
+    gang = f'"--env={peers.GANG_VARIABLE}=${{{peers.GANG_VARIABLE}-}}"'
+    write_program(
+        node.container_entry,
+        f"#!/bin/sh\n{program} start {name} >/dev/null || exit\n"
+        f"[ -t 0 ] && terminal='--tty --env=TERM=xterm-256color' || terminal=\n"
+        f'exec {program} {shlex.join(entry)} $terminal {gang} {name} bash {TOOLS}/login "$@"\n',
+    )
+
+
+def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
+    """Shows each destination to the container. Returns the new names of its own files that were in the way."""
+    if not (container := state.current(node)):
+        return []
+    # The agent's own links and settings name its folder by the host's path, and its templates by `~`.
+    inner_state = f"{HOST_HOME}/{STATE}"
+    words = [inner_state, node.state, "cover", inner_state, container.locate(f"~/{STATE}"), "cover"]
+    for destination in sorted({*destinations, *["~/sky_templates"] * os.path.isdir(node.locate("~/sky_templates"))}):
+        source = HOST_HOME + destination[1:] if destination.startswith("~") else HOST_ROOT + destination
+        words += [
+            source,
+            container.locate(destination),
+            "cover" if os.path.ismount(node.locate(destination)) else "merge",
+        ]
+    try:
+        container.start()
+        return container.bash(container_shell.LINK, "link", *words).splitlines()
+    except AgentError as error:
+        raise AgentError(f"a mount cannot be put into the container: {error}") from None
+
+
+def send(wire: Wire, node: Node, path: str) -> None:
+    """As `sender.send`, for a path in the node's container."""
+    from skystack_agent.containers import download
+    from skystack_agent.sync import sender
+
+    container = state.current(node)
+    assert container
+    container.start()
+    bash = [*container.docker.words, *container.entry("--interactive", "--env=BASH_ENV="), "bash"]
+    with download.opened(bash, container.home) as files:
+        sender.send(wire, sender.Source(files, container.locate(path)))

@@ -1,0 +1,123 @@
+"""Reads a container's files for a download. An image need have no Python, so bash lists them and tar reads them.
+
+The node's user may not be allowed to read what root has written there, even in the workdir.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import tarfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from subprocess import PIPE, Popen
+from typing import IO
+
+from skystack_agent.containers import docker
+from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT
+from skystack_agent.errors import AgentError
+from skystack_agent.sync import sender
+from skystack_agent.wire import CHUNK, FILE, FOLDER, LINK, Wire
+
+# A request is `r` (resolve) or `l` (list) and a path. Each field of an answer is a kind and a name, or `!` for a
+# failure, and an empty field ends it.
+LOOK = f"""\
+exec 2>/dev/null; shopt -s dotglob nullglob
+say_kind() {{
+  if [ -d "$1" ]; then printf {FOLDER}; elif [ -f "$1" ]; then printf {FILE}; else printf {sender.SPECIAL}; fi
+}}
+while IFS= read -r -d '' request; do
+  path=${{request:1}}
+  if [[ $request == r* ]]; then
+    if [ -e "$path" ]; then say_kind "$path"; readlink -fz -- "$path" || exit; else printf '!\\0'; fi
+  elif true < "$path"; then
+    for entry in "$path"/*; do
+      if [ -L "$entry" ]; then printf {LINK}; else say_kind "$entry"; fi
+      printf '%s\\0' "${{entry##*/}}"
+    done
+  else printf '!\\0'
+  fi
+  printf '\\0'
+done
+"""
+PACK = "tar --create --file=- --absolute-names --hard-dereference --no-recursion --no-unquote --null --files-from=-"
+# What tar says when it has filled up a file with zeros.
+PADDED = ("padding with zeros", "Read error at byte")
+
+
+@contextmanager
+def opened(bash: Sequence[str], home: str) -> Iterator[ContainerFiles]:
+    """`bash` is the command that starts one in the container, with its input open."""
+    with _start(bash, LOOK) as shell:
+        yield ContainerFiles(bash, home, shell)
+
+
+class ContainerFiles(sender.Files):
+    def __init__(self, bash: Sequence[str], home: str, shell: Popen[bytes]) -> None:
+        super().__init__(home)
+        self._bash, self._shell = bash, shell
+
+    def resolve(self, path: str) -> tuple[str, str]:
+        return self._ask("r", path, errno.ENOENT)[0]
+
+    def list_folder(self, path: str) -> list[tuple[str, str]]:
+        return self._ask("l", path, errno.EACCES)
+
+    def aliases(self, path: str) -> list[str]:
+        """A mount's files are links into the node's folders."""
+        is_in_home = (path + "/").startswith(self.home + "/")
+        return [path, HOST_ROOT + path, *([HOST_HOME + path[len(self.home) :]] if is_in_home else [])]
+
+    def send_files(self, wire: Wire, files: list[sender.Entry]) -> None:
+        left = {entry.path: entry.name for entry in files}
+        with ThreadPoolExecutor(2) as pool, _start(self._bash, f"LC_ALL=C {PACK}") as tar:
+            assert tar.stdin
+            assert tar.stdout
+            pool.submit(_write_and_close, tar.stdin, b"".join(os.fsencode(path) + b"\0" for path in left))
+            errors = pool.submit(_errors_of, tar)
+            # Closed first, so that tar and both threads end even if the client has gone.
+            with tar.stdout:
+                with suppress(tarfile.ReadError), tarfile.open(fileobj=tar.stdout, mode="r|") as archive:
+                    for member in archive:
+                        if member.isfile() and member.name in left and (content := archive.extractfile(member)):
+                            sender.send_file(wire, left[member.name], member.mode, content)
+                            del left[member.name]
+                tar.stdout.read()
+            printed = errors.result()
+        causes = dict(line[len("tar: ") :].rpartition(": Cannot ")[::2] for line in printed.splitlines())
+        for path, name in left.items():
+            cause = causes[path].partition(": ")[2] if path in causes else docker.cause_in(printed)
+            wire.send({"name": name, "skipped": cause or "it is no longer a file"})
+        if damaged := [line for line in printed.splitlines() if any(words in line for words in PADDED)]:
+            raise AgentError(f"some files have not arrived as they were: {'; '.join(damaged)}")
+
+    def _ask(self, verb: str, path: str, failure: int) -> list[tuple[str, str]]:
+        """The answer's names, with their kinds."""
+        assert self._shell.stdin
+        assert self._shell.stdout
+        with suppress(BrokenPipeError):
+            os.write(self._shell.stdin.fileno(), os.fsencode(verb + path) + b"\0")
+        answer = bytearray()
+        while answer != b"\0" and not answer.endswith(b"\0\0"):
+            if not (data := os.read(self._shell.stdout.fileno(), CHUNK)):
+                raise AgentError(f"the container's files cannot be read: {docker.cause_in(_errors_of(self._shell))}")
+            answer += data
+        if answer.startswith(b"!"):
+            raise OSError(failure, os.strerror(failure))
+        return [(field[1:], field[0]) for field in os.fsdecode(bytes(answer)).split("\0") if field]
+
+
+def _start(bash: Sequence[str], script: str) -> Popen[bytes]:
+    """With pipes and no temporary files, since the disk may be full."""
+    return Popen([*bash, "-c", script], stdin=PIPE, stdout=PIPE, stderr=PIPE)
+
+
+def _write_and_close(pipe: IO[bytes], data: bytes) -> None:
+    with suppress(BrokenPipeError), pipe:
+        pipe.write(data)
+
+
+def _errors_of(process: Popen[bytes]) -> str:
+    assert process.stderr
+    return process.stderr.read().decode(errors="replace")

@@ -1,0 +1,1 @@
+"""The machine under the node: its hardware, systemd, sudo and mounts."""

@@ -1,0 +1,87 @@
+"""What a node that shares a machine has there: one folder, the processes that carry its name, and any container."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+
+from skystack_agent import processes
+from skystack_agent.errors import AgentError
+from skystack_agent.node import NODE_VARIABLE, Node, open_private
+
+
+class NodeFolder:
+    def __init__(self, folder: str, *, may_use_sudo: bool = False) -> None:
+        self._folder, self._may_use_sudo = folder, may_use_sudo
+        self._ending_file = os.path.join(folder, "ending.json")
+        self._node = Node(os.path.join(folder, "home"), "", None)
+
+    def roots(self) -> list[int]:
+        return [*processes.with_variable(NODE_VARIABLE, os.path.basename(self._folder)), *self.being_ended()]
+
+    def being_ended(self) -> list[int]:
+        """The processes that `end_processes` has listed, and that still run."""
+        try:
+            with open(self._ending_file) as file:
+                return [pid for pid, _, started in json.load(file) if processes.is_alive(pid, started)]
+        except (OSError, ValueError):
+            return []
+
+    def note_stop(self) -> None:
+        """Makes the file `stopped`, on a full disk too."""
+        from skystack_agent import reserve
+
+        reserve.write(self._node, os.path.join(self._folder, "stopped"))
+
+    def end_processes(self) -> bool:
+        from skystack_agent.buckets import fuse
+
+        # Listed first: one that cannot be signalled, such as sudo's, may be known only by ancestors that can.
+        partial = f"{self._ending_file}.{os.getpid()}"
+        with suppress(OSError):
+            with open(partial, "w", opener=open_private) as file:
+                json.dump(processes.family(self.roots()), file)
+            os.replace(partial, self._ending_file)
+        have_ended = processes.end(self.roots, grace=2, timeout=2, use_sudo=self._may_use_sudo)
+        from skystack_agent.containers import state as container_state
+
+        has_stopped = container_state.stop_all(self._node)
+        for point in fuse.points(os.path.basename(self._folder)):
+            fuse.detach(point, self._may_use_sudo)
+        return have_ended and has_stopped
+
+    def remove_folder(self) -> None:
+        """Does what it can. Raises AgentError if something is mounted inside."""
+        import shutil
+
+        if mount := _mount_within(self._folder):
+            raise AgentError(f"has {mount} mounted, and deleting would empty it. Unmount it")
+        from skystack_agent.containers import state as container_state
+
+        container_state.remove_all(self._node)
+        # Tools such as Go make read-only folders.
+        for parent, folders, _ in os.walk(self._folder):
+            for path in (os.path.join(parent, name) for name in folders):
+                with suppress(OSError):
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._may_use_sudo and os.path.lexists(self._folder):
+            from skystack_agent.host.sudo import sudo
+
+            # What a job made with sudo, or in a container, is root's.
+            if cause := sudo("rm", "-rf", "--", self._folder):
+                raise AgentError(f"has files in {self._folder} that only root can remove ({cause}). Remove them")
+
+
+def _mount_within(folder: str) -> str | None:
+    real = os.path.realpath(folder)
+    try:
+        with open("/proc/self/mounts", "rb") as file:
+            table = file.read()
+    except OSError:
+        return next((parent for parent, _, _ in os.walk(real) if os.path.ismount(parent)), None)
+    # The table writes a space as \040.
+    points = (line.split()[1].decode("unicode_escape").encode("latin-1") for line in table.splitlines())
+    return next((point for point in map(os.fsdecode, points) if (point + "/").startswith(real + "/")), None)

@@ -1,0 +1,1 @@
+"""The node's job queue: scheduling jobs, running them and logging their output."""

@@ -1,0 +1,110 @@
+"""The grace period: how long a job has between SIGTERM and SIGKILL, and when a lifetime's end makes it begin."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from skystack_agent.errors import BAD_INPUT, AgentError
+from skystack_agent.node import Node, remove_file
+
+# One of the task's envs, so that it reaches the node however the job is submitted, and the job can read it too.
+GRACE_VARIABLE = "SKYSTACK_GRACE_SECONDS"
+DEFAULT_GRACE, MAX_GRACE = 30, 3600
+
+
+class Lifetime(NamedTuple):
+    """In seconds since 1970."""
+
+    began_at: float
+    # A little before the cluster's deadline, which waits for nothing.
+    jobs_end_by: float
+
+
+def grace_seconds(envs: Mapping[str, str | None]) -> int:
+    """The grace period that a task's envs ask for. Raises AgentError."""
+    text = (envs.get(GRACE_VARIABLE) or "").strip() or str(DEFAULT_GRACE)
+    if not re.fullmatch("[0-9]{1,9}", text) or int(text) > MAX_GRACE:
+        wanted = f"a whole number of seconds from 0 to {MAX_GRACE}"
+        raise AgentError(f"{GRACE_VARIABLE} must be {wanted}, not {text[:40]!r}", BAD_INPUT)
+    return int(text)
+
+
+def sigterm_time(lifetime: Lifetime, grace: float, submitted_at: float) -> float:
+    """When a job must get its SIGTERM to have ended within the lifetime.
+
+    The grace period takes at most half of a short lifetime. A job that is submitted during it, perhaps to rescue
+    a file, runs for half of the time that is left.
+    """
+    moment = lifetime.jobs_end_by - min(grace, (lifetime.jobs_end_by - lifetime.began_at) / 2)
+    return moment if submitted_at < moment else (submitted_at + lifetime.jobs_end_by) / 2
+
+
+# One of the task's envs, so that the file stays valid for SkyPilot, and a change runs setup again.
+PYTHON_VARIABLE = "SKYSTACK_PYTHON"
+# In the node's state folder: the version of the latest launch, for logins and for jobs that name none.
+PYTHON_FILE = "python-version"
+OLDEST_MINOR = 7
+
+PROFILE = f"""\
+_SKYSTACK_PYTHON=${{{{{PYTHON_VARIABLE}-}}}}
+[ -n "$_SKYSTACK_PYTHON" ] || [ ! -f {{tools}}/../{PYTHON_FILE} ] || read -r _SKYSTACK_PYTHON < {{tools}}/../{PYTHON_FILE}
+[ -z "$_SKYSTACK_PYTHON" ] || case ":$PATH:" in *:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:*) ;; *)
+  export _SKYSTACK_PYTHON PATH={{tools}}/first:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:{{tools}}/named:"$PATH"
+esac
+"""
+# The first only installs. A job calls it before its script, so that a failure is the job's.
+COMMANDS = ("skystack-python", "python", "python3", "pip", "pip3")
+BEFORE_SCRIPT = f'[ -z "${{_SKYSTACK_PYTHON-}}${{{PYTHON_VARIABLE}-}}" ] || {COMMANDS[0]} || exit\n'  # noqa: E501
+# The folder appears last, as a link. It stays empty if the node's own Python is of that version.
+STAND_IN = r"""
+version=$_SKYSTACK_PYTHON folder=$own/python-$_SKYSTACK_PYTHON
+from_uv() {
+  said=$(cd / && uv python install --no-bin --install-dir "$folder.files" "$version" 2>&1) || return
+  for found in "$folder".files/cpython-*; do break; done
+  # This copy is the task's to install into.
+  rm -f "$found"/lib/python*/EXTERNALLY-MANAGED
+}
+install() {
+  local name="Python $version" found=$folder.files/conda of_uv
+  if [[ $(python -V 2>/dev/null). == "Python $version".* ]]; then mkdir "$folder"; return; fi
+  echo "skystack: installing Python $version" >&2
+  rm -rf "$folder.files"
+  from_uv || { of_uv=$(last_lines); from_conda "$found" "python=$version" pip; } ||
+    fail "neither uv nor conda could install it."$'\n'"uv: $of_uv"$'\n'"conda: $(last_lines)"
+  ln -s "$found" "$folder"
+} </dev/null 8<&-
+leave_path named
+mkdir -p "$own"
+[ -e "$folder" ] || { flock 8 2>/dev/null; [ -e "$folder" ] || install; } 8< "$own" || exit
+hash -r
+[ "$name" = skystack-python ] || exec "$name" "$@"
+"""
+
+
+def python_version(envs: Mapping[str, str | None]) -> str | None:
+    """The version that a task's envs ask for. Raises AgentError."""
+    if not (text := envs.get(PYTHON_VARIABLE)):
+        return None
+    found = re.fullmatch(r"3\.([1-9][0-9]?)(\.[0-9]{1,2})?", text)
+    if not found or int(found[1]) < OLDEST_MINOR:
+        wanted = f"a version such as 3.10 or 3.12.4, and 3.{OLDEST_MINOR} at least"
+        raise AgentError(f"{PYTHON_VARIABLE} must be {wanted}, not {text[:40]!r}", BAD_INPUT)
+    return text
+
+
+def node_python(node: Node) -> str | None:
+    with suppress(FileNotFoundError), open(os.path.join(node.state, PYTHON_FILE)) as file:
+        return file.read().strip() or None
+    return None
+
+
+def set_node_python(node: Node, wanted: str | None) -> None:
+    if not wanted:
+        remove_file(os.path.join(node.state, PYTHON_FILE))
+    elif wanted != node_python(node):
+        with open(os.path.join(node.state, PYTHON_FILE), "w") as file:
+            file.write(wanted + "\n")

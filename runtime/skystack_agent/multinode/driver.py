@@ -1,0 +1,253 @@
+"""Runs one job of a cluster of several nodes, in place of a runner. Runs on the head, on Ray's own Python.
+
+A placement group reserves all of the job's nodes at once, or none. Each rank is then an ordinary job of its node.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from skystack_agent import processes
+from skystack_agent.database import (
+    BY_LIFETIME,
+    CANCELLED,
+    FAILED,
+    FAILED_DRIVER,
+    INIT,
+    PENDING,
+    PLACING,
+    RUNNING,
+    SUCCEEDED,
+    Database,
+)
+from skystack_agent.errors import AgentError
+from skystack_agent.jobs import settings
+from skystack_agent.jobs.allocation import reserved_cpus
+from skystack_agent.jobs.logs import JobLog, Prefixer
+from skystack_agent.multinode import peers, ray_node
+from skystack_agent.multinode.peers import Peers
+from skystack_agent.node import Node, remove_file
+from skystack_agent.rank import Rank
+
+# Seconds for which a waiting job bears with a node that is missing, since its Ray may be starting again.
+NODE_TIMEOUT = 90
+# Ray's finest share.
+SMALLEST_SHARE = 1e-4
+
+
+class Outcome(NamedTuple):
+    status: str
+    exit_code: int | None = None
+
+
+class Placement(NamedTuple):
+    # In the cluster, which is not that in a smaller job.
+    node_rank: int
+    actor: Any
+    devices: list[str]
+
+
+def drive(node: Node, job_id: int) -> None:
+    db = Database(node)
+    with db.transaction():
+        job = db.job(job_id)
+        # Whoever started this may have died before recording it; then another one has the job.
+        if job.status != INIT or job.pid != os.getppid():
+            return
+        db.change(job_id, status=PLACING, pid=os.getpid(), started=processes.start_time(os.getpid()))
+    gang = Driver(node, db, job_id)
+    try:
+        end = Outcome(CANCELLED) if job.cancelled else gang.run()
+    except Exception as error:
+        cause = error if isinstance(error, AgentError) else f"Ray failed: {str(error).strip().rpartition(chr(10))[2]}"
+        gang.say(f"job {job_id} was lost: {cause}")
+        end = Outcome(FAILED_DRIVER)
+    gang.release()
+    # A job that goes back to the queue will need the room in its log.
+    if end.status != PENDING:
+        gang.log.close()
+    with db.transaction():
+        if db.job(job_id).cancelled:
+            db.finish(job_id, CANCELLED, end.exit_code)
+        elif end.status == PENDING:
+            db.change(job_id, status=PENDING)
+        else:
+            db.finish(job_id, *end)
+    gang.advance_queue()
+    # Ray's own goodbye waits for a head that may be gone.
+    os._exit(0)
+
+
+class Driver:
+    def __init__(self, node: Node, db: Database, job_id: int) -> None:
+        self._node, self._db, self._job = node, db, db.job(job_id)
+        self._group: Any = None
+        # Ray prints too, and that is not the job's output.
+        self.log = JobLog(os.dup(1))
+        with open(peers.file(node, "driver.log"), "ab") as noise:
+            for descriptor in 1, 2:
+                os.dup2(noise.fileno(), descriptor)
+
+    def run(self) -> Outcome:
+        self._connect()
+        if not self._reserve():
+            return Outcome(PENDING)
+        members = self._place()
+        with open(self._node.job_request(self._job.id)) as file:
+            request = json.load(file)
+        with self._db.transaction():
+            if not (members and self._may_go_on()):
+                return Outcome(PENDING)
+            remove_file(self._node.job_request(self._job.id))
+            self._db.change(self._job.id, status=RUNNING, started_at=time.time())
+        addresses = [self._peers.addresses[member.node_rank] for member in members]
+        origin = {"id": self._job.id, "submitted_at": self._job.submitted_at, "mark": self._job.mark}
+        starts = []
+        for rank, member in enumerate(members):
+            part = {**origin, "rank": rank, "devices": member.devices}
+            starts.append(member.actor.start.remote({**request, "addresses": addresses, "part": part}))
+        self.advance_queue()
+        self._ray.get(starts)
+        return self._follow(members, settings.grace_seconds(request["envs"]))
+
+    def release(self) -> None:
+        if self._group:
+            with suppress(Exception):
+                self._ray.util.remove_placement_group(self._group)
+
+    def advance_queue(self) -> None:
+        """In a process that has neither Ray's threads nor its variables, which a runner would inherit."""
+        python, environment = peers.login(self._node)
+        subprocess.call([python, "-I", "-S", self._node.agent, "advance"], env=environment, cwd=self._node.home)
+
+    def say(self, text: str) -> None:
+        self.log.write(f"skystack: {text}\n".encode())
+
+    def _connect(self) -> None:
+        deadline = time.monotonic() + NODE_TIMEOUT
+        while not (joined := self._db.fact("ray")):
+            if time.monotonic() > deadline:
+                raise AgentError("Ray is not running on the head node. Launch again")
+            time.sleep(0.2)
+        self._read_peers()
+        self._ray = ray_node.connect(self._node, self._peers, joined["id"])
+        # The queue says whether it is a cancel. Ray has just set a handler that would exit.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+
+    def _read_peers(self) -> None:
+        if not (cluster := Peers.of(self._db)):
+            raise AgentError("the cluster no longer has workers")
+        self._peers = cluster
+
+    def _may_go_on(self) -> bool:
+        """Not if it is cancelled, or a launch has begun that may change the nodes. It then goes back to the queue."""
+        is_same = peers.may_start_jobs(self._db) and Peers.of(self._db) == self._peers
+        return is_same and not self._db.job(self._job.id).cancelled
+
+    def _demands(self) -> dict[str, float]:
+        gpus = (
+            math.ceil(self._job.gpus)
+            if self._job.gpus > 1
+            else math.floor(self._job.gpus / SMALLEST_SHARE + 0.01) * SMALLEST_SHARE
+        )
+        return {"CPU": max(reserved_cpus(self._job), SMALLEST_SHARE), "GPU": gpus}
+
+    def _reserve(self) -> bool:
+        count, bundle = self._job.nodes, {name: amount for name, amount in self._demands().items() if amount}
+        # A worker that has been removed may still be running.
+        among = {ray_node.LABEL: f"in({','.join(self._peers.labels)})"}
+        self._group = self._ray.util.placement_group(
+            [bundle] * count, strategy="STRICT_SPREAD", bundle_label_selector=[among] * count
+        )
+        possible_at = time.monotonic()
+        while not self._group.wait(0.5):
+            if not self._may_go_on():
+                return False
+            if len(self._peers.ids) - len(unfit := self._unfit(bundle)) >= count:
+                possible_at = time.monotonic()
+            elif time.monotonic() > possible_at + NODE_TIMEOUT:
+                raise AgentError(f"it needs {count} nodes, and {'; '.join(unfit) or 'the cluster has fewer'}")
+        return True
+
+    def _unfit(self, bundle: dict[str, float]) -> list[str]:
+        sizes = {one["Labels"].get(ray_node.LABEL): one["Resources"] for one in self._ray.nodes() if one["Alive"]}
+        return [
+            f"{self._name(rank)} {'is too small' if label in sizes else 'does not answer'}"
+            for rank, label in enumerate(self._peers.labels)
+            if any(sizes.get(label, {}).get(name, 0) < amount for name, amount in bundle.items())
+        ]
+
+    def _name(self, node_rank: int) -> str:
+        return f"node {self._peers.ids[node_rank]} ({peers.node_name(node_rank)})"
+
+    def _place(self) -> list[Placement]:
+        demands, strategy = self._demands(), self._ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy
+        # A cancel must get through while a read waits.
+        kind = self._ray.remote(num_cpus=demands["CPU"], num_gpus=demands["GPU"], max_concurrency=2)(Rank)
+        actors = [kind.options(scheduling_strategy=strategy(self._group, n)).remote() for n in range(self._job.nodes)]
+        asked = [actor.place.remote() for actor in actors]
+        deadline = time.monotonic() + NODE_TIMEOUT * 4
+        while self._ray.wait(asked, num_returns=len(asked), timeout=0.5)[1]:
+            if not self._may_go_on():
+                return []
+            if time.monotonic() > deadline:
+                raise AgentError("a node was lost while its ranks were being started")
+        places = zip(actors, self._ray.get(asked))
+        return sorted(Placement(self._peers.ids.index(node_id), actor, devices) for actor, (node_id, devices) in places)
+
+    def _follow(self, members: list[Placement], grace_period: int) -> Outcome:
+        prefixers = [Prefixer(member.node_rank, rank) for rank, member in enumerate(members)]
+        reads = {member.actor.read.remote(): rank for rank, member in enumerate(members)}
+        end, has_cancelled = Outcome(SUCCEEDED, 0), False
+        clearings: dict[int, Any] = {}
+        while reads:
+            self.log.write()
+            for read in self._ray.wait([*reads], timeout=0.25)[0]:
+                rank = reads.pop(read)
+                output, result = self._result(read)
+                self.log.write(prefixers[rank].feed(output) + (prefixers[rank].flush() if result else b""))
+                if not result:
+                    reads[members[rank].actor.read.remote()] = rank
+                elif result.get("reached_lifetime") and end.status == SUCCEEDED:
+                    self._db.change(self._job.id, cancelled=BY_LIFETIME)
+                    end = Outcome(CANCELLED, result["exit_code"])
+                elif result["status"] != SUCCEEDED and end.status == SUCCEEDED:
+                    end = self._failure(rank, members[rank], result, is_expected=has_cancelled)
+            if not has_cancelled and (end.status != SUCCEEDED or self._db.job(self._job.id).cancelled):
+                has_cancelled = True
+                for rank in reads.values():
+                    members[rank].actor.cancel.remote()
+            if has_cancelled and len(members) > 1:
+                # As soon as a node's rank has ended, so that all nodes use the same grace period.
+                for rank in set(range(len(members))) - set(reads.values()) - set(clearings):
+                    clearings[rank] = members[rank].actor.clear.remote(self._job.mark, grace_period)
+        if clearings:
+            self._ray.wait([*clearings.values()], num_returns=len(clearings), timeout=2 * grace_period + 10)
+        return end
+
+    def _result(self, read: Any) -> tuple[bytes, dict[str, Any] | None]:
+        try:
+            output, result = self._ray.get(read)
+        except self._ray.exceptions.RayError:
+            return b"", {
+                "status": FAILED_DRIVER,
+                "exit_code": None,
+                "cause": "it is down, or its Ray is. `ray stop` in a task ends that one too",
+            }
+        return output, result
+
+    def _failure(self, rank: int, member: Placement, result: dict[str, Any], is_expected: bool) -> Outcome:
+        where, others = self._name(member.node_rank), ", which ends the others" * (self._job.nodes > 1)
+        if result["status"] == FAILED_DRIVER:
+            self.say(f"rank {rank} was lost with {where}{others}: {result.get('cause', 'its runner died')}")
+            return Outcome(FAILED_DRIVER)
+        if not is_expected:
+            self.say(f"rank {rank} on {where} ended with exit code {result['exit_code']}{others}")
+        return Outcome(FAILED, result["exit_code"])

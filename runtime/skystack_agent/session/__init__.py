@@ -1,0 +1,1 @@
+"""Answers a client's requests. Each `do_*` method is one request of the protocol."""

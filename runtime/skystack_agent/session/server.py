@@ -1,0 +1,239 @@
+"""Answers one client's requests on standard input and output, until the client goes."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import sys
+from contextlib import ExitStack, closing, suppress
+from typing import IO, Any
+
+import skystack_agent
+from skystack_agent import reserve
+from skystack_agent.database import PENDING, Database
+from skystack_agent.errors import FAILED, MARKER_CHANGED, AgentError
+from skystack_agent.jobs import change_queue, scheduler
+from skystack_agent.jobs.allocation import eligible_gpus
+from skystack_agent.multinode import peers
+from skystack_agent.node import Node
+from skystack_agent.session import stack
+from skystack_agent.session.preparation import pending_state
+from skystack_agent.session.streaming import Streaming, job_to_json
+from skystack_agent.setup import setup_record
+from skystack_agent.wire import Wire
+
+
+def serve(node: Node) -> None:
+    wire = Wire(sys.stdin.buffer, sys.stdout.buffer)
+    digest = os.path.basename(os.path.realpath(node.agent))[len("agent-") : -len(".pyz")]
+    with suppress(EOFError, BrokenPipeError), ExitStack() as at_end:
+        # The greeting comes before the database is opened, and keeps this form in every version.
+        wire.send({"version": skystack_agent.VERSION, "protocol": skystack_agent.PROTOCOL, "digest": digest})
+        session = None
+        while True:
+            request, _ = wire.receive()
+            try:
+                session = session or at_end.enter_context(closing(Session(node, wire)))
+                wire.send({"result": getattr(session, "do_" + request.pop("do"))(**request)})
+            except BrokenPipeError:
+                raise
+            except (AgentError, OSError, sqlite3.OperationalError) as error:
+                wire.send(
+                    {"error": reserve.explain(error), "kind": error.code if isinstance(error, AgentError) else FAILED}
+                )
+                # The client may be in the middle of a file, and what follows would be no request.
+                if not isinstance(error, AgentError):
+                    return
+
+
+class Session(Streaming):
+    def __init__(self, node: Node, wire: Wire) -> None:
+        super().__init__(node, Database(node), wire)
+        self._client_lock: IO[str] | None = None
+        scheduler.handle_reboot(node, self.db)
+        scheduler.advance(node, self.db)
+
+    def do_condition(self, stays: bool, with_mounts: bool = False) -> dict[str, Any]:
+        """The hashes that the node was last made ready for, and its autostop.
+
+        With `stays`, the node does not count as idle until this session has queued a job or ended.
+        With `with_mounts`, it looks at every mounted file.
+        """
+        policy, failure = self.db.fact("autostop"), None
+        if policy:
+            from skystack_agent.autostop import watcher
+
+            if stays:
+                self._client_lock = self._client_lock or self.node.share(watcher.CLIENT_LOCK)
+                with self.db.transaction():
+                    watcher.refuse_if_going_down(self.node, self.db)
+                    watcher.note_activity(self.db, is_awaited=False)
+            failure = watcher.failure(self.node, self.db)
+        found = {"marker": self.db.fact("marker"), "autostop": policy, "autostop_failure": failure}
+        self.last_job_seen = change_queue.last_job_id(self.db)
+        found.update(pending_state(self.node, self.db, with_mounts))
+        found["stack"] = stack.describe(self.db)
+        if cluster := peers.Peers.of(self.db):
+            from skystack_agent.multinode import ray_daemon
+
+            found["peers"], found["gang_failure"] = cluster.ids, ray_daemon.failure(self.node, self.db)
+            if not (cluster.rank or self.db.fact("assembled")):
+                found["gang_failure"] = found["gang_failure"] or "its workers have not joined"
+        return found
+
+    def do_enlist(self, given: dict[str, Any] | None) -> int | None:
+        """Tells the node of the others, or that it is alone. Returns the cluster's port."""
+        if given:
+            return peers.save(self.node, self.db, given).port
+        from skystack_agent.multinode import ray_daemon
+
+        self.db.set_fact("peers", None)
+        ray_daemon.stop(self.node, self.db)
+        return None
+
+    def do_join(self, key: list[str], variables: dict[str, str]) -> list[str]:
+        """Begins to install and start Ray, which goes on beside setup. Returns warnings."""
+        from skystack_agent.multinode import ray_daemon
+
+        with self.node.lock("equip"):
+            return ray_daemon.join(self.node, self.db, self.wire, key, variables)
+
+    def do_muster(self, cluster: str | None) -> str:
+        from skystack_agent.multinode import ray_daemon
+
+        with self.node.lock("equip"):
+            return ray_daemon.wait_until_joined(self.node, self.db, cluster, self._ticks())
+
+    def do_assemble(self) -> None:
+        """Tells the head that all nodes are ready, so jobs may start."""
+        from skystack_agent.autostop import watcher
+
+        self.db.set_fact("assembled", True)
+        watcher.note_activity(self.db, is_awaited=True)
+        scheduler.advance(self.node, self.db)
+
+    def do_arm(self, switch: dict[str, Any], policy: dict[str, Any] | None, is_awaited: bool) -> None:
+        """Confirms the lifetime, and sets or cancels autostop. `is_awaited` promises that a client comes back."""
+        from skystack_agent.autostop import watcher
+
+        self._client_lock = self._client_lock or self.node.share(watcher.CLIENT_LOCK)
+        watcher.arm(self.node, self.db, switch, policy, is_awaited)
+
+    def do_fetch(self, path: str) -> None:
+        from skystack_agent.sync import sender
+
+        if self.node.has_container:
+            from skystack_agent.containers import create
+
+            create.send(self.wire, self.node, path)
+        else:
+            sender.send(self.wire, sender.locate(self.node, path))
+
+    def do_contain(self, wish: dict[str, Any] | None) -> list[str]:
+        """Makes, keeps or gives up the container that scripts run in. Returns warnings."""
+        if not (wish or self.node.has_container):
+            return []
+        from skystack_agent.containers import create
+
+        with self.node.lock("equip"):
+            return create.set_container(self.node, self.db, wish, lambda text: self.wire.send({"step": text}))
+
+    def do_link_mounts(self, destinations: list[str]) -> list[str]:
+        from skystack_agent.containers import create
+
+        return create.link_mounts(self.node, destinations)
+
+    def do_equip(self) -> list[str]:
+        """Waits for the machine's boot to end, and gives it the usual tools. Returns warnings."""
+        from skystack_agent.tools import bootstrap
+
+        with self.node.lock("equip"):
+            return bootstrap.install_tools(self.node, self.db, self.wire, self._ticks())
+
+    def do_count_gpus(self, gpu_name: str) -> dict[str, Any]:
+        """The names of the GPUs that work now, and what nvidia-smi has said if it failed."""
+        found = scheduler.count_gpus(self.db)
+        # The node was enlisted before its driver had loaded. Nodes that share a machine keep their shares.
+        if (cluster := peers.Peers.of(self.db)) and found["devices"] and not self.node.private_root:
+            self.db.set_fact("peers", cluster._replace(devices=eligible_gpus(found["devices"], gpu_name))._asdict())
+        return {"names": list(found["devices"].values()), "failure": found["failure"]}
+
+    def do_release_buckets(self, keep: list[str]) -> None:
+        if os.path.isdir(self.node.buckets):
+            from skystack_agent.buckets import operations
+
+            operations.release(self.node, self.db, keep)
+
+    def do_attach_bucket(self, request: dict[str, Any]) -> list[str]:
+        from skystack_agent.buckets import operations
+
+        return operations.Attachment(self.node, self.db, self.wire, self._ticks(), request).make()
+
+    def do_restore_buckets(self) -> None:
+        if os.path.isdir(self.node.buckets):
+            from skystack_agent.buckets import operations
+
+            operations.restore(self.node)
+
+    def do_save_buckets(self, patience: float) -> None:
+        """For a node that is about to stop or go."""
+        from skystack_agent.buckets import uploads
+
+        uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down", patience)
+
+    def do_submit(self, request: dict[str, Any], expect: dict[str, Any]) -> int:
+        """Queues a job if the marker is the expected one."""
+        if request["gpus"] > len(eligible_gpus(self.db.fact("capacity")["devices"], request["gpu_name"])):
+            scheduler.count_gpus(self.db)
+        with self.db.transaction():
+            if self.db.fact("marker") != expect:
+                raise AgentError("the node's setup changed before the job was queued", MARKER_CHANGED)
+            self.refuse_if_workdir_moved()
+            job_id = scheduler.enqueue(self.node, self.db, {**request, "done_for": setup_record.hashes(expect)})
+        self.last_job_seen = None
+        scheduler.advance(self.node, self.db)
+        if self._client_lock:
+            self._client_lock.close()
+            self._client_lock = None
+        return job_id
+
+    def do_note_stack(self, workdir: str | None, withdrawn: int | None, is_sent: bool) -> None:
+        stack.note(self.db, workdir, withdrawn, is_sent)
+
+    def do_sent_workdir(self) -> dict[str, Any]:
+        return stack.sent_workdir(self.node, self.db)
+
+    def do_find(self, key: str) -> int | None:
+        return next((job.id for job in self.db.jobs("key = ?", key)), None)
+
+    def do_jobs(self) -> list[dict[str, Any]]:
+        return [job_to_json(job) for job in change_queue.as_shown(self.db, self.db.jobs("id > 0"))]
+
+    def do_job(self, job_id: int | None) -> dict[str, Any]:
+        return job_to_json(*change_queue.as_shown(self.db, [self.db.job(job_id)]))
+
+    def do_cancel(self, job_ids: list[int]) -> list[int]:
+        setups = change_queue.unneeded_setups(self.db, job_ids)
+        return [one for one in scheduler.cancel(self.node, self.db, [*job_ids, *setups]) if one not in setups]
+
+    def do_wait_turn(self) -> None:
+        """Returns once a change would overtake no job."""
+        for _ in self._ticks():
+            if not change_queue.jobs_ahead(self.db):
+                return
+
+    def do_is_idle(self) -> bool:
+        # Jobs that wait for a failed setup would wait for ever.
+        return not any(job.status != PENDING or peers.may_start_jobs(self.db) for job in self.db.live_jobs())
+
+    def do_has_work(self) -> bool:
+        """Whether a job is unfinished, or has left something running."""
+        return bool(self.db.live_jobs() or scheduler.runner_pids(self.node))
+
+    def do_wait_idle(self) -> None:
+        for _ in self._ticks():
+            if self.do_is_idle():
+                return
+
+    def do_park(self) -> None:
+        scheduler.park(self.node, self.db)

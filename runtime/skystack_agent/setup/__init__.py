@@ -1,0 +1,1 @@
+"""Observes a task's setup, and decides whether it must run again."""

@@ -1,0 +1,1 @@
+"""Moves files between the client and the node."""

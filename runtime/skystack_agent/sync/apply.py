@@ -1,0 +1,110 @@
+"""The sync of a workdir that is a git checkout. What a job has changed or committed there is never lost."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from skystack_agent.database import Database
+from skystack_agent.node import Node
+from skystack_agent.setup import setup_record
+from skystack_agent.sync.receiver import Feed, Manifest, Receiver, Wanted
+
+
+class Checkout(Receiver):
+    def __init__(self, node: Node, db: Database, owner: str, commit: str) -> None:
+        super().__init__(node, db, owner)
+        self._commit, self._git = commit, node.workdir + "/.git/"
+        self._has_moved = db.fact("commit") != commit or not os.path.exists(self._git + "HEAD")
+
+    def differences(self, manifest: Manifest) -> list[str]:
+        # Until the commit moves, what a job has changed stays.
+        return super().differences(manifest) if self._has_moved else []
+
+    def sync(self, feed: Feed, manifest: Manifest) -> int:
+        entries = manifest.entries
+        # It lists the commits whose parents are missing. A job's own may build on an earlier one of those.
+        shallow = self._git + "shallow"
+        before = _lines(shallow)
+        if self._has_moved:
+            # A sync that breaks off leaves the node at neither commit.
+            self._db.set_fact("commit", None)
+        elif not before:
+            # Setup or a job has fetched the history, and this would cut it off again.
+            entries = [entry for entry in entries if entry[0] != ".git/shallow"]
+        self._unpack_refs({entry[0] for entry in entries})
+        try:
+            count = super().sync(feed, manifest._replace(entries=entries))
+        finally:
+            if dropped := before - _lines(shallow):
+                with open(shallow, "ab") as file:
+                    file.writelines(sorted(dropped))
+        self._db.set_fact("commit", self._commit)
+        return count
+
+    def _unpack_refs(self, names: set[str]) -> None:
+        """After `git gc`, a branch has no file, and the client's would hide what a job has committed on it."""
+        for line in _lines(self._git + "packed-refs"):
+            commit, _, ref = os.fsdecode(line).strip().partition(" ")
+            if f".git/{ref}" in names and not os.path.lexists(path := self._git + ref):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(path, "x") as file:
+                    file.write(commit + "\n")
+
+    def _change_source(self, manifest: Manifest, wanted: Wanted) -> None:
+        # A job's commits may build on objects that this checkout no longer has.
+        for path in self._ledger.keys() - wanted.keys():
+            if path.startswith(self._git):
+                self._forget(path)
+        super()._change_source(manifest, wanted)
+
+    def _stays(self, path: str, sent: str, seen: str) -> bool:
+        """A job's change stays until a commit changes that file too. Then it moves aside."""
+        was_sent, was_seen = self._ledger.get(path, ("", ""))
+        if seen == was_seen:
+            return False
+        if sent == was_sent and not (self._has_moved and path == self._git + "HEAD"):
+            return True
+        # Each checkout of a commit has another index, which lacks what a job has staged or committed.
+        return path == self._git + "index" and not self._has_moved
+
+    def _has_local_changes(self, path: str, coming: str | None = None) -> bool:
+        return path != self._git + "shallow" and super()._has_local_changes(path, coming)
+
+
+def _lines(path: str) -> set[bytes]:
+    with suppress(OSError), open(path, "rb") as file:
+        return set(file)
+    return set()
+
+
+def receiver_for(node: Node, db: Database, manifest: Manifest) -> Receiver:
+    if not manifest.commit:
+        return Receiver(node, db, manifest.owner)
+
+    return Checkout(node, db, manifest.owner, manifest.commit)
+
+
+def sync(node: Node, db: Database, feed: Feed, manifest: Manifest) -> int:
+    """Makes one tree as its manifest says. Returns how many files that took."""
+    receiver = receiver_for(node, db, manifest)
+    setup_record.before_sync(db, manifest.owner)
+    try:
+        return receiver.sync(feed, manifest)
+    finally:
+        setup_record.after_sync(node, db, manifest.owner, receiver.replaced)
+
+
+def set_mounts(node: Node, db: Database, destinations: Sequence[str], withdrawn: Sequence[str]) -> None:
+    """Records the task's mounts, and removes what was sent to the withdrawn destinations."""
+    for destination in set(withdrawn) - set(destinations):
+        Receiver(node, db, destination).withdraw()
+    # A mount that the task has dropped keeps its files, as setup's results do: a job may be using them.
+    db.set_fact("mounts", list(destinations))
+    db.set_fact("absolute_mounts", absolute_mounts(db, destinations))
+
+
+def absolute_mounts(db: Database, destinations: Sequence[str]) -> list[str]:
+    """Returns every absolute destination that the node has had, together with those among `destinations`."""
+    return sorted({*(db.fact("absolute_mounts") or []), *(path for path in destinations if path.startswith("/"))})

@@ -1,0 +1,256 @@
+"""Sends the client what a path or a glob names.
+
+Each entry is a message with its `name` and `kind`, and a file's content follows in messages without a name. The name
+of what a path names is empty, and the others start there. An entry that cannot be sent has `skipped` for the cause.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import IO, NamedTuple
+
+from skystack_agent.errors import AgentError
+from skystack_agent.node import STATE, Node
+from skystack_agent.wire import CHUNK, FILE, FOLDER, LINK, Wire
+
+# The kind of a socket, a pipe or a device.
+SPECIAL = "s"
+# What no link may lead to, below the home: skystack's own state, and the usual places of credentials.
+PRIVATE = (
+    STATE, ".skystack", ".skystack-controller", ".ssh", ".aws", ".azure", ".config/gcloud", ".kube", ".docker",
+    ".netrc", ".git-credentials", ".cache/huggingface/token", ".cache/huggingface/stored_tokens",
+)  # fmt: skip
+# As many as Linux follows for one path.
+MAX_LINKS = 40
+
+
+class Files:
+    """The files that a job sees. A node with a container has a subclass."""
+
+    def __init__(self, home: str, private_root: str | None = None) -> None:
+        self.home, self._private_root = home, private_root
+
+    def resolve(self, path: str) -> tuple[str, str]:
+        """The path without links, and the kind of what is there. Raises OSError."""
+        path = os.path.realpath(path)
+        for _ in range(MAX_LINKS):
+            if self._private_root and os.path.lexists(self._private_root + path):
+                path = os.path.realpath(self._private_root + path)
+            else:
+                break
+        mode = os.stat(path).st_mode
+        return path, FOLDER if stat.S_ISDIR(mode) else FILE if stat.S_ISREG(mode) else SPECIAL
+
+    def list_folder(self, path: str) -> list[tuple[str, str]]:
+        """The names in it, with their kinds. Raises OSError."""
+        with os.scandir(path) as found:
+            return [
+                (one.name, LINK if one.is_symlink() else FOLDER if one.is_dir() else FILE if one.is_file() else SPECIAL)
+                for one in found
+            ]
+
+    def aliases(self, path: str) -> list[str]:
+        """All the paths at which the content of this one may really lie."""
+        return [path]
+
+    def send_files(self, wire: Wire, files: list[Entry]) -> None:
+        for entry in files:
+            try:
+                with open(entry.path, "rb") as file:
+                    send_file(wire, entry.name, os.fstat(file.fileno()).st_mode, file)
+            except BrokenPipeError:
+                raise
+            except OSError as error:
+                wire.send({"name": entry.name, "skipped": error.strerror})
+
+
+class Entry(NamedTuple):
+    name: str
+    # No folder on the way to it is a link.
+    path: str
+    kind: str
+
+
+class Source(NamedTuple):
+    files: Files
+    # An absolute path or glob.
+    pattern: str
+
+
+def locate(node: Node, path: str) -> Source:
+    """Where a job would find it. A job starts in the workdir."""
+    is_in_home = path.partition("/")[0] == "~"
+    pattern = node.home + path[1:] if is_in_home else os.path.join(node.workdir, path)
+    return Source(Files(node.home, node.private_root), pattern)
+
+
+def send(wire: Wire, source: Source) -> None:
+    """If nothing matches, it says `is_missing` and raises AgentError."""
+    if not _Sender(wire, source).send():
+        wire.send({"is_missing": True})
+        raise AgentError(f"{source.pattern} does not exist")
+
+
+def send_file(wire: Wire, name: str, mode: int, content: IO[bytes]) -> None:
+    wire.send({"name": name, "kind": FILE, "is_program": bool(mode & stat.S_IXUSR)}, flush=False)
+    while data := content.read(CHUNK):
+        wire.send({}, data, flush=False)
+
+
+def is_glob(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")
+
+
+class _Sender:
+    def __init__(self, wire: Wire, source: Source) -> None:
+        self._wire, self._files = wire, source.files
+        self._base, self._glob = self._split(source.pattern)
+        self._allowed = [*self._real_paths(self._files.home), *self._real_paths(self._base)]
+        places = (os.path.join(self._files.home, name) for name in PRIVATE)
+        self._private = {real: place for place in places for real in self._real_paths(place)}
+        # The name under which each real path is sent. A link to one of these, or into one, stays a link. So nothing
+        # is sent twice, and a loop of links ends.
+        self._names: dict[str, str] = {}
+        self._regular_files: list[Entry] = []
+
+    def send(self) -> bool:
+        """False if nothing matches."""
+        try:
+            base = Entry("", *self._files.resolve(self._base))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError as error:
+            self._skip("", str(error.strerror))
+            return True
+        matches = self._matches(base)
+        if matches and self._glob:
+            self._wire.send({"name": "", "kind": FOLDER})
+        # Links come last, so that a file that matches too keeps its own name.
+        for match in sorted(matches, key=lambda match: match.kind == LINK):
+            self._walk(match)
+        self._files.send_files(self._wire, self._regular_files)
+        return bool(matches)
+
+    def _split(self, pattern: str) -> tuple[str, list[str]]:
+        """The leading path, and the parts of the glob below it. A name that exists is no glob, whatever is in it."""
+        base, parts = "/", pattern.split("/")
+        for number, part in enumerate(parts):
+            if is_glob(part) and not self._real_paths(os.path.join(base, part)):
+                return base, parts[number:]
+            base = os.path.join(base, part)
+        return base, []
+
+    def _real_paths(self, path: str) -> list[str]:
+        found = []
+        for alias in self._files.aliases(os.path.normpath(path)):
+            with suppress(OSError):
+                found.append(self._files.resolve(alias)[0])
+        return found
+
+    def _matches(self, base: Entry) -> list[Entry]:
+        """As bash matches with `globstar`. What lies in a folder that matches goes with that folder."""
+        found: dict[str, Entry] = {}
+        pending, entered = [(base, self._glob)], [base.path]
+        while pending:
+            entry, parts = pending.pop()
+            if not parts:
+                found[entry.name] = entry
+                continue
+            if entry.kind == LINK:
+                with suppress(OSError):
+                    entry = Entry(entry.name, *self._files.resolve(entry.path))
+            if entry.kind != FOLDER:
+                continue
+            part, rest = parts[0], parts[1:]
+            if part in ("", ".", "**"):
+                pending.append((entry, rest))
+            for child in self._children(entry) or () if part not in ("", ".") else ():
+                name = os.path.basename(child.name)
+                if name.startswith(".") and not part.startswith("."):
+                    continue
+                if part == "**":
+                    if child.kind == FOLDER or self._leads_to_new_folder(child, entered):
+                        pending.append((child, parts))
+                elif name == part or fnmatchcase(name, part):
+                    pending.append((child, rest))
+        return [found[name] for name in sorted(found) if not any(folder in found for folder in _folders_above(name))]
+
+    def _leads_to_new_folder(self, entry: Entry, entered: list[str]) -> bool:
+        """Whether it is a link to a folder that `**` reaches in no other way. That is then added to `entered`."""
+        with suppress(OSError):
+            path, kind = self._files.resolve(entry.path) if entry.kind == LINK else ("", "")
+            if kind == FOLDER and not any(_is_within(path, one) or _is_within(one, path) for one in entered):
+                entered.append(path)
+                return True
+        return False
+
+    def _children(self, folder: Entry) -> list[Entry] | None:
+        """None, and the client is told, if the folder cannot be read."""
+        try:
+            found = sorted(self._files.list_folder(folder.path))
+        except OSError as error:
+            self._skip(folder.name, str(error.strerror))
+            return None
+        return [Entry(os.path.join(folder.name, name), os.path.join(folder.path, name), kind) for name, kind in found]
+
+    def _walk(self, match: Entry) -> None:
+        named = os.path.normpath(os.path.join(self._base, match.name))
+        pending = [match]
+        while pending:
+            name, path, kind = pending.pop()
+            is_link = kind == LINK
+            if is_link:
+                try:
+                    path, kind = self._files.resolve(path)
+                except OSError:
+                    self._skip(name, "it is a link that leads nowhere")
+                    continue
+            # What lies in a folder that is being sent is no further from the home than that folder.
+            is_reached_anew = is_link or name == match.name
+            if self._is_private(path, named):
+                self._skip(name, "a link leads to credentials or to skystack's own state")
+            elif is_reached_anew and not any(_is_within(path, folder) for folder in self._allowed):
+                self._skip(name, "a link leads out of the node's home. Name its target in a download of its own")
+            elif (earlier := self._name_of(path) if is_reached_anew else self._names.get(path)) is not None:
+                target = os.path.relpath("/" + earlier, "/" + os.path.dirname(name))
+                self._wire.send({"name": name, "kind": LINK, "target": target}, flush=False)
+            elif kind == FILE:
+                self._names[path] = name
+                self._regular_files.append(Entry(name, path, kind))
+            elif kind != FOLDER:
+                self._skip(name, "it is a socket, a pipe or a device")
+            elif (children := self._children(Entry(name, path, kind))) is not None:
+                self._names[path] = name
+                self._wire.send({"name": name, "kind": FOLDER}, flush=False)
+                pending += reversed(children)
+
+    def _is_private(self, path: str, named: str) -> bool:
+        """Whoever names such a place, or a folder above it, gets it."""
+        return any(
+            _is_within(path, real) and not (_is_within(named, place) or _is_within(place, named))
+            for real, place in self._private.items()
+        )
+
+    def _name_of(self, path: str) -> str | None:
+        for sent in (path, *_folders_above(path)):
+            if sent in self._names:
+                return os.path.normpath(os.path.join(self._names[sent], os.path.relpath(path, sent)))
+        return None
+
+    def _skip(self, name: str, cause: str) -> None:
+        self._wire.send({"name": name, "skipped": cause})
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    """The nearest first."""
+    while (parent := os.path.dirname(path)) != path:
+        path = parent
+        yield path

@@ -1,0 +1,1 @@
+"""Provides the tools that tasks assume, such as pip, uv, conda and compilers."""
