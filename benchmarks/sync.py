@@ -19,9 +19,9 @@ from pathlib import Path
 
 from run import report
 
-from skystack.files.workdir import Workdir
 from skystack.clouds.local.machine import Machine
 from skystack.clouds.local.transport import LocalTransport
+from skystack.files.workdir import Workdir
 from skystack.remote.agent import Agent
 from skystack.system.reporting import SILENT
 from skystack_agent import processes

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from skystack.errors import SkystackError
-from skystack.remote.connection import LeavingError
+from skystack.remote.connection import GoingDownError
 from skystack.task.model import Autostop
 from support.waiting import eventually
 
@@ -44,7 +44,7 @@ def test_neither_a_client_with_a_job_in_hand_nor_the_job_is_cut_off(node):
     assert not (node.home / "throw").exists()
     node.release(job)
     eventually((node.home / "throw").exists)
-    with pytest.raises(LeavingError):
+    with pytest.raises(GoingDownError):
         node.agent.condition(stays=True)
 
 

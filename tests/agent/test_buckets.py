@@ -114,7 +114,7 @@ def test_writes_that_no_bucket_takes_keep_an_idle_node_for_a_day_and_no_longer(c
 
     monkeypatch.setattr(uploads, "end_jobs_and_save", refuse)
     watcher = autostop.Watcher(cached.node, Database(cached.node))
-    watcher.store.set_fact("autostop", {"down": True})
+    watcher.db.set_fact("autostop", {"down": True})
     assert "not saved. The node stays for that until" in watcher._unsaved()
     watcher.held_since -= autostop.MAX_UNSAVED_HOLD
     # It has been in use since.
@@ -206,7 +206,7 @@ def test_without_credentials_only_a_public_bucket_is_mounted_and_only_to_be_read
     node.submit("touch ~/began; sleep 1000")
     eventually((node.home / "began").exists)
     attach(node.agent, {"~/d": {"source": "s3://data"}})
-    assert [one.terms["is_read_only"] for one in bucket_mount.all_mounts(Node(str(node.home), "", None))] == [False]
+    assert [one.config["is_read_only"] for one in bucket_mount.all_mounts(Node(str(node.home), "", None))] == [False]
 
 
 def rclones(node):

@@ -103,8 +103,8 @@ def test_a_setup_that_ends_while_the_client_is_away_still_gives_its_output_and_r
 
 
 def test_a_setup_whose_client_does_not_come_back_is_cancelled(node, network, monkeypatch):
-    monkeypatch.setattr(client, "RECONNECT_PATIENCE", 0.2)
-    monkeypatch.setattr(client, "SETUP_PATIENCE", 0.3)
+    monkeypatch.setattr(client, "RECONNECT_TIMEOUT", 0.2)
+    monkeypatch.setattr(client, "SETUP_RESUME_TIMEOUT", 0.3)
     network.is_down = True
     with pytest.raises(UnreachableError, match="was lost"):
         network.agent.setup(node.request("echo 1; sleep 99"), lambda _: network.drop())
@@ -112,7 +112,7 @@ def test_a_setup_whose_client_does_not_come_back_is_cancelled(node, network, mon
 
 
 def test_a_connection_that_is_lost_every_time_is_given_up(node, network, monkeypatch):
-    monkeypatch.setattr(client, "MOST_LOSSES", 1)
+    monkeypatch.setattr(client, "MAX_RECONNECTS", 1)
     with pytest.raises(UnreachableError, match="was lost"):
         network.agent.setup(node.request("while sleep 0.05; do echo 1; done"), lambda _: network.drop())
     assert len(network.sessions) == 2
@@ -129,7 +129,7 @@ def test_another_launch_need_not_wait_for_a_lost_client_which_then_may_not_write
 
 
 def test_an_interrupted_or_killed_client_cancels_its_setup_at_once(node, monkeypatch):
-    monkeypatch.setattr(client, "SETUP_PATIENCE", 3600)
+    monkeypatch.setattr(client, "SETUP_RESUME_TIMEOUT", 3600)
 
     def interrupt(_):
         raise KeyboardInterrupt

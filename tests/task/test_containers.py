@@ -1,14 +1,22 @@
 """What a task and the config file say about containers. tests/node_setup/test_containers_rig.py runs them."""
 
-from http.server import BaseHTTPRequestHandler
-from http.server import HTTPServer
+import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+import yaml
+
+import skystack
 from skystack.clouds import registry
 from skystack.clouds.features import Credentials
-from skystack.compiler import containers
-from skystack.compiler import placement
-from skystack.compiler.compile import compile_source
-from skystack.compiler.compile import load_task
+from skystack.compiler import containers, placement
+from skystack.compiler.compile import compile_source, load_task
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import InputError
@@ -20,23 +28,10 @@ from skystack.review.model import Action
 from skystack.system import home
 from skystack.task.containers import LOGIN
 from skystack.task.model import Overrides
-from skystack_agent.containers import create
-from skystack_agent.containers import docker
+from skystack_agent.containers import create, docker, state
 from skystack_agent.containers import pull as pulling
-from skystack_agent.containers import state
 from skystack_agent.node import Node
-from support.aws_tasks import CATALOG
-from support.aws_tasks import SMALL
-from types import SimpleNamespace
-from unittest.mock import Mock
-import json
-import pytest
-import skystack
-import subprocess
-import sys
-import threading
-import yaml
-
+from support.aws_tasks import CATALOG, SMALL
 
 ECR = "123456789012.dkr.ecr.eu-west-1.amazonaws.com"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from skystack.clouds.machines import Offer
 from skystack.task.model import Accelerator, Quantity, Resources
-from skystack_agent.hardware import is_same_gpu
+from skystack_agent.host.hardware import is_same_gpu
 
 # GB of each well-known GPU, as its maker gives it. None where the name covers several sizes.
 GPU_MEMORY: dict[str, float | None] = {

@@ -155,11 +155,13 @@ def refreshed(record: Record, seen: Sighting | None = None, *, thorough: bool) -
 def _with_agents_word(record: Record, earlier_reason: str | None) -> Record:
     from skystack.clusters import connect
     from skystack.compiler.codec import encode
-    from skystack.remote.agent import peek
+    from skystack.remote.agent import fetch_condition
     from skystack.system import parallel
 
     try:
-        found = parallel.each(lambda n: peek(connect.transport_to(record.cluster, n, SILENT), n.id), record.nodes)
+        found = parallel.each(
+            lambda n: fetch_condition(connect.transport_to(record.cluster, n, SILENT), n.id), record.nodes
+        )
     except SkystackError as error:
         return replace(record, status=Status.INIT, reason=f"the agent does not answer: {error}")
     where = [f" on node {node.id}" * (len(found) > 1) for node in record.nodes]

@@ -1,27 +1,5 @@
 """Runs the Pulumi CLI, and leaves none of its processes behind."""
 
-from collections.abc import Callable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from contextlib import contextmanager
-from contextlib import suppress
-from itertools import takewhile
-from pathlib import Path
-from skystack.clouds import config
-from skystack.engine import install
-from skystack.engine import scaffold
-from skystack.engine.backend import Backend
-from skystack.engine.backend import ORGANIZATION
-from skystack.engine.backend import QUERY_TIMEOUT
-from skystack.engine.backend import pulumi_home
-from skystack.engine.events import EventReader
-from skystack.errors import EngineError
-from skystack.system import home
-from skystack.system import tracing
-from skystack.system.reporting import Reporter
-from skystack_agent import processes
 import fcntl
 import hashlib
 import os
@@ -32,7 +10,19 @@ import subprocess
 import sys
 import tempfile
 import termios
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import takewhile
+from pathlib import Path
 
+from skystack.clouds import config
+from skystack.engine import install, scaffold
+from skystack.engine.backend import ORGANIZATION, QUERY_TIMEOUT, Backend, pulumi_home
+from skystack.engine.events import EventReader
+from skystack.errors import EngineError
+from skystack.system import home, tracing
+from skystack.system.reporting import Reporter
+from skystack_agent import processes
 
 # Marks an engine and all that it starts. Plugins leave the engine's process group, and outlive it if killed.
 RUN_VARIABLE = "SKYSTACK_ENGINE_RUN"

@@ -14,7 +14,7 @@ from skystack.clusters import index, shared_autostop
 from skystack.compiler.codec import encode
 from skystack.errors import CannotDestroyError, CloudError, SkystackError, UnreachableError
 from skystack.remote.agent import Agent
-from skystack.remote.connection import LeavingError
+from skystack.remote.connection import GoingDownError
 from skystack.system import durations, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop
@@ -82,7 +82,7 @@ class _NodeArming:
             self._send("", None, None)
         try:
             self._send(*self._observer.prepare_self_stop(self._agent.node_id, _when_idle(autostop)), autostop)
-        except (UnreachableError, LeavingError):
+        except (UnreachableError, GoingDownError):
             raise
         except SkystackError as error:
             # Any error but the cloud's is the node's word that it could not destroy itself.
@@ -134,7 +134,7 @@ def _change(cluster: ClusterRef, nodes: Sequence[_NodeArming], autostop: Autosto
     try:
         for group in _in_order(nodes, autostop):
             parallel.each(lambda node: node.set(autostop), group)
-    except (UnreachableError, LeavingError):
+    except (UnreachableError, GoingDownError):
         raise
     except SkystackError as error:
         before = nodes[0].before

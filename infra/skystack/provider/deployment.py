@@ -16,7 +16,7 @@ from skystack.compiler.workdir import WorkdirVersion
 from skystack.errors import CloudError, UnreachableError
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.stack_job import Comparison, StackJob
-from skystack.remote.agent import peek
+from skystack.remote.agent import fetch_condition
 from skystack.remote.jobs import Marker
 from skystack.system.reporting import SILENT
 
@@ -67,7 +67,7 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
     with suppress(CloudError, UnreachableError):
         head, *_ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))[0]
         if deployment.stack_job and head.state is NodeState.RUNNING:
-            found = peek(connect.transport_to(cluster, head, SILENT), head.id)
+            found = fetch_condition(connect.transport_to(cluster, head, SILENT), head.id)
             return deployment.stack_job.look(cluster, head, found, SILENT)
     return None
 

@@ -15,7 +15,7 @@ from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import SetupOptions, make_ready, meets
 from skystack.provider.deployment import Deployment, compare_with_head, stored_inputs
 from skystack.provisioning import power
-from skystack.remote.agent import peek
+from skystack.remote.agent import fetch_condition
 from skystack.remote.jobs import Condition
 from skystack.storage import flush
 from skystack.system import parallel
@@ -95,7 +95,7 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
             reporter.warn(_describe_problem(cluster, node))
             return ["nodes"]
     conditions = parallel.each(
-        lambda node: peek(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
+        lambda node: fetch_condition(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
     )
     reasons = _unmet_conditions(conditions, deployment, autostop)
     if declared := deployment.stack_job:

@@ -25,7 +25,7 @@ from skystack.node_setup.prepare import SetupOptions, drifted, is_setup_due, mee
 from skystack.provisioning import power
 from skystack.provisioning.candidates import Options
 from skystack.provisioning.job_submit import Head, payload_of
-from skystack.remote.connection import LeavingError
+from skystack.remote.connection import GoingDownError
 from skystack.remote.jobs import Condition
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
@@ -162,7 +162,7 @@ class Launching:
                     lambda agent: agent.condition(stays=True, with_mounts=not is_fresh), agents
                 )
                 key = connect.key_file(record.cluster, reporter).read_text()
-            except LeavingError:
+            except GoingDownError:
                 self._await_departure(record)
                 return None
             except (UnreachableError, CloudError):

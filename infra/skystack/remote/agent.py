@@ -26,11 +26,11 @@ Sink = Callable[[bytes], None]
 Result = TypeVar("Result")
 
 # Seconds for which a client tries to reach a node again while it makes the node ready.
-RECONNECT_PATIENCE = 60
+RECONNECT_TIMEOUT = 60
 # Seconds for which setup goes on without a client. ssh may need half a minute to notice that it is cut off.
-SETUP_PATIENCE = RECONNECT_PATIENCE + 40
+SETUP_RESUME_TIMEOUT = RECONNECT_TIMEOUT + 40
 # How often the connection may be lost within five minutes.
-MOST_LOSSES = 10
+MAX_RECONNECTS = 10
 
 
 class Agent:
@@ -68,7 +68,7 @@ class Agent:
         self._connection.close()
         self._connection = fresh
 
-    def _persistently(self, call: Callable[[], Result], again: Callable[[], Result] | None = None) -> Result:
+    def _with_reconnect(self, call: Callable[[], Result], again: Callable[[], Result] | None = None) -> Result:
         """Makes a call. Whenever the connection is lost, it connects anew and makes that call, or `again`."""
         losses: list[float] = []
         while True:
@@ -77,18 +77,18 @@ class Agent:
             except UnreachableError as error:
                 # An agent that crashes on the request looks like a lost connection, every time.
                 losses = [moment for moment in losses if moment > time.monotonic() - 300] + [time.monotonic()]
-                if len(losses) > MOST_LOSSES:
+                if len(losses) > MAX_RECONNECTS:
                     raise
-                self._await_return(error)
+                self._wait_until_reachable(error)
                 call = again or call
 
-    def _repeatable(self, request: str, listener: Listener | None = None, **arguments: object) -> Any:
+    def _call_with_reconnect(self, request: str, listener: Listener | None = None, **arguments: object) -> Any:
         """For a request that may take minutes, does no harm twice, and counts on nothing earlier in its session."""
-        return self._persistently(lambda: self._connection.call(request, listener, **arguments))
+        return self._with_reconnect(lambda: self._connection.call(request, listener, **arguments))
 
-    def _await_return(self, loss: UnreachableError) -> None:
+    def _wait_until_reachable(self, loss: UnreachableError) -> None:
         """Connects anew, or raises the loss."""
-        deadline, pause = time.monotonic() + RECONNECT_PATIENCE, 0.1
+        deadline, pause = time.monotonic() + RECONNECT_TIMEOUT, 0.1
         while not self._is_closed and time.monotonic() < deadline and self.may_be_back():
             self._reporter.step(f"The connection to node {self.node_id} was lost. Connecting again")
             time.sleep(pause)
@@ -102,7 +102,7 @@ class Agent:
         raise loss
 
     def condition(self, *, stays: bool = False, with_mounts: bool = False) -> Condition:
-        """With `stays`, autostop waits until this session has queued a job or ended. Raises LeavingError."""
+        """With `stays`, autostop waits until this session has queued a job or ended. Raises GoingDownError."""
         self._stays |= stays
         return _condition(self._connection.call("condition", stays=stays, with_mounts=with_mounts))
 
@@ -119,10 +119,10 @@ class Agent:
 
     def equip(self) -> None:
         """Waits for the node's boot to end, and gives it `python`, `pip`, `uv` and `conda` where it lacks them."""
-        self._persistently(lambda: self._install("equip"))
+        self._with_reconnect(lambda: self._install("equip"))
 
     def count_gpus(self, gpu_name: str) -> GpuCount:
-        answer = self._repeatable("count_gpus", gpu_name=gpu_name)
+        answer = self._call_with_reconnect("count_gpus", gpu_name=gpu_name)
         return GpuCount(answer["names"], answer["failure"])
 
     def enlist(self, given: Mapping[str, object] | None) -> int | None:
@@ -136,10 +136,10 @@ class Agent:
 
     def muster(self, ray_id: str | None) -> str:
         """Waits until it is part of the Ray with this id, or on the head until there is one. Returns that id."""
-        return str(self._repeatable("muster", cluster=ray_id))
+        return str(self._call_with_reconnect("muster", cluster=ray_id))
 
     def assemble(self) -> None:
-        self._repeatable("assemble")
+        self._call_with_reconnect("assemble")
 
     def log_in_again(self) -> None:
         """If setup has changed the login's groups or limits, which all that is started from here would inherit."""
@@ -166,7 +166,7 @@ class Agent:
         def show(message: dict[str, Any], _: bytes) -> None:
             self._reporter.step(message["step"])
 
-        for warning in self._repeatable("contain", show, wish=wish):
+        for warning in self._call_with_reconnect("contain", show, wish=wish):
             self._reporter.warn(f"Node {self.node_id}: {warning}.")
 
     def link_mounts(self, destinations: Sequence[str]) -> None:
@@ -199,7 +199,7 @@ class Agent:
 
     def wait_turn(self) -> None:
         """Returns once a change would overtake no job."""
-        self._repeatable("wait_turn")
+        self._call_with_reconnect("wait_turn")
 
     def catch_up(self) -> None:
         """Applies the files of staged changes that no job has come for."""
@@ -234,9 +234,9 @@ class Agent:
 
         def follow(verb: str, **arguments: object) -> Any:
             with self._connection.if_abandoned("cancel_setup", key=request.key):
-                return self._connection.call(verb, pass_on, patience=SETUP_PATIENCE, **arguments)
+                return self._connection.call(verb, pass_on, patience=SETUP_RESUME_TIMEOUT, **arguments)
 
-        result = self._persistently(
+        result = self._with_reconnect(
             lambda: follow("setup", request=self._encoded(request)),
             lambda: follow("resume_setup", key=request.key, offset=offset),
         )
@@ -251,10 +251,10 @@ class Agent:
 
         def write_after_resuming() -> None:
             if self.marker() != marker:
-                self._connection.call("resume_setup", key=key, offset=0, patience=SETUP_PATIENCE)
+                self._connection.call("resume_setup", key=key, offset=0, patience=SETUP_RESUME_TIMEOUT)
                 write()
 
-        return self._persistently(write, write_after_resuming) if key else write()
+        return self._with_reconnect(write, write_after_resuming) if key else write()
 
     def send_workdir(self, workdir: Workdir, after: int | None = None) -> int | None:
         """Returns how many files were sent, or None if neither side has changed since the last sync.
@@ -297,7 +297,7 @@ class Agent:
         self._connection.call("note_stack", workdir=workdir, withdrawn=withdrawn, is_sent=is_sent)
 
     def sent_workdir(self) -> SentWorkdir:
-        return SentWorkdir(**_known(SentWorkdir, self._connection.call("sent_workdir")))
+        return SentWorkdir(**_known_fields(SentWorkdir, self._connection.call("sent_workdir")))
 
     def find(self, key: str) -> int | None:
         job_id: int | None = self._connection.call("find", key=key)
@@ -361,7 +361,7 @@ class Agent:
             self._reporter.warn(f"Node {self.node_id} {kept_text(message['kept'])}.")
 
 
-def peek(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
+def fetch_condition(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
     """Without installing anything. Raises UnreachableError."""
     connection = Connection(transport, node_id)
     try:
@@ -372,10 +372,10 @@ def peek(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Co
         connection.close()
 
 
-def glance(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
-    """As `peek`, but starts no process for a node on this machine."""
+def read_condition(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
+    """As `fetch_condition`, but starts no process for a node on this machine."""
     if (here := transport.home_and_boot()) is None:
-        return peek(transport, node_id, with_mounts=with_mounts)
+        return fetch_condition(transport, node_id, with_mounts=with_mounts)
     import sqlite3
 
     from skystack_agent import database
@@ -395,22 +395,22 @@ def glance(transport: Transport, node_id: str, *, with_mounts: bool = False) -> 
 
                     found |= pending_state(node, facts, with_mounts)
                 return _condition(found | {"autostop_failure": found["autostop"] and watcher.failure(node, facts)})
-    return peek(transport, node_id, with_mounts=with_mounts)
+    return fetch_condition(transport, node_id, with_mounts=with_mounts)
 
 
 def _condition(data: dict[str, Any]) -> Condition:
-    marker = Marker(**_known(Marker, data["marker"])) if data["marker"] else None
-    autostop = Autostop(**_known(Autostop, data["autostop"])) if data["autostop"] else None
+    marker = Marker(**_known_fields(Marker, data["marker"])) if data["marker"] else None
+    autostop = Autostop(**_known_fields(Autostop, data["autostop"])) if data["autostop"] else None
     # An older agent says less.
     said = {field.name: data[field.name] for field in fields(Condition) if field.name in data}
-    stack = StackRecord(**_known(StackRecord, data["stack"])) if "stack" in data else None
+    stack = StackRecord(**_known_fields(StackRecord, data["stack"])) if "stack" in data else None
     return replace(Condition(**said), marker=marker, autostop=autostop, stack=stack)
 
 
 def _job(data: dict[str, Any]) -> Job:
-    return Job(**_known(Job, data))
+    return Job(**_known_fields(Job, data))
 
 
-def _known(kind: type[Any], data: dict[str, Any]) -> dict[str, Any]:
+def _known_fields(kind: type[Any], data: dict[str, Any]) -> dict[str, Any]:
     """A newer agent may say more than this client knows of."""
     return {field.name: data[field.name] for field in fields(kind)}

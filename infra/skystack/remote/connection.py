@@ -31,7 +31,7 @@ class MarkerChangedError(SkystackError):
     """The node's setup is not the one that the request counted on."""
 
 
-class LeavingError(SkystackError):
+class GoingDownError(SkystackError):
     """Autostop has begun to take the node down."""
 
 
@@ -40,7 +40,7 @@ ERROR_CLASSES = {
     errors.JOB_TOO_BIG: InputError,
     errors.NO_SUCH_JOB: JobNotFoundError,
     errors.MARKER_CHANGED: MarkerChangedError,
-    errors.GOING_DOWN: LeavingError,
+    errors.GOING_DOWN: GoingDownError,
     errors.UNSAVED_WRITES: UnsavedError,
 }
 

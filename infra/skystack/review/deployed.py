@@ -25,7 +25,7 @@ from skystack.node_setup import git_workdir
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import meets
 from skystack.node_setup.stack_job import StackJob
-from skystack.remote.agent import glance
+from skystack.remote.agent import read_condition
 from skystack.remote.jobs import Marker
 from skystack.review.declarations import Declaration, SpecCheck
 from skystack.review.model import Cause
@@ -92,7 +92,7 @@ def nodes_confirm(
         if wanted is None:
             return False
         found = [
-            glance(connect.transport_to(record.cluster, node, SILENT), node.id, with_mounts=True)
+            read_condition(connect.transport_to(record.cluster, node, SILENT), node.id, with_mounts=True)
             for node in record.nodes
         ]
         head = job.look(record.cluster, record.nodes[0], found[0], reporter)

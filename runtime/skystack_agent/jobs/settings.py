@@ -51,14 +51,15 @@ OLDEST_MINOR = 7
 
 PROFILE = f"""\
 _SKYSTACK_PYTHON=${{{{{PYTHON_VARIABLE}-}}}}
-[ -n "$_SKYSTACK_PYTHON" ] || [ ! -f {{tools}}/../{PYTHON_FILE} ] || read -r _SKYSTACK_PYTHON < {{tools}}/../{PYTHON_FILE}
+[ -n "$_SKYSTACK_PYTHON" ] || [ ! -f {{tools}}/../{PYTHON_FILE} ] || \
+read -r _SKYSTACK_PYTHON < {{tools}}/../{PYTHON_FILE}
 [ -z "$_SKYSTACK_PYTHON" ] || case ":$PATH:" in *:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:*) ;; *)
   export _SKYSTACK_PYTHON PATH={{tools}}/first:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:{{tools}}/named:"$PATH"
 esac
 """
 # The first only installs. A job calls it before its script, so that a failure is the job's.
 COMMANDS = ("skystack-python", "python", "python3", "pip", "pip3")
-BEFORE_SCRIPT = f'[ -z "${{_SKYSTACK_PYTHON-}}${{{PYTHON_VARIABLE}-}}" ] || {COMMANDS[0]} || exit\n'  # noqa: E501
+BEFORE_SCRIPT = f'[ -z "${{_SKYSTACK_PYTHON-}}${{{PYTHON_VARIABLE}-}}" ] || {COMMANDS[0]} || exit\n'
 # The folder appears last, as a link. It stays empty if the node's own Python is of that version.
 STAND_IN = r"""
 version=$_SKYSTACK_PYTHON folder=$own/python-$_SKYSTACK_PYTHON

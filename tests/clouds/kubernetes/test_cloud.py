@@ -1,46 +1,42 @@
 """Kubernetes' tables and decisions. No server is asked."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+import yaml
+
+import skystack
 from skystack.catalog.ranking import rank
-from skystack.clouds import cluster_tags
-from skystack.clouds import config
-from skystack.clouds import registry
-from skystack.clouds.features import Access
-from skystack.clouds.features import Capacity
-from skystack.clouds.kubernetes import contexts
-from skystack.clouds.kubernetes import errors
-from skystack.clouds.kubernetes import gpus
-from skystack.clouds.kubernetes import hosts
-from skystack.clouds.kubernetes import manifests
-from skystack.clouds.kubernetes import observer
-from skystack.clouds.kubernetes import on_node
-from skystack.clouds.kubernetes import pod_plan
-from skystack.clouds.kubernetes import pods
-from skystack.clouds.kubernetes import startup
-from skystack.clouds.kubernetes import stock
+from skystack.clouds import cluster_tags, config, registry
+from skystack.clouds.features import Access, Capacity
+from skystack.clouds.kubernetes import (
+    contexts,
+    errors,
+    gpus,
+    hosts,
+    manifests,
+    observer,
+    on_node,
+    pod_plan,
+    pods,
+    startup,
+    stock,
+)
 from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.kubernetes.hosts import Host
-from skystack.clouds.model import ClusterRef
-from skystack.clouds.model import NodeState
-from skystack.clouds.model import Scope
+from skystack.clouds.model import ClusterRef, NodeState, Scope
 from skystack.compiler import replacement
 from skystack.compiler.compile import load_task
-from skystack.compiler.placement import Pin
-from skystack.compiler.placement import Placer
-from skystack.errors import CloudError
-from skystack.errors import InputError
+from skystack.compiler.placement import Pin, Placer
+from skystack.errors import CloudError, InputError
 from skystack.system.reporting import SILENT
 from skystack.task.model import Overrides
 from skystack_agent.host.daemons import HANDED_OVER
 from skystack_agent.node import STATE
-from unittest.mock import Mock
-import json
-import pytest
-import skystack
-import subprocess
-import sys
-import yaml
-
 
 FILE = Path("t.yaml")
 THERE = "resources: {infra: k8s/lab}\n"
