@@ -56,7 +56,7 @@ def declare(settings: Settings) -> None:
         name=name,
         machines=machines,
         cluster_id=claim["clusterId"],
-        marks={**minted, cluster_tags.NAME: name},
+        tags={**minted, cluster_tags.NAME: name},
         account=claim["account"],
         public_key=keys["publicKey"],
         may_replace=bool(settings.consent and not settings.consent.workers_only),

@@ -3,10 +3,9 @@
 from urllib.parse import quote
 
 from skystack.clouds.common.http import ignore_not_found
-from skystack.clouds.features import StateFiles
+from skystack.clouds.features import StateFiles, split_address
 from skystack.clouds.gcp import credentials
 from skystack.clouds.gcp.api import STORAGE, UPLOADS
-from skystack.clouds.state_backend import split_address
 
 
 class Bucket(StateFiles):
