@@ -1,0 +1,159 @@
+"""Starts and stops the supervisor. A lock ensures that a home never has more than one."""
+
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from skystack.errors import SkystackError
+from skystack.supervisor import VERSION
+from skystack.system import home
+from skystack_agent import processes
+
+# The exit code of a supervisor that was told to stop while it had work.
+STOPPED = 75
+# The shell starts a killed supervisor again. It is nobody's child, so a program that calls skystack gets no zombie.
+RESTART_LOOP = (
+    '(for _ in 1 2 3 4 5; do "$0" -P -m skystack.supervisor.daemon "$1"; '
+    f"case $? in 0 | {STOPPED}) exit ;; esac; sleep 1; done) &"
+)
+# The supervisor serves every caller, so it gets nobody's credentials.
+INHERITED = (
+    "HOME", "PATH", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "LD_LIBRARY_PATH",
+    "PYTHONHOME", "PYTHONPATH", "PYTHONUTF8", "PULUMI_HOME",
+)  # fmt: skip
+# Seconds for a supervisor to start, or to stop.
+TIMEOUT = 30
+
+
+class Holder(NamedTuple):
+    """The content of the lock file. Every version reads it, so fields may only be appended."""
+
+    version: int = VERSION
+    # 0 while the process is starting.
+    pid: int = 0
+    pid_started: str = ""
+
+    @property
+    def is_alive(self) -> bool:
+        return processes.is_alive(self.pid, self.pid_started)
+
+
+def log_file() -> Path:
+    return home.folder("supervisor") / "supervisor.log"
+
+
+@contextmanager
+def lock_file() -> Iterator[int]:
+    """Opens the lock file without locking it."""
+    opened = os.open(home.folder("supervisor") / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    # A caller without standard input gets low numbers, which a child's own streams would replace.
+    descriptor = fcntl.fcntl(opened, fcntl.F_DUPFD_CLOEXEC, 3)
+    os.close(opened)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def try_lock(lock: int) -> bool:
+    """Takes the lock unless a supervisor has it. `is_running` only shares it, for a moment, and is waited for."""
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        if is_running():
+            return False
+        time.sleep(0.001)
+
+
+def is_running() -> bool:
+    with lock_file() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def announce(lock: int, pid: int) -> None:
+    """Writes who holds the lock. The length is fixed, so that it fits on a full disk."""
+    with suppress(OSError):
+        os.pwrite(lock, json.dumps(Holder(VERSION, pid, processes.start_time(pid))).ljust(128).encode(), 0)
+
+
+def _holder(lock: int) -> Holder:
+    try:
+        return Holder(*json.loads(os.pread(lock, 128, 0))[: len(Holder._fields)])
+    except ValueError:
+        return Holder()
+
+
+def ensure_running(*, wait: bool = False) -> str:
+    """Starts a supervisor unless one of this version or a newer one runs. Call it after the work is stored.
+
+    Returns the last line that the previous one logged, if a new one had to be started. With `wait`, it returns only
+    when the new one is up, and raises SkystackError if it cannot start.
+    """
+    with lock_file() as lock:
+        if _holder(lock).version < VERSION:
+            stop()
+        if not try_lock(lock):
+            return ""
+        announce(lock, 0)
+        last_error = _last_logged()
+        variables = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        with open(log_file(), "ab") as log:
+            log.truncate(0)
+            subprocess.run(
+                ["/bin/sh", "-c", RESTART_LOOP, sys.executable, str(lock)],
+                cwd="/",
+                env={**variables, "SKYSTACK_HOME": str(home.location())},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+                check=True,
+            )
+    if wait:
+        _wait_for_start()
+    return last_error
+
+
+def _wait_for_start() -> None:
+    deadline = time.monotonic() + TIMEOUT
+    with lock_file() as lock:
+        while is_running() and not _holder(lock).pid and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if not _holder(lock).pid and not is_running():
+            cause = _last_logged() or "it ended at once"
+            raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
+
+
+def stop() -> None:
+    """Ends the running supervisor, if there is one. Its workers go on."""
+    deadline = time.monotonic() + TIMEOUT
+    with lock_file() as lock:
+        while is_running() and not _holder(lock).is_alive and time.monotonic() < deadline:
+            time.sleep(0.02)
+        holder = _holder(lock)
+        if not is_running() or not holder.is_alive:
+            return
+        with suppress(ProcessLookupError):
+            os.kill(holder.pid, signal.SIGTERM)
+        while is_running() and _holder(lock) == holder and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _last_logged() -> str:
+    with suppress(FileNotFoundError):
+        return log_file().read_text(errors="replace").strip().rpartition("\n")[2]
+    return ""

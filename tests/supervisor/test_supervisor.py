@@ -1,0 +1,164 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from skystack.errors import SkystackError
+from skystack.supervisor import controller, daemon, lifetime, records, secrets, watches, workers
+from skystack.supervisor.secrets import CannotDecryptError, Environment, Sealer
+from skystack.system import home
+from skystack_agent import processes
+from support.waiting import eventually
+
+TESTS = str(Path(__file__).parents[1])
+
+
+@pytest.fixture(autouse=True)
+def _no_process_is_left(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", TESTS)
+    own_home = os.environ["HOME"]
+    yield
+    processes.end(lambda: processes.carrying("HOME", own_home), grace=0)
+
+
+def watch(function, *, interval=0, is_held=False, survives_reboot=False, environment=None, **arguments):
+    options = {"is_held": is_held, "survives_reboot": survives_reboot, "environment": environment}
+    log = Path("log").absolute()
+    return watches.add("key", f"support.watched:{function}", arguments, interval=interval, log=log, **options)
+
+
+def lines(name):
+    return Path(name).read_text().splitlines() if Path(name).exists() else []
+
+
+def supervisor_pid():
+    def announced():
+        holder = lifetime.Holder(*json.loads((home.location() / "supervisor/lock").read_text()))
+        return holder.is_alive and holder.pid
+
+    eventually(announced)
+    return announced()
+
+
+def has_exited():
+    return not lifetime.is_running() and not watches.everything() and not workers.recorded()
+
+
+def test_a_watch_is_called_as_its_caller_until_it_is_done(monkeypatch):
+    monkeypatch.setenv("WORD", "hush-hush")
+    watch("count", file="calls", until=3, interval=0.1)
+    assert b"hush-hush" not in Path(f"/proc/{supervisor_pid()}/environ").read_bytes()
+    assert not any(b"hush-hush" in path.read_bytes() for path in records.folder("watches").glob("*.json"))
+    eventually(has_exited)
+    assert lines("calls") == [f"hush-hush {os.getcwd()}"] * 3
+
+
+def test_a_worker_outlives_a_killed_supervisor_and_is_not_started_twice():
+    watch("wait_for", file="gate")
+    eventually(lambda: lines("gate.pids"))
+    os.kill(first := supervisor_pid(), signal.SIGKILL)
+    eventually(lambda: supervisor_pid() != first)
+    assert lifetime.ensure_running() == ""
+    Path("gate").touch()
+    eventually(has_exited)
+    assert len(lines("gate.pids")) == 1
+
+
+def test_a_killed_worker_is_noticed_and_its_watch_goes_on():
+    watch("wait_for", file="gate")
+    eventually(lambda: lines("gate.pids"))
+    os.kill(int(lines("gate.pids")[0]), signal.SIGKILL)
+    eventually(lambda: len(lines("gate.pids")) == 2)
+    Path("gate").touch()
+    eventually(has_exited)
+
+
+def test_a_held_watch_begins_when_its_process_ends():
+    script = (
+        "import pathlib, sys; from skystack.supervisor import watches; "
+        "watches.add('key', 'support.watched:count', {'file': 'calls', 'until': 1}, interval=0, "
+        "log=pathlib.Path('/dev/null'), survives_reboot=False, is_held=True); print(flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as command:
+        command.stdout.readline()
+        assert list(watches.WatchController().due([])) == []
+        command.kill()
+        # The supervisor has none of the command's pipes.
+        assert command.stdout.read() == b""
+    eventually(has_exited)
+    assert len(lines("calls")) == 1
+
+
+def test_a_newer_command_replaces_the_supervisor_and_an_older_one_does_not(monkeypatch):
+    held = watch("count", file="calls", until=1, is_held=True)
+    first = supervisor_pid()
+    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION - 1)
+    lifetime.ensure_running(wait=True)
+    assert supervisor_pid() == first
+    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION + 2)
+    lifetime.ensure_running(wait=True)
+    assert supervisor_pid() != first
+    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION - 1)
+    held.release()
+    eventually(has_exited)
+    assert len(lines("calls")) == 1
+
+
+@pytest.mark.parametrize("change", [{"python": "/removed/bin/python"}, {"version": 0}])
+def test_the_supervisors_code_serves_if_the_callers_is_gone_or_of_another_version(change):
+    Path("other/skystack").mkdir(parents=True)
+    Path("other/skystack/__init__.py").write_text("raise ImportError")
+    environment = Environment.current({"PYTHONPATH": os.path.abspath("other")})
+    watch("count", file="calls", until=1, environment=replace(environment, **change))
+    eventually(has_exited)
+    assert len(lines("calls")) == 1
+
+
+@pytest.mark.parametrize("survives_reboot", [False, True])
+def test_only_a_watch_that_survives_reboots_goes_on_after_one(monkeypatch, survives_reboot):
+    monkeypatch.setattr(lifetime, "ensure_running", str)
+    watch("count", file="calls", until=1, is_held=True, survives_reboot=survives_reboot)
+    monkeypatch.setattr(secrets, "_boot_secret", lambda: b"another")
+    assert len(list(watches.WatchController().due([]))) == len(watches.everything()) == survives_reboot
+
+
+def test_sealed_data_needs_its_key():
+    sealer = Sealer("somewhere", survives_reboot=True)
+    sealed = sealer.seal({"word": "hush"})
+    assert sealer.unseal(sealed) == {"word": "hush"}
+    sealer.key_file.unlink()
+    sealer.key()
+    with pytest.raises(CannotDecryptError, match=r"The thing cannot be decrypted with .*somewhere/key"):
+        sealer.unseal(sealed, "The thing")
+
+
+def test_a_broken_controller_neither_stops_the_others_nor_keeps_the_supervisor(monkeypatch, capfd):
+    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setitem(controller.CONTROLLERS, "broken", controller.Entry("no_such_module:Controller", "."))
+    watch("count", file="calls", until=2)
+    daemon.Supervisor().serve()
+    assert len(lines("calls")) == 2
+    assert capfd.readouterr().err.count("No module named 'no_such_module'") == 1
+
+
+def test_a_cancelled_worker_is_interrupted_and_then_killed():
+    with subprocess.Popen(["sh", "-c", "trap '' INT; echo; exec sleep 99"], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        workers.register("test", "key", {}, process.pid).cancel(grace=60)
+        (worker,) = workers.recorded()
+        worker.cancel(grace=60)
+        assert worker.cancelled_at
+        assert worker.is_alive
+        worker.cancel(grace=0)
+        assert process.wait() == -signal.SIGKILL
+
+
+def test_a_supervisor_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setattr(lifetime, "RESTART_LOOP", "echo 'No module named skystack' &")
+    with pytest.raises(SkystackError, match="cannot be started: No module named skystack"):
+        lifetime.ensure_running(wait=True)
