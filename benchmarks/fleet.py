@@ -57,7 +57,7 @@ def deployed(folder: Path, count: int) -> Iterator[Fleet]:
     try:
         fleet.run(SKYSTACK, "apply", "stack-0", "-y")
         with patch.dict(os.environ, SKYSTACK_HOME=str(fleet.home)):
-            (original,) = index.everything()
+            (original,) = index.records()
             for task in tasks[1:]:
                 _copy(fleet.home, original, task.stem)
         yield fleet

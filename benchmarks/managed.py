@@ -77,7 +77,7 @@ def proportional_mb(pids: list[int]) -> float:
 
 def watch(user: User, aws: "Aws") -> list[bool]:
     # With the nodes' addresses on record, as after a launch, the follower connects from the start.
-    for record in index.everything():
+    for record in index.records():
         index.put(replace(record, nodes=tuple(replace(node, address="vm") for node in record.nodes)))
     aws.calls.clear()
     user.sky("jobs", "queue")

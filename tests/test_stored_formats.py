@@ -16,7 +16,7 @@ from support import formats
 pytestmark = pytest.mark.engine
 
 DATABASES = {
-    "index.db": ("clusters", index.everything, "status"),
+    "index.db": ("clusters", index.records, "status"),
     "requests/requests.db": ("requests", requests.everything, "requests list"),
     "managed/jobs.db": ("jobs", managed.everything, "jobs queue"),
 }

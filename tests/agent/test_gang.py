@@ -15,7 +15,7 @@ from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import index
 from skystack.errors import InputError, SkystackError
-from skystack.node_setup.multinode import Gang
+from skystack.node_setup.multinode import NodeGroup
 from skystack.system.reporting import SILENT
 from skystack.task.model import Autostop
 from skystack_agent import processes
@@ -53,7 +53,7 @@ def nodes(_for_ray, new_node):
 
 def gather(nodes, variables, gpus=2):
     machines = Machines(cloud="local", instance_type="local", accelerator=f"L4:{gpus}", count=2)
-    gang = Gang(ClusterRef("dev", "id", "local", "", ()), machines, [n.machine.describe() for n in nodes], SILENT)
+    gang = NodeGroup(ClusterRef("dev", "id", "local", "", ()), machines, [n.machine.describe() for n in nodes], SILENT)
     for rank, node in enumerate(nodes):
         gang.enlist(rank, node.agent, had_peers=False)
         gang.join(node.agent, variables)

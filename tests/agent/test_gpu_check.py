@@ -59,8 +59,8 @@ def test_setup_does_not_run_without_the_gpus_unless_it_may_bring_their_driver(dr
 
     node, reporter, reasons = new_node(), Listener(), []
     monkeypatch.setattr(connect, "open_agent", lambda *_, **__: node.connect())
-    monkeypatch.setattr(index, "change", lambda _, reason, **__: reasons.append(reason))
-    monkeypatch.setattr(gpu_check, "DRIVER_PATIENCE", 0)
+    monkeypatch.setattr(index, "update", lambda _, reason, **__: reasons.append(reason))
+    monkeypatch.setattr(gpu_check, "DRIVER_TIMEOUT", 0)
     with pytest.raises(SkystackError, match=f"{NO_DRIVER}. Setup has not run"):
         launch("touch ~/ran")
     assert (reasons[-1], (node.home / "ran").exists()) == (prepare.NO_GPUS, False)

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from skystack.clusters.head_node import stream_log
 from skystack.errors import CloudError, InputError
 from skystack.remote.connection import MarkerChangedError
 from skystack.system.reporting import Reporter
-from skystack.verbs.jobs import stream
 from skystack_agent import processes
 from skystack_agent.host import hardware
 from support.waiting import eventually
@@ -182,7 +182,7 @@ def test_following_resumes_after_a_dropped_connection_with_no_byte_lost_or_repea
                 (node.home / "go").touch()
             self.seen += data
 
-    assert stream(node.agent, job, reporter := Dropper()).status == "SUCCEEDED"
+    assert stream_log(node.agent, job, reporter := Dropper()).status == "SUCCEEDED"
     assert reporter.seen.split() == [str(n).encode() for n in range(1, 200001)]
 
 

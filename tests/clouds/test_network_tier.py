@@ -18,7 +18,7 @@ from skystack.compiler import replacement
 from skystack.compiler.compile import load_task
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.spec import RuntimeSpec
-from skystack.provisioning.candidates import Options
+from skystack.provisioning.candidates import SpecBuilder
 from skystack.system.reporting import Reporter
 from skystack.task.model import Overrides
 
@@ -56,7 +56,7 @@ def task(resources, count=2):
 
 
 def options(resources, count=2, reporter=None):
-    return Options("dev", task(resources, count), RuntimeSpec(), reporter or Reporter())
+    return SpecBuilder("dev", task(resources, count), RuntimeSpec(), reporter or Reporter())
 
 
 def placed(resources, count=2, pin=None):

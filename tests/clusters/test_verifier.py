@@ -5,7 +5,7 @@ import pytest
 from skystack.clouds import registry
 from skystack.clouds.base import Traits
 from skystack.clouds.model import Leftover, Node, NodeState
-from skystack.clusters.health import judge_nodes, look
+from skystack.clusters.health import list_nodes, status_of
 from skystack.clusters.verifier import Goal, Reached, StillThere, Unknown, Verifier, verdict
 from skystack.errors import CloudError
 from skystack.system.reporting import SILENT
@@ -73,7 +73,7 @@ def test_a_node_is_called_missing_only_after_the_visibility_delay(monkeypatch, l
     monkeypatch.setattr(
         registry, "load", lambda _: SimpleNamespace(traits=Traits(visibility_delay=5), observer=lambda _: cloud)
     )
-    seen = look(SimpleNamespace(cloud="slow"), ["i-1"], lambda pause: setattr(cloud, "now", cloud.now + pause))
+    seen = list_nodes(SimpleNamespace(cloud="slow"), ["i-1"], lambda pause: setattr(cloud, "now", cloud.now + pause))
     assert (seen, cloud.looks) == ([RUNNING], looks)
 
 
@@ -110,7 +110,7 @@ def test_a_spared_node_is_not_touched():
 )
 def test_a_clusters_status_follows_from_its_nodes(states, status, reason):
     nodes = [Node(str(rank), NodeState(state)) for rank, state in enumerate(states.split())]
-    assert judge_nodes(True, nodes, ()) == (status, reason)
+    assert status_of(True, nodes, ()) == (status, reason)
 
 
 def test_a_node_is_deleted_while_its_disks_cannot_be_listed():

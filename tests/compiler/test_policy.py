@@ -10,8 +10,8 @@ from skystack.compiler import recompile
 from skystack.compiler.policy import current
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import read
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import read_task
 from skystack.system import home
 from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
@@ -45,7 +45,7 @@ def compiled(**options):
 
 
 def launching():
-    return Launching("dev", read(TASK, None, None, None, None), SILENT)
+    return Launcher("dev", read_task(TASK, None, None, None, None), SILENT)
 
 
 @pytest.mark.parametrize(

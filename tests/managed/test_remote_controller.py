@@ -71,7 +71,7 @@ def test_the_desk_starts_the_controller_for_a_client_that_has_gone():
 
 def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
     monkeypatch.setattr(lookup, "find", lambda *_: RECORD)
-    monkeypatch.setattr(health, "observed", lambda record: record)
+    monkeypatch.setattr(health, "with_current_nodes", lambda record: record)
     monkeypatch.setattr(ownership, "ASKING", (0, 0))
     ownership.refuse_busy_controller(RECORD.name, SILENT)
     desk.accept(*SUBMISSION)
@@ -82,7 +82,7 @@ def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
         ownership.refuse_busy_controller(RECORD.name, SILENT)
     # One that was just stopping by itself.
     sights = [SimpleNamespace(nodes=[SimpleNamespace(state=NodeState.STOPPED)]), RECORD]
-    monkeypatch.setattr(health, "observed", lambda record: sights.pop() if sights else record)
+    monkeypatch.setattr(health, "with_current_nodes", lambda record: sights.pop() if sights else record)
     ownership.refuse_busy_controller(RECORD.name, SILENT)
     # One that was never set up.
     (Path.home() / hosting.RUN).unlink()

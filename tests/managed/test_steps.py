@@ -19,7 +19,7 @@ from skystack.errors import (
     UnreachableError,
 )
 from skystack.managed import clearing, controller, events, logbook, looking, order, starting, store
-from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.ensure_cluster import Launcher
 from skystack.remote.jobs import Job
 
 
@@ -34,7 +34,7 @@ def start_with(error, job, monkeypatch):
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Launching, "make_ready", fail)
+    monkeypatch.setattr(Launcher, "make_ready", fail)
     starting.start(job)
     return store.get(job.id)
 
@@ -78,8 +78,8 @@ def test_a_setup_that_fails_as_a_worker_is_lost_was_preempted_however_late_the_c
         raise SetupFailedError("Setup ended as FAILED_DRIVER.")
 
     listings = iter([two_nodes(job).nodes] * 3)
-    monkeypatch.setattr(health, "look", lambda *_: next(listings, [Node("head", NodeState.RUNNING)]))
-    monkeypatch.setattr(Launching, "make_ready", lose_worker)
+    monkeypatch.setattr(health, "list_nodes", lambda *_: next(listings, [Node("head", NodeState.RUNNING)]))
+    monkeypatch.setattr(Launcher, "make_ready", lose_worker)
     starting.start(job)
     job = store.get(job.id)
     assert (job.status, job.lost_in) == ("RECOVERING", "local/east")
@@ -91,7 +91,7 @@ def test_a_failed_job_whose_worker_is_listed_and_silent_is_not_yet_judged(job, m
     for event in events.Begun(), events.Ready("local", "", None):
         job = store.apply(job, event)
     index.put(record := two_nodes(job))
-    monkeypatch.setattr(health, "survey", lambda _: {"abc": record.nodes})
+    monkeypatch.setattr(health, "list_nodes_of_many", lambda _: {"abc": record.nodes})
     monkeypatch.setattr(logbook, "collect", lambda *_: Job(1, None, "u", "FAILED", 1, 0, 0, 0, 0, 0))
     for _ in range(3):
         looking.look([job])
@@ -103,7 +103,7 @@ def test_a_job_that_its_node_has_ended_before_the_deadline_has_reached_its_lifet
     for event in events.Begun(), events.Ready("local", "", None):
         job = store.apply(job, event)
     index.put(record := two_nodes(job))
-    monkeypatch.setattr(health, "survey", lambda _: {"abc": record.nodes})
+    monkeypatch.setattr(health, "list_nodes_of_many", lambda _: {"abc": record.nodes})
     monkeypatch.setattr(connect, "open_agent", lambda *_: nullcontext())
     ended = Job(1, None, "u", "CANCELLED", 0, 0, 0, 0, 0, 0, reached_lifetime=True)
     monkeypatch.setattr(logbook, "collect", lambda *_: ended)

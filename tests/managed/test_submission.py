@@ -18,8 +18,8 @@ from skystack.files import checkouts
 from skystack.files.tree import scan
 from skystack.managed import controller, events, hosting, logbook, order, store
 from skystack.managed.record import Phase
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import read
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import read_task
 from skystack.request_queue import duty, sealing
 from skystack.request_queue import store as requests
 from skystack.system import home
@@ -116,7 +116,7 @@ def test_a_git_workdir_stays_at_the_commit_of_the_submission(user):
     job, first = submit(LOCAL + f"workdir: {{url: {user.cwd}}}"), user.git("rev-parse", "HEAD").strip()
     user.git("commit", "-q", "--allow-empty", "-m", "Second")
     task = order.load(job.cluster).captured(0, job.cluster)
-    assert Launching("c", task, Reporter()).payload.runtime.git.commit == first
+    assert Launcher("c", task, Reporter()).payload.runtime.git.commit == first
 
 
 @pytest.fixture
@@ -207,7 +207,7 @@ def test_the_policy_that_a_job_keeps_binds_its_launches(monkeypatch):
     write(config.path(), "")
     monkeypatch.setenv(config.PINNED, order.environment(job.cluster)[config.PINNED])
     with pytest.raises(PolicyError):
-        Launching("c", read(None, "x", {"infra": "aws"}, None, None), Reporter()).proposal(None)
+        Launcher("c", read_task(None, "x", {"infra": "aws"}, None, None), Reporter()).proposal(None)
 
 
 def test_only_what_reaches_a_cloud_keeps_jobs_from_being_watched_together(monkeypatch):
@@ -219,8 +219,8 @@ def test_only_what_reaches_a_cloud_keeps_jobs_from_being_watched_together(monkey
 
 
 def test_deferred_offers_are_tried_last():
-    task = read(None, "x", {"infra": "aws", "gpus": "L4"}, None, None)
-    launching = Launching("c", task, Reporter(), is_deferred=lambda offer: offer.region == "us-east-1")
+    task = read_task(None, "x", {"infra": "aws", "gpus": "L4"}, None, None)
+    launching = Launcher("c", task, Reporter(), is_deferred=lambda offer: offer.region == "us-east-1")
     assert launching.proposal(None).spec.machines.region == "us-east-2"
 
 
@@ -228,7 +228,7 @@ def test_a_plain_launch_names_jobs_launch():
     warnings = []
     (listener := Reporter()).warn = warnings.append
     write("task.yaml", "resources: {infra: local, job_recovery: FAILOVER}")
-    Launching("c", read("task.yaml", None, None, None, None), listener).proposal(None)
+    Launcher("c", read_task("task.yaml", None, None, None, None), listener).proposal(None)
     assert ["only for `skystack jobs launch`" in line for line in warnings] == [True]
     write("flow.yaml", LOCAL + "---\n" + LOCAL)
     with pytest.raises(InputError, match="Run it with `skystack jobs launch`"):

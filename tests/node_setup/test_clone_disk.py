@@ -13,9 +13,9 @@ from skystack.clouds.machines import Machines
 from skystack.clouds.model import Leftover, Node, NodeState
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, InputError
-from skystack.node_setup.clone_disk import Original
-from skystack.provisioning.candidates import Options
-from skystack.provisioning.job_submit import read
+from skystack.node_setup.clone_disk import CloneSource
+from skystack.provisioning.candidates import SpecBuilder
+from skystack.provisioning.job_submit import read_task
 from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
 
@@ -30,9 +30,9 @@ def _catalog(monkeypatch):
 
 def options(is_asked=True, **fields):
     machines = Machines(cloud="aws", region="us-east-1", instance_type="m6i.large", count=1, disk_size=300)
-    original = Original("dev", machines, DISK)
-    task = original.narrowed(read(None, "true", fields, None, None))
-    return Options("clone", task, RuntimeSpec(), SILENT, original=original if is_asked else None)
+    original = CloneSource("dev", machines, DISK)
+    task = original.narrowed(read_task(None, "true", fields, None, None))
+    return SpecBuilder("clone", task, RuntimeSpec(), SILENT, original=original if is_asked else None)
 
 
 def test_every_offer_that_failover_tries_can_boot_the_disk_and_gets_it():

@@ -16,7 +16,7 @@ from support.jobs import request
 def test_what_is_no_usable_version_is_refused_before_anything_is_made(version):
     with pytest.raises(InputError, match="SKYSTACK_PYTHON must be a version such as"):
         launch(command="true", cluster="dev", overrides={"infra": "local"}, envs={"SKYSTACK_PYTHON": version})
-    assert index.everything() == []
+    assert index.records() == []
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_a_setup_that_finds_no_release_for_its_python_is_told_how_to_name_anothe
         sink(output[30:])
         return SimpleNamespace(status="FAILED_SETUP", exit_code=1)
 
-    monkeypatch.setattr(index, "change", lambda *_, **__: None)
+    monkeypatch.setattr(index, "update", lambda *_, **__: None)
     with pytest.raises(SetupFailedError) as failure:
         prepare._run_setup(SimpleNamespace(id="id"), SimpleNamespace(setup=fail), request(""), SILENT)
     assert ("SKYSTACK_PYTHON" in str(failure.value)) == has_advice

@@ -11,10 +11,8 @@ from skystack.compiler.compile import load_task
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
 from skystack.managed import events, failures
-from skystack.provisioning.attempts import Attempt
-from skystack.provisioning.candidates import Options
-from skystack.provisioning.failover import Failover
-from skystack.provisioning.propagation import update_patiently
+from skystack.provisioning.candidates import SpecBuilder
+from skystack.provisioning.failover import Attempt, Failover, retry_until_propagated
 from skystack.system.reporting import Reporter
 from skystack.task.model import Overrides
 
@@ -71,7 +69,7 @@ class Launch(Reporter):
 
     def run(self, *, until_up=False):
         task = load_task(None, "true", Overrides({"infra": "aws", "accelerators": "L4"}))
-        options = Options("dev", task, RuntimeSpec(), Reporter())
+        options = SpecBuilder("dev", task, RuntimeSpec(), Reporter())
         failover = Failover(
             name="dev",
             options=options,
@@ -249,7 +247,7 @@ def test_an_update_is_repeated_for_as_long_as_the_cloud_asks(errors, pauses, out
             raise EngineError(errors[len(slept)])
 
     try:
-        update_patiently(update, LaggingCloud(), Reporter(), slept.append, lambda: sum(slept))
+        retry_until_propagated(update, LaggingCloud(), Reporter(), slept.append, lambda: sum(slept))
     except EngineError as error:
         raised = str(error)
     assert (slept, raised, repeats) == (pauses, outcome, [False] + [True] * len(pauses))

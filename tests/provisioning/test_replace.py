@@ -9,9 +9,9 @@ from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.ssh import calls
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import NoCapacityError
-from skystack.provisioning.candidates import Options
+from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover
-from skystack.provisioning.job_submit import read
+from skystack.provisioning.job_submit import read_task
 from skystack.system import home
 from skystack.system.reporting import SILENT
 
@@ -20,7 +20,7 @@ FORBIDDEN = 'Error from server (Forbidden): pods "p" is forbidden:'
 
 def refusal(text):
     (file := home.folder() / "task.yaml").write_text(text)
-    options = Options("dev", read(file, None, None, None, None), RuntimeSpec(), SILENT)
+    options = SpecBuilder("dev", read_task(file, None, None, None, None), RuntimeSpec(), SILENT)
     failover = Failover(name="dev", options=options, make=None, clear=None, until_up=False, reporter=SILENT)
     try:
         failover.refuse_if_hopeless(options.for_record(None))

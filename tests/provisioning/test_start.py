@@ -18,7 +18,7 @@ def test_one_stale_listing_is_no_lack_of_capacity_and_a_lasting_one_is(monkeypat
     def start(*listings):
         states = itertools.chain(listings, itertools.repeat(listings[-1]))
         monkeypatch.setattr(AwsObserver, "nodes", lambda _: [Node("i-1", NodeState(next(states)))])
-        return power.bring_up(ClusterRef("dev", "0123456789ab", "aws", "1", ()), ["i-1"], SILENT)
+        return power.start_nodes(ClusterRef("dev", "0123456789ab", "aws", "1", ()), ["i-1"], SILENT)
 
     assert start("stopped", "pending", "stopped", "pending", "running") == (Node("i-1", NodeState.RUNNING),)
     with pytest.raises(NoCapacityError, match="the cloud stopped it again"):

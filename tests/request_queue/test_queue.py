@@ -210,7 +210,7 @@ def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
     monkeypatch.setattr(hooks, "process_hooks", Working(request.id, None))
     monkeypatch.setattr(lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None))
-    monkeypatch.setattr(expiry, "of_record", lambda _: None)
+    monkeypatch.setattr(expiry, "reason", lambda _: None)
     skystack.start("a")
     assert store.get(request.id).done == ("a",)
 

@@ -76,7 +76,7 @@ def _clock(world, put):
         if getattr(module, "time", None) is time:
             put(module, "time", clock)
     fakes = {time.sleep: kernel.sleep, time.monotonic: now}
-    for function in health.look, health.survey, verifier.Verifier.__init__:
+    for function in health.list_nodes, health.list_nodes_of_many, verifier.Verifier.__init__:
         put(function, "__defaults__", tuple(fakes.get(value, value) for value in function.__defaults__))
     put(
         failover.Failover.__init__,

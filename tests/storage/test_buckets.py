@@ -25,7 +25,7 @@ from skystack.clusters import bucket_records
 from skystack.compiler import hashing
 from skystack.errors import CloudError, InputError
 from skystack.node_setup import buckets
-from skystack.provisioning.job_submit import payload_of, read
+from skystack.provisioning.job_submit import payload_of, read_task
 from skystack.storage import resolve
 from skystack.system import home
 from skystack.task.buckets import Address, split_url
@@ -40,7 +40,7 @@ CLUSTER = ClusterRef("dev", "abc123", "gcp", "project", (Placement("r", None),),
 
 def payload(mounts):
     Path("task.yaml").write_text(f"file_mounts: {mounts}")
-    return payload_of(read("task.yaml", None, None, None, None))
+    return payload_of(read_task("task.yaml", None, None, None, None))
 
 
 def marker(mounts):

@@ -7,7 +7,7 @@ import yaml
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.node_setup import buckets
-from skystack.provisioning.job_submit import payload_of, read
+from skystack.provisioning.job_submit import payload_of, read_task
 from skystack.remote.jobs import Marker
 from skystack.storage import resolve
 from skystack.system.reporting import Reporter
@@ -24,8 +24,8 @@ class Listener(Reporter):
 def prepared(file_mounts, cloud="local", identity=None, deadline=None, **fields):
     """The cluster, its payload and its buckets, of which none is made yet."""
     Path("task.yaml").write_text(yaml.safe_dump({"file_mounts": file_mounts, **fields}))
-    payload = payload_of(read("task.yaml", None, None, None, None))
-    services = tuple(resolve.notes(payload.runtime.buckets, cloud))
+    payload = payload_of(read_task("task.yaml", None, None, None, None))
+    services = tuple(resolve.service_entries(payload.runtime.buckets, cloud))
     cluster = ClusterRef("dev", "abc123", cloud, "account", (Placement(None, None),), services, "ann", 1, deadline)
     settings = (f"remote_identity={identity}",) if identity else ()
     machines = Machines(cloud=cloud, instance_type="any", count=1, settings=settings)

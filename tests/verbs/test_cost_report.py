@@ -44,7 +44,7 @@ class Life:
 def life(monkeypatch):
     life = Life()
     monkeypatch.setattr(time, "time", lambda: BORN + life.hour * HOUR)
-    monkeypatch.setattr(cost_report, "status", lambda reporter: index.everything())
+    monkeypatch.setattr(cost_report, "status", lambda reporter: index.records())
     return life
 
 

@@ -10,7 +10,7 @@ from skystack.remote.jobs import Job
 from skystack.system import durations
 from skystack.task.model import Autostop
 from skystack.verbs import sweep
-from skystack.verbs.autostop import IdleWish
+from skystack.verbs.autostop import AutostopOptions
 from skystack.verbs.run import Run
 
 
@@ -47,11 +47,11 @@ def test_an_ending_that_cannot_work_is_refused_before_anything_is_made(tmp_path,
 
 def test_flags_change_only_their_part_of_a_tasks_autostop():
     given = Autostop(10, wait_for="jobs", hook="save")
-    assert IdleWish(down=True).over(given) == Autostop(10, True, "jobs", "save")
-    assert IdleWish(0, wait_for="none").over(given) == Autostop(0, False, "none", "save")
-    assert IdleWish(down=True).over(None) is None
+    assert AutostopOptions(down=True).over(given) == Autostop(10, True, "jobs", "save")
+    assert AutostopOptions(0, wait_for="none").over(given) == Autostop(0, False, "none", "save")
+    assert AutostopOptions(down=True).over(None) is None
     with pytest.raises(InputError, match="Give -i too"):
-        IdleWish(wait_for="jobs").over(None)
+        AutostopOptions(wait_for="jobs").over(None)
 
 
 def job(status, code):

@@ -134,10 +134,15 @@ def launch(
                 **arguments,
             )
             return _conclude(result, console, as_json)
-        from skystack.verbs.launch import check_setup_flags
-
-        check_setup_flags(not no_setup, force_setup)
-        offers = skystack.offers(idle_minutes=idle_minutes, down=down, wait_for=wait_for, reporter=console, **arguments)
+        offers = skystack.offers(
+            setup=not no_setup,
+            force_setup=force_setup,
+            idle_minutes=idle_minutes,
+            down=down,
+            wait_for=wait_for,
+            reporter=console,
+            **arguments,
+        )
     show_offers(offers, as_json)
     return 0
 

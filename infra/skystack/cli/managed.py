@@ -233,12 +233,12 @@ def logs(
 
 
 def _sync_down(job_id: int | None, name: str | None, controller: bool, yes: bool, as_json: bool) -> int:
-    from skystack.verbs import log_files
+    from skystack.verbs import logs as log_files
 
     with Console(yes=yes, as_json=as_json) as console:
         # This finds the job and shows nothing of its log.
         job = skystack.jobs_logs(job_id, name=name, follow=False, tail=0, controller=True, reporter=console)
-    folder = log_files.log_folder(Path(log_files.USUAL_FOLDER, "managed_jobs"), job.id, job.submitted_at)
+    folder = log_files.log_folder(Path(log_files.DEFAULT_FOLDER, "managed_jobs"), job.id, job.submitted_at)
     path = folder / ("controller.log" if controller else "run.log")
     with log_files.saving_output(path) as writer:
         skystack.jobs_logs(job.id, follow=False, controller=controller, reporter=writer)

@@ -123,7 +123,7 @@ def output(*forms: str) -> Callable[[Command], Command]:
 def cluster_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     from skystack.clusters import index
 
-    return [record.name for record in index.everything() if record.name.startswith(start)]
+    return [record.name for record in index.records() if record.name.startswith(start)]
 
 
 debug = stacked(

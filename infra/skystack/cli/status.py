@@ -8,7 +8,7 @@ import skystack
 from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import age, show_json, show_table
-from skystack.clusters.index import keeper_of
+from skystack.clusters.index import managed_job_of
 from skystack.clusters.record import Record
 from skystack.system import durations, home
 
@@ -29,7 +29,7 @@ def record_as_json(record: Record) -> dict[str, object]:
         "price": record.price,
         "config_hash": record.config_hash,
         "autodown": record.autodown,
-        "managed_by": keeper_of(record.name),
+        "managed_by": managed_job_of(record.name),
         "autostop": record.autostop
         and {
             "idle_minutes": float(record.autostop["idle_minutes"]),
@@ -84,7 +84,7 @@ def status(
             [r.name, r.status, r.cluster.owner, r.infra, _machine(r), r.machines.get("accelerator")]
             + [age(r.created_at), endings_of(r)]
             + [r.config_hash, " ".join(node.id for node in r.nodes)] * verbose
-            + [r.reason or keeper_of(r.name) or "goes down when its jobs have ended" * r.autodown]
+            + [r.reason or managed_job_of(r.name) or "goes down when its jobs have ended" * r.autodown]
             for r in records
         ]
         show_table(f"NAME STATUS OWNER INFRA MACHINE GPUS CREATED ENDS {'HASH NODES' * verbose} REASON", rows)

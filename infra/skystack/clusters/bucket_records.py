@@ -23,7 +23,7 @@ def has_any(cluster: ClusterRef) -> bool:
     return any(service.startswith(USED) for service in cluster.services)
 
 
-def noted(cluster: ClusterRef, kind: str) -> list["Address"]:
+def addresses(cluster: ClusterRef, kind: str) -> list["Address"]:
     from skystack.task.buckets import split_url
 
     urls = (service.removeprefix(kind) for service in cluster.services if service.startswith(kind))
@@ -41,7 +41,9 @@ def leftovers(cluster: ClusterRef) -> list[Leftover]:
         return []
     from skystack.clouds.buckets import store
 
-    own = (one for one in noted(cluster, TEMPORARY) if store(one.store).tags(one).get(cluster_tags.ID) == cluster.id)
+    own = (
+        one for one in addresses(cluster, TEMPORARY) if store(one.store).tags(one).get(cluster_tags.ID) == cluster.id
+    )
     return [Leftover(KIND, str(address), is_shared=True) for address in own]
 
 

@@ -59,7 +59,7 @@ def transport_to(cluster: ClusterRef, node: Node, reporter: Reporter) -> Transpo
     return transport
 
 
-def hang_up(cluster: ClusterRef) -> None:
+def close_connections(cluster: ClusterRef) -> None:
     """A shared connection to a node that has gone down would stall the next session."""
     record = index.get(cluster.name)
     for node in record.nodes if record else ():
@@ -72,7 +72,7 @@ def open_agent(cluster: ClusterRef, node: Node, reporter: Reporter, *, may_be_bo
     deadline = time.monotonic() + registry.load(cluster.cloud).traits.boot_timeout * may_be_booting
     while True:
         try:
-            return Agent(transport_to(cluster, node, reporter), node.id, reporter, expiry.of(cluster))
+            return Agent(transport_to(cluster, node, reporter), node.id, reporter, expiry.job_lifetime(cluster))
         except UnreachableError as error:
             if time.monotonic() >= deadline or isinstance(error, NoKeyError):
                 raise
@@ -84,7 +84,7 @@ def open_agents(
     cluster: ClusterRef, nodes: Sequence[Node], reporter: Reporter, sessions: ExitStack, *, may_be_booting: bool = False
 ) -> list[Agent]:
     """Sessions with all these nodes, which `sessions` closes."""
-    shared = parallel.Shared(reporter)
+    shared = parallel.SharedReporter(reporter)
     return parallel.each(
         lambda node: sessions.enter_context(open_agent(cluster, node, shared, may_be_booting=may_be_booting)), nodes
     )

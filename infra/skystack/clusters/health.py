@@ -9,33 +9,31 @@ from typing import TYPE_CHECKING
 from skystack.clouds import registry
 from skystack.clouds.features import Discovery
 from skystack.clouds.model import ClusterRef, Node, NodeState
-from skystack.clusters.record import UNFINISHED, Record, Status
+from skystack.clusters.record import ABSENT, DOWN, UNFINISHED, Record, Status
 from skystack.errors import CloudError, SkystackError
 from skystack.system.reporting import SILENT
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
 
-Sighting = list[Node] | CloudError
+NodeListing = list[Node] | CloudError
 
 SETUP_UNFINISHED = "setup has not finished"
-DOWN = (NodeState.STOPPING, NodeState.STOPPED)
-ABSENT = (NodeState.TERMINATING, NodeState.GONE)
-WORDS = {NodeState.FAILED: "has died", NodeState.UNKNOWN: "is in an unknown state"}
+STATE_PHRASES = {NodeState.FAILED: "has died", NodeState.UNKNOWN: "is in an unknown state"}
 
 
 def describe(node: Node) -> str:
-    return f"node {node.id} {WORDS.get(node.state, f'is {node.state}')}" + f" ({node.cause})" * bool(node.cause)
+    return f"node {node.id} {STATE_PHRASES.get(node.state, f'is {node.state}')}" + f" ({node.cause})" * bool(node.cause)
 
 
-def line_up(expected: Sequence[str], seen: Sequence[Node]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
+def match_nodes(expected: Sequence[str], seen: Sequence[Node]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
     """The expected nodes as they are now, and the ids of any others."""
     by_id = {node.id: node for node in seen}
     nodes = tuple(by_id.pop(node_id, Node(node_id, NodeState.GONE)) for node_id in expected)
     return nodes, tuple(node.id for node in by_id.values() if node.state not in ABSENT)
 
 
-def look(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], None] = time.sleep) -> list[Node]:
+def list_nodes(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], None] = time.sleep) -> list[Node]:
     """The cluster's nodes. A missing one may only be new, so its absence is confirmed by a second look."""
     cloud = registry.load(cluster.cloud)
     seen = cloud.observer(cluster).nodes()
@@ -45,16 +43,16 @@ def look(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], 
     return seen
 
 
-def has_nodes(record: Record) -> bool:
-    return bool(record.extra_nodes) or any(node.state not in ABSENT for node in record.nodes)
-
-
 def running_workers(record: Record) -> list[Node]:
     """As the cloud lists them now."""
-    return [node for node in observed(record).nodes[1:] if node.state is NodeState.RUNNING] if record.nodes[1:] else []
+    return (
+        [node for node in with_current_nodes(record).nodes[1:] if node.state is NodeState.RUNNING]
+        if record.nodes[1:]
+        else []
+    )
 
 
-def judge_nodes(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> tuple[Status, str | None]:
+def status_of(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> tuple[Status, str | None]:
     """UP here means that only the agents are left to ask."""
     if extra and is_settled:
         return Status.INIT, f"more nodes than expected: {', '.join(extra)}"
@@ -66,9 +64,11 @@ def judge_nodes(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -
     return (Status.INIT, "; ".join(odd)) if odd else (Status.UP, None)
 
 
-def survey(records: Sequence[Record], sleep: Callable[[float], None] = time.sleep) -> dict[str, Sighting]:
+def list_nodes_of_many(
+    records: Sequence[Record], sleep: Callable[[float], None] = time.sleep
+) -> dict[str, NodeListing]:
     """As `look`, for many clusters at once, by cluster id."""
-    found: dict[str, Sighting] = {}
+    found: dict[str, NodeListing] = {}
     for cloud in map(registry.load, {record.cluster.cloud for record in records}):
         own = [record for record in records if record.cluster.cloud == cloud.name]
         found |= cloud.feature(Discovery).list_nodes([record.cluster for record in own])
@@ -79,20 +79,20 @@ def survey(records: Sequence[Record], sleep: Callable[[float], None] = time.slee
     return found
 
 
-def _may_be_late(record: Record, seen: Sighting) -> bool:
+def _may_be_late(record: Record, seen: NodeListing) -> bool:
     awaited = {node.id for node in record.nodes if node.state is not NodeState.GONE}
     return not isinstance(seen, CloudError) and bool(awaited - {node.id for node in seen})
 
 
-def observed(record: Record, seen: Sighting | None = None, *, only_looks: bool = False) -> Record:
+def with_current_nodes(record: Record, seen: NodeListing | None = None, *, only_looks: bool = False) -> Record:
     """The record with its nodes as the cloud lists them now, or as a survey just did. Raises CloudError.
 
     Unless it only looks, it also stops nodes that are due and cannot stop themselves.
     """
     if isinstance(seen, CloudError):
         raise seen
-    seen = look(record.cluster, record.node_ids) if seen is None else seen
-    nodes, extra = line_up(record.node_ids, seen)
+    seen = list_nodes(record.cluster, record.node_ids) if seen is None else seen
+    nodes, extra = match_nodes(record.node_ids, seen)
     for node in nodes:
         if node.state is NodeState.GONE:
             registry.load(record.cluster.cloud).observer(record.cluster).require_visible(node.id)
@@ -102,7 +102,7 @@ def observed(record: Record, seen: Sighting | None = None, *, only_looks: bool =
             # As for tending, the next look tries again.
             with suppress(CloudError):
                 record = safeguarded(record, seen)
-    status, reason = judge_nodes(record.is_settled, nodes, extra)
+    status, reason = status_of(record.is_settled, nodes, extra)
     return replace(record, nodes=nodes, extra_nodes=extra, status=status, reason=reason, checked_at=time.time())
 
 
@@ -138,10 +138,10 @@ def tended(record: Record, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
     return tuple(replace(node, state=NodeState.STOPPING) if node.id in stopping else node for node in nodes)
 
 
-def refreshed(record: Record, seen: Sighting | None = None, *, thorough: bool) -> Record:
+def refreshed(record: Record, seen: NodeListing | None = None, *, thorough: bool) -> Record:
     """Unless thorough, the agents are not asked about nodes that were up and have not changed."""
     try:
-        now = observed(record, seen)
+        now = with_current_nodes(record, seen)
     except CloudError as error:
         unknown = tuple(replace(node, state=NodeState.UNKNOWN) for node in record.nodes)
         return replace(record, nodes=unknown, status=Status.INIT, reason=f"unknown: {error}")
@@ -149,10 +149,10 @@ def refreshed(record: Record, seen: Sighting | None = None, *, thorough: bool) -
         return now
     if not thorough and record.status is Status.UP and now.nodes == record.nodes and not record.reason:
         return now
-    return _with_agents_word(now, record.reason)
+    return _with_agent_status(now, record.reason)
 
 
-def _with_agents_word(record: Record, earlier_reason: str | None) -> Record:
+def _with_agent_status(record: Record, earlier_reason: str | None) -> Record:
     from skystack.clusters import connect
     from skystack.compiler.codec import encode
     from skystack.remote.agent import fetch_condition

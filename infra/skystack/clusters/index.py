@@ -58,10 +58,10 @@ def _write(db: sqlite3.Connection, record: Record) -> None:
     # A renamed stack must not be listed under both names.
     db.execute("DELETE FROM clusters WHERE id = ?", (record.cluster.id,))
     db.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?, ?)", row)
-    usage.note(db, record)
+    usage.record_span(db, record)
 
 
-def everything() -> list[Record]:
+def records() -> list[Record]:
     with _open() as db:
         return _select(db, "1")
 
@@ -76,7 +76,7 @@ def put(record: Record) -> None:
         _write(db, record)
 
 
-def swap(before: Record | None, after: Record) -> None:
+def put_if_unchanged(before: Record | None, after: Record) -> None:
     """Writes unless somebody else has meanwhile. For readers, who hold no lock."""
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
@@ -86,7 +86,7 @@ def swap(before: Record | None, after: Record) -> None:
             _write(db, after)
 
 
-def change(cluster_id: str, **changes: Any) -> None:
+def update(cluster_id: str, **changes: Any) -> None:
     """Does nothing for a cluster that this machine does not know."""
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
@@ -98,7 +98,7 @@ def forget(cluster_id: str) -> None:
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
         for record in _select(db, "id = ?", cluster_id):
-            usage.close(db, record)
+            usage.close_span(db, record)
         db.execute("DELETE FROM clusters WHERE id = ?", (cluster_id,))
     # Its key, its host keys and its entries for plain `ssh`.
     for folder in "keys", "ssh":
@@ -116,14 +116,14 @@ def key_file(cluster_id: str) -> Path:
     return home.folder("keys") / cluster_id
 
 
-def keeper_file(name: str) -> Path:
+def managed_job_file(name: str) -> Path:
     return home.location() / "custody" / name
 
 
-def keeper_of(name: str) -> str | None:
+def managed_job_of(name: str) -> str | None:
     """The managed job that the cluster belongs to, as in "managed job 3"."""
     try:
-        return keeper_file(name).read_text()
+        return managed_job_file(name).read_text()
     except FileNotFoundError:
         return None
 
@@ -134,13 +134,13 @@ def latest_backend() -> str | None:
         return next((url for (url,) in db.execute("SELECT url FROM backends ORDER BY rowid DESC")), None)
 
 
-def stamps(backend: str) -> dict[str, str]:
+def stack_versions(backend: str) -> dict[str, str]:
     """Its stacks as they then were."""
     with _open() as db:
         row = db.execute("SELECT stamps FROM backends WHERE url = ?", (backend,)).fetchone()
     return dict(json.loads(row[0])) if row else {}
 
 
-def note_stamps(backend: str, found: dict[str, str]) -> None:
+def save_stack_versions(backend: str, found: dict[str, str]) -> None:
     with _open() as db:
         db.execute("INSERT OR REPLACE INTO backends VALUES (?, ?)", (backend, json.dumps(found)))

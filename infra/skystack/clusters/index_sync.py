@@ -9,19 +9,19 @@ from skystack.system import home
 from skystack.system.reporting import Reporter
 
 
-def catch_up(reporter: Reporter, *, thorough: bool) -> None:
+def sync_index(reporter: Reporter, *, thorough: bool) -> None:
     """Reads only the stacks that have changed since it last looked. If thorough, also those that held no cluster."""
     own, latest = f"file://{home.location() / 'state'}", index.latest_backend()
     # Whatever changes skystack's own backend also keeps this index.
     if not thorough and latest == own and os.environ.get("PULUMI_BACKEND_URL", own) == own:
         return
     try:
-        _catch_up(reporter, thorough)
+        _sync(reporter, thorough)
     except (SkystackError, OSError) as error:
         reporter.warn(f"Clusters may be missing from this list. {error}")
 
 
-def _catch_up(reporter: Reporter, thorough: bool) -> None:
+def _sync(reporter: Reporter, thorough: bool) -> None:
     from skystack.engine import backend_files
     from skystack.engine.backend import Backend
 
@@ -33,10 +33,10 @@ def _catch_up(reporter: Reporter, thorough: bool) -> None:
         from skystack.engine.stack import list_stacks
 
         stamps, elsewhere = list_stacks(backend, reporter)
-        for indexed in index.everything():
+        for indexed in index.records():
             lookup.add_organization(indexed, reporter)
         _mention_other_organizations(elsewhere, reporter)
-    seen, known = index.stamps(backend.url), {record.name: record for record in index.everything()}
+    seen, known = index.stack_versions(backend.url), {record.name: record for record in index.records()}
     changed = {name for name in {*stamps, *seen} if stamps.get(name) != seen.get(name)}
     changed |= {record.name for record in known.values() if record.backend == backend.url} - stamps.keys() - seen.keys()
     for name in sorted(changed | (stamps.keys() - known.keys() if thorough else set())):
@@ -51,17 +51,17 @@ def _catch_up(reporter: Reporter, thorough: bool) -> None:
             elif record is None:
                 lookup.discover(name, reporter)
             elif now := lookup.reconciled(record, reporter):
-                index.swap(record, now)
+                index.put_if_unchanged(record, now)
         except SkystackError as error:
             reporter.warn(f"{name} may be missing from this list, or out of date. {error}")
             stamps[name] = ""
     if stamps != seen or index.latest_backend() != backend.url:
-        index.note_stamps(backend.url, stamps)
+        index.save_stack_versions(backend.url, stamps)
 
 
 def _mention_other_organizations(stacks: list[str], reporter: Reporter) -> None:
     """`stacks` are given as ORG/NAME. A teammate with another default would otherwise never learn of them."""
-    known = {f"{record.backend.rpartition('#')[2]}/{record.name}" for record in index.everything()}
+    known = {f"{record.backend.rpartition('#')[2]}/{record.name}" for record in index.records()}
     if others := sorted({stack.partition("/")[0] for stack in set(stacks) - known}):
         reporter.note(
             f"Other Pulumi organisations have stacks that are not listed: {', '.join(others)}. "

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import config
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import Node, NodeState
-from skystack.clusters import health, index, shared_autostop
+from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clusters import expiry, health, index, shared_autostop
 from skystack.clusters.connect import stack_of
-from skystack.clusters.record import Record
+from skystack.clusters.record import ABSENT, Record
 from skystack.clusters.verifier import is_gone
 from skystack.compiler import names
 from skystack.compiler.codec import decode
@@ -58,9 +58,9 @@ def add_organization(record: Record | None, reporter: Reporter) -> None:
         for organization in pulumi_cloud.organizations_with(record.name, Pulumi(backend, reporter), backend):
             state = Stack(record.name, backend.within(organization), reporter).state()
             if state and state.cluster and state.cluster.id == record.cluster.id:
-                index.change(record.cluster.id, backend=backend.within(organization).url)
+                index.update(record.cluster.id, backend=backend.within(organization).url)
                 return
-        index.change(record.cluster.id, backend=backend.with_default_organization().url)
+        index.update(record.cluster.id, backend=backend.with_default_organization().url)
 
 
 def hint_at_organizations(name: str, reporter: Reporter) -> str:
@@ -98,7 +98,7 @@ def from_state(stack: "Stack", state: "State | None") -> Record | None:
     )
 
 
-def with_memory(stored: Record, known: Record | None) -> Record:
+def with_local_fields(stored: Record, known: Record | None) -> Record:
     """With what Pulumi's state does not know of this life of the cluster."""
     if not known or known.cluster.life != stored.cluster.life:
         return shared_autostop.applied(stored)
@@ -111,8 +111,8 @@ def discover(name: str, reporter: Reporter) -> Record | None:
     """Reads a cluster that the index lacks from the backend and the cloud, and adds it."""
     stack = stack_of(name, reporter)
     if record := from_state(stack, stack.state()):
-        record = health.refreshed(with_memory(record, None), thorough=True)
-        index.swap(None, record)
+        record = health.refreshed(with_local_fields(record, None), thorough=True)
+        index.put_if_unchanged(None, record)
     return record
 
 
@@ -124,7 +124,7 @@ def find(name: str, reporter: Reporter) -> Record | None:
 def require(name: str, reporter: Reporter) -> Record:
     if record := find(name, reporter):
         return record
-    near = hint_at_organizations(name, reporter) or did_you_mean(name, [record.name for record in index.everything()])
+    near = hint_at_organizations(name, reporter) or did_you_mean(name, [record.name for record in index.records()])
     raise ClusterNotFoundError(f"There is no cluster {name}.{near}")
 
 
@@ -138,7 +138,7 @@ def confirm_owner(record: Record | None, reporter: Reporter) -> None:
         reporter.confirm(f"{record.name} belongs to {record.cluster.owner}. Go on?")
 
 
-def confirm_successor(known: Record | None, found: Record, reporter: Reporter) -> None:
+def confirm_if_replaced(known: Record | None, found: Record, reporter: Reporter) -> None:
     """For a cluster that has turned out to be another than the one that the index had under its name."""
     if not known or known.cluster.id != found.cluster.id:
         confirm_owner(found, reporter)
@@ -154,7 +154,7 @@ def finished_machines(state: "State | None") -> Machines | None:
     return decode(Machines, runtime["machines"], "machines") if runtime else None
 
 
-def reconciled(record: Record, reporter: Reporter, seen: health.Sighting | None = None) -> Record | None:
+def reconciled(record: Record, reporter: Reporter, seen: health.NodeListing | None = None) -> Record | None:
     """The cluster of this name as the backend has it now: somebody else may have changed, destroyed or remade it."""
     stack = stack_of(record.name, reporter)
     stored = from_state(stack, stack.state())
@@ -166,7 +166,7 @@ def reconciled(record: Record, reporter: Reporter, seen: health.Sighting | None 
         return stored and health.refreshed(stored, thorough=True)
     # A survey made for the record says nothing of nodes or places that only the state knows.
     is_same = (stored.cluster, stored.node_ids) == (record.cluster, record.node_ids)
-    stored = replace(with_memory(stored, record), reason=record.reason)
+    stored = replace(with_local_fields(stored, record), reason=record.reason)
     return health.refreshed(stored, seen if is_same else None, thorough=True)
 
 
@@ -187,9 +187,30 @@ def require_current(name: str, reporter: Reporter) -> Record:
     """As the cloud has it now, and not the index's memory of an earlier cluster of the name."""
     record = require(name, reporter)
     now: Record | None = health.refreshed(record, thorough=True)
-    if now and not health.has_nodes(now):
+    if now and not now.has_nodes:
         now = reconciled(record, reporter)
     if now is None:
         raise ClusterNotFoundError(f"There is no cluster {name}.")
-    index.swap(record, now)
+    index.put_if_unchanged(record, now)
     return now
+
+
+def ending_in_state(state: "State | None") -> str | None:
+    """Asks the cloud if the cluster may have taken itself down. Raises CloudError."""
+    if state is None or (cluster := state.cluster) is None:
+        return None
+    if ending := state.ending or expiry.lifetime_reason(cluster):
+        return ending
+    runtime, known = state.outputs("Runtime"), index.get(cluster.name)
+    # After a revival, the Runtime still tells of the life before.
+    if not runtime or ClusterRef.from_json(runtime["cluster"]).life != cluster.life:
+        return None
+    # The state does not know what `skystack autostop` has set.
+    if not (known and known.cluster.life == cluster.life):
+        from skystack.engine.backend import Backend
+
+        known = Record(cluster=cluster, backend=Backend.current().url, is_declared=True)
+    autostop = shared_autostop.applied(known).autostop
+    if not any((source or {}).get("down") for source in (autostop, runtime["autostop"])):
+        return None
+    return expiry.IDLE if all(node.state in ABSENT for node in health.list_nodes(cluster, runtime["nodes"])) else None

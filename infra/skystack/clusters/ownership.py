@@ -25,26 +25,26 @@ ASKING = (0, 1, 2, 4)
 
 
 def _revocation(cluster: str) -> Path:
-    return index.keeper_file(f"{cluster}+down")
+    return index.managed_job_file(f"{cluster}+down")
 
 
 def _buckets(cluster: str) -> Path:
-    return index.keeper_file(f"{cluster}+buckets")
+    return index.managed_job_file(f"{cluster}+buckets")
 
 
 def take(cluster: str, keeper: str) -> None:
     home.folder("custody")
-    home.write_atomically(index.keeper_file(cluster), keeper)
+    home.write_atomically(index.managed_job_file(cluster), keeper)
 
 
 def release(cluster: str) -> None:
-    for file in index.keeper_file(cluster), _revocation(cluster), _buckets(cluster):
+    for file in index.managed_job_file(cluster), _revocation(cluster), _buckets(cluster):
         file.unlink(missing_ok=True)
 
 
 def note_bucket(cluster: str, url: str) -> dict[str, str]:
     """Before a bucket is made. Returns the marks by which the cluster's keeper, if it has one, will know it."""
-    if not index.keeper_of(cluster):
+    if not index.managed_job_of(cluster):
         return {}
     home.write_atomically(_buckets(cluster), "\n".join(dict.fromkeys([*buckets(cluster), url])))
     return {MADE_FOR: cluster}
@@ -56,7 +56,7 @@ def buckets(cluster: str) -> list[str]:
 
 def revoke(cluster: str, purge_result: str = "") -> None:
     """Who destroys a cluster wants it to stop costing money, so its keeper must not make another."""
-    if index.keeper_of(cluster):
+    if index.managed_job_of(cluster):
         home.write_atomically(_revocation(cluster), purge_result)
 
 
@@ -69,7 +69,7 @@ def revocation(cluster: str) -> str | None:
 
 
 def refuse_stop(cluster: str, reporter: Reporter) -> None:
-    if keeper := index.keeper_of(cluster):
+    if keeper := index.managed_job_of(cluster):
         raise InputError(f"{cluster} belongs to {keeper}, which would replace it. Use `skystack jobs cancel`.")
     refuse_busy_controller(cluster, reporter)
 
@@ -96,7 +96,7 @@ def _ask_for_jobs(cluster: str, reporter: Reporter) -> int:
 
     try:
         record = lookup.find(cluster, reporter)
-        record = record and health.observed(record)
+        record = record and health.with_current_nodes(record)
     except SkystackError:
         record = index.get(cluster)
     if not record or not record.nodes or record.nodes[0].state is not NodeState.RUNNING:

@@ -9,6 +9,8 @@ from skystack.clouds.model import ClusterRef, Node, NodeState
 UNFINISHED = "provisioning has not finished"
 UNVERIFIED = "its teardown is not verified"
 STACK_LEFT = "its machines are gone, and its stack is left"
+DOWN = (NodeState.STOPPING, NodeState.STOPPED)
+ABSENT = (NodeState.TERMINATING, NodeState.GONE)
 
 
 class Status(StrEnum):
@@ -57,6 +59,19 @@ class Record:
     @property
     def node_ids(self) -> list[str]:
         return [node.id for node in self.nodes]
+
+    @property
+    def has_nodes(self) -> bool:
+        return bool(self.extra_nodes) or any(node.state not in ABSENT for node in self.nodes)
+
+    @property
+    def repair_advice(self) -> str:
+        """A sentence that tells the user how to get the cluster up."""
+        if self.status is Status.STOPPED:
+            return f"Start it with `skystack start {self.name}`."
+        if self.is_declared:
+            return f"Run `pulumi up --refresh --stack {self.name}` in its project."
+        return f"Run `skystack launch -c {self.name}` with its task."
 
     @property
     def infra(self) -> str:

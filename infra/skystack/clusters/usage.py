@@ -6,14 +6,12 @@ import time
 from typing import Any, NamedTuple
 
 from skystack.clouds.model import NodeState
-from skystack.clusters.record import Record
+from skystack.clusters.record import ABSENT, DOWN, Record
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS spans (id TEXT NOT NULL, began REAL NOT NULL, ended REAL, usage TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS spans_by_cluster ON spans (id);
 """
-WITHOUT_DISK = (NodeState.TERMINATING, NodeState.GONE)
-NOT_RUNNING = (NodeState.STOPPING, NodeState.STOPPED, *WITHOUT_DISK)
 
 
 class Span(NamedTuple):
@@ -28,22 +26,22 @@ class Span(NamedTuple):
     disks: int
 
 
-def note(db: sqlite3.Connection, record: Record) -> None:
+def record_span(db: sqlite3.Connection, record: Record) -> None:
     """Begins a new span if what bills has changed. While the cloud does not answer, the last one goes on."""
     states = [node.state for node in record.nodes]
     if not states or not record.machines or NodeState.UNKNOWN in states:
         return
-    running, disks = (sum(state not in free for state in states) for free in (NOT_RUNNING, WITHOUT_DISK))
+    running, disks = (sum(state not in free for state in states) for free in (DOWN + ABSENT, ABSENT))
     usage = json.dumps([record.name, record.machines, float(record.price), running, disks], sort_keys=True)
     query = "SELECT usage, ended FROM spans WHERE id = ? ORDER BY rowid DESC LIMIT 1"
     last = db.execute(query, (record.cluster.id,)).fetchone()
     if last != (usage, None):
-        now = close(db, record)
+        now = close_span(db, record)
         began = now if last else record.created_at
         db.execute("INSERT INTO spans VALUES (?, ?, NULL, ?)", (record.cluster.id, began, usage))
 
 
-def close(db: sqlite3.Connection, record: Record) -> float:
+def close_span(db: sqlite3.Connection, record: Record) -> float:
     """Ends the cluster's open span, and returns when."""
     now, cluster = time.time(), record.cluster
     query = "SELECT rowid, began, usage FROM spans WHERE id = ? AND ended IS NULL"

@@ -151,7 +151,7 @@ class Verifier:
         return refusal
 
 
-def remains(cluster: ClusterRef) -> Verdict:
+def check_once(cluster: ClusterRef) -> Verdict:
     """One look that touches nothing, for a cluster that nobody has just made."""
     try:
         cloud = registry.load(cluster.cloud)
@@ -163,10 +163,10 @@ def remains(cluster: ClusterRef) -> Verdict:
 
 
 def is_gone(cluster: ClusterRef) -> bool:
-    return isinstance(remains(cluster), Reached)
+    return isinstance(check_once(cluster), Reached)
 
 
-def patience(cloud: Cloud) -> float:
+def timeout_for(cloud: Cloud) -> float:
     return home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.traits.state_change_timeout)
 
 
@@ -177,7 +177,7 @@ def verify(
     """Raises NotVerifiedError unless the cloud confirms the goal."""
     cloud = registry.load(cluster.cloud)
     verifier = Verifier(cloud, cloud.observer(cluster), reporter, buckets=lambda: bucket_records.leftovers(cluster))
-    found = verifier.poll(goal, patience(cloud), may_be_new=may_be_new, spare=spare)
+    found = verifier.poll(goal, timeout_for(cloud), may_be_new=may_be_new, spare=spare)
     if not isinstance(found, Reached):
         what = {Goal.STOPPED: "The stop", Goal.ORPHANS_GONE: "The removal of orphans"}.get(goal, "The teardown")
         raise NotVerifiedError(f"{what} of {cluster.name} is not verified: {found}")

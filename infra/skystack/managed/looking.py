@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from skystack.clouds.model import Node, NodeState
 from skystack.clusters import connect, health, index, lookup
-from skystack.clusters.record import Record
+from skystack.clusters.record import ABSENT, DOWN, Record
 from skystack.errors import CloudError, SkystackError
 from skystack.managed import events, logbook, store
 from skystack.managed.record import JobRecord
@@ -16,15 +16,15 @@ from skystack.system.reporting import SILENT
 from skystack_agent.database import SUCCEEDED
 
 AT_ONCE = 16
-LOST = (*health.DOWN, *health.ABSENT, NodeState.FAILED)
+LOST = (*DOWN, *ABSENT, NodeState.FAILED)
 
 
 def look(jobs: Sequence[JobRecord]) -> None:
-    known = {record.name: record for record in index.everything()}
+    known = {record.name: record for record in index.records()}
     found = [(job, record) for job in jobs if (record := known.get(job.cluster) or _rediscovered(job))]
     # A look that is cut short must not always miss the same jobs.
     random.shuffle(found)
-    listed = health.survey([record for _, record in found])
+    listed = health.list_nodes_of_many([record for _, record in found])
 
     def visit(job: JobRecord, record: Record) -> None:
         now, sight = at_nodes(record, listed[record.cluster.id])
@@ -45,13 +45,13 @@ def _rediscovered(job: JobRecord) -> Record | None:
     return None
 
 
-def at_nodes(record: Record, seen: health.Sighting | None) -> tuple[Record, events.Sighted]:
+def at_nodes(record: Record, seen: health.NodeListing | None) -> tuple[Record, events.Sighted]:
     try:
-        now = health.observed(record, seen)
+        now = health.with_current_nodes(record, seen)
     except CloudError as error:
         return record, events.Sighted(silence=f"The cloud does not answer: {error}")
     if now.nodes != record.nodes:
-        index.swap(record, now)
+        index.put_if_unchanged(record, now)
     cluster = now.cluster
     return now, events.Sighted(
         is_whole=all(node.state is NodeState.RUNNING for node in now.nodes),

@@ -13,7 +13,7 @@ from skystack import errors
 from skystack.clouds import config, registry
 from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
-from skystack.clusters import connect, lookup
+from skystack.clusters import connect, head_node, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler.project import Project
 from skystack.compiler.spec import JobSpec, RuntimeSpec
@@ -22,13 +22,12 @@ from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.files.tree import scan
 from skystack.managed import controller, desk, hosting, order
 from skystack.node_setup.payload import Payload
-from skystack.provisioning import power
-from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import Head
 from skystack.remote.agent import Agent
 from skystack.system.reporting import Reporter
 from skystack.task.document import Value
-from skystack.verbs import jobs
+from skystack.verbs import start_stop
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -160,7 +159,7 @@ class Hosting:
     def __init__(self, section: Value, machines: Sequence[Machines], reporter: Reporter) -> None:
         self._section, self._reporter, self.name = section, reporter, hosting.cluster_name()
         with locks.hold("+code", "jobs launch", reporter):
-            self._launching = Launching(self.name, hosting.task(section, reporter), reporter)
+            self._launching = Launcher(self.name, hosting.task(section, reporter), reporter)
         compiled = self._launching.proposal(lookup.find(self.name, reporter))
         compiled.check_deployable()
         hosting.refuse_unfit(compiled.spec.machines, section, {one.cloud for one in machines})
@@ -182,8 +181,8 @@ def visited(section: Value | None, reporter: Reporter) -> Iterator[Site]:
         return
     if lookup.require_current(name, reporter).status is Status.STOPPED:
         reporter.note(f"{name} is stopped. It holds the record of the jobs, and stops again by itself.")
-        power.start(name, reporter=reporter)
-    record, agent = jobs.reach(name, reporter)
+        start_stop.start(name, reporter=reporter)
+    record, agent = head_node.open_session(name, reporter)
     with agent, ExitStack() as sessions:
         is_set_up = agent.condition(stays=True).marker is not None
         site = Hosted(record, agent, section, sessions, reporter)

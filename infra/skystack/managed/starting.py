@@ -10,7 +10,7 @@ from skystack.compiler.policy import Amendments
 from skystack.errors import InputError, SetupFailedError, SkystackError
 from skystack.managed import buckets, events, failures, logbook, looking, machine, order, settings, store
 from skystack.managed.record import JobRecord, Phase
-from skystack.provisioning.ensure_cluster import Launching
+from skystack.provisioning.ensure_cluster import Launcher
 from skystack.task.model import Autostop, Task
 from skystack_agent.database import SUCCEEDED
 
@@ -33,7 +33,7 @@ def start(job: JobRecord) -> None:
 def _launch(job: JobRecord) -> None:
     scribe, ordered = logbook.Scribe(job), order.load(job.cluster)
     task = buckets.for_attempt(ordered.captured(job.stage, job.cluster), is_filled=job.was_ready)
-    launching = Launching(
+    launching = Launcher(
         job.cluster,
         as_managed(task, identity(job)),
         scribe,

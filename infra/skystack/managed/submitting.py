@@ -15,8 +15,8 @@ from skystack.errors import InputError
 from skystack.managed import attending, capture, desk, order, settings, starting, surroundings
 from skystack.managed.site import Hosting, Site
 from skystack.managed.view import ManagedJob
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import TaskFile, Texts
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import StringMap, TaskFile
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files
@@ -27,9 +27,9 @@ def jobs_launch(
     task: TaskFile | None = None,
     *,
     command: str | None = None,
-    overrides: Texts | None = None,
-    envs: Texts | None = None,
-    secrets: Texts | None = None,
+    overrides: StringMap | None = None,
+    envs: StringMap | None = None,
+    secrets: StringMap | None = None,
     depends_on: Sequence[int] = (),
     detach: bool = False,
     reporter: Reporter = SILENT,
@@ -89,7 +89,7 @@ def cluster_name(job_name: str | None) -> str:
 
 
 def _proposal(cluster: str, task: Task, amendments: Amendments, reporter: Reporter) -> Compiled:
-    launching = Launching(cluster, task, reporter, else_autostop=starting.last_resort(), amendments=amendments)
+    launching = Launcher(cluster, task, reporter, else_autostop=starting.last_resort(), amendments=amendments)
     compiled = launching.proposal(None)
     compiled.check_deployable()
     return compiled

@@ -37,7 +37,7 @@ def arm(
 
     With `is_awaited`, the nodes give a client some time to come back with a job.
     """
-    shared = parallel.Shared(reporter)
+    shared = parallel.SharedReporter(reporter)
     nodes = [_NodeArming(cluster, agent, shared, is_awaited, is_head=agent is agents[0]) for agent in agents]
     _change(cluster, nodes, autostop, shared)
 
@@ -51,7 +51,7 @@ def arm_node(
     except ArmingError as error:
         if error.is_guarded or not (autostop or cluster.deadline):
             raise
-        index.change(cluster.id, reason=UNGUARDED)
+        index.update(cluster.id, reason=UNGUARDED)
         if agent.marker() or agent.jobs():
             raise
         raise ArmingError(f"{error} {_end_unused_node(cluster, agent.node_id)}") from error
@@ -122,7 +122,7 @@ class _NodeArming:
         lesser = ("autostop",) * only_stops + ("lifetime",) * bool((argument or {}).get("lifetime_only_stops"))
         known = index.get(self._cluster.name)
         if autostop or earlier or lesser or (known and known.only_stops):
-            index.change(self._cluster.id, autostop=encode(autostop), only_stops=lesser)
+            index.update(self._cluster.id, autostop=encode(autostop), only_stops=lesser)
             if record := index.get(self._cluster.name):
                 shared_autostop.publish(record)
 

@@ -19,7 +19,7 @@ from skystack.errors import CloudError, InputError, SkystackError
 from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
 from skystack.storage import flush, resolve
-from skystack.storage.resolve import Found
+from skystack.storage.resolve import ResolvedBucket
 from skystack.system.reporting import Reporter
 
 # Both stage writes on the node's disk, so that a job may append and seek. With no delay at all, rclone would never
@@ -45,14 +45,16 @@ def flags(bucket: Bucket) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
 
 
-def grant(cluster: ClusterRef, found: Sequence[Found], reporter: Reporter) -> None:
+def grant(cluster: ClusterRef, found: Sequence[ResolvedBucket], reporter: Reporter) -> None:
     """The cluster's own identity gets these buckets, and loses all others that it has had."""
     cloud = registry.load(cluster.cloud)
     own = [one for one in found if one.address.store in cloud.traits.bucket_stores[:1]]
     writable = {one.address for one in own if one.may_write}
     rights = [BucketGrant(address, address in writable) for address in dict.fromkeys(one.address for one in own)]
     former = [
-        one for one in bucket_records.noted(cluster, bucket_records.USED) if one.store in cloud.traits.bucket_stores[:1]
+        one
+        for one in bucket_records.addresses(cluster, bucket_records.USED)
+        if one.store in cloud.traits.bucket_stores[:1]
     ]
     for line in cloud.feature(Storage).grant(cluster, rights, former) if rights or former else ():
         reporter.warn(f"{line} Unless it is public, ask its owner, or see remote_identity.")
@@ -67,7 +69,7 @@ class Buckets:
         self._lock = threading.Lock()
         self._requests: list[dict[str, Any]] | None = None
 
-    def prepare(self) -> list[Found]:
+    def prepare(self) -> list[ResolvedBucket]:
         """Can be repeated."""
         from skystack.storage import upload
 
@@ -104,9 +106,9 @@ class Buckets:
         self._reporter.step(verb.format_map(request))
         agent.attach_bucket(request)
 
-    def _create(self, one: Found) -> None:
+    def _create(self, one: ResolvedBucket) -> None:
         cluster, persistent = self._cluster, one.bucket.persistent
-        if not persistent and one.address not in bucket_records.noted(cluster, bucket_records.TEMPORARY):
+        if not persistent and one.address not in bucket_records.addresses(cluster, bucket_records.TEMPORARY):
             raise SkystackError(f"{one.address} has been deleted since {cluster.name} was given it. Rename it.")
         site = BucketLocation.of(cluster, self._machines.placement, one.store.cloud)
         of_job = ownership.note_bucket(cluster.name, str(one.address))
@@ -122,12 +124,12 @@ class Buckets:
         self._reporter.note(f"Made the bucket {one.address}{'' if of_job else f', which {fate}'}.")
         return None
 
-    def _reconsider(self, one: Found) -> None:
+    def _reconsider(self, one: ResolvedBucket) -> None:
         cluster = self._cluster
         try:
             carried = one.store.tags(one.address)
         except CloudError:
-            if one.address in bucket_records.noted(cluster, bucket_records.TEMPORARY):
+            if one.address in bucket_records.addresses(cluster, bucket_records.TEMPORARY):
                 raise
             carried = {}
         if carried.get(cluster_tags.ID) == cluster.id:
@@ -141,8 +143,8 @@ class Buckets:
         elif not one.bucket.persistent:
             self._reporter.warn(f"{one.address} was not made for {cluster.name}, so it stays although not persistent.")
 
-    def _request(self, one: Found) -> dict[str, Any]:
-        bucket, lifetime = one.bucket, expiry.of(self._cluster)
+    def _request(self, one: ResolvedBucket) -> dict[str, Any]:
+        bucket, lifetime = one.bucket, expiry.job_lifetime(self._cluster)
         return {
             "key": keys([bucket])[0],
             "destination": bucket.destination,
@@ -154,15 +156,15 @@ class Buckets:
             "ways": [asdict(way) for way in self._ways(one)],
             "rights_take": self._cloud.traits.grant_delay if self._is_granted(one) else 0,
             "ends_at": lifetime.jobs_end_by if lifetime else None,
-            "patience": flush.patience(),
+            "patience": flush.timeout(),
             "advice": {"no-access": self._advice(one), "no-fuse": self._cloud.traits.fuse_advice},
         }
 
-    def _is_granted(self, one: Found) -> bool:
+    def _is_granted(self, one: ResolvedBucket) -> bool:
         is_own = self._machines.setting(config.IDENTITY) in (None, config.UPLOAD)
         return is_own and one.address.store in self._cloud.traits.bucket_stores[:1]
 
-    def _ways(self, one: Found) -> list[BucketAccess]:
+    def _ways(self, one: ResolvedBucket) -> list[BucketAccess]:
         """In the order in which the node tries them."""
         cluster, store, address = self._cluster, one.store, one.address
         identity = self._machines.setting(config.IDENTITY)
@@ -180,13 +182,13 @@ class Buckets:
             ways.append(store.public_access(address))
         return [way for way in ways if way]
 
-    def _mounts_credentials(self, one: Found) -> bool:
+    def _mounts_credentials(self, one: ResolvedBucket) -> bool:
         """Whether the task itself sends the cloud's usual files."""
         cloud, mounts = registry.load(one.store.cloud), self._payload.runtime.mounts
         places = cloud.feature(Credentials).files() if one.address.store == cloud.traits.bucket_stores[0] else {}
         return any(f"{place}/".startswith(f"{mount.destination}/") for place in places for mount in mounts)
 
-    def _advice(self, one: Found) -> str:
+    def _advice(self, one: ResolvedBucket) -> str:
         cloud, secrets = self._cloud, f"give the task the secrets {one.store.secrets}"
         if cloud.traits.is_this_machine:
             return f"For access, set up this machine's credentials for {one.address.store}, or {secrets}."

@@ -20,7 +20,7 @@ IS_STAMPED = "import sys; sys.exit(open(sys.argv[1]).read() != sys.argv[2])"
 
 
 @dataclass(frozen=True)
-class Original:
+class CloneSource:
     """The cluster whose head node's disk is copied."""
 
     name: str
@@ -49,7 +49,7 @@ class Original:
         raise InputError(f"{FLAG}: the disk of {self.name} boots only on {arch} in {cloud}, and no such offer fits.")
 
 
-def original(name: str, clone: str | None, task: Task, reporter: Reporter) -> Original:
+def find_source(name: str, clone: str | None, task: Task, reporter: Reporter) -> CloneSource:
     """Refuses a source that cannot be copied, and a clone that is there already as something else."""
     if name == clone:
         raise InputError(f"{FLAG}: a cluster cannot be a clone of itself. Name a new one with -c.")
@@ -57,20 +57,20 @@ def original(name: str, clone: str | None, task: Task, reporter: Reporter) -> Or
     if not registry.load(record.cluster.cloud).traits.clones_disks:
         raise InputError(f"{FLAG}: {name} is on {record.cluster.cloud}, where disks cannot be cloned.")
     machines = lookup.machines_of(record)
-    if expiry.of_record(record) or not (machines and record.nodes):
-        raise InputError(f"{FLAG}: {name} has no disk: {expiry.of_record(record) or record.reason}.")
+    if expiry.reason(record) or not (machines and record.nodes):
+        raise InputError(f"{FLAG}: {name} has no disk: {expiry.reason(record) or record.reason}.")
     disk = f"{machines.region}/{record.nodes[0].id}"
     known = lookup.find(clone, reporter) if clone else None
-    if known and known.nodes and not expiry.of_record(known):
+    if known and known.nodes and not expiry.reason(known):
         if known.machines.get("disk_from") != disk:
             raise InputError(f"{FLAG}: {clone} is there already, with a disk of its own. Name a new cluster with -c.")
         # What the task leaves out stays as the clone has it.
-        return Original(name, lookup.machines_of(known) or machines, disk)
+        return CloneSource(name, lookup.machines_of(known) or machines, disk)
     if record.status is not Status.STOPPED:
         raise InputError(f"{FLAG}: {name} must be stopped, so that its disk is whole. Run `skystack stop {name}`.")
     if not (machines.accelerator or machines.image) and any(one.accelerator for one in task.resources):
         reporter.warn(f"{name} has no GPU, so its disk may lack the driver.")
-    return Original(name, machines, disk)
+    return CloneSource(name, machines, disk)
 
 
 def await_own_disk(cluster: ClusterRef, node: Node, reporter: Reporter) -> None:

@@ -64,7 +64,7 @@ def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -
                 )
 
 
-def entering(command: str | None) -> str:
+def login_command(command: str | None) -> str:
     """A command line for the host. It stays there if there is no container, as after a failed pull."""
     words = shlex.join(filter(None, [command]))
     on_host = f"eval {words}" if command else "exec bash -l"

@@ -12,7 +12,7 @@ from skystack.remote.agent import Agent
 from skystack.system.reporting import Reporter
 
 # Seconds for a driver to load. Azure's extension builds one and restarts the machine.
-DRIVER_PATIENCE = 300
+DRIVER_TIMEOUT = 300
 PAUSE = 5
 INSTALLS_DRIVER = re.compile(r"nvidia-(driver|open|headless)|cuda-drivers|ubuntu-drivers|NVIDIA-Linux|gpu[-_]driver")
 
@@ -37,7 +37,7 @@ def shortage(
         return None
     # Two time slices may be of one GPU.
     wanted = 1 if name.upper().endswith("-SHARED") else math.ceil(machines.gpu_count)
-    pauses = int(min(DRIVER_PATIENCE, cloud.traits.boot_timeout) / PAUSE) if waits else 0
+    pauses = int(min(DRIVER_TIMEOUT, cloud.traits.boot_timeout) / PAUSE) if waits else 0
     while len((found := agent.count_gpus(name)).names) < wanted and pauses:
         reporter.step(f"Waiting for the GPUs of node {agent.node_id}")
         sleep(PAUSE)

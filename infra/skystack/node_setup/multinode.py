@@ -16,7 +16,7 @@ from skystack.system.reporting import Reporter
 FOR_INSTALLERS = ("PIP_", "UV_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
 
-class Gang:
+class NodeGroup:
     """Each node is enlisted, then joins, and at the end all are assembled. A lone node is only told that it is."""
 
     def __init__(self, cluster: ClusterRef, machines: Machines, nodes: Sequence[Node], reporter: Reporter) -> None:

@@ -13,18 +13,18 @@ from skystack.clouds.model import Node
 from skystack.compiler import hashing
 from skystack.compiler.codec import from_pairs
 from skystack.compiler.project import Project
-from skystack.compiler.spec import Hashes, JobSpec, Mount, RuntimeSpec
+from skystack.compiler.spec import GitWorkdir, Hashes, JobSpec, Mount, RuntimeSpec
 from skystack.errors import InputError
+from skystack.files import checkouts
 from skystack.files.digests import SECOND
 from skystack.files.listing import Listing, check_workdir, list_files
 from skystack.files.tree import Tree, hash_listing, scan
 from skystack.files.workdir import Workdir
-from skystack.node_setup import git_workdir
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import JobRequest, Marker
 from skystack.system import home, parallel
 from skystack.system.reporting import Reporter
-from skystack.task.model import Task
+from skystack.task.model import GitSource, Task
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,11 @@ class Payload:
 
     def fetched(self, task: Task, reporter: Reporter) -> "Payload":
         """With a git workdir checked out, which it must be before it is synced."""
-        return replace(self, runtime=git_workdir.pinned(self.runtime, task, reporter))
+        return replace(self, runtime=pinned(self.runtime, task, reporter))
 
     def workdir(self) -> Workdir | None:
         if self.runtime.git:
-            return git_workdir.checked_out(self.runtime.git)
+            return checked_out(self.runtime.git)
         if not self.runtime.workdir:
             return None
         # Only the same source may delete files, and `.` is another folder outside this project's checkouts.
@@ -120,3 +120,17 @@ class Payload:
             addresses=[node.address or "" for node in nodes],
             nodes=job.nodes,
         )
+
+
+def pinned(runtime: RuntimeSpec, task: Task, reporter: Reporter) -> RuntimeSpec:
+    """With the commit that the ref means now. Only the task has the URL's login. Raises InputError."""
+    if not (runtime.git and isinstance(task.workdir, GitSource)):
+        return runtime
+    commit = checkouts.fetch(task.workdir, reporter)
+    reporter.note(f"The workdir is {runtime.git.url} at {commit[:12]}.")
+    return replace(runtime, git=replace(runtime.git, commit=commit))
+
+
+def checked_out(workdir: GitWorkdir) -> Workdir:
+    assert workdir.commit
+    return Workdir(checkouts.folder(GitSource(workdir.url, workdir.ref), workdir.commit), workdir.url, workdir.commit)

@@ -20,7 +20,7 @@ from skystack.errors import CloudError, SetupFailedError, SkystackError, Unreach
 from skystack.files.tree import Tree
 from skystack.node_setup import arming, clone_disk, containers, gpu_check
 from skystack.node_setup.buckets import Buckets, keys
-from skystack.node_setup.multinode import Gang
+from skystack.node_setup.multinode import NodeGroup
 from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Condition, JobRequest, Marker
@@ -110,9 +110,9 @@ def make_ready(
 
     Without an autostop, the cluster keeps the one that its head node has, unless that is to be reset.
     """
-    index.change(cluster.id, nodes=tuple(nodes), status=Status.INIT, reason=health.SETUP_UNFINISHED)
-    reporter, ranks = parallel.Shared(reporter), range(len(nodes))
-    gang, kept_autostop = Gang(cluster, machines, nodes, reporter), Future[Autostop | None]()
+    index.update(cluster.id, nodes=tuple(nodes), status=Status.INIT, reason=health.SETUP_UNFINISHED)
+    reporter, ranks = parallel.SharedReporter(reporter), range(len(nodes))
+    gang, kept_autostop = NodeGroup(cluster, machines, nodes, reporter), Future[Autostop | None]()
     setup = JobSpec(name="setup", run=payload.runtime.setup or "", cpus=0, gpus=machines.gpu_count, key=fresh_key())
     request = replace(payload.request(setup, cluster.name, machines, nodes), is_forced=options.is_forced)
     buckets, variables = Buckets(cluster, machines, payload, reporter), {**request.envs, **request.secrets}
@@ -179,7 +179,7 @@ def make_ready(
         is_users_to_mend = is_in_use or not options.runs or gpu_check.may_bring_driver(machines, setup.run)
         shortage = gpu_check.shortage(agent, machines, reporter, waits=not is_users_to_mend)
         if shortage and not is_users_to_mend:
-            index.change(cluster.id, reason=NO_GPUS)
+            index.update(cluster.id, reason=NO_GPUS)
             advice = _gpu_advice(cluster.name) if is_reviewed else "To keep such a node and look at it, add --no-setup."
             raise SkystackError(f"{shortage} Setup has not run. {advice}")
         return bool(shortage)
@@ -217,7 +217,7 @@ def make_ready(
         # A setup may be waiting for one that has failed.
         parallel.each(prepare, ranks, fails_fast=True)
         gang.assemble([agent for agent, _ in met])
-    index.change(cluster.id, status=Status.UP, reason=None, extra_nodes=())
+    index.update(cluster.id, status=Status.UP, reason=None, extra_nodes=())
 
 
 def _python(payload: Payload) -> str | None:
@@ -239,7 +239,7 @@ def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter
             clone_disk.await_own_disk(cluster, node, reporter)
         agent = connect.open_agent(cluster, node, reporter, may_be_booting=True)
     except UnreachableError:
-        index.change(cluster.id, reason=NO_ANSWER)
+        index.update(cluster.id, reason=NO_ANSWER)
         raise
     agent.may_be_back = lambda: _may_be_running(cluster, node)
     return agent
@@ -248,7 +248,9 @@ def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter
 def _may_be_running(cluster: ClusterRef, node: Node) -> bool:
     """False once the cloud says otherwise, so that a preempted node is not waited for."""
     try:
-        return any(seen.id == node.id and seen.state is NodeState.RUNNING for seen in health.look(cluster, [node.id]))
+        return any(
+            seen.id == node.id and seen.state is NodeState.RUNNING for seen in health.list_nodes(cluster, [node.id])
+        )
     except CloudError:
         return True
 
@@ -305,7 +307,7 @@ def _run_setup(cluster: ClusterRef, agent: Agent, request: JobRequest, reporter:
         where = f" on node {agent.node_id} ({node_name(request.rank)})"
         reporter.output(lines.flush())
     if job.status != "SUCCEEDED":
-        index.change(cluster.id, reason=SETUP_FAILED)
+        index.update(cluster.id, reason=SETUP_FAILED)
         how = f"failed with exit code {job.exit_code}" if job.status == "FAILED_SETUP" else f"ended as {job.status}"
         advice = ""
         if NO_RELEASE.search(b" ".join(last_output.split())):

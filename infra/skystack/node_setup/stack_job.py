@@ -187,7 +187,7 @@ def _content(entry: Entry) -> object:
 
 def end_jobs(cluster: ClusterRef, reporter: Reporter) -> None:
     """Ends the stack's jobs, for a step that takes their buckets or nodes away before the Runtime's turn."""
-    for node in (node for node in health.look(cluster, []) if node.state is NodeState.RUNNING):
+    for node in (node for node in health.list_nodes(cluster, []) if node.state is NodeState.RUNNING):
         with connect.open_agent(cluster, node, reporter) as agent:
             record = agent.condition().stack or NO_RECORD
             if record.live_jobs:

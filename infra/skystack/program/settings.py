@@ -20,7 +20,7 @@ from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.stack import SECRETS_VARIABLE, Stack
 from skystack.errors import InputError
-from skystack.node_setup import git_workdir
+from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import SetupOptions
 from skystack.system.reporting import SILENT
@@ -58,7 +58,7 @@ def load() -> Settings:
     here = Project.around(Path(launch.get("root", ".")))
     task = _check_spec(name, spec, here)
     secrets = _secrets(spec, config, task.secrets)
-    spec = replace(spec, runtime=git_workdir.pinned(spec.runtime, task, SILENT))
+    spec = replace(spec, runtime=payload.pinned(spec.runtime, task, SILENT))
     Payload(here, spec.runtime, secrets).for_cluster(name, spec.machines).refuse_missing_files()
     if plugin := registry.load(spec.machines.cloud).plugin():
         command.ensure_plugin(*plugin, SILENT)

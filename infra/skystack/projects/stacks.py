@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from skystack.clusters import connect, expiry, lookup
+from skystack.clusters import connect, lookup
 from skystack.compiler import names, replacement, task_files
 from skystack.compiler.codec import differences, encode, to_pairs
 from skystack.compiler.compile import compile_source
@@ -156,7 +156,7 @@ def _source(
 def _ended_life(name: str, reporter: Reporter) -> str | None:
     state = connect.stack_of(name, reporter).state()
     with suppress(CloudError):
-        if state and state.cluster and expiry.in_state(state):
+        if state and state.cluster and lookup.ending_in_state(state):
             return state.cluster.life
     return None
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from skystack.clouds import cluster_tags, config, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
-from skystack.clusters import expiry, health, index, shared_autostop
-from skystack.clusters.record import Record
+from skystack.clusters import expiry, health, index, lookup, shared_autostop
+from skystack.clusters.record import ABSENT, Record
 from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.compiler import names, replacement
 from skystack.compiler.codec import decode
@@ -51,8 +51,8 @@ class Claim(Handler):
         cluster = replace(cluster, name=inputs["name"], placements=(*earlier, _placement(inputs)), services=services)
         if inputs["revive"] == cluster.life and _ending(state, reporter):
             cluster = _with_new_lifetime(cluster, inputs["ttl"])
-            index.change(cluster.id, cluster=cluster, autostop=None)
-        index.change(cluster.id, is_declared=inputs["declared"])
+            index.update(cluster.id, cluster=cluster, autostop=None)
+        index.update(cluster.id, is_declared=inputs["declared"])
         return inputs | _outputs(cluster)
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
@@ -88,7 +88,7 @@ def _services(inputs: Properties) -> tuple[str, ...]:
     if not inputs.get("buckets"):
         return tuple(inputs["services"])
     wanted = [decode(Bucket, bucket, "buckets") for bucket in inputs["buckets"]]
-    return tuple(sorted({*inputs["services"], *resolve.notes(wanted, inputs["cloud"])}))
+    return tuple(sorted({*inputs["services"], *resolve.service_entries(wanted, inputs["cloud"])}))
 
 
 def _with_new_lifetime(cluster: ClusterRef, ttl: int) -> ClusterRef:
@@ -103,12 +103,12 @@ def _outputs(cluster: ClusterRef) -> Properties:
 
 def _ending(state: Properties, reporter: Reporter) -> str | None:
     cluster = ClusterRef.from_json(state["cluster"])
-    if ending := state.get("ending") or expiry.expiry(cluster):
+    if ending := state.get("ending") or expiry.lifetime_reason(cluster):
         return ending
     try:
-        if any(node.state not in health.ABSENT for node in health.look(cluster, [])):
+        if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
             return None
-        return expiry.in_state(Stack(cluster.name, Backend.current(), reporter).state())
+        return lookup.ending_in_state(Stack(cluster.name, Backend.current(), reporter).state())
     except CloudError:
         # The Guard warns of that.
         return None
@@ -117,9 +117,9 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
 def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
     """Refused here, since by the Guard's turn the network would have been made anew."""
     if inputs["revive"] != cluster.life:
-        raise expiry.refusal(cluster.name, ending)
+        raise expiry.ended_error(cluster.name, ending)
     # It holds the old deadline.
-    if left := [health.describe(node) for node in health.look(cluster, []) if node.state not in health.ABSENT]:
+    if left := [health.describe(node) for node in health.list_nodes(cluster, []) if node.state not in ABSENT]:
         raise SkystackError(f"{cluster.name} is over, and {'; '.join(left)}. Run `skystack down {cluster.name}` first.")
 
 

@@ -65,7 +65,7 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
     deployment = Deployment.of(inputs)
     cluster = deployment.cluster
     with suppress(CloudError, UnreachableError):
-        head, *_ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))[0]
+        head, *_ = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))[0]
         if deployment.stack_job and head.state is NodeState.RUNNING:
             found = fetch_condition(connect.transport_to(cluster, head, SILENT), head.id)
             return deployment.stack_job.look(cluster, head, found, SILENT)

@@ -8,7 +8,7 @@ from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import bucket_records, connect, health, index, lookup
-from skystack.clusters.record import UNFINISHED, UNVERIFIED, Status
+from skystack.clusters.record import ABSENT, UNFINISHED, UNVERIFIED, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import decode, encode
@@ -53,20 +53,20 @@ class Guard(Handler):
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties:
         # Fails a refresh with another account's credentials.
-        health.look(ClusterRef.from_json(state["cluster"]), [])
+        health.list_nodes(ClusterRef.from_json(state["cluster"]), [])
         return state
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
         cluster = ClusterRef.from_json(state["cluster"])
-        index.change(cluster.id, is_settled=False, status=Status.INIT, reason=UNVERIFIED)
-        connect.hang_up(cluster)
+        index.update(cluster.id, is_settled=False, status=Status.INIT, reason=UNVERIFIED)
+        connect.close_connections(cluster)
         verify(cluster, Goal.NODES_GONE, reporter)
 
 
 def _record_machines(inputs: Properties, revision: int) -> Properties:
     cluster = ClusterRef.from_json(inputs["cluster"])
     unsettled = {"is_settled": False, "status": Status.INIT, "reason": UNFINISHED}
-    index.change(cluster.id, cluster=cluster, machines=inputs["machines"], price=inputs["price"], **unsettled)
+    index.update(cluster.id, cluster=cluster, machines=inputs["machines"], price=inputs["price"], **unsettled)
     return inputs | {"revision": revision}
 
 
@@ -78,7 +78,7 @@ def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, r
     finished = lookup.finished_machines(Stack(cluster.name, Backend.current(), reporter).state())
     if not replacement.destructive_changes(replacement.with_actual_disk_size(before, finished), after):
         return
-    if any(node.state not in health.ABSENT for node in health.look(cluster, [])):
+    if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
         raise replacement.consent_error(cluster.name, losses, "run `skystack compile --replace` on its task")
 
 
@@ -104,7 +104,7 @@ def _flush_before_replacement(cluster: ClusterRef, state: Properties, inputs: Pr
 
 
 def _alive(cluster: ClusterRef) -> set[str]:
-    return {node.id for node in health.look(cluster, []) if node.state not in health.ABSENT}
+    return {node.id for node in health.list_nodes(cluster, []) if node.state not in ABSENT}
 
 
 def _find_orphans(cluster: ClusterRef, reporter: Reporter) -> tuple[set[str], Collection[str]]:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.clusters import connect, health
+from skystack.clusters import connect, head_node, health
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import JobSpec
 from skystack.errors import SkystackError
@@ -14,7 +14,6 @@ from skystack.provider.deployment import Deployment, compare_with_head
 from skystack.provider.runtime import check_nodes_are_up
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
-from skystack.verbs import jobs
 
 
 class Job(Handler):
@@ -45,7 +44,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
     deployment, spec = Deployment.of(inputs), decode(JobSpec, inputs["job"], "job")
     cluster, declared = deployment.cluster, deployment.stack_job
     assert declared
-    nodes, _ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
+    nodes, _ = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))
     check_nodes_are_up(cluster, nodes)
     with connect.open_agent(cluster, nodes[0], reporter) as agent:
         agent.condition(stays=True)
@@ -65,7 +64,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
             request = deployment.payload.request(spec, cluster.name, deployment.machines, nodes)
             job_id = agent.submit(request, deployment.marker)
             reporter.note(f"Job {job_id} is queued. Follow it with `skystack logs {cluster.name} {job_id}`.")
-        if inputs["wait"] and (job := jobs.stream(agent, job_id, reporter)).outcome:
+        if inputs["wait"] and (job := head_node.stream_log(agent, job_id, reporter)).outcome:
             raise SkystackError(
                 f"Job {job_id} ended as {job.status} (exit code {job.exit_code}). "
                 "To run it again as it is, use `skystack compile --rerun`."

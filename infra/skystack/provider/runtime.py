@@ -6,6 +6,7 @@ from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health, index
+from skystack.clusters.record import ABSENT, DOWN
 from skystack.compiler.codec import decode, encode
 from skystack.engine.backend import Backend
 from skystack.engine.stack import Stack
@@ -86,9 +87,9 @@ def _autostop(inputs: Properties) -> Autostop | None:
 def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Reporter) -> list[str]:
     """The reasons for an update that only the nodes know. One that starts with NODES_SAY is a cause for setup."""
     cluster = deployment.cluster
-    nodes, _ = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
+    nodes, _ = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))
     for node in nodes:
-        if node.state in health.DOWN:
+        if node.state in DOWN:
             # An `up` with nothing to do must not start what somebody stopped to save money.
             raise UnreachableError(_describe_problem(cluster, node))
         if node.state is not NodeState.RUNNING:
@@ -125,16 +126,16 @@ def _unmet_conditions(
 
 
 def _describe_problem(cluster: ClusterRef, node: Node) -> str:
-    if node.state in health.DOWN:
+    if node.state in DOWN:
         return f"{health.describe(node)}. Start it with `skystack start {cluster.name}`."
-    if node.state in health.ABSENT:
+    if node.state in ABSENT:
         return f"{health.describe(node)}, with its disk. `pulumi up --refresh` makes a blank one."
     return f"{health.describe(node)}."
 
 
 def check_nodes_are_up(cluster: ClusterRef, nodes: Collection[Node]) -> None:
     for node in nodes:
-        if node.state in (*health.DOWN, *health.ABSENT):
+        if node.state in (*DOWN, *ABSENT):
             raise SkystackError(_describe_problem(cluster, node))
 
 
@@ -150,14 +151,14 @@ def _ids_in_state(cluster: ClusterRef, reporter: Reporter) -> Collection[str]:
 def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Properties:
     deployment = Deployment.of(inputs)
     cluster, former = deployment.cluster, state.get("nodes", ())
-    nodes, extra = health.line_up(deployment.node_ids, health.look(cluster, deployment.node_ids))
+    nodes, extra = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))
     # Pulumi deletes the nodes that an update drops only after this step.
     strangers = [node_id for node_id in extra if node_id not in former]
     if strangers and (unexpected := sorted(set(strangers) - set(_ids_in_state(cluster, reporter)))):
         raise SkystackError(f"{cluster.name} has more nodes than expected: {', '.join(unexpected)}.")
-    index.change(cluster.id, nodes=nodes, is_settled=True)
+    index.update(cluster.id, nodes=nodes, is_settled=True)
     check_nodes_are_up(cluster, nodes)
-    nodes = power.bring_up(cluster, deployment.node_ids, reporter)
+    nodes = power.start_nodes(cluster, deployment.node_ids, reporter)
     can_autostop, is_new_head = "autostop" in registry.load(cluster.cloud).supported_fields, nodes[0].id not in former
     declared, outputs = deployment.stack_job, stored_inputs(inputs) | {"private": deployment.marker.private}
     has_workdir = False
@@ -189,5 +190,5 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
                 outputs["workdir"] = encode(declared.record_sync(head, reporter).workdir)
             else:
                 declared.note_sent(head)
-    index.change(cluster.id, config_hash=deployment.hashes.config)
+    index.update(cluster.id, config_hash=deployment.hashes.config)
     return outputs

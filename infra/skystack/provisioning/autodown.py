@@ -8,7 +8,7 @@ from typing import Self
 from skystack.clouds import registry
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, index, lookup, shared_autostop
-from skystack.clusters.record import Record, Status
+from skystack.clusters.record import DOWN, Record, Status
 from skystack.compiler.codec import encode
 from skystack.errors import CloudError, UnreachableError
 from skystack.request_queue import hooks
@@ -26,7 +26,7 @@ ON_THE_NODE = Autostop(5, down=True, wait_for="jobs")
 def call_off(record: Record) -> None:
     if record.autodown:
         (home.folder("clusters", record.name) / CALLED_OFF).touch()
-        index.change(record.cluster.id, autodown=False)
+        index.update(record.cluster.id, autodown=False)
 
 
 class Autodown:
@@ -45,7 +45,7 @@ class Autodown:
         """For this life of the cluster alone, which need not have begun. Another of the same name is safe."""
         if not self._is_wanted:
             return
-        index.change(cluster_id, autodown=True)
+        index.update(cluster_id, autodown=True)
         (home.cluster_folder(self._name) / CALLED_OFF).unlink(missing_ok=True)
         if cluster_id == self._cluster_id:
             return
@@ -90,7 +90,7 @@ def finish(name: str, cluster_id: str, reporter: Reporter) -> None:
             if record and (
                 record.cluster.id != cluster_id or record.status is Status.STOPPED or _is_called_off(record)
             ):
-                index.change(cluster_id, autodown=False)
+                index.update(cluster_id, autodown=False)
                 return
             if not record or not _is_busy(record, reporter):
                 if tear_down(name, reporter, only=cluster_id):
@@ -120,7 +120,7 @@ def _is_busy(record: Record, reporter: Reporter) -> bool:
     except (UnreachableError, CloudError):
         # A node that does not answer may be in the middle of a job, or of a stop that the next look will see.
         state = health.refreshed(record, thorough=False).nodes[0].state
-        return state in (NodeState.RUNNING, *health.DOWN) or _is_called_off(shared_autostop.applied(record))
+        return state in (NodeState.RUNNING, *DOWN) or _is_called_off(shared_autostop.applied(record))
 
 
 if __name__ == "__main__":

@@ -17,13 +17,13 @@ from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.policy import Amendments, Policy
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, UnreachableError
-from skystack.node_setup.clone_disk import Original
+from skystack.node_setup.clone_disk import CloneSource
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop, Resources, Task
 
 
-class Options:
+class SpecBuilder:
     def __init__(
         self,
         name: str,
@@ -34,7 +34,7 @@ class Options:
         policy: Policy | None = None,
         amendments: Amendments | None = None,
         else_autostop: Autostop | None = None,
-        original: Original | None = None,
+        original: CloneSource | None = None,
     ) -> None:
         """`else_autostop` is for a task that has none, on a cloud that can do it."""
         self._task, self._runtime, self._reporter, self._else_autostop = task, runtime, reporter, else_autostop
@@ -66,7 +66,7 @@ class Options:
         return sorted(ranked, key=order)
 
     def for_record(self, record: Record | None) -> Compiled:
-        machines = lookup.machines_of(record) if record and not expiry.of_record(record) else None
+        machines = lookup.machines_of(record) if record and not expiry.reason(record) else None
         pin = (
             Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record)) if record and machines else None
         )
@@ -128,5 +128,5 @@ def _has_work(record: Record, reporter: Reporter) -> bool:
         except (UnreachableError, CloudError):
             return True
 
-    shared = parallel.Shared(reporter)
+    shared = parallel.SharedReporter(reporter)
     return record.status is not Status.STOPPED and any(parallel.each(ask, record.nodes))

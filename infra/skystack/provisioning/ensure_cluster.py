@@ -17,13 +17,13 @@ from skystack.compiler import names, policy
 from skystack.compiler.codec import encode
 from skystack.compiler.compile import Compiled
 from skystack.compiler.policy import Amendments
-from skystack.errors import CloudError, SkystackError, UnreachableError
+from skystack.errors import CloudError, InputError, SkystackError, UnreachableError
 from skystack.files import workdir
 from skystack.node_setup import arming, clone_disk
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import SetupOptions, drifted, is_setup_due, meets, refresh
 from skystack.provisioning import power
-from skystack.provisioning.candidates import Options
+from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.job_submit import Head, payload_of
 from skystack.remote.connection import GoingDownError
 from skystack.remote.jobs import Condition
@@ -32,7 +32,7 @@ from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop, Task
 
 if TYPE_CHECKING:
-    from skystack.provisioning.provision import Provisioning
+    from skystack.provisioning.provision import Provisioner
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Ready:
     was_provisioned: bool
 
 
-class Launching:
+class Launcher:
     def __init__(
         self,
         name: str,
@@ -60,6 +60,8 @@ class Launching:
 
         `amendments` are the policy's, if it has been asked already. Deferred offers are tried after all others.
         """
+        if force_setup and not setup:
+            raise InputError("--force-setup and --no-setup contradict each other. Give one of them.")
         warn_of_managed_job_fields(task, reporter)
         self._name, self._reporter = name, reporter
         self._setup = SetupOptions(setup, force_setup, may_wait_on_node=bool(task.run and task.run.strip()))
@@ -67,13 +69,13 @@ class Launching:
             reporter.note(hint)
         for warning in workdir.line_ending_warnings(task):
             reporter.warn(warning)
-        original = None if clone_disk_from is None else clone_disk.original(clone_disk_from, name, task, reporter)
+        original = None if clone_disk_from is None else clone_disk.find_source(clone_disk_from, name, task, reporter)
         task = original.narrowed(task) if original else task
         rules = policy.current()
         amendments = amendments or rules.amendments(name, task)
         task = amendments.apply_to(task)
         self.payload: Payload = payload_of(task).fetched(task, reporter)
-        self._options = Options(
+        self._options = SpecBuilder(
             *(name, task, self.payload.runtime, reporter),
             policy=rules,
             amendments=amendments,
@@ -108,7 +110,9 @@ class Launching:
         before_making(new_id := names.cluster_id())
         is_armed = record and (compiled.spec.autostop or record.autostop or record.cluster.deadline)
         # The index does not know that a cluster has stopped itself.
-        with power.stopped_again_unless_armed(health.observed(record) if record and is_armed else None, self._reporter):
+        with power.stopped_again_unless_armed(
+            health.with_current_nodes(record) if record and is_armed else None, self._reporter
+        ):
             compiled = self._provisioning(new_id, may_replace=may_replace, until_up=until_up).run()
         record = lookup.find(name, self._reporter)
         # A file that setup read may have been edited while it ran. Only once more, since a log may never stop growing.
@@ -123,10 +127,10 @@ class Launching:
         self._reporter.note(f"{name} is up on {head.record.infra}.{waits}")
         return Ready(head, compiled, was_provisioned=True)
 
-    def _provisioning(self, new_id: str, *, may_replace: bool, until_up: bool) -> "Provisioning":
-        from skystack.provisioning.provision import Provisioning
+    def _provisioning(self, new_id: str, *, may_replace: bool, until_up: bool) -> "Provisioner":
+        from skystack.provisioning.provision import Provisioner
 
-        return Provisioning(
+        return Provisioner(
             name=self._name,
             new_id=new_id,
             options=self._options,
@@ -187,12 +191,14 @@ class Launching:
             if any(one.autostop_failure or one.autostop != autostop for one in conditions):
                 arming.arm(record.cluster, agents, autostop, reporter, is_awaited=False)
             elif encode(found.autostop) != record.autostop:
-                index.change(record.cluster.id, autostop=encode(found.autostop))
+                index.update(record.cluster.id, autostop=encode(found.autostop))
             sessions.enter_context(attempt.pop_all())
         return Head(record, agents, found, reporter)
 
     def _await_departure(self, record: Record) -> None:
         self._reporter.step(f"Waiting for {record.name}, which has been idle, to go down")
         deadline = time.monotonic() + registry.load(record.cluster.cloud).traits.state_change_timeout
-        while time.monotonic() < deadline and any(n.state is NodeState.RUNNING for n in health.observed(record).nodes):
+        while time.monotonic() < deadline and any(
+            n.state is NodeState.RUNNING for n in health.with_current_nodes(record).nodes
+        ):
             time.sleep(1)

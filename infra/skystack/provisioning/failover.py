@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from skystack.clouds import registry
+from skystack.clouds.base import Cloud
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Offer
-from skystack.clouds.model import LaunchFailure, Scope
+from skystack.clouds.model import LaunchFailure, Placement, Scope
 from skystack.compiler.compile import Compiled
-from skystack.errors import NoCapacityError, NotVerifiedError, SkystackError
-from skystack.provisioning.attempts import Attempt
-from skystack.provisioning.candidates import Options
+from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
+from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.power import RETRY_INTERVAL
 from skystack.system import home
 from skystack.system.reporting import Reporter
@@ -20,16 +20,62 @@ from skystack.system.reporting import Reporter
 PAUSES = (5, 15)
 # Who agreed to one price is asked again when failover has led to this many times as much.
 PRICE_JUMP = 1.5
+# Seconds between updates while a new role or account propagates.
+FIRST_PAUSE, LONGEST_PAUSE = 5, 30
 
 
 class BrokenMachineError(NoCapacityError):
     """The offers have run out, and one of them gave a machine that did not work. Trying again costs money."""
 
 
+@dataclass(frozen=True)
+class Attempt:
+    offer: Offer
+    setback: LaunchFailure
+
+    def __str__(self) -> str:
+        offer, scope = self.offer, self.setback.scope
+        # A cause that holds for a whole region is not one zone's.
+        zone = None if scope in (Scope.REGION, Scope.QUOTA, Scope.WHOLE_REGION, Scope.CLOUD) else offer.zone
+        where = offer.cloud if scope is Scope.CLOUD_QUOTA else Placement(offer.region, zone).within(offer.cloud)
+        return f"{where} {offer.instance_type}{' (spot)' * offer.use_spot}: {self.setback.cause}"
+
+    def rules_out(self, other: Offer) -> bool:
+        tried = self.offer
+        in_cloud = other.cloud == tried.cloud
+        in_region = in_cloud and other.region == tried.region
+        in_market = in_region and other.use_spot == tried.use_spot
+        is_same_type = in_market and other.instance_type == tried.instance_type
+        is_as_large = _model(other) == _model(tried) and (other.cpus or 0) >= (tried.cpus or 0)
+        match self.setback.scope:
+            case Scope.NOTHING:
+                return False
+            case Scope.ZONE:
+                return is_same_type and other.zone == tried.zone
+            case Scope.REGION:
+                return is_same_type
+            case Scope.QUOTA:
+                return in_market and is_as_large
+            case Scope.CLOUD_QUOTA:
+                return in_cloud and other.use_spot == tried.use_spot and is_as_large
+            case Scope.WHOLE_ZONE:
+                return in_region and other.zone == tried.zone
+            case Scope.WHOLE_REGION:
+                return in_region
+            case Scope.CLOUD:
+                return in_cloud
+            case Scope.EVERYTHING:
+                return True
+
+
+def _model(offer: Offer) -> str:
+    return (offer.accelerator or "").rpartition(":")[0]
+
+
 @dataclass(kw_only=True)
 class Failover:
     name: str
-    options: Options
+    options: SpecBuilder
     # None if the cluster is up, and else why its machines could not be had. Raises for any other failure.
     make: Callable[[Compiled], LaunchFailure | None]
     # Destroys what a failed attempt made, and raises NotVerifiedError unless the cloud confirms that.
@@ -125,3 +171,31 @@ class Failover:
 
     def _report(self, lead: str) -> str:
         return "\n  ".join([f"{lead} Tried:", *(str(attempt).replace("\n", "\n    ") for attempt in self.attempts)])
+
+
+def retry_until_propagated(
+    update: Callable[[bool], None],
+    cloud: Cloud,
+    reporter: Reporter,
+    sleep: Callable[[float], None] = time.sleep,
+    clock: Callable[[], float] = time.monotonic,
+) -> None:
+    """Calls `update` until it succeeds, fails for another reason, or the wait that the cloud asks for is over.
+
+    `update` is told whether it has run before. Nothing is destroyed in between: a role or account that was made
+    again would be just as new.
+    """
+    first_failure: float | None = None
+    pause = FIRST_PAUSE
+    while True:
+        try:
+            return update(first_failure is not None)
+        except EngineError as error:
+            setback = cloud.classify(str(error))
+            if first_failure is None:
+                first_failure = clock()
+            if clock() - first_failure >= setback.wait:
+                raise
+        reporter.step(f"Waiting for {cloud.name} to catch up: {setback.cause}")
+        sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)

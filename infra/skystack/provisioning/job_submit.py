@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters import expiry, head_node, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.compiler.compile import compile_runtime, load_task
 from skystack.compiler.project import Project
@@ -23,10 +23,9 @@ from skystack.system import durations, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Overrides, Task
 from skystack.task.variables import MAX_BYTES
-from skystack.verbs import jobs
 
 TaskFile = str | os.PathLike[str]
-Texts = Mapping[str, str]
+StringMap = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -91,9 +90,9 @@ class Head:
             return self.agent.job(job_id)
         self.reporter.note(f"Job {job_id} is queued on {self.record.name}.")
         try:
-            return jobs.stream(self.agent, job_id, self.reporter)
+            return head_node.stream_log(self.agent, job_id, self.reporter)
         except UnreachableError as error:
-            if ending := expiry.expiry(self.record.cluster):
+            if ending := expiry.lifetime_reason(self.record.cluster):
                 raise UnreachableError(f"{self.record.name} is over: {ending}.") from error
             raise
         except KeyboardInterrupt:
@@ -102,8 +101,12 @@ class Head:
             raise
 
 
-def read(
-    task: TaskFile | None, command: str | None, fields: Texts | None, envs: Texts | None, secrets: Texts | None
+def read_task(
+    task: TaskFile | None,
+    command: str | None,
+    fields: StringMap | None,
+    envs: StringMap | None,
+    secrets: StringMap | None,
 ) -> Task:
     return load_task(None if task is None else Path(task), command, Overrides(fields or {}, envs or {}, secrets or {}))
 

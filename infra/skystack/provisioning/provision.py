@@ -7,7 +7,7 @@ from functools import partial
 from skystack.clouds import registry
 from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
 from skystack.clusters import connect, expiry, health, index, lookup
-from skystack.clusters.record import Record
+from skystack.clusters.record import ABSENT, DOWN, Record
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
@@ -20,22 +20,21 @@ from skystack.node_setup import arming, containers
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import NO_ANSWER, NO_GPUS, SetupOptions, make_ready
 from skystack.provisioning import power
-from skystack.provisioning.candidates import Options
-from skystack.provisioning.failover import Failover
-from skystack.provisioning.propagation import update_patiently
-from skystack.provisioning.resize import Resizing
+from skystack.provisioning.candidates import SpecBuilder
+from skystack.provisioning.failover import Failover, retry_until_propagated
+from skystack.provisioning.resize import Resize
 from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import Reporter
 
 
 @dataclass(frozen=True, kw_only=True)
-class Provisioning:
+class Provisioner:
     """Needs the cluster's lock."""
 
     name: str
     # The id that the cluster gets if it has to be made.
     new_id: str
-    options: Options
+    options: SpecBuilder
     payload: Payload
     setup: SetupOptions
     may_replace: bool
@@ -46,7 +45,7 @@ class Provisioning:
         known = index.get(self.name)
         compiled = self.options.for_record(known)
         compiled.check_deployable()
-        known = known and health.observed(known)
+        known = known and health.with_current_nodes(known)
         containers.refuse_if_busy(known, compiled.spec.machines, self.reporter)
         # Stopped, or with another secret: Pulumi's state is right as it is, and need not be read.
         if known and _is_deployed(known, compiled.spec) and self._head_agrees(known, compiled.spec):
@@ -59,12 +58,12 @@ class Provisioning:
         known, stack = index.get(self.name), connect.stack_of(self.name, self.reporter)
         stack.check_is_cluster(state := stack.state())
         stored = lookup.from_state(stack, state)
-        record = stored and health.observed(lookup.with_memory(stored, known))
+        record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known), only_looks=True)
         spec = self.options.for_record(record).spec
         containers.refuse_if_busy(record, spec.machines, self.reporter)
         if known and (not record or record.cluster.id != known.cluster.id):
-            self._refuse_untracked_nodes(health.observed(known))
-        if (state and state.ending) or (record and expiry.of_record(record)):
+            self._refuse_untracked_nodes(health.with_current_nodes(known, only_looks=True))
+        if (state and state.ending) or (record and expiry.reason(record)):
             self._clearable(record)
         elif record and state and not _is_deployed(record, spec):
             if record.is_declared:
@@ -79,7 +78,7 @@ class Provisioning:
         return found is not None and (found.machines, found.runtime) == (spec.hashes.machines, spec.hashes.runtime)
 
     def _bring_up(self, record: Record) -> tuple[Node, ...]:
-        return power.bring_up(record.cluster, record.node_ids, self.reporter, until_up=self.until_up)
+        return power.start_nodes(record.cluster, record.node_ids, self.reporter, until_up=self.until_up)
 
     def _revive(self, record: Record, spec: ClusterSpec) -> None:
         nodes, payload = self._bring_up(record), self.payload.for_cluster(self.name, spec.machines)
@@ -96,12 +95,12 @@ class Provisioning:
         state = stack.state_when_unlocked()
         stack.check_is_cluster(state)
         stored = lookup.from_state(stack, state)
-        record = stored and health.observed(lookup.with_memory(stored, known))
+        record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known))
         if known and (not record or record.cluster.id != known.cluster.id):
             self._let_go_of(known)
         if record:
-            lookup.confirm_successor(known, record, self.reporter)
-        if (state and state.ending) or (record and expiry.of_record(record)):
+            lookup.confirm_if_replaced(known, record, self.reporter)
+        if (state and state.ending) or (record and expiry.reason(record)):
             self._clear_ended(record)
             record = None
         compiled = self.options.for_record(record)
@@ -116,7 +115,7 @@ class Provisioning:
             index.put(record)
         if record and state and not self._must_start_over(record, state, spec):
             up = partial(self._up, stack, state, spec, record.cluster.id)
-            Resizing(record, state, spec.machines).run(stack, up, self.reporter, until_up=self.until_up)
+            Resize(record, state, spec.machines).run(stack, up, self.reporter, until_up=self.until_up)
             return compiled
         compiled = self.options.anew(compiled)
         failover = Failover(
@@ -128,7 +127,7 @@ class Provisioning:
             reporter=self.reporter,
         )
         if record:
-            if health.has_nodes(record):
+            if record.has_nodes:
                 failover.refuse_if_hopeless(compiled)
             tear_down(self.name, self.reporter, only=record.cluster.id, judged=state)
         return failover.run(compiled)
@@ -155,7 +154,9 @@ class Provisioning:
             if not made or made.cluster.id != self.new_id:
                 raise
             if made.cluster.is_expired:
-                raise EngineError(f"{self.name} was not ready in time: {expiry.expiry(made.cluster)}.") from None
+                raise EngineError(
+                    f"{self.name} was not ready in time: {expiry.lifetime_reason(made.cluster)}."
+                ) from None
             if made.reason == NO_GPUS:
                 return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
@@ -180,14 +181,14 @@ class Provisioning:
                     raise SetupFailedError(str(error), advice=_billing_reminder(index.get(self.name))) from None
                 raise
 
-        update_patiently(update, registry.load(spec.machines.cloud), self.reporter)
+        retry_until_propagated(update, registry.load(spec.machines.cloud), self.reporter)
         # An update that found nothing to do has not told the index that all is well.
         if (record := index.get(self.name)) and not record.is_settled:
             index.put(lookup.reconciled(record, self.reporter) or record)
 
     def _clear_ended(self, record: Record | None) -> None:
         record = self._clearable(record)
-        self.reporter.warn(f"{self.name} is over: {expiry.of_record(record)}. Making it anew.")
+        self.reporter.warn(f"{self.name} is over: {expiry.reason(record)}. Making it anew.")
         tear_down(self.name, self.reporter, only=record.cluster.id)
 
     def _clearable(self, record: Record | None) -> Record:
@@ -197,19 +198,19 @@ class Provisioning:
                 f"{self.name} is declared in a stack file, and is over. "
                 "Make it again with `skystack compile --replace` and `pulumi up`, or choose another name."
             )
-        over = f"{self.name} is over: {expiry.of_record(record)}."
-        if any(node.state in (*health.DOWN, NodeState.FAILED) for node in record.nodes) and not self.may_replace:
+        over = f"{self.name} is over: {expiry.reason(record)}."
+        if any(node.state in (*DOWN, NodeState.FAILED) for node in record.nodes) and not self.may_replace:
             raise SkystackError(f"{over} To make it anew and lose the disks that it still has, add --replace.")
         return record
 
     def _let_go_of(self, known: Record) -> None:
         self._refuse_untracked_nodes(known)
-        if not health.has_nodes(known):
+        if not known.has_nodes:
             verify(known.cluster, Goal.ALL_GONE, self.reporter)
         index.forget(known.cluster.id)
 
     def _refuse_untracked_nodes(self, known: Record) -> None:
-        if health.has_nodes(known) and not lookup.was_renamed(known, self.reporter):
+        if known.has_nodes and not lookup.was_renamed(known, self.reporter):
             raise SkystackError(
                 f"{self.name} has nodes, and its stack in {known.backend} no longer holds them. "
                 f"Restore the state, or remove them with `skystack down {self.name}`."
@@ -222,17 +223,17 @@ class Provisioning:
             return True
         made, resizing = (
             replacement.with_actual_disk_size(before, lookup.finished_machines(state)),
-            Resizing(record, state, spec.machines),
+            Resize(record, state, spec.machines),
         )
         if losses := replacement.destructive_changes(made, spec.machines):
             keeps_head = replacement.keeps_head(made, spec.machines)
             at_stake = replace(record, nodes=tuple(resizing.dropped)) if keeps_head else record
-            if health.has_nodes(at_stake) and not self.may_replace:
+            if at_stake.has_nodes and not self.may_replace:
                 raise replacement.consent_error(self.name, losses, "add --replace")
             if not keeps_head:
                 return True
         vanished = [health.describe(node) for node in resizing.lost] if resizing.has_lost_head else []
-        if vanished and health.has_nodes(record):
+        if vanished and record.has_nodes:
             raise SkystackError(
                 f"{self.name} is partly gone: {'; '.join(vanished)}. "
                 f"Save what you need from the rest, then run `skystack down {self.name}`."
@@ -243,7 +244,7 @@ class Provisioning:
 
     def _refusal_to_change(self, record: Record, spec: ClusterSpec) -> SkystackError:
         if record.config_hash in (None, spec.hashes.config):
-            return SkystackError(f"{self.name} is not ready: {record.reason}. {power.repair_advice(record)}")
+            return SkystackError(f"{self.name} is not ready: {record.reason}. {record.repair_advice}")
         changed = differences(record.machines, encode(spec.machines)) or ["setup, envs or mounts"]
         return InputError(
             f"{self.name} is declared in a stack file, and this task differs from it in {', '.join(changed)}. "
@@ -258,6 +259,6 @@ def _billing_reminder(record: Record | None) -> str:
 
 
 def _is_deployed(record: Record, spec: ClusterSpec) -> bool:
-    is_whole = record.nodes and not record.extra_nodes and not any(n.state in health.ABSENT for n in record.nodes)
+    is_whole = record.nodes and not record.extra_nodes and not any(n.state in ABSENT for n in record.nodes)
     is_same = record.config_hash == spec.hashes.config and lookup.machines_of(record) == spec.machines
     return bool(is_whole) and record.is_settled and is_same and not record.cluster.is_expired

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Node
 from skystack.clusters import health, index, lookup
-from skystack.clusters.record import Record
+from skystack.clusters.record import ABSENT, Record
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.spec import Consent
@@ -19,7 +19,7 @@ from skystack.system.reporting import Reporter
 
 
 @dataclass(frozen=True)
-class Resizing:
+class Resize:
     record: Record
     state: State
     wanted: Machines
@@ -31,7 +31,7 @@ class Resizing:
 
     @property
     def lost(self) -> list[Node]:
-        return [node for node in self.record.nodes if node.state in health.ABSENT and node not in self.dropped]
+        return [node for node in self.record.nodes if node.state in ABSENT and node not in self.dropped]
 
     @property
     def has_lost_head(self) -> bool:
@@ -42,7 +42,7 @@ class Resizing:
         for node in self.lost:
             reporter.warn(f"{record.name}: {health.describe(node)}. Making a blank worker in its place.")
         kept = [node.id for node in record.nodes if node not in (*self.lost, *self.dropped)]
-        power.bring_up(record.cluster, kept, reporter, until_up=until_up)
+        power.start_nodes(record.cluster, kept, reporter, until_up=until_up)
         if self.lost:
             stack.refresh(self.state)
         reporter.step(f"Updating {record.name}")

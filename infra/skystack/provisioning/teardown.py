@@ -1,18 +1,14 @@
-"""`down`: destroy, verify, and only then forget."""
+"""Destroys a cluster, has its cloud verify that, and only then forgets it."""
 
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
-from typing import Literal
+from contextlib import suppress
+from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, NodeState
-from skystack.clusters import connect, expiry, index, lookup, ownership
+from skystack.clusters import connect, expiry, index, lookup
 from skystack.clusters.record import STACK_LEFT, UNVERIFIED, Record, Status
 from skystack.clusters.verifier import Goal, is_gone, verify
-from skystack.compiler import names
-from skystack.engine import locks
-from skystack.engine.backend import Backend
 from skystack.engine.stack import ForeignStackError, Stack, StackChangedError
 from skystack.engine.state import State, UnreadableStateError
 from skystack.errors import (
@@ -25,75 +21,12 @@ from skystack.errors import (
     UnsavedError,
     has_code,
 )
-from skystack.request_queue import hooks
 from skystack.storage import flush
-from skystack.system.reporting import SILENT, Reporter
+from skystack.system.reporting import Reporter
 
 
 class StackLeftError(NotVerifiedError):
     """The cloud has confirmed that a cluster is gone, but its stack could not be read or removed."""
-
-
-@dataclass(frozen=True)
-class Teardown:
-    name: str
-    # "forgotten" is a purge of a cluster whose teardown has not been completed.
-    result: Literal["gone", "absent", "forgotten"]
-    # For a purge: the cloud has confirmed that the machines are gone, and only the stack was in the way.
-    was_only_stack_left: bool = False
-
-
-def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, reporter: Reporter = SILENT) -> Teardown:
-    """Destroys a cluster and has its cloud confirm it. Succeeds if there is none. Raises NotVerifiedError.
-
-    With `purge`, a cluster whose teardown cannot be verified is forgotten instead. Raises UnsavedError, and
-    destroys nothing, if cached writes do not reach their bucket, unless they may be discarded.
-    """
-    # Or a launch that is still queued would make the cluster after it was reported gone.
-    hooks.current().wait_for_turn(names.checked(cluster), reporter)
-    if not purge:
-        ownership.refuse_busy_controller(cluster, reporter)
-    _confirm(cluster, reporter)
-    with ExitStack() as lock:
-        try:
-            ownership.revoke(cluster)
-            lock.enter_context(lookup.locked(cluster, "down", reporter))
-        except OSError as error:
-            raise _not_verified(cluster, error) from error
-        try:
-            existed = tear_down(cluster, reporter, may_discard=discard_unsaved)
-            done = Teardown(cluster, "gone" if existed else "absent")
-            ownership.revoke(cluster, done.result * purge)
-            if not existed and (hint := lookup.hint_at_organizations(cluster, reporter)):
-                reporter.warn(hint.strip())
-            return done
-        except NotVerifiedError as error:
-            if not purge:
-                raise
-            # The advice to run `down` again does not hold for a cluster that is forgotten.
-            if not (is_only_stack_left := isinstance(error, StackLeftError)):
-                reporter.warn(str(error))
-        ownership.revoke(cluster, "forgotten")
-        _forget(cluster, reporter)
-    return Teardown(cluster, "forgotten", is_only_stack_left)
-
-
-def _confirm(name: str, reporter: Reporter) -> None:
-    record = None
-    try:
-        record = lookup.find(name, reporter)
-        # Somebody may have made another of that name.
-        if record and not Backend(record.backend).is_own:
-            stack = connect.stack_of(name, reporter)
-            record = lookup.from_state(stack, stack.state()) or record
-        may_exist = bool(record or locks.holder_of(name))
-    except (SkystackError, OSError):
-        may_exist = True
-    lookup.confirm_owner(record, reporter)
-    if keeper := index.keeper_of(name):
-        reporter.confirm(f"Cancel {keeper}, and destroy its cluster {name}?")
-    elif may_exist:
-        reporter.confirm(f"Destroy {name} and its disks?")
 
 
 def tear_down(
@@ -132,14 +65,14 @@ def tear_down(
         with suppress(SkystackError, OSError):
             if record := index.get(name) or record:
                 index.put(replace(record, status=Status.INIT, reason=UNVERIFIED, is_settled=False, is_stuck=True))
-        raise _not_verified(name, error) from error
+        raise not_verified(name, error) from error
 
 
 def _end_without_state(record: Record, cause: Exception, may_discard: bool, reporter: Reporter) -> StackLeftError:
     """Removes what carries the cluster's id from its cloud, and returns the error that says what is left."""
     reporter.warn(f"The stack of {record.name} cannot be read, so the cloud is asked directly.")
     flush.save(record.cluster, reporter, may_discard=may_discard)
-    connect.hang_up(record.cluster)
+    connect.close_connections(record.cluster)
     verify(record.cluster, Goal.ALL_GONE, reporter)
     return _stack_left(record, cause)
 
@@ -155,7 +88,7 @@ def _stack_left(record: Record, cause: Exception) -> StackLeftError:
     )
 
 
-def _not_verified(name: str, error: Exception) -> NotVerifiedError:
+def not_verified(name: str, error: Exception) -> NotVerifiedError:
     is_said = has_code(error, NotVerifiedError.code)
     cause = str(error) if is_said else f"The teardown of {name} is not verified: {error}"
     return NotVerifiedError(f"{cause}\nIt may still cost money. Run `skystack down {name}` again.")
@@ -178,7 +111,7 @@ def _tear_down(
     if state and (state.resources or state.was_interrupted) and not (state.ending and keeps_ending):
         ending = None
         with suppress(CloudError):
-            ending = expiry.in_state(state) if stored and stored.is_declared and keeps_ending else None
+            ending = lookup.ending_in_state(state) if stored and stored.is_declared and keeps_ending else None
         reporter.step(f"Destroying {stack.name}")
         # Nothing has been verified yet of another cluster of this name that only the index knows.
         is_alone = not known or (stored and stored.cluster.id == known.cluster.id)
@@ -223,7 +156,7 @@ def _destroy(stack: Stack, state: State, record: Record | None, reporter: Report
     cluster = state.cluster
     if cluster and not state.ending:
         # With another account's credentials a provider would find nothing, and drop it from the state.
-        _insist_on_account(cluster)
+        _require_same_account(cluster)
     try:
         stack.destroy(state, {flush.SAVED_VARIABLE: cluster.id if cluster else ""})
     except EngineError as error:
@@ -256,7 +189,7 @@ def _empty(stack: Stack, state: State, record: Record | None) -> None:
         raise _stack_left(record, error) from error
 
 
-def _insist_on_account(cluster: ClusterRef) -> None:
+def _require_same_account(cluster: ClusterRef) -> None:
     try:
         registry.load(cluster.cloud).observer(cluster).nodes()
     except OtherAccountError:
@@ -266,7 +199,7 @@ def _insist_on_account(cluster: ClusterRef) -> None:
         pass
 
 
-def tidy(record: Record, reporter: Reporter) -> Record | None:
+def clean_up_ended(record: Record, reporter: Reporter) -> Record | None:
     """Removes what a cluster left when it ended by itself. Waits for nobody, and returns what is there afterwards."""
     try:
         with lookup.locked(record.name, "a clean-up", reporter, waits=False):
@@ -274,19 +207,15 @@ def tidy(record: Record, reporter: Reporter) -> Record | None:
             if not (now and expiry.is_over(now)):
                 return now
             tear_down(now.name, reporter, only=now.cluster.id, waits=False)
-            reporter.note(f"{now.name} is gone (verified): {expiry.of_record(now)}.")
+            reporter.note(f"{now.name} is gone (verified): {expiry.reason(now)}.")
     except SkystackError as error:
         reporter.warn(f"What {record.name} has left is not removed yet. {error}")
     return index.get(record.name)
 
 
-def _forget(name: str, reporter: Reporter) -> None:
-    stack = connect.stack_of(name, reporter)
-    try:
-        if state := stack.state():
-            stack.remove(state, force=True)
-    except SkystackError as error:
-        reporter.warn(f"The stack stays in {stack.backend.url}: {error}")
-    if record := index.get(name):
-        index.forget(record.cluster.id)
-    stack.clean_up()
+def delete_nodes(record: Record) -> None:
+    """Asks the cloud ahead of a teardown. A runner may kill this process before the engine is done."""
+    with suppress(SkystackError):
+        observer = registry.load(record.cluster.cloud).observer(record.cluster)
+        for node in observer.nodes():
+            observer.delete(node)

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Literal
 
 from skystack.clouds import registry
-from skystack.clusters import expiry, index, lookup
+from skystack.clusters import index, lookup
 from skystack.compiler import policy
 from skystack.compiler.project import ID_FILE, Project
 from skystack.engine.command import INTERRUPT_WAITS
 from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError
-from skystack.provisioning.propagation import update_patiently
+from skystack.provisioning.failover import retry_until_propagated
 from skystack.provisioning.teardown import tear_down
 from skystack.request_queue import hooks
 from skystack.review.model import Action, Plan, StackPlan
@@ -179,7 +179,7 @@ class _Applier:
             tear_down(stack.name, relay, only=cluster.id, keeps_ending=False)
             return "destroyed"
         with suppress(CloudError):
-            ending = expiry.in_state(state)
+            ending = lookup.ending_in_state(state)
         if cluster and ending:
             if declaration.revival != cluster.life:
                 return "ended"
@@ -195,7 +195,7 @@ class _Applier:
             self._interrupted.wait(seconds)
             relay.check()
 
-        update_patiently(update, registry.load(cloud), relay, sleep)
+        retry_until_propagated(update, registry.load(cloud), relay, sleep)
         # An update that did not reach the Runtime has not told this machine's index of the cluster.
         if (known := index.get(stack.name)) and not known.is_settled:
             index.put(lookup.reconciled(known, relay) or known)

@@ -21,7 +21,7 @@ from skystack.engine.backend import STACKS, Backend
 from skystack.engine.stack import Stack, stack_names
 from skystack.engine.state import State
 from skystack.errors import SkystackError
-from skystack.node_setup import git_workdir
+from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import meets
 from skystack.node_setup.stack_job import StackJob
@@ -138,7 +138,7 @@ class StackJobs:
         """Looks up a git workdir's ref, and reads a workdir that many stacks share only once."""
         spec, project = declaration.spec, self._project
         assert spec.source
-        runtime, task = git_workdir.pinned(spec.runtime, standing.task, SILENT), spec.source.task
+        runtime, task = payload.pinned(spec.runtime, standing.task, SILENT), spec.source.task
         # No task in the stack folder counts for any stack.
         key = runtime.workdir, runtime.git, None if (project.root / task).parent == project.stack_folder else task
         with self._lock:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from skystack.clouds import registry
 from skystack.clusters import expiry, health, lookup
-from skystack.clusters.record import Record
+from skystack.clusters.record import DOWN, Record
 from skystack.compiler import names
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project
@@ -68,12 +68,12 @@ class StatePlanner:
                 pending.append((entry, declarations.check_spec(self.project, declaration, self._policy)))
             except SkystackError as error:
                 found.append(PlannedStack(prediction.failure(name, error)))
-        seen = health.survey([entry.record for entry, _ in pending if entry.record])
+        seen = health.list_nodes_of_many([entry.record for entry, _ in pending if entry.record])
         found += self._decided(pending, seen)
         return Plan(stacks=in_order([entry.plan for entry in found]), uncompiled=() if only else uncompiled), found
 
     def _decided(
-        self, pending: list[tuple[PlannedStack, SpecCheck]], seen: Mapping[str, health.Sighting]
+        self, pending: list[tuple[PlannedStack, SpecCheck]], seen: Mapping[str, health.NodeListing]
     ) -> list[PlannedStack]:
         # Threads only slow down what never waits.
         is_near = all(registry.load(e.record.cluster.cloud).traits.is_free_to_observe for e, _ in pending if e.record)
@@ -126,7 +126,7 @@ class StatePlanner:
         return find_root(root) is None or GitHistory(root).has_held(self.project.stack_file(name), config_hash, made)
 
     def _looked_at(
-        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.Sighting]
+        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.NodeListing]
     ) -> tuple[PlannedStack, bool]:
         """With whether that is final, or is for a preview to confirm."""
         try:
@@ -135,14 +135,14 @@ class StatePlanner:
             return replace(entry, plan=prediction.failure(entry.plan.name, error)), True
 
     def _look_at(
-        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.Sighting]
+        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.NodeListing]
     ) -> tuple[PlannedStack, bool]:
         declaration, state, record = entry.declaration, entry.state, entry.record
         assert declaration
         if state is None or state.cluster is None:
             return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, standing)), True
         with suppress(CloudError):
-            record = record and health.observed(record, seen[record.cluster.id], only_looks=True)
+            record = record and health.with_current_nodes(record, seen[record.cluster.id], only_looks=True)
         before = deployed.spec_of(state)
         # A stack that is out of date may name a workdir that is gone.
         job = None if standing.stale or standing.refusal else self._jobs.of(declaration, standing)
@@ -203,10 +203,10 @@ class StatePlanner:
 
 def _ending(state: State, record: Record | None) -> str | None:
     assert state.cluster
-    if ending := state.ending or expiry.expiry(state.cluster):
+    if ending := state.ending or expiry.lifetime_reason(state.cluster):
         return ending
     with suppress(CloudError):
-        return expiry.in_state(state) if record and not health.has_nodes(record) else None
+        return lookup.ending_in_state(state) if record and not record.has_nodes else None
     return None
 
 
@@ -218,14 +218,14 @@ def _plan_for_ended(
         return prediction.with_spec_check(
             replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, standing
         )
-    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.refusal(made.name, ending)),))
+    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.ended_error(made.name, ending)),))
 
 
 def _adjust_for_node_states(plan: StackPlan, record: Record) -> StackPlan:
-    if not health.has_nodes(record):
+    if not record.has_nodes:
         # The Guard wants no consent where there is no disk left to lose.
         return replace(plan, refusal=None) if plan.refusal == prediction.NO_CONSENT else plan
-    is_stopped = any(node.state in health.DOWN for node in record.nodes)
+    is_stopped = any(node.state in DOWN for node in record.nodes)
     if is_stopped and plan.action in (Action.UPDATE, Action.SETUP, Action.JOB):
         return replace(plan, ends_job=False, refusal=f"It is stopped. Start it with `skystack start {plan.name}`.")
     return plan

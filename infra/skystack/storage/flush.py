@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, Node, NodeState
-from skystack.clusters import bucket_records, connect, health, index
+from skystack.clusters import bucket_records, connect, index
+from skystack.clusters.record import ABSENT
 from skystack.engine.state import UnreadableStateError
 from skystack.errors import CloudError, SkystackError, UnsavedError
 from skystack.remote.agent import Agent
@@ -17,10 +18,10 @@ DISCARD_VARIABLE = "SKYSTACK_DISCARD_UNSAVED"
 # Names a cluster to the engine whose nodes the caller has just asked.
 SAVED_VARIABLE = "SKYSTACK_SAVED"
 # Seconds for which uploads are waited for when they may be lost.
-BRIEFLY = 10
+DISCARD_TIMEOUT = 10
 
 
-def patience() -> float:
+def timeout() -> float:
     return home.seconds("SKYSTACK_FLUSH_TIMEOUT", 600)
 
 
@@ -36,9 +37,9 @@ def save(
     if not bucket_records.has_any(cluster) or os.environ.get(SAVED_VARIABLE) == cluster.id:
         return
     may_discard = may_discard or os.environ.get(DISCARD_VARIABLE) == "1" or cluster.is_expired
-    seconds, unsaved = min(patience(), BRIEFLY) if may_discard else patience(), []
+    seconds, unsaved = min(timeout(), DISCARD_TIMEOUT) if may_discard else timeout(), []
 
-    reporter = parallel.Shared(reporter)
+    reporter = parallel.SharedReporter(reporter)
 
     def warn(whose: str, cause: object) -> None:
         fate = "stay on its disk" if keeps_disks else "are lost"
@@ -92,4 +93,4 @@ def on_each_agent(cluster: ClusterRef, reporter: Reporter, act: Callable[[Agent]
 
 
 def _nodes(cluster: ClusterRef) -> list[Node]:
-    return [node for node in registry.load(cluster.cloud).observer(cluster).nodes() if node.state not in health.ABSENT]
+    return [node for node in registry.load(cluster.cloud).observer(cluster).nodes() if node.state not in ABSENT]

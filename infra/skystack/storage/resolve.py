@@ -16,7 +16,7 @@ from skystack.task.buckets import STORES, Address
 PREFERRED = tuple(dict.fromkeys(["s3", "gcs", "azure", *STORES]))
 
 
-class Found(NamedTuple):
+class ResolvedBucket(NamedTuple):
     bucket: Bucket
     address: Address
     store: BucketStore
@@ -32,7 +32,7 @@ class Found(NamedTuple):
         return self.bucket.mode != "COPY" and not self.bucket.read_only
 
 
-def find(wanted: Sequence[Bucket], cloud: str) -> list[Found]:
+def find(wanted: Sequence[Bucket], cloud: str) -> list[ResolvedBucket]:
     """Changes nothing. Raises InputError and CloudError."""
     stores, found = cache(buckets.store), []
     # A name that the task gives twice is one bucket, even if only one of them says where.
@@ -40,7 +40,7 @@ def find(wanted: Sequence[Bucket], cloud: str) -> list[Found]:
     for bucket in wanted:
         name = bucket.store or stated.get(bucket.name) or _store_for(bucket.name, cloud)
         address = stores(name).completed(Address(name, bucket.name, bucket.account))
-        found.append(Found(bucket, address, stores(name), _exists(bucket, address, stores(name))))
+        found.append(ResolvedBucket(bucket, address, stores(name), _exists(bucket, address, stores(name))))
     filled = {one.address for one in found if one.bucket.is_named and (one.may_write or one.bucket.uploads)}
     for one in (one for one in found if one.exists is False and one.address not in filled):
         advice = "give it a `source`" if one.bucket.is_named else "give a `name` in place of the URL"
@@ -50,7 +50,7 @@ def find(wanted: Sequence[Bucket], cloud: str) -> list[Found]:
     return found
 
 
-def notes(wanted: Sequence[Bucket], cloud: str) -> list[str]:
+def service_entries(wanted: Sequence[Bucket], cloud: str) -> list[str]:
     """For the cluster's services. Only a bucket that is still to be made can come to go with the cluster."""
     found = find(wanted, cloud)
     temporary = (one for one in found if one.exists is False and not one.bucket.persistent)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from skystack.compiler.spec import Mount
 from skystack.errors import SkystackError
 from skystack.files.tree import Tree
-from skystack.storage.resolve import Found
+from skystack.storage.resolve import ResolvedBucket
 from skystack.system import home
 from skystack.system.reporting import Reporter
 from skystack_agent.buckets import rclone
@@ -16,7 +16,7 @@ from skystack_agent.errors import AgentError
 from skystack_agent.wire import FILE, LINK
 
 
-def upload(found: Found, mount: Mount, tree: Tree, reporter: Reporter) -> None:
+def upload(found: ResolvedBucket, mount: Mount, tree: Tree, reporter: Reporter) -> None:
     """A file that the bucket has with the same checksum is not sent again."""
     reporter.step(f"Uploading {mount.source} to {found.address}")
     root, folder = tree.root, mount.destination

@@ -47,7 +47,7 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[R
         return list(pool.map(work, items))
 
 
-class Shared(Reporter):
+class SharedReporter(Reporter):
     """A reporter for several threads. A step that one node has begun is not announced again for the next."""
 
     def __init__(self, reporter: Reporter) -> None:

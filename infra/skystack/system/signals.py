@@ -5,10 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def undisturbed() -> AbstractContextManager[None]:
+def ignored() -> AbstractContextManager[None]:
     """Ignores them. A runner follows SIGINT with SIGTERM, which must not stop the teardown that the first began."""
     # Ignored, which children inherit. A terminal signals the whole group, and each is in that for its first moment.
     return _handled_by(signal.SIG_IGN)
@@ -34,7 +34,7 @@ def interrupted_once() -> Iterator[Callable[[], None]]:
 def _in_use() -> list[signal.Signals]:
     """Only the main thread has handlers, and a signal that is ignored, as under nohup, stays so."""
     is_main = threading.current_thread() is threading.main_thread()
-    return [number for number in ENDINGS if is_main and signal.getsignal(number) is not signal.SIG_IGN]
+    return [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) is not signal.SIG_IGN]
 
 
 @contextmanager

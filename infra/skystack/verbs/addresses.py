@@ -10,18 +10,17 @@ from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.errors import SkystackError
 from skystack.node_setup import containers
-from skystack.provisioning import power
 from skystack.system.reporting import SILENT, Reporter
 
 
 def _running_head(cluster: str, reporter: Reporter) -> tuple[Record, Node, str]:
     """Setup need not have succeeded: a failed one is a reason to log in."""
     known = lookup.require(cluster, reporter)
-    now = health.observed(known)
+    now = health.with_current_nodes(known)
     if not now.nodes or not (address := now.nodes[0].outer_address):
         why = health.describe(now.nodes[0]) if now.nodes else now.reason
-        raise SkystackError(f"{cluster} has no address: {why}. {power.repair_advice(now)}")
-    index.swap(known, replace(known, nodes=now.nodes))
+        raise SkystackError(f"{cluster} has no address: {why}. {now.repair_advice}")
+    index.put_if_unchanged(known, replace(known, nodes=now.nodes))
     return now, now.nodes[0], address
 
 
@@ -43,5 +42,5 @@ def ssh_command(cluster: str, command: str | None = None, *, reporter: Reporter 
     transport = connect.transport_to(record.cluster, head, reporter)
     if not record.machines.get("container"):
         return transport.shell(command)
-    line = containers.entering(command)
+    line = containers.login_command(command)
     return transport.shell(line) if command or not os.isatty(0) else transport.shell_on_terminal(line)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
-from skystack.clusters import connect, health, index, lookup
+from skystack.clusters import connect, head_node, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.errors import InputError
 from skystack.node_setup import arming
@@ -16,11 +16,10 @@ from skystack.request_queue import hooks
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import DEFAULT_IDLE_MINUTES, WAIT_FOR, Autostop, Resources, Task
-from skystack.verbs import jobs
 
 
 @dataclass(frozen=True)
-class IdleWish:
+class AutostopOptions:
     idle_minutes: float | None = None
     down: bool = False
     wait_for: str | None = None
@@ -64,7 +63,7 @@ def autostop(
     """Has a running cluster stop, or with `down` destroy itself, after so many idle minutes: by default 5."""
     if cancel and (idle_minutes is not None or down or wait_for):
         raise InputError("--cancel cannot go with -i, --down or --wait-for.")
-    wish = IdleWish(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+    wish = AutostopOptions(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
     hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
     lookup.confirm_owner(known, reporter)
@@ -74,7 +73,7 @@ def autostop(
         return change(cluster, None if cancel else wish, reporter)
 
 
-def confirm(record: Record, wish: IdleWish, reporter: Reporter) -> None:
+def confirm(record: Record, wish: AutostopOptions, reporter: Reporter) -> None:
     """Refuses what the cluster's cloud cannot do."""
     cloud = registry.load(record.cluster.cloud)
     if "autostop" not in cloud.supported_fields:
@@ -93,12 +92,12 @@ def cancel_if_asked(record: Record, agents: Sequence[Agent], resources: Resource
         autodown.call_off(record)
 
 
-def change(cluster: str, wish: IdleWish | None, reporter: Reporter) -> Record:
+def change(cluster: str, wish: AutostopOptions | None, reporter: Reporter) -> Record:
     """Needs the cluster's lock."""
     known = index.get(cluster)
-    record, agent = jobs.reach(cluster, reporter)
+    record, agent = head_node.open_session(cluster, reporter)
     with agent, ExitStack() as sessions:
-        lookup.confirm_successor(known, record, reporter)
+        lookup.confirm_if_replaced(known, record, reporter)
         before = agent.condition(stays=True).autostop
         if wish or before:
             # The task's hook stays.
@@ -107,7 +106,7 @@ def change(cluster: str, wish: IdleWish | None, reporter: Reporter) -> Record:
             workers = connect.open_agents(record.cluster, health.running_workers(record), reporter, sessions)
             arming.arm(record.cluster, [agent, *workers], after, reporter, is_awaited=False)
         else:
-            index.change(record.cluster.id, autostop=None)
+            index.update(record.cluster.id, autostop=None)
     # It takes the place of an earlier `launch --down`.
     autodown.call_off(record)
     return index.get(cluster) or record

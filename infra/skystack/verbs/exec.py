@@ -7,20 +7,18 @@ from skystack.clouds import registry
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState
-from skystack.clusters import connect, lookup
+from skystack.clusters import connect, head_node, lookup
 from skystack.clusters.record import Record
 from skystack.compiler import names, placement
 from skystack.compiler.compile import job_spec
 from skystack.errors import InputError, SkystackError, UnreachableError
-from skystack.node_setup.multinode import Gang
-from skystack.provisioning import power
-from skystack.provisioning.job_submit import Head, Launched, TaskFile, Texts, payload_of, read
+from skystack.node_setup.multinode import NodeGroup
+from skystack.provisioning.job_submit import Head, Launched, StringMap, TaskFile, payload_of, read_task
 from skystack.remote.agent import Agent
 from skystack.request_queue import hooks
 from skystack.system import parallel
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Resources, Task
-from skystack.verbs import jobs
 
 
 def exec(
@@ -28,14 +26,14 @@ def exec(
     task: TaskFile | None = None,
     *,
     command: str | None = None,
-    overrides: Texts | None = None,
-    envs: Texts | None = None,
-    secrets: Texts | None = None,
+    overrides: StringMap | None = None,
+    envs: StringMap | None = None,
+    secrets: StringMap | None = None,
     detach: bool = False,
     reporter: Reporter = SILENT,
 ) -> Launched:
     """Syncs the workdir and runs a job on a cluster that is up. Setup and file_mounts are `launch`'s."""
-    loaded = read(task, command, overrides, envs, secrets)
+    loaded = read_task(task, command, overrides, envs, secrets)
     if loaded.setup or loaded.file_mounts:
         reporter.note("exec leaves setup and file_mounts as they are. `skystack launch` applies them.")
     if any(resources.ttl or resources.autostop for resources in loaded.resources):
@@ -46,9 +44,9 @@ def exec(
     lookup.confirm_owner(known := lookup.require(cluster, reporter), reporter)
     with ExitStack() as sessions:
         with lookup.locked(cluster, "exec", reporter):
-            record, agent = jobs.reach(cluster, reporter)
+            record, agent = head_node.open_session(cluster, reporter)
             sessions.enter_context(agent)
-            lookup.confirm_successor(known, record, reporter)
+            lookup.confirm_if_replaced(known, record, reporter)
             head = _ready_head(record, agent, sessions, reporter)
             resources, machines = _fitting(loaded, record)
             payload = payload.for_cluster(cluster, machines)
@@ -67,17 +65,17 @@ def _ready_head(record: Record, agent: Agent, sessions: ExitStack, reporter: Rep
         # It may have another address by now, or be gone.
         record = lookup.require_current(record.name, reporter)
         if any(node.state is not NodeState.RUNNING for node in record.nodes):
-            raise SkystackError(f"{record.name} is not up: {record.reason}. {power.repair_advice(record)}") from None
+            raise SkystackError(f"{record.name} is not up: {record.reason}. {record.repair_advice}") from None
         agents = [agent, *connect.open_agents(record.cluster, record.nodes[1:], reporter, sessions)]
     found = parallel.each(lambda one: one.condition(stays=True), agents)
     marker = found[0].marker
     if marker is None or any(not one.marker or one.marker.runtime != marker.runtime for one in found):
         raise SkystackError(
-            f"Setup has not finished on {record.name}. {power.repair_advice(record)} "
+            f"Setup has not finished on {record.name}. {record.repair_advice} "
             "To look around without setup, launch it with --no-setup."
         )
     if any(one.gang_failure for one in found) and (machines := lookup.machines_of(record)):
-        Gang(record.cluster, machines, record.nodes, parallel.Shared(reporter)).form(agents)
+        NodeGroup(record.cluster, machines, record.nodes, parallel.SharedReporter(reporter)).form(agents)
     return Head(record, agents, found[0], reporter)
 
 

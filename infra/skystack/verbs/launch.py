@@ -7,14 +7,14 @@ from skystack.clusters import expiry, health, index, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler import names
 from skystack.compiler.compile import Compiled
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError
 from skystack.node_setup import containers
 from skystack.provisioning.autodown import ON_THE_NODE, Autodown
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import Launched, TaskFile, Texts, read
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import Launched, StringMap, TaskFile, read_task
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs.autostop import IdleWish, cancel_if_asked
+from skystack.verbs.autostop import AutostopOptions, cancel_if_asked
 
 
 def launch(
@@ -22,9 +22,9 @@ def launch(
     cluster: str | None = None,
     *,
     command: str | None = None,
-    overrides: Texts | None = None,
-    envs: Texts | None = None,
-    secrets: Texts | None = None,
+    overrides: StringMap | None = None,
+    envs: StringMap | None = None,
+    secrets: StringMap | None = None,
     setup: bool = True,
     force_setup: bool = False,
     detach: bool = False,
@@ -44,12 +44,11 @@ def launch(
     `replace` consents to a change that loses the cluster's disks. `clone_disk_from` names a stopped cluster.
     A failed job is a result. A failed setup raises SetupFailedError, and running out of offers NoCapacityError.
     """
-    check_setup_flags(setup, force_setup)
     name = names.generate() if cluster is None else names.checked(cluster)
-    loaded = IdleWish(idle_minutes, down, wait_for).applied(read(task, command, overrides, envs, secrets))
+    loaded = AutostopOptions(idle_minutes, down, wait_for).applied(read_task(task, command, overrides, envs, secrets))
     is_down_at_once = down and not all(resources.autostop for resources in loaded.resources)
     fallback = ON_THE_NODE if is_down_at_once else None
-    launching = Launching(
+    launching = Launcher(
         name,
         loaded,
         reporter,
@@ -93,18 +92,15 @@ def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> Non
     if is_to_end and not record.is_settled and registry.load(record.cluster.cloud).traits.needs_tending:
         reporter.step("Making sure that its nodes will stop")
         try:
-            index.swap(record, health.safeguarded(record, health.look(record.cluster, record.node_ids)))
+            index.put_if_unchanged(
+                record, health.safeguarded(record, health.list_nodes(record.cluster, record.node_ids))
+            )
         except CloudError as error:
             reporter.warn(f"Nothing may be set to end {name}: {error}")
 
 
-def check_setup_flags(setup: bool, force_setup: bool) -> None:
-    if force_setup and not setup:
-        raise InputError("--force-setup and --no-setup contradict each other. Give one of them.")
-
-
 def _confirm(name: str, known: Record | None, compiled: Compiled, reporter: Reporter) -> None:
-    known = None if known and expiry.of_record(known) else known
+    known = None if known and expiry.reason(known) else known
     if known and known.status is not Status.STOPPED and lookup.machines_of(known) in (None, compiled.spec.machines):
         return
     compiled.check_deployable()

@@ -3,10 +3,10 @@
 from skystack.clouds.machines import Offer
 from skystack.clusters import expiry, lookup
 from skystack.compiler import names
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import TaskFile, Texts, read
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import StringMap, TaskFile, read_task
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs.autostop import IdleWish
+from skystack.verbs.autostop import AutostopOptions
 
 
 def offers(
@@ -14,9 +14,11 @@ def offers(
     cluster: str | None = None,
     *,
     command: str | None = None,
-    overrides: Texts | None = None,
-    envs: Texts | None = None,
-    secrets: Texts | None = None,
+    overrides: StringMap | None = None,
+    envs: StringMap | None = None,
+    secrets: StringMap | None = None,
+    setup: bool = True,
+    force_setup: bool = False,
     idle_minutes: float | None = None,
     down: bool = False,
     wait_for: str | None = None,
@@ -29,8 +31,8 @@ def offers(
     For a `cluster` that exists and keeps its machines, those are the only offer.
     """
     name = names.generate() if cluster is None else names.checked(cluster)
-    loaded = IdleWish(idle_minutes, down, wait_for).applied(read(task, command, overrides, envs, secrets))
-    launching = Launching(name, loaded, reporter, clone_disk_from=clone_disk_from)
+    loaded = AutostopOptions(idle_minutes, down, wait_for).applied(read_task(task, command, overrides, envs, secrets))
+    launching = Launcher(name, loaded, reporter, setup=setup, force_setup=force_setup, clone_disk_from=clone_disk_from)
     known = None if cluster is None else lookup.find(name, reporter)
     proposed = launching.proposal(known)
     proposed.check_deployable()
@@ -38,7 +40,7 @@ def offers(
         launching.check(may_replace=replace)
 
     first = []
-    if known and not expiry.of_record(known) and (machines := lookup.machines_of(known)):
+    if known and not expiry.reason(known) and (machines := lookup.machines_of(known)):
         first = [proposed.spec.machines.offer(proposed.spec.price)]
         if first == [machines.offer(known.price)]:
             reporter.note(f"{name} exists, and its kind of machine fits the task.")

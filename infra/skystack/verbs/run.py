@@ -1,32 +1,34 @@
 """`run`: a cluster for one job, gone afterwards however the job or this command ends."""
 
 import os
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from typing import Literal
 
 from skystack.clouds import registry
 from skystack.clouds.model import NodeState
-from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters import connect, expiry, head_node, health, index, lookup
 from skystack.clusters.record import Record
 from skystack.compiler import names, policy
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, without_advice
-from skystack.provisioning import final_download, power
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import TaskFile, Texts, read
-from skystack.provisioning.teardown import tear_down
+from skystack.provisioning import power
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import StringMap, TaskFile, read_task
+from skystack.provisioning.teardown import delete_nodes, tear_down
 from skystack.remote import download
 from skystack.remote.jobs import Job
 from skystack.request_queue import hooks
 from skystack.storage import flush
-from skystack.system import durations, signals
+from skystack.system import durations, home, signals
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Task
-from skystack.verbs import jobs
 
 # As long as GitHub lets a job run.
-USUAL_TTL = 6 * 3600
+DEFAULT_TTL = 6 * 3600
 # Seconds for which a node that runs may fail to answer.
 LONGEST_SILENCE = 600
 Outcome = Literal["finished", "expired", "not ready", "lost", "interrupted"]
@@ -60,9 +62,9 @@ def run(
     cluster: str | None = None,
     *,
     command: str | None = None,
-    overrides: Texts | None = None,
-    envs: Texts | None = None,
-    secrets: Texts | None = None,
+    overrides: StringMap | None = None,
+    envs: StringMap | None = None,
+    secrets: StringMap | None = None,
     downloads: Mapping[str, str | os.PathLike[str]] | None = None,
     retry_until_up: bool = False,
     reporter: Reporter = SILENT,
@@ -76,7 +78,7 @@ def run(
     name = names.generate() if cluster is None else names.checked(cluster)
     paths = {remote: os.fspath(local) for remote, local in (downloads or {}).items()}
     download.check(paths)
-    launching = Launching(name, _with_lifetime(read(task, command, overrides, envs, secrets), reporter), reporter)
+    launching = Launcher(name, _with_lifetime(read_task(task, command, overrides, envs, secrets), reporter), reporter)
     launching.proposal(None).check_deployable()
     hooks.current().wait_for_turn(name, reporter)
     throwaway = _Throwaway(Run(cluster=name), paths, reporter)
@@ -89,7 +91,7 @@ def run(
             raise
         throwaway.note_failure(error)
     finally:
-        with signals.undisturbed():
+        with signals.ignored():
             throwaway.clear()
     return throwaway.result
 
@@ -101,18 +103,20 @@ class _Throwaway:
         self.cluster_id = ""
         self._may_have_job = False
 
-    def work(self, launching: Launching, until_up: bool) -> None:
+    def work(self, launching: Launcher, until_up: bool) -> None:
         with ExitStack() as sessions:
             with lookup.locked(self._name, "run", self._reporter):
                 self._refuse_namesake()
                 ready = launching.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
                 cluster, self._may_have_job = ready.head.record.cluster, True
                 # The node ends the job early enough for its results to be fetched.
-                ready.head.agent.lifetime = expiry.of(cluster, has_downloads=bool(self._downloads))
+                ready.head.agent.lifetime = expiry.job_lifetime(cluster, has_downloads=bool(self._downloads))
                 job_id = ready.head.submit(ready.compiled.spec.job, launching.payload)
             self.result.outcome = "lost"
             if job_id is not None:
-                self.result.job = jobs.stream(ready.head.agent, job_id, self._reporter, waits_on=self._may_be_back)
+                self.result.job = head_node.stream_log(
+                    ready.head.agent, job_id, self._reporter, waits_on=self._may_be_back
+                )
         job = self.result.job
         if job and job.outcome and (job.reached_lifetime or cluster.is_expired):
             self.result.outcome, self.result.error = "expired", f"{self._name} has reached its lifetime."
@@ -125,7 +129,7 @@ class _Throwaway:
         if record and record.cluster.is_expired:
             self.result.outcome, self.result.error = (
                 "expired",
-                f"{self._name} is over: {expiry.expiry(record.cluster)}.",
+                f"{self._name} is over: {expiry.lifetime_reason(record.cluster)}.",
             )
         else:
             # The advice of `launch` does not hold for a cluster that is about to go.
@@ -138,7 +142,7 @@ class _Throwaway:
             return
         if record := self._record():
             if self.result.outcome == "interrupted" and self._may_have_job:
-                power.park(record, self._reporter)
+                power.end_jobs(record, self._reporter)
             try:
                 flush.save(record.cluster, self._reporter)
             except UnsavedError as error:
@@ -158,7 +162,7 @@ class _Throwaway:
         if not record or record.cluster.is_expired or silent_for > LONGEST_SILENCE:
             return False
         try:
-            return health.observed(record).nodes[0].state is NodeState.RUNNING
+            return health.with_current_nodes(record).nodes[0].state is NodeState.RUNNING
         except CloudError:
             return True
 
@@ -173,7 +177,7 @@ class _Throwaway:
         """It may hold somebody's work, or be another run's."""
         known = lookup.find(self._name, self._reporter)
         record = known and lookup.reconciled(known, self._reporter)
-        if record and (record.is_declared or not expiry.of_record(record) or health.has_nodes(record)):
+        if record and (record.is_declared or not expiry.reason(record) or record.has_nodes):
             raise InputError(
                 f"There is a cluster {self._name} already, and `run` destroys only what it has made. "
                 f"Choose another name, or remove it with `skystack down {self._name}`."
@@ -181,22 +185,14 @@ class _Throwaway:
 
     def _fetch(self) -> None:
         if (record := self._record()) and record.nodes:
-            self.result.download_errors = final_download.fetch_results(record, self._downloads, self._reporter)
+            self.result.download_errors = fetch_results(record, self._downloads, self._reporter)
         elif self.result.outcome != "not ready":
             self.result.download_errors = [f"{one} could not be fetched. No node is left." for one in self._downloads]
 
 
-def delete_nodes(record: Record) -> None:
-    """Asks the cloud ahead of a teardown. A runner may kill this process before the engine is done."""
-    with suppress(SkystackError):
-        observer = registry.load(record.cluster.cloud).observer(record.cluster)
-        for node in observer.nodes():
-            observer.delete(node)
-
-
 def _with_lifetime(task: Task, reporter: Reporter) -> Task:
     rules, alternatives = policy.current(), []
-    usual = rules.default_ttl or min(USUAL_TTL, rules.max_ttl or USUAL_TTL)
+    usual = rules.default_ttl or min(DEFAULT_TTL, rules.max_ttl or DEFAULT_TTL)
     for one in task.resources:
         can_expire = not one.cloud or not registry.has(one.cloud) or "ttl" in registry.load(one.cloud).supported_fields
         if not one.ttl and not can_expire:
@@ -210,3 +206,13 @@ def _with_lifetime(task: Task, reporter: Reporter) -> Task:
     if not any(one.ttl for one in task.resources) and any(one.ttl for one in alternatives):
         reporter.note(f"There is no --ttl, so the lifetime is {durations.exact(usual)}.")
     return replace(task, resources=tuple(alternatives))
+
+
+def fetch_results(record: Record, downloads: Mapping[str, str], reporter: Reporter) -> list[str]:
+    """Fetches from every node, and returns the errors. What cannot go to its place is saved in skystack's home."""
+
+    def rescue_folder() -> Path:
+        return Path(tempfile.mkdtemp(prefix=f"{record.name}-", dir=home.folder("rescued")))
+
+    nodes = [partial(connect.open_agent, record.cluster, node, reporter) for node in record.nodes]
+    return download.download(downloads, nodes, reporter, rescue_folder=rescue_folder)

@@ -7,22 +7,22 @@ from fnmatch import fnmatchcase
 
 from skystack.clouds import registry
 from skystack.clusters import expiry, health, index
-from skystack.clusters.index_sync import catch_up
+from skystack.clusters.index_sync import sync_index
 from skystack.clusters.record import Record, Status
 from skystack.engine import locks
 from skystack.errors import SkystackError
 from skystack.system.reporting import SILENT, Reporter
 
 # Seconds, for a cluster that can stop or go at any moment.
-FLEETING_RECORD_LASTS = 2
+MAX_RECORD_AGE = 2
 # Clusters whose nodes or stacks are asked at the same time.
-AT_ONCE = 16
+MAX_THREADS = 16
 
 
 def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -> list[Record]:
     """The clusters that match these names or globs, or all. With `refresh`, the backend and clouds are asked."""
-    catch_up(reporter, thorough=refresh)
-    records = [r for r in index.everything() if not clusters or any(fnmatchcase(r.name, c) for c in clusters)]
+    sync_index(reporter, thorough=refresh)
+    records = [r for r in index.records() if not clusters or any(fnmatchcase(r.name, c) for c in clusters)]
     for name in clusters:
         if not is_glob(name) and all(record.name != name for record in records):
             from skystack.clusters import lookup
@@ -33,7 +33,7 @@ def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -
                 reporter.warn(f"There is no cluster {name}.")
     current = {record.name: _as_it_stands(record, refresh) for record in records}
     due = [record for record in records if current[record.name] is None]
-    sightings = health.survey(due)
+    sightings = health.list_nodes_of_many(due)
 
     def renew(record: Record) -> None:
         current[record.name] = _renewed(record, sightings[record.cluster.id], refresh, reporter)
@@ -41,7 +41,7 @@ def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -
     if refresh and len(due) > 1:
         from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with ThreadPoolExecutor(MAX_THREADS) as pool:
             list(pool.map(renew, due))
     else:
         for record in due:
@@ -57,16 +57,16 @@ def _with_reminder(record: Record) -> Record:
 
 
 def _unless_over(record: Record, reporter: Reporter) -> Record | None:
-    if not (ending := expiry.of_record(record)) or locks.holder_of(record.name):
+    if not (ending := expiry.reason(record)) or locks.holder_of(record.name):
         return record
     # Its controller tells a preemption from the end of its idle time, and removes it.
-    if index.keeper_of(record.name):
+    if index.managed_job_of(record.name):
         return record
     # A teardown that has failed once is left to `down`, so that every `status` is not slow.
     if expiry.is_over(record) and not record.is_stuck:
-        from skystack.provisioning.teardown import tidy
+        from skystack.provisioning.teardown import clean_up_ended
 
-        return tidy(record, reporter)
+        return clean_up_ended(record, reporter)
     return replace(record, reason=f"{ending}; `skystack down {record.name}` or `skystack sweep` removes what is left")
 
 
@@ -77,8 +77,8 @@ def is_glob(pattern: str) -> bool:
 def expand(patterns: Sequence[str], reporter: Reporter, *, owner: str | None = None) -> list[str]:
     """Names as they are, and globs as the names of the clusters that match: all, or one owner's."""
     if any(map(is_glob, patterns)):
-        catch_up(reporter, thorough=False)
-    known = [record.name for record in index.everything() if owner in (None, record.cluster.owner)]
+        sync_index(reporter, thorough=False)
+    known = [record.name for record in index.records() if owner in (None, record.cluster.owner)]
     matches = ([n for n in known if fnmatchcase(n, p)] if is_glob(p) else [p] for p in patterns)
     return list(dict.fromkeys(name for names in matches for name in names))
 
@@ -99,23 +99,23 @@ def _as_it_stands(record: Record, refresh: bool) -> Record | None:
 def _is_stale(record: Record) -> bool:
     is_fleeting = record.machines.get("use_spot") or record.autostop or record.cluster.is_expired
     is_fleeting = is_fleeting or health.may_be_unguarded(record)
-    return bool(is_fleeting) and time.time() - record.checked_at > FLEETING_RECORD_LASTS
+    return bool(is_fleeting) and time.time() - record.checked_at > MAX_RECORD_AGE
 
 
-def _renewed(record: Record, seen: health.Sighting, refresh: bool, reporter: Reporter) -> Record | None:
+def _renewed(record: Record, seen: health.NodeListing, refresh: bool, reporter: Reporter) -> Record | None:
     now = _reconciled(record, seen, reporter) if refresh else health.refreshed(record, seen, thorough=False)
     if now and (refresh or _is_stale(record) or replace(now, checked_at=record.checked_at) != record):
-        index.swap(record, now)
+        index.put_if_unchanged(record, now)
     return now
 
 
-def _reconciled(record: Record, seen: health.Sighting, reporter: Reporter) -> Record | None:
+def _reconciled(record: Record, seen: health.NodeListing, reporter: Reporter) -> Record | None:
     from skystack.clusters import lookup
     from skystack.engine.backend import Backend
 
     # Whatever changes skystack's own backend also keeps this index.
     now = health.refreshed(record, seen, thorough=True) if Backend(record.backend).is_own else None
-    if now and health.has_nodes(now):
+    if now and now.has_nodes:
         return now
     try:
         return lookup.reconciled(record, reporter, seen)

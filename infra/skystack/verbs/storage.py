@@ -105,7 +105,7 @@ def _address(url: str) -> Address:
 
 def _described(address: Address, carried: buckets.Tags) -> StoredBucket:
     created = str(carried.get(cluster_tags.CREATED))
-    users = (r.name for r in index.everything() if address in bucket_records.noted(r.cluster, bucket_records.USED))
+    users = (r.name for r in index.records() if address in bucket_records.addresses(r.cluster, bucket_records.USED))
     return StoredBucket(
         name=address.name,
         store=address.store,

@@ -10,24 +10,24 @@ from skystack.clouds import config, registry
 from skystack.clouds.features import Credentials, Discovery
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import index, lookup
-from skystack.clusters.verifier import Goal, StillThere, Unknown, remains, verify
+from skystack.clusters.verifier import Goal, StillThere, Unknown, check_once, verify
 from skystack.compiler import names
 from skystack.engine import locks
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, did_you_mean
-from skystack.provisioning.teardown import tidy
+from skystack.provisioning.teardown import clean_up_ended
 from skystack.storage import flush
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.document import Value
 from skystack.task.resources import cloud_name
 
 # Seconds for which a cluster without a node may be on its way to having one.
-USUAL_GRACE = 1800
-AT_ONCE = 8
+DEFAULT_GRACE = 1800
+MAX_THREADS = 8
 Standing = Literal["expired", "orphaned", "named", "live", "starting"]
 
 
 @dataclass(frozen=True)
-class Find:
+class FoundCluster:
     name: str
     id: str
     infra: str
@@ -47,8 +47,8 @@ class Find:
 class Sweep:
     owner: str
     # Expired, orphaned or named.
-    found: list[Find]
-    kept: list[Find]
+    found: list[FoundCluster]
+    kept: list[FoundCluster]
     # What could not be searched. Something may be running there.
     failures: list[str]
 
@@ -62,7 +62,7 @@ def sweep(
     delete: bool = False,
     owner: str | None = None,
     also: Collection[str] = (),
-    grace: float = USUAL_GRACE,
+    grace: float = DEFAULT_GRACE,
     reporter: Reporter = SILENT,
 ) -> Sweep:
     """Searches these clouds or regions, or every cloud that is set up. Only with `delete` is anything removed.
@@ -71,12 +71,12 @@ def sweep(
     """
     owner = config.owner() if owner is None else config.checked_owner(Value(owner, "--owner"))
     result = Sweep(owner, [], [], [])
-    clusters = merged(_census(infra, owner, result.failures, reporter))
+    clusters = merged(_discover(infra, owner, result.failures, reporter))
     if (strange := set(also) - {cluster.id for cluster in clusters}) and not result.failures:
         raise InputError(f"--also: nothing of {owner} has the id {', '.join(sorted(strange))}.")
-    known, doomed = {record.cluster.id for record in index.everything()}, []
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        for cluster, left in zip(clusters, pool.map(remains, clusters), strict=True):
+    known, doomed = {record.cluster.id for record in index.records()}, []
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
+        for cluster, left in zip(clusters, pool.map(check_once, clusters), strict=True):
             if isinstance(left, Unknown):
                 result.failures.append(f"{cluster.name} ({cluster.id}) is {left}")
             elif isinstance(left, StillThere):
@@ -116,7 +116,7 @@ def merged(sightings: Iterable[ClusterRef]) -> list[ClusterRef]:
     return sorted(by_id.values(), key=lambda cluster: (cluster.name, cluster.id))
 
 
-def _census(infra: Sequence[str], owner: str, failures: list[str], reporter: Reporter) -> Iterator[ClusterRef]:
+def _discover(infra: Sequence[str], owner: str, failures: list[str], reporter: Reporter) -> Iterator[ClusterRef]:
     places = [(cloud_name(cloud), region or None) for cloud, _, region in (text.partition("/") for text in infra)]
     for cloud, _ in places:
         if not registry.has(cloud):
@@ -153,13 +153,13 @@ def _is_being_worked_on(cluster: ClusterRef) -> bool:
     return bool(names.CLUSTER_NAME.fullmatch(cluster.name) and locks.holder_of(cluster.name))
 
 
-def _find(cluster: ClusterRef, standing: Standing, left: StillThere, is_known: bool) -> Find:
+def _find(cluster: ClusterRef, standing: Standing, left: StillThere, is_known: bool) -> FoundCluster:
     where = cluster.placements[0].within(cluster.cloud)
     times = cluster.created_at, cluster.deadline
-    return Find(cluster.name, cluster.id, where, cluster.owner, *times, standing, tuple(left.words), is_known)
+    return FoundCluster(cluster.name, cluster.id, where, cluster.owner, *times, standing, tuple(left.words), is_known)
 
 
-def _remove(cluster: ClusterRef, find: Find) -> Find:
+def _remove(cluster: ClusterRef, find: FoundCluster) -> FoundCluster:
     try:
         # The marks say nothing of buckets, and a live cluster may have writes to save.
         if find.standing == "named" and (record := index.get(cluster.name)) and record.cluster.id == cluster.id:
@@ -170,11 +170,11 @@ def _remove(cluster: ClusterRef, find: Find) -> Find:
     return replace(find, is_gone=True)
 
 
-def _bring_state_up_to_date(find: Find, reporter: Reporter) -> None:
+def _bring_state_up_to_date(find: FoundCluster, reporter: Reporter) -> None:
     """Where there still is one."""
     try:
         record = lookup.find(find.name, reporter) if names.CLUSTER_NAME.fullmatch(find.name) else None
-        if record and record.cluster.id == find.id and (now := tidy(record, reporter)):
-            index.swap(record, now)
+        if record and record.cluster.id == find.id and (now := clean_up_ended(record, reporter)):
+            index.put_if_unchanged(record, now)
     except SkystackError as error:
         reporter.warn(f"The stack of {find.name} may still list what is gone. {error}")

@@ -15,7 +15,7 @@ from skystack.clouds.ssh.transport import NodeTransport
 from skystack.clusters import health
 from skystack.clusters.record import Record
 from skystack.errors import CloudError, InputError
-from skystack.provisioning.job_submit import read
+from skystack.provisioning.job_submit import read_task
 from skystack.system import home
 
 GB = 2**30
@@ -47,7 +47,7 @@ def hosts(monkeypatch):
 
 
 def machines(**fields):
-    (resources,) = read(None, "true", {"infra": "ssh/lab", **fields}, None, None).resources
+    (resources,) = read_task(None, "true", {"infra": "ssh/lab", **fields}, None, None).resources
     (offer,) = registry.load("ssh").offers(resources)
     return Machines.of(offer, 1)
 

@@ -18,8 +18,8 @@ from skystack.compiler import names, policy
 from skystack.compiler.compile import Compiled
 from skystack.errors import CloudError, InputError, SkystackError
 from skystack.files import digests
-from skystack.provisioning.ensure_cluster import Launching
-from skystack.provisioning.job_submit import Launched, read
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.job_submit import Launched, read_task
 from skystack.system import durations
 from skystack.system.reporting import Reporter
 from skystack.verbs.exec import exec as run_on
@@ -32,7 +32,7 @@ LIFETIME = 3600
 # Failover may take an offer that costs this many times as much as the first.
 PRICE_MARGIN = 1.5
 # Seconds that a step waits for something that the cloud does not say how long it may take.
-PATIENCE = 120
+STEP_TIMEOUT = 120
 EXPIRED = "The cluster has reached its lifetime."
 
 
@@ -99,7 +99,7 @@ class TrialCluster:
         (self._workdir / "token").write_text(self.token)
 
         self._overrides = {"infra": infra} | ({"accelerators": gpus} if gpus is not None else {})
-        (asked,) = read(None, "true", self._overrides, None, None).resources
+        (asked,) = read_task(None, "true", self._overrides, None, None).resources
         if not asked.cloud:
             raise InputError(f"--live: {infra!r} names no cloud. Give one, such as aws or aws/us-east-1.")
         if not registry.has(asked.cloud):
@@ -113,9 +113,9 @@ class TrialCluster:
         if "labels" in self.cloud.supported_fields:
             self._resources["labels"] = {"purpose": "live-check"}
 
-    def plan(self) -> Launching:
+    def plan(self) -> Launcher:
         """Ranks the offers, and from then on allows none that costs much more than the first."""
-        launching = Launching(self.name, read(self._write("true"), None, self._overrides, None, None), self.log)
+        launching = Launcher(self.name, read_task(self._write("true"), None, self._overrides, None, None), self.log)
         self.first: Compiled = launching.proposal(None)
         self.first.check_deployable()
         self.price_limit = self.first.spec.price * PRICE_MARGIN
@@ -183,8 +183,8 @@ class TrialCluster:
     def as_the_cloud_has_it(self) -> Record:
         """Opens no session with the node, which would keep it from being idle."""
         record = self.record
-        seen = health.look(record.cluster, record.node_ids)
-        now = health.observed(record, seen)
+        seen = health.list_nodes(record.cluster, record.node_ids)
+        now = health.with_current_nodes(record, seen)
         if now.status is Status.STOPPED and any(node.state is NodeState.RUNNING for node in seen):
             self.was_stopped_by_a_look = True
         return now

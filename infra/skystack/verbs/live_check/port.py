@@ -15,8 +15,8 @@ from skystack.clouds.features import Access
 from skystack.clusters import connect, lookup
 from skystack.compiler import policy
 from skystack.errors import SkystackError
-from skystack.verbs import addresses, jobs
-from skystack.verbs.live_check.cluster import PATIENCE, NotApplicableError, StepFailedError, TrialCluster
+from skystack.verbs import addresses, jobs, logs
+from skystack.verbs.live_check.cluster import STEP_TIMEOUT, NotApplicableError, StepFailedError, TrialCluster
 
 RANGES = "port_ranges"
 # Above those of a cluster's own nodes, and below Kubernetes' node ports and those that the kernel hands out.
@@ -72,7 +72,7 @@ def _narrowest_source(trial: TrialCluster, port: int) -> str | None:
     if not exposure or "22" not in exposure.ports:
         return None
     command = transport.shell('echo "client=$SSH_CONNECTION"')
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=STEP_TIMEOUT)
     if not (found := re.search(r"client=([\d.]+) ", done.stdout)):
         raise StepFailedError(f"The node did not say from which IPv4 address it is reached. {done.stderr.strip()}")
     allowed = map(ipaddress.ip_network, exposure.ports[str(port)])
@@ -84,7 +84,7 @@ def _narrowest_source(trial: TrialCluster, port: int) -> str | None:
 def _connect(trial: TrialCluster, port: int) -> None:
     def answer() -> bytes:
         if not jobs.job(trial.name, reporter=trial.log).is_live:
-            jobs.logs(trial.name, reporter=trial.log)
+            logs.logs(trial.name, reporter=trial.log)
             raise StepFailedError(f"The server on the node has ended: {trial.log.printed.decode(errors='replace')}")
         host, _, number = endpoint.rpartition(":")
         with socket.create_connection((host.strip("[]"), int(number)), timeout=10) as client:

@@ -13,17 +13,17 @@ from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Status
 from skystack.engine.state import UnreadableStateError
 from skystack.errors import EngineError, InputError, SkystackError, without_advice
-from skystack.provisioning import power
-from skystack.provisioning.teardown import down
+from skystack.provisioning.teardown import delete_nodes
 from skystack.system import home, signals
 from skystack.system.reporting import SILENT, Reporter
+from skystack.verbs import start_stop
 from skystack.verbs.autostop import autostop
+from skystack.verbs.down import down
 from skystack.verbs.live_check import report as reports
 from skystack.verbs.live_check.cluster import EXPIRED, NotApplicableError, TrialCluster, configured, task_folder
 from skystack.verbs.live_check.redaction import Redactor
 from skystack.verbs.live_check.report import TEARDOWN, LiveCheck, LiveStep, Result
 from skystack.verbs.live_check.steps import STEPS, bucket_obstacle
-from skystack.verbs.run import delete_nodes
 
 # Lines of a failed step's progress that the report keeps.
 LOG_LINES = 40
@@ -201,10 +201,10 @@ class _Run:
             return expiry
         try:
             now = health.refreshed(record, thorough=True)
-            if not health.has_nodes(now):
+            if not now.has_nodes:
                 return "The cluster has lost its node."
             if now.status is Status.STOPPED:
-                now = power.start(trial.name, reporter=trial.log)
+                now = start_stop.start(trial.name, reporter=trial.log)
             if now.autostop:
                 autostop(trial.name, cancel=True, reporter=trial.log)
             if now.status is not Status.UP or now.machines.get("ports"):

@@ -13,10 +13,10 @@ from skystack.clusters.record import Record, Status
 from skystack.engine.command import Pulumi
 from skystack.engine.events import EventReader
 from skystack.errors import InputError
-from skystack.provisioning import power
 from skystack.task.buckets import Address
+from skystack.verbs import start_stop
 from skystack.verbs.autostop import autostop
-from skystack.verbs.live_check.cluster import EXPIRED, PATIENCE, NotApplicableError, StepFailedError, TrialCluster
+from skystack.verbs.live_check.cluster import EXPIRED, STEP_TIMEOUT, NotApplicableError, StepFailedError, TrialCluster
 from skystack.verbs.live_check.port import reach_a_port
 
 GPU_QUERY = "nvidia-smi --query-gpu=index,name,driver_version,uuid --format=csv,noheader"
@@ -116,7 +116,7 @@ def use_a_bucket(trial: TrialCluster) -> str:
 def stop_and_start(trial: TrialCluster) -> str:
     _require_stop(trial)
     trial.output_of(trial.execute(f"echo {shlex.quote(trial.token)} > ~/kept"))
-    stopped = power.stop(trial.name, reporter=trial.log)
+    stopped = start_stop.stop(trial.name, reporter=trial.log)
     expect(stopped.status is Status.STOPPED, f"After stop, the status is {stopped.status}: {stopped.reason}.")
     trial.wait_for(
         "the node to finish stopping",
@@ -146,10 +146,8 @@ def destroy_when_idle(trial: TrialCluster) -> str:
     autostop(trial.name, 0, down=True, reporter=trial.log)
     # Where the caller may not give the node that right, `autostop` warns that it will stop instead.
     caveat = " ".join(trial.log.warnings)
-    _await_idle_node(
-        trial, "destroy itself", lambda now: not health.has_nodes(now) or bool(caveat and _is_stopped(now))
-    )
-    if caveat and health.has_nodes(trial.as_the_cloud_has_it()):
+    _await_idle_node(trial, "destroy itself", lambda now: not now.has_nodes or bool(caveat and _is_stopped(now)))
+    if caveat and trial.as_the_cloud_has_it().has_nodes:
         raise NotApplicableError(f"The idle node only stopped, as skystack had warned: {caveat}")
     trial.log.announce(f"{trial.name} has destroyed itself.")
     return "The idle node destroyed itself."
@@ -172,13 +170,13 @@ def _require_autostop(trial: TrialCluster) -> None:
 
 
 def _start(trial: TrialCluster) -> Record:
-    record = power.start(trial.name, reporter=trial.log)
+    record = start_stop.start(trial.name, reporter=trial.log)
     expect(record.status is Status.UP, f"After start, the status is {record.status}: {record.reason}.")
     return record
 
 
 def _await_idle_node(trial: TrialCluster, act: str, has_acted: Callable[[Record], bool]) -> None:
-    seconds = PATIENCE + trial.cloud.traits.state_change_timeout
+    seconds = STEP_TIMEOUT + trial.cloud.traits.state_change_timeout
     try:
         trial.wait_for(f"the node to {act}", lambda: has_acted(trial.as_the_cloud_has_it()), seconds)
     except StepFailedError as error:

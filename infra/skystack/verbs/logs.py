@@ -1,4 +1,4 @@
-"""`logs --sync-down`."""
+"""`logs`: the output of jobs, of setup and of the autostop's hook, shown or saved."""
 
 import os
 import time
@@ -8,20 +8,62 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
-from skystack.errors import JobNotFoundError, SkystackError
+from skystack.clusters import connect, head_node, health
+from skystack.errors import InputError, JobNotFoundError, SkystackError
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Job
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs import jobs
+from skystack_agent.node import STATE
 
-USUAL_FOLDER = "~/sky_logs"
+DEFAULT_FOLDER = "~/sky_logs"
+HOOK_LOG = f"~/{STATE}/autostop-hook.log"
+
+
+def logs(
+    cluster: str,
+    job_id: int | None = None,
+    *,
+    follow: bool = True,
+    tail: int | None = None,
+    offset: int = 0,
+    reporter: Reporter = SILENT,
+) -> Job:
+    """Sends a job's output, from `offset` bytes in, to `reporter.output`. Returns the job as it then is."""
+    with head_node.open_session(cluster, reporter)[1] as agent:
+        return head_node.stream_log(agent, agent.job(job_id).id, reporter, follow=follow, tail=tail, offset=offset)
+
+
+def setup_logs(cluster: str, *, worker: int | None = None, reporter: Reporter = SILENT) -> None:
+    """Sends the output of the latest setup to `reporter.output`: the head node's, or a worker's, counted from 1."""
+    record, head = head_node.open_session(cluster, reporter)
+    with head:
+        if worker is None:
+            head.setup_log(reporter.output)
+            return
+    if not 0 < worker < len(record.nodes):
+        raise InputError(f"--worker: {cluster} has no worker {worker}. Its workers number {len(record.nodes) - 1}.")
+    with connect.open_agent(record.cluster, health.with_current_nodes(record).nodes[worker], reporter) as agent:
+        agent.setup_log(reporter.output)
+
+
+def hook_logs(cluster: str, *, reporter: Reporter = SILENT) -> None:
+    """Sends what the autostop's hook has printed to `reporter.output`."""
+    import subprocess
+
+    record, agent = head_node.open_session(cluster, reporter)
+    with agent:
+        command = connect.transport_to(record.cluster, record.nodes[0], reporter).shell(f"cat {HOOK_LOG}")
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise SkystackError(f"No autostop hook has left a log on {cluster}: {done.stderr.decode(errors='replace')}")
+    reporter.output(done.stdout)
 
 
 def download_logs(
     cluster: str,
     job_ids: Sequence[int | str] = (),
     *,
-    folder: str | os.PathLike[str] = USUAL_FOLDER,
+    folder: str | os.PathLike[str] = DEFAULT_FOLDER,
     reporter: Reporter = SILENT,
 ) -> dict[int, Path]:
     """Saves what these jobs have printed so far, and returns each one's file. Raises JobNotFoundError.
@@ -29,12 +71,12 @@ def download_logs(
     An id may be a glob, such as "*". Without ids, it is the latest job.
     """
     saved = {}
-    with jobs.reach(cluster, reporter)[1] as agent:
+    with head_node.open_session(cluster, reporter)[1] as agent:
         for job in _chosen(agent, cluster, [job_ids] if isinstance(job_ids, str) else job_ids):
             reporter.step(f"Downloading the log of job {job.id}")
             saved[job.id] = log_folder(Path(folder, cluster), job.id, job.submitted_at) / "run.log"
             with saving_output(saved[job.id]) as writer:
-                jobs.stream(agent, job.id, writer, follow=False)
+                head_node.stream_log(agent, job.id, writer, follow=False)
     return saved
 
 
