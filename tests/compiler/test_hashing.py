@@ -130,7 +130,7 @@ def test_an_untouched_mount_is_not_gone_through_again_unless_the_project_is_anot
     settle()
     before = digest()
     with monkeypatch.context() as patch:
-        patch.setattr(hashing, "read", None)
+        patch.setattr(hashing, "hash_listing", None)
         assert digest() == before
     assert hashing.mount_digest(Path(), None) != before
 
@@ -147,7 +147,7 @@ def test_a_mount_that_fails_to_hash_equals_nothing(monkeypatch):
     def broken(_):
         raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(hashing, "survey", broken)
+    monkeypatch.setattr(hashing, "list_files", broken)
     task = compiler.load_task(Path("t.yaml"), None, Overrides())
     first, second = (compiler.compile_runtime(task, Project.around(Path()), Path()) for _ in range(2))
     assert first.mounts[0].digest != second.mounts[0].digest

@@ -84,7 +84,7 @@ def test_an_encrypted_login_is_read_through_pulumi(pulumi, monkeypatch, answer, 
 
 def test_a_backend_that_never_answers_is_unreadable(pulumi, monkeypatch):
     pulumi("exec sleep 600")
-    monkeypatch.setattr(command, "ANSWER_TIMEOUT", 0.1)
+    monkeypatch.setattr(command, "QUERY_TIMEOUT", 0.1)
     with pytest.raises(UnreadableStateError, match="has not answered"):
         Stack("dev", Backend("https://pulumi.invalid#acme"), SILENT).state_when_unlocked()
 

@@ -193,7 +193,7 @@ class SoakPulumi:
     def __init__(self, world, backend, reporter):
         self._world, self._backend = world, backend.url
 
-    def ask(self, arguments, folder):
+    def query(self, arguments, folder):
         self._world.step(0.3)
         if arguments[1] == "ls":
             files = sorted(state_file(self._backend, "any").parent.glob("*.json"))
