@@ -144,7 +144,7 @@ def main(function: str) -> int:
         return 0
     perform = pkgutil.resolve_name(function)
     try:
-        for number in signals.ENDINGS:
+        for number in signals.STOP_SIGNALS:
             signal.signal(number, signal.default_int_handler)
         # The shell around the supervisor ignores it, and nodes on this machine would inherit that.
         signal.signal(signal.SIGQUIT, signal.SIG_DFL)
