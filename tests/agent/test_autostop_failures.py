@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from skystack.clouds.common import cloud_init
+from skystack.clouds.common import boot_script
 from skystack.clouds.local.cloud import LocalCloud
 from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
@@ -88,7 +88,8 @@ def test_a_node_that_cannot_destroy_itself_stops_with_a_warning(cloud, node, cau
 
 def test_the_boot_time_fallback_stays_until_autostop_is_armed(cloud, node):
     def fallback_fires():
-        unit = cloud_init.handover("USER", -cloud_init.HANDOVER, "echo fired").replace("/home/USER", str(node.home))
+        at_once = Autostop(-boot_script.HANDOVER_TIMEOUT / 60)
+        unit = boot_script.autostop_fallback("USER", at_once, ["echo", "fired"]).replace("/home/USER", str(node.home))
         command = next(line for line in unit.splitlines() if line.startswith("ExecStart=")).partition("=")[2]
         return subprocess.check_output(command, shell=True) == b"fired\n"
 

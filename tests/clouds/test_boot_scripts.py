@@ -20,22 +20,22 @@ IDENTITY = "/subscriptions/s/resourceGroups/g(1)/providers/Microsoft.ManagedIden
 
 
 def on_gcp(*arguments):
-    return json.dumps(gcp.of(KEY, *arguments), indent=1) + "\n"
+    return json.dumps(gcp.metadata(KEY, *arguments), indent=1) + "\n"
 
 
 def on_azure(*arguments):
-    return base64.b64decode(azure.encoded(IDENTITY, *arguments)).decode()
+    return base64.b64decode(azure.custom_data(IDENTITY, *arguments)).decode()
 
 
 CASES = {
-    "aws-plain": lambda: aws.text(0, None),
-    "aws-autostop": lambda: aws.text(0, 600, **ADDRESS),
-    "aws-autostop-at-once-clone": lambda: aws.text(0, 0, CLONE),
-    "aws-lifetime": lambda: aws.text(DEADLINE, 600),
-    "aws-lifetime-address-clone": lambda: aws.text(DEADLINE, None, CLONE, **ADDRESS),
+    "aws-plain": lambda: aws.user_data(0, None),
+    "aws-autostop": lambda: aws.user_data(0, Autostop(10), **ADDRESS),
+    "aws-autostop-at-once-clone": lambda: aws.user_data(0, Autostop(0), CLONE),
+    "aws-lifetime": lambda: aws.user_data(DEADLINE, Autostop(10)),
+    "aws-lifetime-address-clone": lambda: aws.user_data(DEADLINE, None, CLONE, **ADDRESS),
     "gcp-plain": lambda: on_gcp(None, None),
-    "gcp-autostop-at-once": lambda: on_gcp("", 0),
-    "gcp-autostop-os-login-clone": lambda: on_gcp("ann_example-co.uk", 600, CLONE),
+    "gcp-autostop-at-once": lambda: on_gcp("", Autostop(0)),
+    "gcp-autostop-os-login-clone": lambda: on_gcp("ann_example-co.uk", Autostop(10), CLONE),
     "gcp-clone": lambda: on_gcp(None, None, CLONE),
     "azure-plain": lambda: on_azure(0, None),
     "azure-autostop": lambda: on_azure(0, Autostop(0.5)),

@@ -11,10 +11,10 @@ import yaml
 from markdown_it import MarkdownIt
 
 import skystack
-from skystack.cli import plan_markdown, plan_text
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
 from skystack.errors import InputError
+from skystack.review import plan_markdown, plan_text
 from skystack.system.reporting import Reporter
 from support.repositories import commit, git, write_file
 

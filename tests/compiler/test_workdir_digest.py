@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 import skystack
-from skystack.cli import plan_markdown, plan_text
 from skystack.compiler import workdir
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
+from skystack.review import plan_markdown, plan_text
 from support.repositories import commit, git, write_file
 
 TASK = "resources: {infra: local}\nworkdir: .\nsetup: install\nrun: train\n"

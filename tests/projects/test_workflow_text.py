@@ -8,7 +8,7 @@ from skystack.projects.workflows import Workflows
 
 OPTIONS = {
     "usual": (".", "./.github/skystack", "main"),
-    "unusual": ("ml/it's \"é\": #1", "acme/skystack@v1.10", "1.10"),
+    "unusual": ('ml/it\'s "é": #1', "acme/skystack@v1.10", "1.10"),
 }
 DIGESTS = {
     ("aws", "usual"): "1437288b0df21c6e",

@@ -12,8 +12,8 @@ import yaml
 from markdown_it import MarkdownIt
 
 import skystack
-from skystack.cli import plan_markdown, plan_text
 from skystack.compiler.stackfile import REVIVAL, StackFile
+from skystack.review import plan_markdown, plan_text
 from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Cause
 from skystack.system import home

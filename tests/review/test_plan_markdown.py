@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.cli import plan_markdown
+from skystack.review import plan_markdown
 from skystack.review.model import Action, Alert, Bill, Cause, Plan, StackPlan
 
 EXPECTED = Path(__file__).with_name("expected")

@@ -5,12 +5,13 @@ from dataclasses import asdict
 import click
 
 import skystack
-from skystack.cli import options, plan_markdown, plan_text
+from skystack.cli import options
 from skystack.cli.console import Console
 from skystack.cli.display import show_json, show_table
-from skystack.cli.plan_words import printable
 from skystack.errors import InputError
+from skystack.review import plan_markdown, plan_text
 from skystack.review.model import Action, Bill, Plan, StackPlan
+from skystack.system.templates import printable
 
 HAS_CHANGES = 3
 stacks_argument = click.argument("stacks", nargs=-1)

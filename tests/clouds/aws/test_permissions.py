@@ -113,7 +113,10 @@ def test_a_caller_who_may_not_change_what_a_shutdown_does_can_still_have_the_nod
 
 def test_the_largest_user_data_fits_ec2s_limit():
     clearing = boot_command(CLUSTER.id, "ssh-ed25519 " + "A" * 68)
-    assert len(boot_script.text(2**31, 60, clearing, address="eipalloc-" + "0" * 17, region="ap-southeast-1")) < 16384
+    assert (
+        len(boot_script.user_data(2**31, None, clearing, address="eipalloc-" + "0" * 17, region="ap-southeast-1"))
+        < 16384
+    )
 
 
 def use_profile(monkeypatch, text):

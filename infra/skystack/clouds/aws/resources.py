@@ -131,11 +131,12 @@ class AwsGraph(CloudGraph):
 
     def _user_data(self, rank: int) -> pulumi.Output[str]:
         autostop = self._inputs.autostop
-        idle = None if autostop is None else round(autostop.idle_minutes * 60)
         address = self._efa.addresses[rank].allocation_id if self._efa and self._efa.addresses else ""
         region = self._inputs.machines.region or ""
         parts = pulumi.Output.all(self._inputs.deadline, self._inputs.clearing, address)
-        return parts.apply(lambda given: boot_script.text(given[0], idle, given[1], address=given[2], region=region))
+        return parts.apply(
+            lambda given: boot_script.user_data(given[0], autostop, given[1], address=given[2], region=region)
+        )
 
     def _instance(
         self, rank: int, site: PluginResource, link: Mapping[str, Any], guard: pulumi.Resource

@@ -10,9 +10,10 @@ import time
 from collections.abc import Sequence
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.aws import boot_script, permissions, tags
+from skystack.clouds.aws import permissions, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.base import WhenIdle
+from skystack.clouds.common import boot_script
 from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
 
@@ -59,7 +60,7 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
         "warning": warning,
         "lifetime_only_stops": only_stops,
     }
-    return SelfStopProgram(boot_script.node_program(), argument)
+    return SelfStopProgram(boot_script.node_program("aws"), argument)
 
 
 def own_policy(cluster_id: str, actions: Sequence[str]) -> Json:

@@ -135,7 +135,7 @@ class AzureGraph(CloudGraph):
                 "admin_username": settings.USER,
                 "linux_configuration": {"disable_password_authentication": True, "ssh": {"public_keys": [key]}},
                 "custom_data": pulumi.Output.all(self._identity, inputs.deadline).apply(
-                    lambda known: boot_script.encoded(known[0], known[1], inputs.autostop)
+                    lambda known: boot_script.custom_data(known[0], known[1], inputs.autostop)
                 ),
             },
             user_data=changes.user_data(machines),

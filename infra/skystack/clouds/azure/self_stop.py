@@ -1,18 +1,11 @@
 """How a VM comes to deallocate or delete itself. A guest's shutdown does neither, so it always takes the API."""
 
-from pathlib import Path
-
-from skystack.clouds.azure import auto_shutdown, credentials, on_node, permissions, roles, tags
+from skystack.clouds.azure import auto_shutdown, credentials, permissions, roles, tags
 from skystack.clouds.base import WhenIdle
+from skystack.clouds.common.boot_script import LIFETIME_UNIT, node_program
 from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
-
-LIFETIME_UNIT = "skystack-lifetime.service"
-
-
-def source() -> str:
-    return Path(on_node.__file__).read_text()
 
 
 def argument(identity: str, action: WhenIdle) -> Json:
@@ -30,7 +23,7 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     given = argument(own or next(iter(attached), ""), when_idle)
     if not (own and is_needed) or roles.ensure(cluster):
         auto_shutdown.cancel(cluster, vm_id)
-        return SelfStopProgram(source(), given | {"lifetime_unit": cluster.deadline and LIFETIME_UNIT})
+        return SelfStopProgram(node_program("azure"), given | {"lifetime_unit": cluster.deadline and LIFETIME_UNIT})
     if when_idle == "down":
         command = permissions.admins_command(permissions.ROLE_ADMIN)
         raise CannotDestroyError(f"you may not give its nodes a role. An admin can run {command}.")
@@ -39,4 +32,6 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     moment = auto_shutdown.schedule(cluster, vm_id)
     if is_new:
         given["warning"] = auto_shutdown.warning(cluster, moment)
-    return SelfStopProgram(source(), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)})
+    return SelfStopProgram(
+        node_program("azure"), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)}
+    )

@@ -1,21 +1,19 @@
-"""What an instance is told when it is made. Anyone on it can read this, so nothing of the task is in it."""
+"""An instance's metadata: its startup script, and who may log in."""
 
-from skystack.clouds.common import cloud_init
+from skystack.clouds.common import boot_script
 from skystack.clouds.gcp.instances import LOGIN
-
-# The login without OS Login. Google's guest agent makes it.
-USER = "gcpuser"
-# All of Google's images have the guest agent, which runs this late in each boot. Only some have cloud-init.
-# Automatic upgrades hold apt's lock against setup, and can swap the driver under a running job.
-STARTUP = """\
-#!/bin/sh
-[ ! -d /etc/apt/apt.conf.d ] || echo 'APT::Periodic::Enable "0";' > /etc/apt/apt.conf.d/99skystack
-"""
+from skystack.clouds.gcp.settings import USER
+from skystack.system import templates
+from skystack.task.model import Autostop
 
 
-def of(public_key: str, os_login_user: str | None, idle_seconds: int | None, clearing: str = "") -> dict[str, str]:
-    user, script = os_login_user or USER, STARTUP + clearing
-    if idle_seconds is not None:
-        script += cloud_init.handover(user, idle_seconds, "systemctl poweroff -i")
+def metadata(
+    public_key: str, os_login_user: str | None, autostop: Autostop | None, clone_command: str = ""
+) -> dict[str, str]:
+    """Google's guest agent runs the script late in each boot. All of Google's images have it, and few cloud-init."""
+    user, commands = os_login_user or USER, [clone_command]
+    if autostop:
+        commands.append(boot_script.autostop_fallback(user, autostop))
+    script = templates.render("clouds/gcp/templates/startup.sh.j2", commands=commands)
     keys = {"enable-oslogin": "FALSE", "ssh-keys": f"{USER}:{public_key.strip()}", "block-project-ssh-keys": "TRUE"}
     return {"startup-script": script, LOGIN: user, **({"enable-oslogin": "TRUE"} if os_login_user else keys)}

@@ -103,10 +103,10 @@ class GcpObserver(Observer):
             self._operations[path] = operation
 
     def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
-        from skystack.clouds.gcp import boot_script, settings
+        from skystack.clouds.gcp import settings
         from skystack.remote.ssh import to_instance
 
         if not node.outer_address:
             raise UnreachableError(f"Node {node.id} is {node.state}.")
         proxy = settings.proxy_command(self._cluster.placements[-1].region or "")
-        return to_instance(node.id, node.outer_address, node.login or boot_script.USER, key_file(), proxy)
+        return to_instance(node.id, node.outer_address, node.login or settings.USER, key_file(), proxy)

@@ -109,10 +109,10 @@ class GcpGraph(CloudGraph):
         return PluginResource("skystack:gcp:Site", "site", wanted, outputs, options)
 
     def _metadata(self) -> pulumi.Output[dict[str, str]]:
-        autostop = self._inputs.autostop
-        idle = None if autostop is None or self._inputs.machines.ttl else round(autostop.idle_minutes * 60)
+        # A node with a lifetime needs no fallback for autostop.
+        autostop = None if self._inputs.machines.ttl else self._inputs.autostop
         parts = pulumi.Output.all(self._inputs.public_key, self._login, self._inputs.clearing)
-        return parts.apply(lambda given: boot_script.of(given[0], given[1], idle, given[2]))
+        return parts.apply(lambda given: boot_script.metadata(given[0], given[1], autostop, given[2]))
 
     def _placement(self, site: PluginResource) -> pulumi.Output[str | None] | None:
         """An instance fits a reservation only if both have the same policy, or none."""

@@ -8,9 +8,9 @@ so an Editor's node deletes itself only if its account was named and has the rig
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from skystack.clouds.base import WhenIdle
+from skystack.clouds.common import boot_script
 from skystack.clouds.common.http import ApiError, DeniedError, Json
 from skystack.clouds.gcp import compute, grants, permissions, tags
 from skystack.clouds.gcp.api import COMPUTE
@@ -50,7 +50,7 @@ def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> SelfSto
         # A teammate may have granted a role that this caller may not take back. The node no longer uses it.
         with suppress(DeniedError):
             _allow(path, account, is_allowed=False)
-    return SelfStopProgram(Path(__file__).with_name("on_node.py").read_text(), argument)
+    return SelfStopProgram(boot_script.node_program("gcp"), argument)
 
 
 def ends_by(instance: Json, deadline: int) -> bool:

@@ -9,6 +9,8 @@ from skystack.clouds.common import settings
 from skystack.clouds.machines import Machines
 from skystack.task.document import Reader, Value
 
+# The login without OS Login. Google's guest agent makes it.
+USER = "gcpuser"
 NAME = "[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
 # Old projects have their organisation's domain in front.
 PROJECT = re.compile(rf"(?:[-a-z0-9.]+:)?{NAME}")
