@@ -1,6 +1,6 @@
 import pytest
 
-from skystack.clouds.aws.errors import classify
+from skystack.clouds.aws.errors import TABLE
 from skystack.clouds.model import LaunchFailure, Scope
 
 
@@ -49,22 +49,24 @@ def died_at_birth(reason):
     ],
 )
 def test_a_refusal_rules_out_just_its_scope(failure, scope):
-    assert classify(failure).scope is scope
+    assert TABLE.classify(failure).scope is scope
 
 
 @pytest.mark.parametrize("code", ["UnsupportedOperation", "RulesPerSecurityGroupLimitExceeded", "Brand.Unavailable"])
 def test_a_code_that_only_resembles_a_known_one_stops_everything_with_its_whole_text(code):
-    assert classify(from_plugin(code)) == LaunchFailure(Scope.EVERYTHING, from_plugin(code))
+    assert TABLE.classify(from_plugin(code)) == LaunchFailure(Scope.EVERYTHING, from_plugin(code))
 
 
 def test_the_cause_is_awss_own_words_alone():
     failure = from_plugin("InsufficientInstanceCapacity", "We have no g6.xlarge.")
-    assert classify(failure).cause == "InsufficientInstanceCapacity: We have no g6.xlarge."
+    assert TABLE.classify(failure).cause == "InsufficientInstanceCapacity: We have no g6.xlarge."
 
 
 def test_of_several_failures_the_widest_counts():
     codes = "RequestLimitExceeded", "InsufficientInstanceCapacity", "VcpuLimitExceeded"
-    assert classify("\n".join(map(from_plugin, codes))) == LaunchFailure(Scope.QUOTA, "VcpuLimitExceeded: Some words.")
+    assert TABLE.classify("\n".join(map(from_plugin, codes))) == LaunchFailure(
+        Scope.QUOTA, "VcpuLimitExceeded: Some words."
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_of_several_failures_the_widest_counts():
     ],
 )
 def test_a_denial_names_the_action(failure, lead):
-    assert classify(failure).cause.startswith(lead)
+    assert TABLE.classify(failure).cause.startswith(lead)
 
 
 @pytest.mark.parametrize(
@@ -97,12 +99,12 @@ def test_a_denial_names_the_action(failure, lead):
     ],
 )
 def test_what_is_too_new_is_outwaited_on_the_same_stack(failure):
-    setback = classify(failure)
+    setback = TABLE.classify(failure)
     assert (setback.wait >= 120, setback.is_final) == (True, False)
 
 
 def test_an_organisations_policy_rules_out_only_the_region_unless_it_forbids_the_role():
     words = "User: me is not authorized to perform that with an explicit deny in a service control policy"
-    setback = classify(from_plugin("UnauthorizedOperation", words))
+    setback = TABLE.classify(from_plugin("UnauthorizedOperation", words))
     assert (setback.scope, setback.is_final, setback.is_denial) == (Scope.WHOLE_REGION, True, True)
-    assert classify(from_plugin("AccessDenied", words, "IAM: CreateRole")).scope is Scope.EVERYTHING
+    assert TABLE.classify(from_plugin("AccessDenied", words, "IAM: CreateRole")).scope is Scope.EVERYTHING

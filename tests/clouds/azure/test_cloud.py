@@ -88,7 +88,7 @@ def test_only_a_deallocated_vm_is_stopped(provisioning, power, state):
     ],
 )
 def test_a_failure_rules_out_what_it_concerns(failure, scope, cause):
-    assert errors.classify(failure)[:2] == (scope, cause or failure)
+    assert errors.TABLE.classify(failure)[:2] == (scope, cause or failure)
 
 
 @pytest.mark.parametrize(
@@ -109,16 +109,16 @@ def test_a_failure_rules_out_what_it_concerns(failure, scope, cause):
     ],
 )
 def test_what_azure_has_not_caught_up_with_is_waited_for_unless_something_else_has_failed(failure):
-    setback = errors.classify(failure)
+    setback = errors.TABLE.classify(failure)
     assert (setback.scope, setback.wait, setback.is_final) == (Scope.NOTHING, 600, False)
     for code in "AllocationFailed", "InvalidParameter":
-        assert errors.classify(f'{failure}\nStatus=400 Code="{code}" Message="No."').wait == 0
+        assert errors.TABLE.classify(f'{failure}\nStatus=400 Code="{code}" Message="No."').wait == 0
 
 
 @pytest.mark.parametrize(("limit", "is_final"), [(0, True), (24, False)])
 def test_a_quota_that_is_only_in_use_may_pass(limit, is_final):
     message = f"{QUOTA} Additional details - Current Limit: {limit}, Current Usage: {limit}, Additional Required: 24"
-    setback = errors.classify(f'Status=409 Code="OperationNotAllowed" Message="{message}"')
+    setback = errors.TABLE.classify(f'Status=409 Code="OperationNotAllowed" Message="{message}"')
     assert (setback.scope, setback.is_final) == (Scope.QUOTA, is_final)
 
 
@@ -129,7 +129,7 @@ def test_a_quota_that_is_only_in_use_may_pass(limit, is_final):
 def test_a_policy_rules_out_only_what_it_is_about(policy, scope):
     names = json.dumps([{"policyAssignment": {"name": policy}}], separators=",:")
     message = f"Resource 'x' was disallowed by policy. Policy identifiers: '{names}'."
-    setback = errors.classify(f'Status=403 Code="RequestDisallowedByPolicy" Message="{message}"')
+    setback = errors.TABLE.classify(f'Status=403 Code="RequestDisallowedByPolicy" Message="{message}"')
     assert (setback.scope, setback.is_final, setback.is_denial) == (scope, True, True)
 
 

@@ -179,7 +179,7 @@ NO_SH = {"exitCode": 128, "reason": "StartError", "message": 'exec: "sh": execut
 )
 def test_a_pod_is_waited_for_only_while_that_may_help(seen, patience, scope):
     found = startup.hindrance(seen, [], 10)
-    assert (found.patience, errors.classify(f"{found.lead}: {found.cause}").scope) == (patience, scope)
+    assert (found.patience, errors.TABLE.classify(f"{found.lead}: {found.cause}").scope) == (patience, scope)
 
 
 def test_a_mount_that_keeps_failing_is_named_and_an_old_failure_is_not():
@@ -203,7 +203,7 @@ def test_a_mount_that_keeps_failing_is_named_and_an_old_failure_is_not():
     ],
 )
 def test_each_refusal_rules_out_what_it_should(said, scope):
-    assert errors.classify(f"1 error occurred:\n\t* {said}").scope is scope
+    assert errors.TABLE.classify(f"1 error occurred:\n\t* {said}").scope is scope
 
 
 def test_contexts_come_from_every_kubeconfig_and_may_hold_slashes(monkeypatch):

@@ -207,7 +207,7 @@ def test_a_policy_against_the_trial_pods_account_says_nothing_of_the_real_pod(se
 def test_a_quota_in_use_is_worth_waiting_for(server):
     said = 'Error from server (Forbidden): pods "p" is forbidden: exceeded quota: team'
     server.create.side_effect = ApiError("lab", said)
-    early, late = preflight.obstacle(machines_for()), errors.classify(said)
+    early, late = preflight.obstacle(machines_for()), errors.TABLE.classify(said)
     assert (early.scope, early.is_final, early.wait) == (Scope.ZONE, False, 0)
     assert (late.is_final, late.wait) == (False, errors.QUOTA_LAG)
 

@@ -83,7 +83,7 @@ class AwsCloud(Cloud):
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.aws import errors
 
-        return errors.classify(failure)
+        return errors.TABLE.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.aws.observer import AwsObserver

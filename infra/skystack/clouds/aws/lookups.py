@@ -5,7 +5,7 @@ A program that looked them up on every run would move a live cluster to the newe
 
 from skystack.clouds.aws import identity, images, places, reservations, settings
 from skystack.clouds.aws.api import Json, Service
-from skystack.clouds.aws.errors import NOT_IN_REGION
+from skystack.clouds.common.errors import NOT_IN_REGION
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.errors import CloudError, InputError
 from skystack.system.reporting import Reporter

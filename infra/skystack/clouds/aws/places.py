@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from skystack.clouds.aws import tags
 from skystack.clouds.aws.api import Json, Service
-from skystack.clouds.aws.errors import NOT_IN_REGION, NOT_IN_ZONE
+from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
 from skystack.errors import CloudError
 
 

@@ -24,7 +24,7 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
     try:
         identity.identify()
     except CloudError as error:
-        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
+        return errors.TABLE.classify_login(error)
     try:
         if machines.disk_from:
             # Without these rights, not even a failed attempt's teardown could be verified.
@@ -37,7 +37,7 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
             leftovers.tagged(kind, machines.region, "none")
         return setback
     except CloudError as error:
-        return errors.classify(str(error))
+        return errors.TABLE.classify(str(error))
 
 
 def _short_quota(machines: Machines) -> LaunchFailure | None:

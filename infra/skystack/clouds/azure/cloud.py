@@ -82,7 +82,7 @@ class AzureCloud(Cloud):
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.azure import errors
 
-        return errors.classify(failure)
+        return errors.TABLE.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.azure.observer import AzureObserver

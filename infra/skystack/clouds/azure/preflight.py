@@ -14,7 +14,7 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
     try:
         identity.describe(may_remember=True)
     except CloudError as error:
-        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
+        return errors.TABLE.classify_login(error)
     try:
         return _lacking_rights(machines) or _missing_part(machines) or _lacking_room(machines)
     except CloudError:

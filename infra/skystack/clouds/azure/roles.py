@@ -65,7 +65,7 @@ def _define(cluster: ClusterRef, role: str) -> None:
 
 def _assign(group: str, principal: str, role: str) -> None:
     """Waits until Azure knows a role or an identity that has just been made."""
-    deadline, pause = time.monotonic() + errors.PROPAGATION, 1
+    deadline, pause = time.monotonic() + errors.PROPAGATION_DELAY, 1
     while True:
         try:
             return grants.assign(group, principal, role, is_wanted=True)

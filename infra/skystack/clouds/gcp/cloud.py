@@ -90,7 +90,7 @@ class GcpCloud(Cloud):
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.gcp import errors
 
-        return errors.classify(failure)
+        return errors.TABLE.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.gcp.observer import GcpObserver

@@ -1,4 +1,4 @@
-"""The error table: what each of Google's refusals rules out.
+"""The error table: what each of Google's errors rules out.
 
 It goes by wording, because the provider leaves out the code of an operation that has failed.
 """
@@ -6,70 +6,72 @@ It goes by wording, because the provider leaves out the code of an operation tha
 import re
 
 from skystack.clouds.cluster_tags import PREFIX
-from skystack.clouds.model import LaunchFailure, Scope
+from skystack.clouds.common.errors import ENGINE_TIMEOUT, NOT_IN_REGION, NOT_IN_ZONE, ErrorTable, Rule
+from skystack.clouds.common.http import NO_ANSWER
+from skystack.clouds.model import Scope
 
-# The lookups put these in their messages.
-NOT_IN_ZONE, NOT_IN_REGION = "NotInZone", "NotInRegion"
 LACKS_ROLE = "The credentials lack a role"
-LACKS_PERMISSION = "The credentials lack a permission. docs/gcp.md lists those that skystack needs."
+ADVICE = "The credentials lack a permission. docs/gcp.md lists those that skystack needs."
 # Seconds for which Compute Engine may not know a new service account. Google says two minutes, and at times seven.
-NEW_ACCOUNT_LAG = 420
-NEW_ACCOUNT = rf"'{PREFIX}node-\S+' of type 'serviceAccount' was not found"
-# Compute Engine says this too of an account that it does not know.
-NEW_ACCOUNT_DENIED = rf"does not have access to service account '{PREFIX}node-"
-ZONE_REFUSED = (
+PROPAGATION_DELAY = 420
+ZONE_DENIED = (
     r"Location [a-z]+-[a-z]+\d+-\w+ is not found or access|Permission denied on 'locations/[a-z]+-[a-z]+\d+-\w"
 )
-REGION_REFUSED = r"gcp\.resourceLocations|Permission denied on 'locations/|is not found or access is unauthorized"
-
-# In order of precedence, since one update can fail in several ways. Some have advice.
-TABLE = (
-    (Scope.CLOUD, LACKS_ROLE, ""),
-    (Scope.WHOLE_ZONE, ZONE_REFUSED, ""),
-    (Scope.WHOLE_REGION, REGION_REFUSED, ""),
-    (Scope.EVERYTHING, r"compute\.requireOsLogin", "Set gcp.os_login to true."),
-    (Scope.EVERYTHING, r"compute\.vmExternalIpAccess", "Set gcp.use_internal_ips to true."),
-    (Scope.EVERYTHING, r"iam\.disableServiceAccountCreation", "Name a service account in gcp.remote_identity."),
-    (Scope.EVERYTHING, r"Required '[\w.]+' permission|Permission '?[\w.]+'? (denied|is required)", LACKS_PERMISSION),
-    (Scope.EVERYTHING, r"does not have access to service account", LACKS_PERMISSION),
-    (Scope.CLOUD, r"GCP credentials|No GCP project|invalid_grant|could not find default credentials|Error 401", ""),
-    (Scope.CLOUD, r"accessNotConfigured|SERVICE_DISABLED|has not been used in project|requires billing", ""),
-    (Scope.CLOUD_QUOTA, r"Quota '\w*(GPU|CPU)\w*' exceeded\..* globally", ""),
-    (Scope.CLOUD, r"Quota '\w+' exceeded\..* globally|Maximum number of service accounts|in the free tier", ""),
-    (Scope.ZONE, r"Quota '\w+' exceeded\..* in zone ", ""),
-    (Scope.QUOTA, r"Quota '\w*(GPU|CPU)\w*' exceeded", ""),
-    (Scope.WHOLE_REGION, rf"Quota '\w+' exceeded|IP space of .* is exhausted|{NOT_IN_REGION}: ", ""),
-    (Scope.ZONE, r"ZONE_RESOURCE_POOL_EXHAUSTED|does not have enough resources|is currently unavailable in the", ""),
-    (Scope.ZONE, rf"does not exist in zone|due to preemption|[Ss]pecified reservations? |{NOT_IN_ZONE}: ", ""),
-    (Scope.ZONE, r"timeout while waiting for state to become|has not answered within", ""),
-    (Scope.NOTHING, r"[rR]ateLimitExceeded|Rate Limit Exceeded|Operation rate exceeded|Error (429|5\d\d)", ""),
-    (Scope.NOTHING, r"resourceNotReady|Internal error|GCP did not answer|dial tcp|connection reset", ""),
-    # A subnet is not ready while anybody changes its network. A new account takes a while to reach Compute Engine.
-    (Scope.NOTHING, rf"The resource '\S+' is not ready|{NEW_ACCOUNT}", ""),
+REGION_DENIED = r"gcp\.resourceLocations|Permission denied on 'locations/|is not found or access is unauthorized"
+DENIED = r"Required '[\w.]+' permission|Permission '?[\w.]+'? (denied|is required)"
+ACCOUNT_DENIED = "does not have access to service account"
+NO_CREDENTIALS = "GCP credentials|No GCP project|invalid_grant|could not find default credentials|Error 401"
+API_DISABLED = "accessNotConfigured|SERVICE_DISABLED|has not been used in project|requires billing"
+QUOTA, COMPUTE_QUOTA = r"Quota '\w+' exceeded", r"Quota '\w*(GPU|CPU)\w*' exceeded"
+# Limits that other machines may be using up.
+LIMITS = f"{QUOTA}|Maximum number of service accounts"
+NO_CAPACITY = (
+    "ZONE_RESOURCE_POOL_EXHAUSTED|does not have enough resources|is currently unavailable in the",
+    f"does not exist in zone|due to preemption|[Ss]pecified reservations? |{NOT_IN_ZONE}: ",
+    f"timeout while waiting for state to become|{ENGINE_TIMEOUT}",
 )
-# Of what rules out a cloud, the limits that somebody's other machines use up.
-IN_USE = re.compile(r"Quota '\w+' exceeded|Maximum number of service accounts")
-# What else no waiting mends.
-FINAL = re.compile(
-    rf"{REGION_REFUSED}|Permission denied on|does not exist in zone|{NOT_IN_ZONE}: |{NOT_IN_REGION}: "
-    r"|exceeded\. +Limit: 0(\.0)? |Error 400: Invalid value for field|Constraint constraints/\S+ violated"
+# What no waiting mends.
+FINAL = (
+    rf"Permission denied on|does not exist in zone|{NOT_IN_ZONE}: |{NOT_IN_REGION}: |exceeded\. +Limit: 0(\.0)? "
+    r"|Error 400: Invalid value for field|Constraint constraints/\S+ violated"
 )
-# What the provider and Pulumi's plugin put around Google's own words.
-WRAPPING = re.compile(r"^.*(?:googleapi|Error waiting for [\w ]+): |: provider=google\S+$")
+# The organisation's policies that a setting can meet.
+POLICIES = {
+    "compute.requireOsLogin": "Set gcp.os_login to true.",
+    "compute.vmExternalIpAccess": "Set gcp.use_internal_ips to true.",
+    "iam.disableServiceAccountCreation": "Name a service account in gcp.remote_identity.",
+}
+
+RULES = (
+    Rule(Scope.CLOUD, LACKS_ROLE, is_final=True),
+    Rule(Scope.WHOLE_ZONE, ZONE_DENIED, is_denial=REGION_DENIED),
+    Rule(Scope.WHOLE_REGION, REGION_DENIED, is_denial=True),
+    *(Rule(Scope.EVERYTHING, re.escape(name), is_final=True, advice=advice) for name, advice in POLICIES.items()),
+    Rule(Scope.EVERYTHING, DENIED, is_final=True, advice=ADVICE),
+    # Compute Engine says this of an account that it does not know yet, too.
+    Rule(Scope.EVERYTHING, f"{ACCOUNT_DENIED} '{PREFIX}node-", is_final=True, wait=PROPAGATION_DELAY, advice=ADVICE),
+    Rule(Scope.EVERYTHING, ACCOUNT_DENIED, is_final=True, advice=ADVICE),
+    Rule(Scope.CLOUD, NO_CREDENTIALS, is_final=True),
+    Rule(Scope.CLOUD, API_DISABLED, is_final=True),
+    Rule(Scope.CLOUD_QUOTA, rf"{COMPUTE_QUOTA}\..* globally", is_denial=FINAL),
+    Rule(Scope.CLOUD, rf"{QUOTA}\..* globally|Maximum number of service accounts", is_final=FINAL),
+    Rule(Scope.CLOUD, "in the free tier", is_final=True),
+    Rule(Scope.ZONE, rf"{QUOTA}\..* in zone ", is_final=FINAL),
+    Rule(Scope.QUOTA, COMPUTE_QUOTA, is_final=FINAL),
+    Rule(Scope.WHOLE_REGION, f"{QUOTA}|IP space of .* is exhausted|{NOT_IN_REGION}: ", is_final=FINAL),
+    *(Rule(Scope.ZONE, pattern, is_final=FINAL) for pattern in NO_CAPACITY),
+    Rule(Scope.NOTHING, rf"'{PREFIX}node-\S+' of type 'serviceAccount' was not found", wait=PROPAGATION_DELAY),
+    Rule(Scope.NOTHING, r"[rR]ateLimitExceeded|Rate Limit Exceeded|Operation rate exceeded|Error (429|5\d\d)"),
+    Rule(Scope.NOTHING, f"resourceNotReady|Internal error|GCP {NO_ANSWER}|dial tcp|connection reset"),
+    # A subnet is not ready while anybody changes its network.
+    Rule(Scope.NOTHING, r"The resource '\S+' is not ready"),
+    Rule(Scope.EVERYTHING, FINAL, is_final=True, quotes_all=True),
+)
 
 
-def classify(failure: str) -> LaunchFailure:
-    """What the table does not know stops everything: other machines would most likely fail alike."""
-    for scope, pattern, advice in TABLE:
-        if line := next((line for line in failure.splitlines() if re.search(pattern, line)), ""):
-            cause = WRAPPING.sub("", line).strip(" \t*")
-            is_refusal = scope in (Scope.EVERYTHING, Scope.CLOUD) and not IN_USE.search(line)
-            is_final = is_refusal or (scope is not Scope.NOTHING and bool(FINAL.search(line)))
-            return LaunchFailure(
-                scope,
-                f"{cause.rstrip('.')}. {advice}" if advice else cause,
-                is_final,
-                wait=NEW_ACCOUNT_LAG if re.search(f"{NEW_ACCOUNT}|{NEW_ACCOUNT_DENIED}", line) else 0,
-                is_denial=is_final and (scope is Scope.CLOUD_QUOTA or bool(re.search(REGION_REFUSED, line))),
-            )
-    return LaunchFailure(Scope.EVERYTHING, failure, is_final=bool(FINAL.search(failure)))
+def _cause(match: re.Match[str]) -> str:
+    """Returns Google's own words, without what the provider and Pulumi's plugin put around them."""
+    return re.sub(r"^.*(?:googleapi|Error waiting for [\w ]+): |: provider=google\S+$", "", match.string).strip(" \t*")
+
+
+TABLE = ErrorTable(RULES, cause=_cause)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,8 +55,8 @@ class GcpObserver(Observer):
             # Only the operation's end tells whether there was room.
             compute.finish(COMPUTE.call("POST", f"{node_id}/{verb}"))
         except ApiError as error:
-            setback = errors.classify(str(error))
-            if setback.scope is Scope.ZONE or (errors.IN_USE.search(str(error)) and not setback.is_final):
+            setback = errors.TABLE.classify(str(error))
+            if setback.scope is Scope.ZONE or (re.search(errors.LIMITS, str(error)) and not setback.is_final):
                 raise NoCapacityError(str(error)) from error
             raise
 

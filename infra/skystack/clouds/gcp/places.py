@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
 from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import compute
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.gcp.errors import NOT_IN_REGION, NOT_IN_ZONE, ZONE_REFUSED
+from skystack.clouds.gcp.errors import ZONE_DENIED
 from skystack.errors import CloudError
 
 
@@ -24,7 +25,7 @@ def zone(project: str, region_name: str, named: str | None, instance_type: str, 
             if all(COMPUTE.find(f"projects/{project}/zones/{name}/{need}") for need in needs):
                 return name
         except DeniedError as error:
-            if named or not re.search(ZONE_REFUSED, str(error)):
+            if named or not re.search(ZONE_DENIED, str(error)):
                 raise
     raise CloudError(f"{NOT_IN_ZONE}: {named or region_name} has no {' with '.join(map(compute.last, needs))}.")
 

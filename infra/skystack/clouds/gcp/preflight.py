@@ -14,7 +14,7 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
         name = identity.project()
         project = COMPUTE.call("GET", f"projects/{name}")
     except CloudError as error:
-        return LaunchFailure.of_login(str(error), errors.classify(str(error)).scope)
+        return errors.TABLE.classify_login(error)
     if not machines.setting("os_login") and os_login.is_on(project):
         return LaunchFailure(Scope.EVERYTHING, os_login.UNDECIDED, is_final=True)
     try:
@@ -30,7 +30,7 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
             leftovers.policies(name, [machines.region])
         return None if machines.setting(settings.ACCOUNT) else _without_iam(name)
     except CloudError as error:
-        return errors.classify(str(error))
+        return errors.TABLE.classify(str(error))
 
 
 def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
@@ -80,5 +80,5 @@ def _without_iam(project: str) -> LaunchFailure | None:
         leftovers.in_iam(project)
     except DeniedError as error:
         advice = "Without rights in IAM, name a service account in gcp.remote_identity."
-        return LaunchFailure(Scope.EVERYTHING, f"{errors.classify(str(error)).cause} {advice}", is_final=True)
+        return LaunchFailure(Scope.EVERYTHING, f"{errors.TABLE.classify(str(error)).cause} {advice}", is_final=True)
     return None

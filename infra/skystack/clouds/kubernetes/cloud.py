@@ -84,7 +84,7 @@ class KubernetesCloud(Cloud):
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.kubernetes import errors
 
-        return errors.classify(failure)
+        return errors.TABLE.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.kubernetes.observer import KubernetesObserver

@@ -40,7 +40,7 @@ def obstacle(machines: Machines, *, is_successor: bool = False) -> LaunchFailure
         ]
         return next(filter(None, api.in_parallel(lambda check: check(server, machines), checks)), None)
     except CloudError as error:
-        return errors.classify(str(error))
+        return errors.TABLE.classify(str(error))
 
 
 def _missing_claim(server: Api, machines: Machines, listed: Sequence[Host] | None) -> LaunchFailure | None:
@@ -93,7 +93,7 @@ def _refused_pod(
     try:
         admitted = try_pod(server, machines, siting, refusals)
     except ApiError as error:
-        setback = errors.classify(str(error))._replace(wait=0)
+        setback = errors.TABLE.classify(str(error))._replace(wait=0)
         is_never_enough = "exceeded quota" in str(error) and _short_quota(server, machines, siting, when_empty=True)
         return setback._replace(is_final=True) if is_never_enough else setback
     problem = admitted and scheduling.taint_problem(listed, machines, admitted["spec"])
