@@ -46,6 +46,11 @@ class ClusterRef:
     deadline: int | None = None
 
     @property
+    def regions(self) -> list[str]:
+        """Lists every region that it has been in."""
+        return list(dict.fromkeys(placement.region for placement in self.placements if placement.region))
+
+    @property
     def is_expired(self) -> bool:
         return self.deadline is not None and time.time() >= self.deadline
 
@@ -131,11 +136,6 @@ class LaunchFailure(NamedTuple):
     is_denial: bool = False
     # The machine was made, and billed, but does not work.
     is_broken: bool = False
-
-    @classmethod
-    def of_login(cls, cause: str, scope: Scope) -> "LaunchFailure":
-        """For a failure to reach the account, which rules out its cloud for good unless its scope is nothing."""
-        return cls(scope, cause) if scope is Scope.NOTHING else cls(Scope.CLOUD, cause, is_final=True)
 
 
 class RegistryLogin(NamedTuple):

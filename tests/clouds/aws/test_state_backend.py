@@ -2,7 +2,7 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.endpoint import Endpoint
 
-from skystack.clouds.aws.state_backend import Bucket
+from skystack.clouds.aws.state_backend import S3StateFiles
 from skystack.errors import CloudError
 from support.aws_api import Refusal, ScriptedAws
 
@@ -34,23 +34,23 @@ def test_a_file_is_where_pulumi_would_put_it(aws, monkeypatch, backend, url):
         return AWSResponse("", 200, {}, None), {}
 
     monkeypatch.setattr(Endpoint, "make_request", answer)
-    Bucket(backend).write("f", b"")
+    S3StateFiles(backend).write("f", b"")
     assert sent == [url]
 
 
 def test_a_listing_has_last_names_and_stamps(aws):
     aws.answers["ListObjectsV2"] = {"Contents": [{"Key": "a/locks/one.json", "ETag": "1"}]}
-    assert Bucket("s3://team/a").listing("locks") == {"one.json": "1"}
+    assert S3StateFiles("s3://team/a").listing("locks") == {"one.json": "1"}
 
 
 def test_only_a_missing_key_reads_as_no_file(aws):
     aws.answers["GetObject"] = Refusal("NoSuchKey")
-    assert Bucket("s3://team").read("f") is None
+    assert S3StateFiles("s3://team").read("f") is None
     aws.answers["GetObject"] = Refusal("NoSuchBucket")
     with pytest.raises(CloudError, match="s3:GetObject on team: NoSuchBucket"):
-        Bucket("s3://team").read("f")
+        S3StateFiles("s3://team").read("f")
 
 
 def test_the_profile_in_the_address_is_the_one_used(aws):
     with pytest.raises(CloudError, match="nobody"):
-        Bucket("s3://team?profile=nobody").read("f")
+        S3StateFiles("s3://team?profile=nobody").read("f")

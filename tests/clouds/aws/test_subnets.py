@@ -1,6 +1,6 @@
 import pytest
 
-from skystack.clouds.aws.places import choose_subnet
+from skystack.clouds.aws.lookups import choose_subnet
 
 OUT = {"DestinationCidrBlock": "0.0.0.0/0", "State": "active"}
 ROUTES = {

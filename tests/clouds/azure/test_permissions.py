@@ -104,9 +104,9 @@ def test_sweep_goes_by_the_groups_marks_and_by_a_roles_only_without_the_group(mo
     role = {"properties": {"roleName": "skystack-abc-1700000000", "description": earlier}}
     groups = [{"name": "skystack-abc", "location": "eastus", "tags": cluster_tags.of(CLUSTER)}]
     monkeypatch.setattr(api, "listing", lambda path, *_: groups if path.endswith("Groups") else [role])
-    assert [cluster.deadline for cluster in discovery.take("ann", None).clusters] == [None]
+    assert [cluster.deadline for cluster in discovery.find_clusters("ann", None).clusters] == [None]
     groups.clear()
-    assert [cluster.deadline for cluster in discovery.take("ann", None).clusters] == [1_700_000_060]
+    assert [cluster.deadline for cluster in discovery.find_clusters("ann", None).clusters] == [1_700_000_060]
 
 
 def test_buckets_use_the_login_of_ci_and_rclone_gets_a_signature_for_one_container(monkeypatch):

@@ -19,8 +19,8 @@ from skystack.clouds.gcp import (
     compute,
     identity,
     instances,
+    lookups,
     on_node,
-    places,
     preflight,
     reservations,
     self_stop,
@@ -255,7 +255,7 @@ def test_a_subnet_is_one_of_the_network_that_takes_instances():
         return {"selfLink": f"v1/projects/p/{name}", "network": f"v1/projects/p/{network}", **fields}
 
     unfit = [subnet("a", "other"), subnet("b", purpose="REGIONAL_MANAGED_PROXY"), subnet("c", stackType="IPV6_ONLY")]
-    chosen = [places.choose_subnet([*unfit, *map(subnet, more)], "projects/p/ml") for more in ([], ["d"], ["d", "ml"])]
+    chosen = [lookups.choose_subnet([*unfit, *map(subnet, more)], "projects/p/ml") for more in ([], ["d"], ["d", "ml"])]
     assert chosen == [None, "projects/p/d", "projects/p/ml"]
 
 

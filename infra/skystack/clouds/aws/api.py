@@ -1,4 +1,4 @@
-"""Calls to AWS through botocore, with the ambient credentials. Every failure is a CloudError."""
+"""AWS's APIs, called through botocore with the caller's credentials. Every failure is a CloudError."""
 
 import os
 import shlex
@@ -14,10 +14,10 @@ from skystack.errors import CloudError, OtherAccountError
 from skystack.system import tracing
 
 Json = dict[str, Any]
-# A session is not safe for threads. Its clients are.
+# A session is not thread-safe. Its clients are.
 LOCK = threading.RLock()
 # AWS's codes, and botocore's own errors, for credentials that only the user can mend.
-LAPSED = (
+CREDENTIAL_ERRORS = (
     "ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId",
     "TokenRetrievalError", "SSOTokenLoadError", "UnauthorizedSSOTokenError", "ProfileNotFound",
     "LoginRefreshRequired", "LoginTokenLoadError", "LoginInvalidCachedTokenError", "LoginInsufficientPermissions",
@@ -25,13 +25,11 @@ LAPSED = (
 
 
 class AwsError(CloudError):
-    """AWS has answered, with a refusal."""
+    """AWS has answered with an error. `code` is AWS's own name for it."""
 
     def __init__(self, message: str, code: str) -> None:
-        super().__init__(message)
-        self.code = code
         # The answer to a HEAD request has no body, so its status stands for the code.
-        self.is_final = code in ("UnauthorizedOperation", "AccessDenied", "403")
+        super().__init__(message, code=code, is_final=code in ("UnauthorizedOperation", "AccessDenied", "403"))
 
 
 class NoCredentialsError(OtherAccountError):
@@ -46,10 +44,10 @@ def require_extra() -> None:
         raise CloudError("The SDKs for AWS are not installed. Install skystack with its extra: `pip install '.[aws]'`.")
 
 
-class _MfaRefusal:
-    """A link in botocore's chain of credential providers, reached unless the environment holds keys.
+class _MfaGuard:
+    """A credential provider for botocore's chain that refuses a profile which needs an MFA code.
 
-    The next one would ask for a code in every process, and Pulumi's plugins have no terminal to ask on.
+    The next provider would ask for the code in every process, and Pulumi's plugins have no terminal to ask on.
     """
 
     METHOD = CANONICAL_NAME = "mfa-refusal"
@@ -76,23 +74,23 @@ def new_session(profile: str | None = None) -> Any:
 
     made = botocore.session.Session(profile=profile)
     with translated("reading its settings"):
-        made.get_component("credential_provider").insert_before("assume-role", _MfaRefusal(made))
+        made.get_component("credential_provider").insert_before("assume-role", _MfaGuard(made))
     return made
 
 
 @lru_cache(maxsize=1)
-def _session(_: str) -> Any:
+def _session(_fingerprint: str) -> Any:
     return new_session()
 
 
 def session() -> Any:
-    """A new one whenever the user's settings change, so that a long-lived caller follows them."""
+    """Returns botocore's session, made anew when the user's settings change under a long-lived process."""
     with LOCK:
         return _session(fingerprint())
 
 
 def home_region() -> str:
-    """Where calls go that concern no region. One that the account has not enabled would refuse them."""
+    """Returns the region for calls that concern none. A region that the account has not enabled would refuse them."""
     with translated("reading its settings"):
         return str(os.environ.get("AWS_REGION") or session().get_config_variable("region") or "us-east-1")
 
@@ -122,7 +120,7 @@ class Service:
             return dict(getattr(client, operation)(**parameters))
 
     def listing(self, operation: str, key: str, **parameters: object) -> list[Json]:
-        """The items of every page. A page may be empty and still have a next one."""
+        """Returns the items under `key` on every page."""
         with self._calling(operation) as client:
             if not client.can_paginate(operation):
                 return list(getattr(client, operation)(**parameters).get(key, ()))
@@ -138,8 +136,36 @@ class Service:
             yield client
 
 
+def s3_config(
+    connect_timeout: float = 10, read_timeout: float = 60, attempts: int = 3, style: str | None = None
+) -> Any:
+    """Returns botocore's configuration for an S3 client. `style` is how a bucket is addressed: by path or by host."""
+    from botocore.config import Config
+
+    return Config(
+        connect_timeout=connect_timeout,
+        read_timeout=read_timeout,
+        retries={"mode": "standard", "total_max_attempts": attempts},
+        s3={"addressing_style": style} if style else None,
+        # Stores that only resemble S3 refuse the newer checksums.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+
+
+@contextmanager
+def ignore(*codes: str) -> Iterator[None]:
+    """Ignores an AwsError that has one of these codes."""
+    try:
+        yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise
+
+
 @contextmanager
 def translated(what: str) -> Iterator[None]:
+    """Turns whatever botocore raises into a CloudError that names `what` was being done."""
     try:
         yield
     except CloudError:
@@ -149,6 +175,6 @@ def translated(what: str) -> Iterator[None]:
         answer = getattr(error, "response", None)
         if isinstance(answer, dict) and (code := answer.get("Error", {}).get("Code")):
             refusal = f"AWS refused {what}: {code}: {answer['Error'].get('Message', '')}"
-            raise OtherAccountError(refusal) if code in LAPSED else AwsError(refusal, code) from error
-        kind = OtherAccountError if type(error).__name__ in LAPSED else CloudError
+            raise OtherAccountError(refusal) if code in CREDENTIAL_ERRORS else AwsError(refusal, code) from error
+        kind = OtherAccountError if type(error).__name__ in CREDENTIAL_ERRORS else CloudError
         raise kind(f"AWS failed at {what}: {error}") from error

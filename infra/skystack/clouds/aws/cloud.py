@@ -78,7 +78,7 @@ class AwsCloud(Cloud):
     def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.aws import preflight
 
-        return preflight.obstacle(machines)
+        return preflight.check(machines)
 
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.aws import errors
@@ -105,6 +105,6 @@ class AwsCloud(Cloud):
 
     def handlers(self) -> Mapping[str, Handler]:
         from skystack.clouds.aws.disk_image import DiskImage
-        from skystack.clouds.aws.lookups import Network, Site
+        from skystack.clouds.aws.lookups import AwsNodeLookup, NetworkLookup
 
-        return {"DiskImage": DiskImage(), "Network": Network(), "Site": Site()}
+        return {"DiskImage": DiskImage(), "Network": NetworkLookup(), "Site": AwsNodeLookup()}

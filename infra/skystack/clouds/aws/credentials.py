@@ -1,4 +1,4 @@
-"""Tells, without an SDK, whether anything has changed that decides who the caller is."""
+"""The caller's AWS credentials, as far as they can be known without botocore, which finds them."""
 
 import os
 
@@ -6,6 +6,7 @@ from skystack.clouds.common import identity_cache
 
 
 def fingerprint() -> str:
+    """Returns a hash that changes whenever the credentials may have."""
     files = [
         os.environ.get(name) for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_LOGIN_CACHE_DIRECTORY")
     ]

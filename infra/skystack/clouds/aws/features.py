@@ -54,12 +54,12 @@ class AwsDiscovery(Discovery):
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.aws import instances
 
-        return instances.survey(clusters)
+        return instances.list_nodes(clusters)
 
     def find_clusters(self, owner: str, region: str | None) -> Inventory:
         from skystack.clouds.aws import discovery
 
-        return discovery.take(owner, region)
+        return discovery.find_clusters(owner, region)
 
 
 class AwsFastNetwork(FastNetwork):
@@ -76,15 +76,15 @@ class AwsFastNetwork(FastNetwork):
 
 class AwsStorage(Storage):
     def state_files(self, url: str) -> StateFiles:
-        from skystack.clouds.aws.state_backend import Bucket
+        from skystack.clouds.aws.state_backend import S3StateFiles
 
-        return Bucket(url)
+        return S3StateFiles(url)
 
     def bucket_store(self, name: str) -> BucketStore:
         from skystack.clouds.aws.buckets import S3Store
-        from skystack.clouds.aws.s3_compatible import Lookalike
+        from skystack.clouds.aws.s3_compatible import S3CompatibleStore
 
-        return S3Store() if name == "s3" else Lookalike(name)
+        return S3Store() if name == "s3" else S3CompatibleStore(name)
 
     def grant(self, cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
         from skystack.clouds.aws import grants

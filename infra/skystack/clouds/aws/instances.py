@@ -30,16 +30,12 @@ def as_node(instance: Json) -> Node:
     )
 
 
-def regions_of(cluster: ClusterRef) -> list[str]:
-    return list(dict.fromkeys(placement.region for placement in cluster.placements if placement.region))
-
-
 def listed(region: str, filters: list[Json]) -> list[Json]:
     reservations = Service("ec2", region).listing("describe_instances", "Reservations", Filters=filters)
     return [instance for reservation in reservations for instance in reservation["Instances"]]
 
 
-def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
     """One listing for each region, however many clusters it has."""
     found: dict[str, list[Node] | CloudError] = {}
     try:
@@ -50,10 +46,10 @@ def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]
         if cluster.account != asking.account:
             found[cluster.id] = identity.other_account_error(cluster.name, cluster.account, asking.account)
     own = [cluster for cluster in clusters if cluster.id not in found]
-    regions = list({region for cluster in own for region in regions_of(cluster)})
+    regions = list({region for cluster in own for region in cluster.regions})
     by_region = dict(zip(regions, in_parallel(_all_nodes, regions), strict=True))
     for cluster in own:
-        answers = [by_region[region] for region in regions_of(cluster)]
+        answers = [by_region[region] for region in cluster.regions]
         failure = next((answer for answer in answers if isinstance(answer, CloudError)), None)
         nodes = [node for answer in answers if isinstance(answer, dict) for node in answer[cluster.id]]
         found[cluster.id] = failure or nodes

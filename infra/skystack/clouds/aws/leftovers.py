@@ -47,7 +47,7 @@ KINDS = (
     Kind("VPC", "vpc", "Vpcs", "VpcId"),
 )
 # Searched only for a cluster that has had EFA, so nobody else needs the rights.
-OF_EFA = (
+EFA_KINDS = (
     Kind("address", "address", "Addresses", "AllocationId", False, plural="addresses", deletion="release_address"),
     Kind("launch template", "launch_template", "LaunchTemplates", "LaunchTemplateId", is_shared=False),
     Kind("placement group", "placement_group", "PlacementGroups", "GroupId", deleted_by="GroupName"),

@@ -1,29 +1,23 @@
-"""One cluster through AWS's own API. It touches only what it has just listed by the cluster's id."""
-
-from __future__ import annotations
+"""Lists, starts, stops and deletes one cluster's resources. It touches only what it has listed by the cluster's id."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.aws import disk_image, identity, instances, leftovers, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
-from skystack.clouds.base import Observer, WhenIdle
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.common.observer import SshLogin, SshObserver
 from skystack.clouds.model import ClusterRef, Leftover, Node, SelfStopProgram
-from skystack.errors import CloudError, NoCapacityError, UnreachableError
+from skystack.errors import CloudError, NoCapacityError
 from skystack.system.parallel import in_parallel
 
-if TYPE_CHECKING:
-    from skystack.remote.transport import Transport
 
-
-class AwsObserver(Observer):
+class AwsObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
-        self._cluster = cluster
-        self._regions = instances.regions_of(cluster)
+        super().__init__(cluster)
+        self._regions = cluster.regions
         # What the latest listings showed.
         self._instances: dict[str, list[Json]] = {}
         self._removals: dict[Leftover, Callable[[], object]] = {}
@@ -43,13 +37,12 @@ class AwsObserver(Observer):
             self.nodes()
         own_id = self._cluster.id
         searches = [partial(leftovers.spot_requests, region, listed) for region, listed in self._instances.items()]
-        kinds = leftovers.KINDS + leftovers.OF_EFA * (tags.EFA in self._cluster.services)
+        kinds = leftovers.KINDS + leftovers.EFA_KINDS if tags.EFA in self._cluster.services else leftovers.KINDS
         searches += [partial(leftovers.tagged, kind, region, own_id) for region in self._regions for kind in kinds]
-        imaged = (
-            name.removeprefix(tags.IMAGES_IN) for name in self._cluster.services if name.startswith(tags.IMAGES_IN)
-        )
-        searches += [partial(disk_image.left_in, region, own_id) for region in imaged]
-        # Somebody who names a profile may have no right to list roles.
+        for service in self._cluster.services:
+            if service.startswith(tags.IMAGES_IN):
+                searches.append(partial(disk_image.left_in, service.removeprefix(tags.IMAGES_IN), own_id))
+        # A caller who names a profile may not be allowed to list roles.
         if tags.IAM in self._cluster.services:
             searches.append(partial(leftovers.identities, own_id))
         found = [item for items in in_parallel(lambda search: search(), searches) for item in items]
@@ -58,23 +51,23 @@ class AwsObserver(Observer):
 
     def start(self, node_id: str) -> None:
         try:
-            self._ask("start_instances", node_id)
+            self._call("start_instances", node_id)
         except AwsError as error:
             if error.code.startswith("Insufficient"):
                 raise NoCapacityError(str(error)) from error
             raise
 
     def stop(self, node_id: str) -> None:
-        self._ask("stop_instances", node_id)
+        self._call("stop_instances", node_id)
 
     def delete(self, item: Node | Leftover) -> None:
         if isinstance(item, Node):
-            self._ask("terminate_instances", item.id)
+            self._call("terminate_instances", item.id)
             return
         if item not in self._removals:
             self.leftovers()
         if remove := self._removals.get(item):
-            with _unless_missing():
+            with _ignore_not_found():
                 remove()
 
     def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
@@ -84,31 +77,27 @@ class AwsObserver(Observer):
             raise CloudError(f"AWS does not list node {node_id}.")
         return self_stop.prepare(self._cluster, *found, when_idle)
 
-    def _ask(self, operation: str, node_id: str) -> None:
+    def _call(self, operation: str, node_id: str) -> None:
         if found := self._find(node_id):
-            with _unless_missing():
+            with _ignore_not_found():
                 Service("ec2", found[0]).call(operation, InstanceIds=[node_id])
 
     def _find(self, node_id: str) -> tuple[str, Json] | None:
-        """An instance with its region."""
+        """Returns an instance with its region, or None if it is not listed."""
         if not self._instances:
             self.nodes()
         listed = ((region, instance) for region, found in self._instances.items() for instance in found)
         return next((pair for pair in listed if pair[1]["InstanceId"] == node_id), None)
 
-    def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
+    def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.aws import settings
-        from skystack.remote.ssh import to_instance
 
-        if not node.outer_address:
-            raise UnreachableError(f"Node {node.id} is {node.state}.")
-        proxy = settings.proxy_command(self._regions[-1])
-        return to_instance(node.id, node.outer_address, settings.USER, key_file(), proxy)
+        return SshLogin(settings.USER, settings.proxy_command(region))
 
 
 @contextmanager
-def _unless_missing() -> Iterator[None]:
-    """Such an answer proves nothing, as something new gets it too. The next listing tells."""
+def _ignore_not_found() -> Iterator[None]:
+    """Ignores "not found", which proves nothing, as a new resource gets it too. The next listing tells."""
     try:
         yield
     except AwsError as error:

@@ -102,7 +102,7 @@ def lacks_role(cluster: ClusterRef) -> bool:
     """Whether the cluster's nodes have no identity, or will have none, because its maker may not make a role."""
     if may_make_roles():
         return False
-    listings = (instances.listed(region, tags.of_cluster(cluster.id)) for region in instances.regions_of(cluster))
+    listings = (instances.listed(region, tags.of_cluster(cluster.id)) for region in cluster.regions)
     return not any("IamInstanceProfile" in instance for listed in listings for instance in listed)
 
 

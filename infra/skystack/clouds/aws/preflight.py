@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.aws import disk_image, errors, identity, leftovers, permissions, places, settings
+from skystack.clouds.aws import disk_image, errors, identity, leftovers, lookups, permissions, settings
 from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Scope
@@ -19,7 +19,7 @@ QUOTAS = {
 COUNTED_APART = ("p5",)
 
 
-def obstacle(machines: Machines) -> LaunchFailure | None:
+def check(machines: Machines) -> LaunchFailure | None:
     assert machines.region
     try:
         identity.identify()
@@ -29,13 +29,13 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
         if machines.disk_from:
             # Without these rights, not even a failed attempt's teardown could be verified.
             disk_image.left_in(machines.region, "none")
-        setback = _short_quota(machines) or _missing_place(machines, machines.region) or _missing_profile(machines)
-        if not setback and (refusal := permissions.launch_refusal(machines.region)):
+        failure = _short_quota(machines) or _missing_place(machines, machines.region) or _missing_profile(machines)
+        if not failure and (refusal := permissions.launch_refusal(machines.region)):
             return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
         # Without these rights, not even a failed attempt's teardown could be verified.
-        for kind in leftovers.OF_EFA * bool(machines.network_tier and not setback):
+        for kind in leftovers.EFA_KINDS * bool(machines.network_tier and not failure):
             leftovers.tagged(kind, machines.region, "none")
-        return setback
+        return failure
     except CloudError as error:
         return errors.TABLE.classify(str(error))
 
@@ -66,11 +66,11 @@ def _short_quota(machines: Machines) -> LaunchFailure | None:
 
 
 def _missing_place(machines: Machines, region: str) -> LaunchFailure | None:
-    zone = machines.zone and places.zone_name(region, machines.zone)
-    vpc = places.vpc(region, machines.setting("vpc_name"))
+    zone = machines.zone and lookups.zone_name(region, machines.zone)
+    vpc = lookups.find_vpc(region, machines.setting("vpc_name"))
     is_private = bool(machines.setting("use_internal_ips"))
     if vpc:
-        places.subnet(region, vpc, zone, is_private=is_private)
+        lookups.find_subnet(region, vpc, zone, is_private=is_private)
     elif is_private:
         cause = "there is no default VPC, and nothing could reach a private node in a new one. Set aws.vpc_name."
         return LaunchFailure(Scope.WHOLE_REGION, cause, is_final=True)

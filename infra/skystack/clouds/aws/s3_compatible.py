@@ -1,4 +1,4 @@
-"""Stores that speak S3. Each is a profile with keys and an endpoint, in the files where SkyPilot looks for it."""
+"""Stores that speak S3, such as R2. Each is a profile with keys and an endpoint, in the files that SkyPilot reads."""
 
 import json
 import os
@@ -17,11 +17,11 @@ from skystack.task.buckets import Address
 from skystack_agent.buckets.rclone import MARKS_OBJECT
 
 R2_ACCOUNT = "~/.cloudflare/accountid"
-# Among the marks. A copy of a bucket's files into one of the user's own must not make that one skystack's.
+# A tag with the bucket's own URL, so that a copy of its files does not make another bucket skystack's.
 OWN_URL = "url"
 
 
-class Kind(NamedTuple):
+class Vendor(NamedTuple):
     profile: str
     # Where these are missing, AWS's own files are read.
     credentials: str = ""
@@ -30,22 +30,22 @@ class Kind(NamedTuple):
     by_host: bool = False
 
 
-KINDS = {
-    "r2": Kind("r2", "~/.cloudflare/r2.credentials", provider="Cloudflare"),
-    "nebius": Kind("nebius"),
-    "coreweave": Kind("cw", "~/.coreweave/cw.credentials", "~/.coreweave/cw.config", by_host=True),
-    "vastdata": Kind("vastdata", "~/.vastdata/vastdata.credentials", "~/.vastdata/vastdata.config"),
-    "oci": Kind("oci"),
-    "ibm": Kind("ibm", provider="IBMCOS"),
+VENDORS = {
+    "r2": Vendor("r2", "~/.cloudflare/r2.credentials", provider="Cloudflare"),
+    "nebius": Vendor("nebius"),
+    "coreweave": Vendor("cw", "~/.coreweave/cw.credentials", "~/.coreweave/cw.config", by_host=True),
+    "vastdata": Vendor("vastdata", "~/.vastdata/vastdata.credentials", "~/.vastdata/vastdata.config"),
+    "oci": Vendor("oci"),
+    "ibm": Vendor("ibm", provider="IBMCOS"),
 }
 
 
-class Lookalike(buckets.S3Store):
-    """Not all of them have tags or versions, so a bucket's marks are an object in it."""
+class S3CompatibleStore(buckets.S3Store):
+    """A bucket outside AWS. Not every vendor has tags or versions, so its tags are kept in an object inside it."""
 
-    def __init__(self, store: str) -> None:
-        super().__init__()
-        self._name, self._kind = store, KINDS[store]
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._vendor = VENDORS[name]
 
     def is_set_up(self) -> bool:
         with suppress(CloudError):
@@ -60,26 +60,26 @@ class Lookalike(buckets.S3Store):
         return address
 
     def tags(self, address: Address) -> Tags:
-        with self._unless_missing("s3:GetObject", address, "NoSuchKey") as client:
+        with self._client_ignoring_missing("s3:GetObject", address, "NoSuchKey") as client:
             content = client.get_object(Bucket=address.name, Key=MARKS_OBJECT)["Body"].read()
             with suppress(ValueError, TypeError):
-                marks = dict(json.loads(content))
-                return marks if marks.pop(OWN_URL, None) == str(address) else {}
+                tags = dict(json.loads(content))
+                return tags if tags.pop(OWN_URL, None) == str(address) else {}
         return {}
 
-    def set_tags(self, address: Address, marks: Tags) -> None:
-        content = json.dumps({**marks, OWN_URL: str(address)}).encode()
+    def set_tags(self, address: Address, tags: Tags) -> None:
+        content = json.dumps({**tags, OWN_URL: str(address)}).encode()
         with api.translated(f"s3:PutObject on {address}"):
             self._client().put_object(Bucket=address.name, Key=MARKS_OBJECT, Body=content)
 
     def delete(self, address: Address) -> None:
-        marks = self.tags(address)
+        tags = self.tags(address)
         try:
             super().delete(address)
         except CloudError:
-            # Without its marks, it would count as gone.
+            # Without its tags, it would count as gone.
             with suppress(CloudError):
-                self.set_tags(address, marks)
+                self.set_tags(address, tags)
             raise
 
     def caller_access(self, address: Address) -> BucketAccess | None:
@@ -91,11 +91,7 @@ class Lookalike(buckets.S3Store):
     def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         return None
 
-    @property
-    def _store(self) -> str:
-        return self._name
-
-    def _make(self, address: Address, site: BucketLocation) -> None:
+    def _create_bucket(self, address: Address, location: BucketLocation) -> None:
         with api.translated(f"s3:CreateBucket on {address}"):
             self._client().create_bucket(Bucket=address.name)
 
@@ -110,21 +106,19 @@ class Lookalike(buckets.S3Store):
 
     def _options(self, address: Address, **more: str) -> dict[str, str]:
         place = {"endpoint": self._endpoint(), "region": self._profile.get("region") or "auto"}
-        style = {"force_path_style": str(not self._kind.by_host).lower()}
-        return {**buckets.COMMON, "provider": self._kind.provider, **place, **style, **more}
+        style = {"force_path_style": str(not self._vendor.by_host).lower()}
+        return {**buckets.RCLONE_OPTIONS, "provider": self._vendor.provider, **place, **style, **more}
 
     def _client(self, region: str | None = None) -> Any:
         return self._own_client
 
     @cached_property
     def _own_client(self) -> Any:
-        from botocore.config import Config
-
-        style = Config(s3={"addressing_style": "virtual" if self._kind.by_host else "path"})
+        config = api.s3_config(style="virtual" if self._vendor.by_host else "path")
         keys = {f"aws_{name}": value for name, value in self._keys().items()}
-        region, settings = self._profile.get("region") or "auto", buckets.settings().merge(style)
+        region = self._profile.get("region") or "auto"
         with api.LOCK:
-            return api.session().create_client("s3", region, endpoint_url=self._endpoint(), config=settings, **keys)
+            return api.session().create_client("s3", region, endpoint_url=self._endpoint(), config=config, **keys)
 
     @cached_property
     def _profile(self) -> Mapping[str, Any]:
@@ -132,26 +126,26 @@ class Lookalike(buckets.S3Store):
         import botocore.session
 
         session = botocore.session.Session()
-        for variable, file in ("credentials_file", self._kind.credentials), ("config_file", self._kind.config):
+        for variable, file in ("credentials_file", self._vendor.credentials), ("config_file", self._vendor.config):
             if os.path.isfile(path := os.path.expanduser(file)):
                 session.set_config_variable(variable, path)
-        with api.translated(f"reading the profile {self._kind.profile}"):
-            return dict(session.full_config["profiles"].get(self._kind.profile, {}))
+        with api.translated(f"reading the profile {self._vendor.profile}"):
+            return dict(session.full_config["profiles"].get(self._vendor.profile, {}))
 
     def _keys(self) -> dict[str, str]:
         keys = {name: self._profile[f"aws_{name}"] for name in buckets.KEYS.values() if f"aws_{name}" in self._profile}
         if not {"access_key_id", "secret_access_key"} <= keys.keys():
-            file = self._kind.credentials or "~/.aws/credentials"
-            raise OtherAccountError(f"{self._name} needs keys in the profile {self._kind.profile} of {file}.")
+            file = self._vendor.credentials or "~/.aws/credentials"
+            raise OtherAccountError(f"{self._name} needs keys in the profile {self._vendor.profile} of {file}.")
         return keys
 
     def _endpoint(self) -> str:
         if endpoint := self._profile.get("endpoint_url"):
             return str(endpoint)
         if self._name != "r2":
-            file = self._kind.config or "~/.aws/config"
+            file = self._vendor.config or "~/.aws/config"
             raise OtherAccountError(
-                f"{self._name} needs an endpoint_url in the profile {self._kind.profile} of {file}."
+                f"{self._name} needs an endpoint_url in the profile {self._vendor.profile} of {file}."
             )
         with suppress(OSError, ValueError):
             if (account := Path(R2_ACCOUNT).expanduser().read_text().strip()).isalnum():

@@ -1,4 +1,4 @@
-"""An S3 bucket that is Pulumi's backend, reached as its address tells Pulumi to."""
+"""Reads and writes the files of a Pulumi backend in S3."""
 
 from functools import lru_cache
 from typing import Any
@@ -9,7 +9,7 @@ from skystack.clouds.aws.credentials import fingerprint
 from skystack.clouds.features import StateFiles, split_address
 
 
-class Bucket(StateFiles):
+class S3StateFiles(StateFiles):
     def __init__(self, url: str) -> None:
         api.require_extra()
         self._name, self._prefix, self._query = split_address(url)
@@ -22,13 +22,9 @@ class Bucket(StateFiles):
             return {item["Key"][len(start) :]: item["ETag"] for page in pages for item in page.get("Contents", ())}
 
     def read(self, name: str) -> bytes | None:
-        try:
-            with api.translated(f"s3:GetObject on {self._name}"):
-                return bytes(self._client().get_object(Bucket=self._name, Key=self._prefix + name)["Body"].read())
-        except api.AwsError as error:
-            if error.code == "NoSuchKey":
-                return None
-            raise
+        with api.ignore("NoSuchKey"), api.translated(f"s3:GetObject on {self._name}"):
+            return bytes(self._client().get_object(Bucket=self._name, Key=self._prefix + name)["Body"].read())
+        return None
 
     def write(self, name: str, content: bytes) -> None:
         with api.translated(f"s3:PutObject on {self._name}"):
@@ -43,9 +39,8 @@ class Bucket(StateFiles):
 
 
 @lru_cache(maxsize=2)
-def _client(query: str, _: str) -> Any:
-    from botocore.config import Config
-
+def _client(query: str, _fingerprint: str) -> Any:
+    """Returns a client with the options that Pulumi reads from the query of the backend's URL."""
     given = dict(parse_qsl(query))
 
     def is_on(*keys: str) -> bool:
@@ -55,14 +50,6 @@ def _client(query: str, _: str) -> Any:
     if endpoint and "://" not in endpoint:
         endpoint = f"{'http' if is_on('disableSSL', 'disable_https') else 'https'}://{endpoint}"
     by_path = is_on("s3ForcePathStyle", "use_path_style", "hostname_immutable")
-    config = Config(
-        connect_timeout=5,
-        read_timeout=10,
-        retries={"mode": "standard", "total_max_attempts": 2},
-        s3={"addressing_style": "path" if by_path else "auto"},
-        # Stores that only resemble S3 refuse the newer checksums.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
+    config = api.s3_config(connect_timeout=5, read_timeout=10, attempts=2, style="path" if by_path else "auto")
     session = api.new_session(given.get("profile"))
     return session.create_client("s3", given.get("region") or api.home_region(), endpoint_url=endpoint, config=config)

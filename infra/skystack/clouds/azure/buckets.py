@@ -1,4 +1,4 @@
-"""Azure's blob containers, as a store of a task's buckets."""
+"""Creates, lists and deletes a task's blob containers, and tells rclone how to reach them."""
 
 import os
 import re
@@ -20,13 +20,13 @@ from skystack.task.buckets import ACCOUNT, Address
 if TYPE_CHECKING:
     from azure.storage.blob import BlobServiceClient
 
-# Markers keep an empty folder.
-COMMON = {"type": "azureblob", "no_check_container": "true", "directory_markers": "true"}
+# Directory markers keep empty folders.
+RCLONE_OPTIONS = {"type": "azureblob", "no_check_container": "true", "directory_markers": "true"}
 CONTAINER = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 # The keys of metadata are C# names.
 KEY_PREFIX = PREFIX.replace("-", "_")
 # Azure allows a delegated signature seven days at most.
-SIGNATURE_LASTS = timedelta(days=6)
+SIGNATURE_LIFETIME = timedelta(days=6)
 
 
 class BlobStore(BucketStore):
@@ -36,11 +36,11 @@ class BlobStore(BucketStore):
     def is_set_up(self) -> bool:
         with suppress(CloudError):
             credentials.require_extra()
-            return bool(_usual_account())
+            return bool(_default_account())
         return False
 
     def completed(self, address: Address) -> Address:
-        account = address.account or _usual_account()
+        account = address.account or _default_account()
         if not account or not ACCOUNT.fullmatch(account):
             raise InputError(
                 f"The container {address.name} needs a storage account, of 3 to 24 lower-case letters and digits. "
@@ -49,53 +49,57 @@ class BlobStore(BucketStore):
         return replace(address, account=account)
 
     def exists(self, address: Address) -> bool:
-        with _unless_missing("listing", address) as service:
+        with _service("listing", address) as service:
             next(iter(service.get_container_client(address.name).list_blob_names(results_per_page=1)), None)
             return True
         return False
 
     def tags(self, address: Address) -> Tags:
-        with _unless_missing("reading", address) as service:
-            return _marks(service.get_container_client(address.name).get_container_properties().metadata)
+        with _service("reading", address) as service:
+            return _tags(service.get_container_client(address.name).get_container_properties().metadata)
         return {}
 
-    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
+    def create(self, address: Address, tags: Tags, location: BucketLocation) -> None:
         if not CONTAINER.fullmatch(address.name):
-            raise InputError(f"{address} cannot be made: a container's name has only letters, digits and single -.")
-        with _unless_missing("making", address) as service:
-            service.create_container(address.name, _metadata(marks))
+            raise InputError(
+                f"{address} cannot be made: a container's name may have only letters, digits and single hyphens."
+            )
+        with _service("making", address) as service:
+            service.create_container(address.name, _metadata(tags))
 
-    def set_tags(self, address: Address, marks: Tags) -> None:
-        with _unless_missing("marking", address) as service:
-            service.get_container_client(address.name).set_container_metadata(_metadata(marks))
+    def set_tags(self, address: Address, tags: Tags) -> None:
+        with _service("tagging", address) as service:
+            service.get_container_client(address.name).set_container_metadata(_metadata(tags))
 
     def delete(self, address: Address) -> None:
-        with _unless_missing("deleting", address) as service:
+        with _service("deleting", address) as service:
             service.delete_container(address.name)
 
     def listing(self) -> dict[Address, Tags]:
         whole = self.completed(Address("azure", ""))
-        with _unless_missing("listing", whole) as service:
+        with _service("listing", whole) as service:
             containers = service.list_containers(include_metadata=True)
-            return {replace(whole, name=item.name): _marks(item.metadata) for item in containers}
+            return {replace(whole, name=item.name): _tags(item.metadata) for item in containers}
         return {}
 
     def caller_access(self, address: Address) -> BucketAccess | None:
-        if way := self.task_access(address, os.environ):
-            return way
+        if access := self.task_access(address, os.environ):
+            return access
         if _arm_credential():
             return BucketAccess(
-                {**COMMON, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"}
+                {**RCLONE_OPTIONS, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"}
             )
         variables = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
-        # Its search for credentials would probe the metadata address before it asks `az`.
-        means = "env_auth" if "AZURE_CLIENT_ID" in variables or credentials.is_on_azure() else "use_az"
-        return BucketAccess(_options(address, **{means: "true"}), {**variables, "HOME": str(Path.home())})
+        # rclone's own search for credentials would probe the metadata address before it asks `az`.
+        option = "env_auth" if "AZURE_CLIENT_ID" in variables or credentials.is_on_azure() else "use_az"
+        return BucketAccess(_options(address, **{option: "true"}), {**variables, "HOME": str(Path.home())})
 
     def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         key, signature = _keys(address, variables)
         if signature and not key:
-            return BucketAccess({**COMMON, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"})
+            return BucketAccess(
+                {**RCLONE_OPTIONS, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"}
+            )
         return BucketAccess(_options(address, key=key)) if key else None
 
     def uploaded_access(self, address: Address) -> BucketAccess | None:
@@ -113,19 +117,19 @@ class BlobStore(BucketStore):
 
 
 def _arm_credential() -> Any:
-    """The login of the ARM_ variables, which neither the SDK's default chain nor rclone reads. None without one."""
+    """Returns the login of the ARM_ variables, if any. Neither the SDK's default chain nor rclone reads those."""
     if "AZURE_CLIENT_ID" in os.environ or credentials.method() in ("cli", "default"):
         return None
     return credentials.credential(credentials.login(), credentials.endpoints().authority)
 
 
 def _delegated_signature(address: Address) -> str:
-    """Hands the caller's rights on one container to rclone, which could not renew a CI job's short-lived token."""
+    """Returns a signature with the caller's rights on one container. rclone could not renew a CI job's token."""
     from azure.storage.blob import generate_container_sas
 
     now = datetime.now(UTC)
-    start, expiry = now - timedelta(minutes=15), now + SIGNATURE_LASTS
-    with _unless_missing("signing in to", address) as service:
+    start, expiry = now - timedelta(minutes=15), now + SIGNATURE_LIFETIME
+    with _service("signing in to", address) as service:
         key = service.get_user_delegation_key(start, expiry)
         return generate_container_sas(
             address.account or "", address.name, user_delegation_key=key, permission="racwdl", expiry=expiry
@@ -133,7 +137,7 @@ def _delegated_signature(address: Address) -> str:
     raise CloudError(f"{address} does not exist.")
 
 
-def _usual_account() -> str:
+def _default_account() -> str:
     return (
         settings.storage_account()
         or state_backend.variable("ACCOUNT")
@@ -147,7 +151,7 @@ def _connection(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def _keys(address: Address, variables: Mapping[str, str]) -> tuple[str, str]:
-    """A key and a signature, each empty unless it is for this account. They may be those of Pulumi's backend."""
+    """Returns a key and a signature, each empty unless it is for this account and not, say, for Pulumi's backend."""
     if (connection := _connection(variables)).get("AccountName") == address.account:
         return connection.get("AccountKey", ""), connection.get("SharedAccessSignature", "")
     if variables.get("AZURE_STORAGE_ACCOUNT", "") not in ("", address.account):
@@ -160,14 +164,14 @@ def _url(address: Address) -> str:
 
 
 def _options(address: Address, **more: str) -> dict[str, str]:
-    return {**COMMON, "account": address.account or "", "endpoint": _url(address), **more}
+    return {**RCLONE_OPTIONS, "account": address.account or "", "endpoint": _url(address), **more}
 
 
-def _metadata(marks: Tags) -> dict[str, str]:
-    return {key.replace(PREFIX, KEY_PREFIX): value for key, value in marks.items()}
+def _metadata(tags: Tags) -> dict[str, str]:
+    return {key.replace(PREFIX, KEY_PREFIX): value for key, value in tags.items()}
 
 
-def _marks(metadata: Mapping[str, str] | None) -> Tags:
+def _tags(metadata: Mapping[str, str] | None) -> Tags:
     return {key.replace(KEY_PREFIX, PREFIX): value for key, value in (metadata or {}).items()}
 
 
@@ -178,7 +182,8 @@ def _advice(address: Address) -> str:
 
 
 @contextmanager
-def _unless_missing(what: str, address: Address) -> Iterator["BlobServiceClient"]:
+def _service(what: str, address: Address) -> Iterator["BlobServiceClient"]:
+    """Yields a client for the storage account. Ignores a missing container, and raises CloudError for all else."""
     credentials.require_extra()
     from azure.storage.blob import BlobServiceClient
 

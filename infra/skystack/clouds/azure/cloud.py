@@ -77,7 +77,7 @@ class AzureCloud(Cloud):
     def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.azure import preflight
 
-        return preflight.obstacle(machines)
+        return preflight.check(machines)
 
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.azure import errors

@@ -47,12 +47,12 @@ class AzureDiscovery(Discovery):
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.azure import instances
 
-        return instances.survey(clusters)
+        return instances.list_nodes(clusters)
 
     def find_clusters(self, owner: str, region: str | None) -> Inventory:
         from skystack.clouds.azure import discovery
 
-        return discovery.take(owner, region)
+        return discovery.find_clusters(owner, region)
 
 
 class AzureFastNetwork(FastNetwork):
@@ -69,9 +69,9 @@ class AzureFastNetwork(FastNetwork):
 
 class AzureStorage(Storage):
     def state_files(self, url: str) -> StateFiles:
-        from skystack.clouds.azure.state_backend import Bucket
+        from skystack.clouds.azure.state_backend import BlobStateFiles
 
-        return Bucket(url)
+        return BlobStateFiles(url)
 
     def bucket_store(self, name: str) -> BucketStore:
         from skystack.clouds.azure.buckets import BlobStore

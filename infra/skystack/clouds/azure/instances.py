@@ -46,7 +46,7 @@ def of_cluster(cluster: ClusterRef) -> list[Node]:
     return [_node(vm_id, view, *network) for vm_id, view in views.items() if view is not None]
 
 
-def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
     """Three listings of the whole subscription, however many clusters it has."""
     found: dict[str, list[Node] | CloudError] = {}
     own = []

@@ -1,26 +1,26 @@
-"""One cluster through Azure's own API. It touches only the cluster's group and role."""
+"""Lists, starts, stops and deletes one cluster's resources. It touches only the cluster's resource group and role."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skystack.clouds.azure import api, errors, grants, identity, instances, leftovers, roles, tags
-from skystack.clouds.base import Observer, WhenIdle
+from skystack.clouds.base import WhenIdle
+from skystack.clouds.common.observer import SshLogin, SshObserver
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
-from skystack.errors import CloudError, NoCapacityError, UnreachableError
+from skystack.errors import CloudError, NoCapacityError
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
 
 # Seconds. A start is accepted at once, and only its operation tells of a lack of capacity.
-START_PATIENCE = 600
+START_TIMEOUT = 600
 
 
-class AzureObserver(Observer):
+class AzureObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
-        self._cluster = cluster
+        super().__init__(cluster)
         self._leftovers: dict[Leftover, bool] = {}
 
     def nodes(self) -> list[Node]:
@@ -33,20 +33,20 @@ class AzureObserver(Observer):
 
     def start(self, node_id: str) -> None:
         try:
-            if started := api.ask("POST", f"{self._own(node_id)}/start"):
-                api.wait_for_operation(started, f"to start {node_id}", START_PATIENCE)
+            if started := api.ask("POST", f"{self._checked_id(node_id)}/start"):
+                api.wait_for_operation(started, f"to start {node_id}", START_TIMEOUT)
         except api.AzureError as error:
             if error.code in errors.SHORTAGES:
                 raise NoCapacityError(str(error)) from error
             raise
 
     def stop(self, node_id: str) -> None:
-        api.ask("POST", f"{self._own(node_id)}/deallocate")
+        api.ask("POST", f"{self._checked_id(node_id)}/deallocate")
 
     def delete(self, item: Node | Leftover) -> None:
         if isinstance(item, Node):
             if item.state is not NodeState.TERMINATING:
-                api.ask("DELETE", self._own(item.id))
+                api.ask("DELETE", self._checked_id(item.id))
             return
         if item not in self._leftovers:
             self.leftovers()
@@ -61,7 +61,7 @@ class AzureObserver(Observer):
     def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
         from skystack.clouds.azure import self_stop
 
-        if not (vm := api.find(self._own(node_id))):
+        if not (vm := api.find(self._checked_id(node_id))):
             raise CloudError(f"Azure does not list node {node_id}.")
         return self_stop.prepare(self._cluster, node_id, vm, when_idle)
 
@@ -75,17 +75,14 @@ class AzureObserver(Observer):
 
         return auto_shutdown.safeguard(self._cluster, nodes)
 
-    def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
+    def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.azure import settings
-        from skystack.remote.ssh import to_instance
 
-        if not node.outer_address:
-            raise UnreachableError(f"Node {node.id} is {node.state}.")
-        proxy = settings.proxy_command(self._cluster.placements[-1].region or "")
-        return to_instance(node.id.rpartition("/")[2], node.outer_address, settings.USER, key_file(), proxy)
+        return SshLogin(settings.USER, settings.proxy_command(region), host_key_alias=node.id.rpartition("/")[2])
 
-    def _own(self, node_id: str) -> str:
+    def _checked_id(self, node_id: str) -> str:
+        """Returns the id, after checking that the node is this cluster's and the caller is in its subscription."""
         identity.require_account(self._cluster)
         if not node_id.startswith(f"{tags.group_id(self._cluster)}{tags.VMS}/"):
-            raise CloudError(f"{node_id} is no node of {self._cluster.name}.")
+            raise CloudError(f"{node_id} is not a node of {self._cluster.name}.")
         return node_id

@@ -10,7 +10,7 @@ from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 
 
-def obstacle(machines: Machines) -> LaunchFailure | None:
+def check(machines: Machines) -> LaunchFailure | None:
     try:
         identity.describe(may_remember=True)
     except CloudError as error:

@@ -1,4 +1,4 @@
-"""A blob container that is Pulumi's backend, reached as its address and Pulumi's variables tell it to."""
+"""Reads and writes the files of a Pulumi backend in a blob container."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 10, "retry_total": 1, "initial_backoff": 1}
 
 
-class Bucket(StateFiles):
+class BlobStateFiles(StateFiles):
     def __init__(self, url: str) -> None:
         credentials.require_extra()
         self._name, self._prefix, self._query = split_address(url)
@@ -45,7 +45,7 @@ class Bucket(StateFiles):
 
     @contextmanager
     def _calling(self, what: str) -> Iterator["ContainerClient"]:
-        """Ends quietly if the blob does not exist. A missing container is an error."""
+        """Yields the container's client. Ignores a missing blob, and raises CloudError for all else."""
         try:
             yield _container(self._name, self._query, credentials.fingerprint())
         except Exception as error:
@@ -55,7 +55,8 @@ class Bucket(StateFiles):
 
 
 @lru_cache(maxsize=2)
-def _container(name: str, query: str, _: str) -> "ContainerClient":
+def _container(name: str, query: str, _fingerprint: str) -> "ContainerClient":
+    """Returns a client with the options that Pulumi reads from the backend's URL and from its variables."""
     from azure.storage.blob import ContainerClient
 
     given = dict(parse_qsl(query))

@@ -63,7 +63,9 @@ class ErrorTable(NamedTuple):
 
     def classify_login(self, error: CloudError) -> LaunchFailure:
         """Classifies a failure to reach the account, which rules out the cloud unless it is temporary."""
-        return LaunchFailure.of_login(str(error), self.classify(str(error)).scope)
+        if self.classify(str(error)).scope is Scope.NOTHING:
+            return LaunchFailure(Scope.NOTHING, str(error))
+        return LaunchFailure(Scope.CLOUD, str(error), is_final=True)
 
 
 def _holds(condition: bool | str, line: str) -> bool:

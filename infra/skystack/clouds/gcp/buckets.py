@@ -1,4 +1,4 @@
-"""Cloud Storage, as a store of a task's buckets."""
+"""Creates, lists and deletes a task's buckets in Cloud Storage, and tells rclone how to reach them."""
 
 import json
 import os
@@ -9,19 +9,21 @@ from urllib.parse import quote
 from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
 from skystack.clouds.cluster_tags import ID, NAME
 from skystack.clouds.common.http import ApiError, Json, ignore_not_found
-from skystack.clouds.gcp import credentials, identity, tags
+from skystack.clouds.gcp import credentials, identity
 from skystack.clouds.gcp.api import STORAGE, storage_emulator
+from skystack.clouds.gcp.tags import as_label
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 from skystack.task.buckets import Address
 
-# Markers keep an empty folder. A bucket with uniform access refuses the ACL that rclone would send.
-COMMON = {"type": "gcs", "no_check_bucket": "true", "directory_markers": "true", "bucket_policy_only": "true"}
+# Directory markers keep empty folders. A bucket with uniform access refuses the ACL that rclone would send.
+RCLONE_OPTIONS = {"type": "gcs", "no_check_bucket": "true", "directory_markers": "true", "bucket_policy_only": "true"}
+AMBIENT = {**RCLONE_OPTIONS, "env_auth": "true"}
 PRIVATE = {"uniformBucketLevelAccess": {"enabled": True}, "publicAccessPrevention": "enforced"}
 KEY_VARIABLE = "GOOGLE_CREDENTIALS"
 # Seconds for which Google by default keeps, and bills for, what is deleted or overwritten.
-USUAL_SOFT_DELETE = 7 * 86400
+DEFAULT_SOFT_DELETE = 7 * 86400
 
 
 class GcsStore(BucketStore):
@@ -35,7 +37,7 @@ class GcsStore(BucketStore):
         return False
 
     def exists(self, address: Address) -> bool:
-        # Who may use a bucket's objects need not have the right to read its settings.
+        # A caller who may use a bucket's objects may not be allowed to read its settings.
         with ignore_not_found():
             return STORAGE.call("GET", f"b/{address.name}/o", maxResults="1") is not None
         return False
@@ -45,21 +47,21 @@ class GcsStore(BucketStore):
             return dict(STORAGE.call("GET", f"b/{address.name}").get("labels") or {})
         return {}
 
-    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
-        body = {"name": address.name, "location": site.region or "US", "iamConfiguration": PRIVATE}
-        STORAGE.create("b", {**body, "labels": _labels(marks)}, project=site.account or _project())
-        if ID in marks:
+    def create(self, address: Address, tags: Tags, location: BucketLocation) -> None:
+        body = {"name": address.name, "location": location.region or "US", "iamConfiguration": PRIVATE}
+        STORAGE.create("b", {**body, "labels": _labels(tags)}, project=location.account or _project())
+        if ID in tags:
             self.turn_off_soft_delete(address)
 
     def turn_off_soft_delete(self, address: Address) -> None:
         _set_soft_delete(address, 0)
 
-    def set_tags(self, address: Address, marks: Tags) -> None:
+    def set_tags(self, address: Address, tags: Tags) -> None:
         before = self.tags(address)
-        if ID in before and ID not in marks:
-            # It no longer goes with a cluster, so it gets the protection that other lasting buckets have.
-            _set_soft_delete(address, USUAL_SOFT_DELETE)
-        STORAGE.call("PATCH", f"b/{address.name}", {"labels": dict.fromkeys(before) | _labels(marks)})
+        if ID in before and ID not in tags:
+            # It no longer goes with a cluster, so it gets the protection that other persistent buckets have.
+            _set_soft_delete(address, DEFAULT_SOFT_DELETE)
+        STORAGE.call("PATCH", f"b/{address.name}", {"labels": dict.fromkeys(before) | _labels(tags)})
 
     def delete(self, address: Address) -> None:
         objects = f"b/{address.name}/o"
@@ -78,34 +80,32 @@ class GcsStore(BucketStore):
 
     def caller_access(self, address: Address) -> BucketAccess | None:
         if host := storage_emulator():
-            return BucketAccess({**COMMON, "anonymous": "true", "endpoint": f"{host}/storage/v1/"})
+            return BucketAccess({**RCLONE_OPTIONS, "anonymous": "true", "endpoint": f"{host}/storage/v1/"})
         if token := os.environ.get(credentials.TOKEN, "").strip():
-            return BucketAccess({**COMMON, "access_token": token})
+            return BucketAccess({**RCLONE_OPTIONS, "access_token": token})
         if not credentials.has_key():
-            return BucketAccess({**COMMON, "env_auth": "true"}) if credentials.is_on_google() else None
+            return BucketAccess(AMBIENT) if credentials.is_on_google() else None
         if file := credentials.key_file():
-            return BucketAccess(
-                {**COMMON, "env_auth": "true"}, {"GOOGLE_APPLICATION_CREDENTIALS": str(file.absolute())}
-            )
+            return BucketAccess(AMBIENT, {"GOOGLE_APPLICATION_CREDENTIALS": str(file.absolute())})
         return self.task_access(address, {KEY_VARIABLE: json.dumps(credentials.key())})
 
     def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         with suppress(ValueError):
             key = json.dumps(json.loads(variables.get(KEY_VARIABLE, "")))
-            return BucketAccess({**COMMON, "service_account_credentials": key})
+            return BucketAccess({**RCLONE_OPTIONS, "service_account_credentials": key})
         return None
 
     def uploaded_access(self, address: Address) -> BucketAccess | None:
         # Without the file, rclone would go on to ask a metadata address.
         file = credentials.key_file() or credentials.login_file()
-        return BucketAccess({**COMMON, "env_auth": "true"}) if file.is_file() else None
+        return BucketAccess(AMBIENT) if file.is_file() else None
 
     def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         is_pod = cluster.cloud == "kubernetes" and identity
-        return BucketAccess({**COMMON, "env_auth": "true"}) if cluster.cloud == self.cloud or is_pod else None
+        return BucketAccess(AMBIENT) if cluster.cloud == self.cloud or is_pod else None
 
     def public_access(self, address: Address) -> BucketAccess | None:
-        return None if storage_emulator() else BucketAccess({**COMMON, "anonymous": "true"}, is_anonymous=True)
+        return None if storage_emulator() else BucketAccess({**RCLONE_OPTIONS, "anonymous": "true"}, is_anonymous=True)
 
 
 def _set_soft_delete(address: Address, seconds: int) -> None:
@@ -117,10 +117,10 @@ def _set_soft_delete(address: Address, seconds: int) -> None:
             raise
 
 
-def _labels(marks: Tags) -> dict[str, str | None]:
-    return {key: tags.as_label(value) if key == NAME else value for key, value in marks.items()}
+def _labels(tags: Tags) -> dict[str, str | None]:
+    return {key: as_label(value) if key == NAME else value for key, value in tags.items()}
 
 
 def _project() -> str:
-    """Another host needs no credentials, and so may have no project."""
+    """Returns the caller's project. An emulator needs no credentials, and so may have none."""
     return "default" if storage_emulator() and not credentials.has_credentials() else identity.project()

@@ -85,7 +85,7 @@ class GcpCloud(Cloud):
     def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.gcp import preflight
 
-        return preflight.obstacle(machines)
+        return preflight.check(machines)
 
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.gcp import errors
@@ -113,7 +113,13 @@ class GcpCloud(Cloud):
     def handlers(self) -> Mapping[str, Handler]:
         from skystack.clouds.gcp.disk_image import DiskImage
         from skystack.clouds.gcp.instance_fixups import Keeper
-        from skystack.clouds.gcp.lookups import Network, Site
+        from skystack.clouds.gcp.lookups import GcpNodeLookup, NetworkLookup
         from skystack.clouds.gcp.os_login import Login
 
-        return {"DiskImage": DiskImage(), "Keeper": Keeper(), "Login": Login(), "Network": Network(), "Site": Site()}
+        return {
+            "DiskImage": DiskImage(),
+            "Keeper": Keeper(),
+            "Login": Login(),
+            "Network": NetworkLookup(),
+            "Site": GcpNodeLookup(),
+        }

@@ -55,12 +55,12 @@ class GcpDiscovery(Discovery):
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.gcp import instances
 
-        return instances.survey(clusters)
+        return instances.list_nodes(clusters)
 
     def find_clusters(self, owner: str, region: str | None) -> Inventory:
         from skystack.clouds.gcp import discovery
 
-        return discovery.take(owner, region)
+        return discovery.find_clusters(owner, region)
 
 
 class GcpFastNetwork(FastNetwork):
@@ -77,9 +77,9 @@ class GcpFastNetwork(FastNetwork):
 
 class GcpStorage(Storage):
     def state_files(self, url: str) -> StateFiles:
-        from skystack.clouds.gcp.state_backend import Bucket
+        from skystack.clouds.gcp.state_backend import GcsStateFiles
 
-        return Bucket(url)
+        return GcsStateFiles(url)
 
     def bucket_store(self, name: str) -> BucketStore:
         from skystack.clouds.gcp.buckets import GcsStore

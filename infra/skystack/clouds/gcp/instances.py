@@ -1,6 +1,6 @@
 """Compute Engine's instances as nodes: the state table, and listings by label."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.common.http import ApiError, Json
@@ -35,11 +35,7 @@ def as_node(instance: Json) -> Node:
     )
 
 
-def regions_of(*clusters: ClusterRef) -> set[str]:
-    return {placement.region for cluster in clusters for placement in cluster.placements if placement.region}
-
-
-def listed(project: str, cluster_id: str | None, regions: set[str]) -> list[Json]:
+def listed(project: str, cluster_id: str | None, regions: Collection[str]) -> list[Json]:
     """Of one cluster, or of all."""
     try:
         return compute.everywhere(project, "instances", tags.having(cluster_tags.ID, cluster_id), regions)
@@ -57,13 +53,13 @@ def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
     return [item for item in items if tags.carried(item).get(cluster_tags.ID) == cluster.id]
 
 
-def survey(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
     """One listing for each project, however many clusters it has."""
     found: dict[str, list[Node] | CloudError] = {}
     for project in {cluster.account for cluster in clusters}:
         here = [cluster for cluster in clusters if cluster.account == project]
         try:
-            items = listed(project, None, regions_of(*here))
+            items = listed(project, None, {region for cluster in here for region in cluster.regions})
             found |= {cluster.id: [as_node(item) for item in own(cluster, items)] for cluster in here}
         except CloudError as error:
             found |= dict.fromkeys((cluster.id for cluster in here), error)

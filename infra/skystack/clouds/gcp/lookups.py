@@ -1,20 +1,26 @@
-"""Two resources that make nothing. They look things up once and keep the answers in the stack's state.
+"""Looks up a cluster's network, zone, image and reservation, once, for its stack's state."""
 
-A program that looked them up on every run would move a live cluster to the newest image, or to another zone.
-"""
+import re
+from collections.abc import Sequence
 
-from skystack.clouds.common.http import Json
-from skystack.clouds.gcp import compute, os_login, permissions, places, reservations, settings
+from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
+from skystack.clouds.common.http import DeniedError, Json
+from skystack.clouds.common.lookups import NodeLookup, Reservation, check_image, choose_reservation
+from skystack.clouds.gcp import compute, os_login, permissions, reservations, settings
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.handler import Change, Handler, Properties
-from skystack.errors import InputError
+from skystack.clouds.gcp.errors import ZONE_DENIED
+from skystack.clouds.handler import Handler, Properties
+from skystack.errors import CloudError, InputError
 from skystack.system.reporting import Reporter
 
 ARCHITECTURES = {"X86_64": "x86_64", "ARM64": "arm64"}
 
 
-class Network(Handler):
-    """Inputs: project, region, vpcName, osLogin. Outputs: network and subnet, empty if the cluster needs its own."""
+class NetworkLookup(Handler):
+    """Finds the network.
+
+    Inputs: project, region, vpcName, osLogin. Outputs: network and subnet, both empty if the cluster needs its own.
+    """
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         project, region = inputs["project"], inputs["region"]
@@ -22,49 +28,41 @@ class Network(Handler):
         permissions.require(project, makes_account=False)
         if not inputs["osLogin"] and os_login.is_on(COMPUTE.call("GET", f"projects/{project}")):
             raise InputError(os_login.UNDECIDED)
-        network, subnet = places.subnet(project, region, inputs["vpcName"] or None) or ("", "")
+        network, subnet = find_subnet(project, region, inputs["vpcName"] or None) or ("", "")
         if not network:
             reporter.note(f"{project} has no default network in {region}, so the cluster gets one of its own.")
         return network or "own", inputs | {"network": network, "subnet": subnet}
 
 
-class Site(Handler):
-    """Outputs: zoneName, imagePath, reservation, isBound. They change only when the nodes are replaced.
+class GcpNodeLookup(NodeLookup):
+    """Finds the nodes' zone, image and reservation.
 
-    With a networkTier also isReserved, and reservedPolicy, the placement policy of the reservation if it has one.
+    Outputs: zoneName, imagePath, reservation, isBound. With a networkTier also isReserved, and reservedPolicy, which
+    is the reservation's placement policy if it has one.
     """
 
-    DECIDING = ("zone", "instanceType", "gpu", "gpuCount", "isSpot", "image", "networkTier")
+    replacing_inputs = ("zone", "instanceType", "gpu", "gpuCount", "isSpot", "image", "networkTier")
 
-    def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
-        return Change([key for key in self.DECIDING if inputs.get(key) != state.get(key)])
-
-    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        return "site", _resolved(inputs, reporter)
-
-    def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
-        return _resolved(inputs, reporter, held=state["reservation"])
-
-
-def _resolved(inputs: Properties, reporter: Reporter, held: str = "") -> Properties:
-    kind, gpu = inputs["instanceType"], inputs["gpu"] or None
-    zone = places.zone(inputs["project"], inputs["region"], inputs["zone"] or None, kind, gpu)
-    taken = _reservation(inputs, zone, held, reporter)
-    if taken:
-        reporter.note(f"Taking the reservation {taken['name']}.")
-    if inputs["lacksDriver"]:
-        reporter.warn(f"The default image's driver may not work with {gpu}. Name one that does in image_id.")
-    if inputs.get("networkTier"):
-        used = taken or _open_reservation(inputs, zone)
-        policy = next(map(compute.path_of, used.get("resourcePolicies", {}).values()), "")
-        inputs = inputs | {"isReserved": bool(used), "reservedPolicy": policy}
-    return inputs | {
-        "zoneName": zone,
-        "imagePath": _image(inputs),
-        # An open reservation refuses to be asked for by name, and is taken anyway.
-        "reservation": taken["target"] if taken.get("specificReservationRequired") else "",
-        "isBound": taken.get("deploymentType") == "DENSE",
-    }
+    def look_up(self, inputs: Properties, previous: Properties, reporter: Reporter) -> Properties:
+        kind, gpu = inputs["instanceType"], inputs["gpu"] or None
+        zone = find_zone(inputs["project"], inputs["region"], inputs["zone"] or None, kind, gpu)
+        taken = _reservation(inputs, zone, previous.get("reservation"), reporter)
+        if taken:
+            reporter.note(f"Taking the reservation {taken['name']}.")
+        if inputs["lacksDriver"]:
+            reporter.warn(f"The default image's driver may not work with {gpu}. Name one that does in image_id.")
+        outputs: Properties = {}
+        if inputs.get("networkTier"):
+            used = taken or _open_reservation(inputs, zone)
+            policy = next(map(compute.path_of, used.get("resourcePolicies", {}).values()), "")
+            outputs = {"isReserved": bool(used), "reservedPolicy": policy}
+        return outputs | {
+            "zoneName": zone,
+            "imagePath": _image(inputs),
+            # An open reservation refuses to be asked for by name, and is taken anyway.
+            "reservation": taken["target"] if taken.get("specificReservationRequired") else "",
+            "isBound": taken.get("deploymentType") == "DENSE",
+        }
 
 
 def _fitting(listed: list[Json], inputs: Properties, zone: str) -> list[Json]:
@@ -72,23 +70,20 @@ def _fitting(listed: list[Json], inputs: Properties, zone: str) -> list[Json]:
     return [item for item in listed if reservations.fits(item, *needs)]
 
 
-def _reservation(inputs: Properties, zone: str, held: str, reporter: Reporter) -> Json:
-    """A named one that takes all the nodes. `held` is full of the very nodes that are being replaced."""
+def _reservation(inputs: Properties, zone: str, current: str | None, reporter: Reporter) -> Json:
+    """Returns a reservation named in the config file that takes all the nodes, or {}."""
     if inputs["isSpot"]:
         return {}
-    count = inputs.get("count", 1)
     named = _fitting(reservations.named(inputs["project"], inputs["reservations"], [inputs["region"]]), inputs, zone)
-    for item in named:
-        if (reservations.size(item) if item["target"] == held else reservations.room(item)) >= count:
-            return item
-    for item in named:
-        room = f"has room for {reservations.room(item)} of {count:g} nodes"
-        reporter.warn(f"The reservation {item['name']} {room}, so it is not asked for.")
-    return {}
+    candidates = [
+        Reservation(item["name"], reservations.room(item), reservations.size(item), item["target"] == current, item)
+        for item in named
+    ]
+    return choose_reservation(candidates, inputs, reporter)
 
 
 def _open_reservation(inputs: Properties, zone: str) -> Json:
-    """One that the nodes take unasked, unless they have another placement policy."""
+    """Returns a reservation that the nodes will take unasked unless they have another placement policy, or {}."""
     if inputs["isSpot"] or not settings.current().get("prioritize_reservations"):
         return {}
     found = _fitting(reservations.open_ones(inputs["project"], [inputs["region"]]), inputs, zone)
@@ -96,11 +91,54 @@ def _open_reservation(inputs: Properties, zone: str) -> Json:
 
 
 def _image(inputs: Properties) -> str:
+    """Returns the image's path, after checking that the nodes can boot it."""
     if not (image := COMPUTE.find(inputs["image"])):
         raise InputError(f"image_id: there is no image {inputs['image']}.")
-    name, needed = image["name"], int(image.get("diskSizeGb", 0))
-    if (arch := ARCHITECTURES.get(image.get("architecture", ""), inputs["arch"])) != inputs["arch"]:
-        raise InputError(f"image_id: {name} is for {arch}, and {inputs['instanceType']} is {inputs['arch']}.")
-    if needed > inputs["diskSize"]:
-        raise InputError(f"disk_size: the image {name} needs {needed} GB, and the task gives {inputs['diskSize']}.")
+    arch = ARCHITECTURES.get(image.get("architecture", "")) or inputs["arch"]
+    check_image(image["name"], arch, int(image.get("diskSizeGb", 0)), inputs)
     return compute.path_of(image["selfLink"])
+
+
+def find_region(project: str, name: str) -> Json:
+    if found := COMPUTE.find(f"projects/{project}/regions/{name}"):
+        return found
+    raise CloudError(f"{NOT_IN_REGION}: {project} has no region {name}.")
+
+
+def find_zone(project: str, region_name: str, named: str | None, instance_type: str, gpu: str | None) -> str:
+    """Returns the named zone, or else the region's first, that has the machine type and the GPU to attach."""
+    needs = [f"machineTypes/{instance_type}", *([f"acceleratorTypes/{gpu}"] if gpu else [])]
+    for name in [named] if named else sorted(map(compute.last, find_region(project, region_name)["zones"])):
+        try:
+            if all(COMPUTE.find(f"projects/{project}/zones/{name}/{need}") for need in needs):
+                return name
+        except DeniedError as error:
+            if named or not re.search(ZONE_DENIED, str(error)):
+                raise
+    raise CloudError(f"{NOT_IN_ZONE}: {named or region_name} has no {' with '.join(map(compute.last, needs))}.")
+
+
+def find_subnet(project: str, region_name: str, vpc_name: str | None) -> tuple[str, str] | None:
+    """Returns the paths of a network and its subnet, or None if none is named and the default network will not do."""
+    network = f"projects/{project}/global/networks/{vpc_name or 'default'}"
+    if chosen := choose_subnet(
+        COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks", "items"), network
+    ):
+        return network, chosen
+    if not vpc_name:
+        return None
+    if not COMPUTE.find(network):
+        raise CloudError(f"gcp.vpc_name: {project} has no network {vpc_name}.")
+    raise CloudError(f"{NOT_IN_REGION}: the network {vpc_name} has no subnet for instances in {region_name}.")
+
+
+def choose_subnet(subnets: Sequence[Json], network: str) -> str | None:
+    usable = (
+        compute.path_of(item["selfLink"])
+        for item in subnets
+        if compute.path_of(item["network"]) == network
+        # The others are kept for proxies, NAT and the like.
+        and item.get("purpose", "PRIVATE") in ("PRIVATE", "PRIVATE_RFC_1918")
+        and item.get("stackType") != "IPV6_ONLY"
+    )
+    return min(usable, key=lambda path: (compute.last(path) != compute.last(network), path), default=None)

@@ -1,31 +1,25 @@
-"""One cluster through Google's own APIs. It touches only what it has just listed by the cluster's id."""
-
-from __future__ import annotations
+"""Lists, starts, stops and deletes one cluster's resources. It touches only what it has listed by the cluster's id."""
 
 import re
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.base import Observer, WhenIdle
+from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.http import ApiError, Json, ignore_not_found
+from skystack.clouds.common.observer import SshLogin, SshObserver
 from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, SelfStopProgram
-from skystack.errors import CloudError, NoCapacityError, UnreachableError
-
-if TYPE_CHECKING:
-    from skystack.remote.transport import Transport
+from skystack.errors import CloudError, NoCapacityError
 
 
-class GcpObserver(Observer):
+class GcpObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
-        self._cluster, self._regions = cluster, instances.regions_of(cluster)
+        super().__init__(cluster)
+        self._regions = cluster.regions
         # What the latest listings showed, by id.
         self._instances: dict[str, Json] = {}
         self._leftovers: dict[str, Json] = {}
-        # Those that were begun and not waited for, by the request's path.
+        # Operations that were started and not waited for, by the request's path.
         self._operations: dict[str, Json] = {}
 
     def nodes(self) -> list[Node]:
@@ -36,7 +30,7 @@ class GcpObserver(Observer):
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
         found = leftovers.in_compute(project, tags.having(cluster_tags.ID, self._cluster.id), self._regions)
-        # Somebody who names a service account may have no right to list them.
+        # A caller who names a service account may not be allowed to list them.
         if tags.IAM in self._cluster.services:
             found += leftovers.in_iam(project)
         if tags.IMAGES in self._cluster.services:
@@ -52,11 +46,11 @@ class GcpObserver(Observer):
             return
         verb = "resume" if instance["status"] == "SUSPENDED" else "start"
         try:
-            # Only the operation's end tells whether there was room.
+            # Only the operation's end tells whether there was capacity.
             compute.finish(COMPUTE.call("POST", f"{node_id}/{verb}"))
         except ApiError as error:
-            setback = errors.TABLE.classify(str(error))
-            if setback.scope is Scope.ZONE or (re.search(errors.LIMITS, str(error)) and not setback.is_final):
+            failure = errors.TABLE.classify(str(error))
+            if failure.scope is Scope.ZONE or (re.search(errors.LIMITS, str(error)) and not failure.is_final):
                 raise NoCapacityError(str(error)) from error
             raise
 
@@ -95,7 +89,10 @@ class GcpObserver(Observer):
         return self._instances.get(node_id)
 
     def _begin(self, method: str, path: str, **query: str) -> None:
-        """Asked again, it leaves the earlier operation to finish, and raises if that has failed."""
+        """Starts an operation without waiting for it.
+
+        Called again for the same path, it lets the earlier operation finish, and raises if that has failed.
+        """
         # "Not found" proves nothing. The next listing tells.
         with ignore_not_found():
             operation = self._operations.pop(path, None)
@@ -103,11 +100,7 @@ class GcpObserver(Observer):
                 operation = COMPUTE.call(method, path, None, **query)
             self._operations[path] = operation
 
-    def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
+    def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.gcp import settings
-        from skystack.remote.ssh import to_instance
 
-        if not node.outer_address:
-            raise UnreachableError(f"Node {node.id} is {node.state}.")
-        proxy = settings.proxy_command(self._cluster.placements[-1].region or "")
-        return to_instance(node.id, node.outer_address, node.login or settings.USER, key_file(), proxy)
+        return SshLogin(node.login or settings.USER, settings.proxy_command(region))

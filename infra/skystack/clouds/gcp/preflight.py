@@ -1,14 +1,24 @@
 """What can be known to fail before the engine starts. Each look takes a moment, and an attempt a minute."""
 
 from skystack.clouds.common.http import DeniedError, Json
-from skystack.clouds.gcp import disk_image, errors, identity, leftovers, os_login, permissions, places, series, settings
+from skystack.clouds.gcp import (
+    disk_image,
+    errors,
+    identity,
+    leftovers,
+    lookups,
+    os_login,
+    permissions,
+    series,
+    settings,
+)
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
 
 
-def obstacle(machines: Machines) -> LaunchFailure | None:
+def check(machines: Machines) -> LaunchFailure | None:
     assert machines.region
     try:
         name = identity.project()
@@ -19,10 +29,10 @@ def obstacle(machines: Machines) -> LaunchFailure | None:
         return LaunchFailure(Scope.EVERYTHING, os_login.UNDECIDED, is_final=True)
     try:
         permissions.require(name, makes_account=not machines.setting(settings.ACCOUNT))
-        if setback := unobtainable(machines, project, places.region(name, machines.region)):
-            return setback
-        places.zone(name, machines.region, machines.zone, machines.instance_type, series.attached_gpu(machines))
-        places.subnet(name, machines.region, machines.setting("vpc_name"))
+        if failure := unobtainable(machines, project, lookups.find_region(name, machines.region)):
+            return failure
+        lookups.find_zone(name, machines.region, machines.zone, machines.instance_type, series.attached_gpu(machines))
+        lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
         if machines.disk_from:
             # Without this right, not even a failed attempt's teardown could be verified.
             disk_image.listed(name)
@@ -47,8 +57,8 @@ def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailu
     limits = {
         quota["metric"]: quota.get("limit", 0) for place in (project, region) for quota in place.get("quotas", ())
     }
-    if setback := _short_of_cpus(machines, limits.get("CPUS_ALL_REGIONS", -1)):
-        return setback
+    if failure := _short_of_cpus(machines, limits.get("CPUS_ALL_REGIONS", -1)):
+        return failure
     needed = machines.gpu_count * machines.count
     # Spot machines may draw on either, and so may others with a short lifetime.
     may_use_spot_quota = machines.use_spot or machines.ttl

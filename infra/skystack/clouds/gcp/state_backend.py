@@ -8,7 +8,7 @@ from skystack.clouds.gcp import credentials
 from skystack.clouds.gcp.api import STORAGE, UPLOADS
 
 
-class Bucket(StateFiles):
+class GcsStateFiles(StateFiles):
     def __init__(self, url: str) -> None:
         credentials.require_extra()
         bucket, self._prefix, _ = split_address(url)
