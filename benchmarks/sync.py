@@ -19,7 +19,7 @@ from pathlib import Path
 
 from run import report
 
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack.clouds.local.transport import LocalTransport
 from skystack.files.workdir import Workdir
 from skystack.remote.agent import Agent
@@ -32,9 +32,9 @@ GB = 10**9
 
 
 @contextmanager
-def new_node(base: Path) -> Iterator[Machine]:
+def new_node(base: Path) -> Iterator[LocalNode]:
     """With its agent installed."""
-    machine = Machine(Path(tempfile.mkdtemp(prefix="node-", dir=base)))
+    machine = LocalNode(Path(tempfile.mkdtemp(prefix="node-", dir=base)))
     machine.boot()
     try:
         with session(machine):
@@ -44,18 +44,18 @@ def new_node(base: Path) -> Iterator[Machine]:
         machine.destroy()
 
 
-def session(machine: Machine) -> Agent:
+def session(machine: LocalNode) -> Agent:
     return Agent(LocalTransport(machine), machine.id, SILENT)
 
 
-def sync(source: Path, machine: Machine) -> int:
+def sync(source: Path, machine: LocalNode) -> int:
     # A home for each node, so that no first sync finds digests in the cache.
     os.environ["SKYSTACK_HOME"] = str(machine.folder / "client")
     with session(machine) as agent:
         return agent.send_workdir(Workdir(source, source.name)) or 0
 
 
-def rsync(source: Path, machine: Machine) -> None:
+def rsync(source: Path, machine: LocalNode) -> None:
     subprocess.run(["rsync", "-a", f"{source}/", machine.home / "by_rsync"], check=True)
 
 
@@ -67,14 +67,14 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def compared(what: str, limit: float, source: Path, machines: list[Machine]) -> bool:
+def compared(what: str, limit: float, source: Path, machines: list[LocalNode]) -> bool:
     """They take turns, once on each of the nodes."""
     pairs = [[seconds(partial(copy, source, machine)) for copy in (sync, rsync)] for machine in machines]
     ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
     return report(f"{what} / rsync -a", ours / theirs, limit, f"{ours:.2f} s / {theirs:.2f} s")
 
 
-def peak_mb(machine: Machine) -> float:
+def peak_mb(machine: LocalNode) -> float:
     """Of this process and the node's."""
     pids = [os.getpid(), *processes.with_variable(NODE_VARIABLE, machine.id)]
     return sum(int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) for pid in pids) / 1024

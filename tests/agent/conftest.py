@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack.clouds.local.transport import LocalTransport
 from skystack.files.tree import scan
 from skystack.files.workdir import Workdir
@@ -25,7 +25,7 @@ class Node:
 
     def __init__(self, folder):
         folder.mkdir()
-        self.machine = Machine(folder)
+        self.machine = LocalNode(folder)
         self.machine.boot()
         self.home, self.workdir = self.machine.home, self.machine.home / "sky_workdir"
         self.transport = LocalTransport(self.machine)

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from skystack.clouds.local.observer import SWITCH
+from skystack.clouds.local.observer import SELF_STOP
 from skystack.clouds.model import NodeState
 from skystack.errors import SkystackError
 from skystack.remote import bundle, connection
@@ -121,7 +121,7 @@ def test_autostop_runs_its_hook_and_stops_a_node_whose_disk_stays_full(with_smal
         start_greedy_job(node)
         policy = Autostop(0, wait_for="none", hook=f"touch {tmp_path}/hooked")
         with node.connect() as agent:
-            agent.arm(SWITCH, {"file": str(node.machine.wish_file), "wish": "stop"}, policy, is_awaited=False)
+            agent.arm(SELF_STOP, {"file": str(node.machine.action_file), "wish": "stop"}, policy, is_awaited=False)
         eventually(lambda: node.machine.describe().state is NodeState.STOPPED)
         assert (tmp_path / "hooked").exists()
 

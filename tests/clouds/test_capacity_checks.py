@@ -16,7 +16,7 @@ from skystack.clouds.kubernetes import hosts, quotas, volumes
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import ClusterRef, Placement, Scope
-from skystack.clouds.ssh import calls, claims
+from skystack.clouds.ssh import claims, transport
 from skystack.engine import events
 from skystack.errors import EngineError, InputError
 from skystack.system import home
@@ -123,7 +123,7 @@ def test_a_pool_needs_a_free_machine_for_each_node(monkeypatch):
     def look(host, request, **_):
         return {"mark": host.name[-1], "size": size, "holder": "cluster x" * (host.name == "held")}
 
-    monkeypatch.setattr(calls, "call", look)
+    monkeypatch.setattr(transport, "call", look)
     cloud, two = registry.load("ssh"), Machines(cloud="ssh", region="lab", instance_type="host", count=2)
     assert cloud.preflight(two) is None
     cause = "No host is free and fits in ssh/lab for node 3 of 3. Host held: held by cluster x."
@@ -137,8 +137,8 @@ def test_a_pool_needs_a_free_machine_for_each_node(monkeypatch):
 def test_a_hosts_internal_ip_is_where_the_other_nodes_reach_it(monkeypatch):
     configure("ssh: {pools: {lab: {hosts: [{ip: a, internal_ip: 10.9.0.1}]}}}")
     seen = {"nodes": {"id-1-m": "running"}, "address": "192.0.2.1", "inner": "192.0.2.1"}
-    monkeypatch.setattr(calls, "call", lambda *_, **__: seen)
-    claims.add(claims.Intent("id-1-m@a", "lab"))
+    monkeypatch.setattr(transport, "call", lambda *_, **__: seen)
+    claims.add(claims.HostClaim("id-1-m@a", "lab"))
     (node,) = registry.load("ssh").observer(ClusterRef("dev", "id", "ssh", "", (LAB,))).nodes()
     assert (node.address, node.outer_address) == ("10.9.0.1", "192.0.2.1")
 

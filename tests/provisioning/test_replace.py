@@ -6,7 +6,7 @@ import pytest
 
 from skystack.clouds.kubernetes import preflight
 from skystack.clouds.kubernetes.api import ApiError
-from skystack.clouds.ssh import calls
+from skystack.clouds.ssh import transport
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import NoCapacityError
 from skystack.provisioning.candidates import SpecBuilder
@@ -67,6 +67,6 @@ def test_the_quota_that_a_pod_fills_is_free_for_its_successor(server):
 def test_a_pools_host_must_fit_the_successor_and_need_not_be_free(monkeypatch):
     (home.folder() / "config.yaml").write_text("ssh: {pools: {lab: {hosts: [box]}}}")
     size = {"cpus": 4, "memory": 2**34, "disk": 2**37, "gpus": []}
-    monkeypatch.setattr(calls, "call", lambda *_, **__: {"mark": "m", "size": size, "holder": "cluster dev"})
+    monkeypatch.setattr(transport, "call", lambda *_, **__: {"mark": "m", "size": size, "holder": "cluster dev"})
     assert refusal("resources: {infra: ssh/lab, cpus: 4}") is None
     assert "needs 8+ CPUs" in refusal("resources: {infra: ssh/lab, cpus: 8}")

@@ -6,7 +6,7 @@ import signal
 import pytest
 import yaml
 
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from support.previews import agreed_line, line, record_previews, steps_of
 from support.user import count
 from support.waiting import eventually
@@ -91,7 +91,7 @@ def test_each_kind_of_line_is_what_pulumi_previews(team):
 
     # After a crash, the marker that is still on the disk counts for nothing.
     state = (team.own / "state/.pulumi/stacks/skystack/dev.json").read_bytes()
-    node = Machine(*team.node_folders())
+    node = LocalNode(*team.node_folders())
     node.end_processes()
     node.boot()
     previews()

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack.clouds.model import Placement
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
@@ -68,7 +68,7 @@ class Kills:
         (neighbour,) = user.node_folders()
         (untagged := neighbour.with_name("untagged")).mkdir()
         self.bystanders = {neighbour, untagged}
-        self.neighbour = Machine(neighbour), Machine(neighbour).running()["pid"]
+        self.neighbour = LocalNode(neighbour), LocalNode(neighbour).running()["pid"]
         exported = user.run("sh", "-c", f'eval "$({user.skystack} env)" && env -0').stdout
         self.plain = dict(line.split("=", 1) for line in exported.split("\0") if line)
 
@@ -192,7 +192,7 @@ class Kills:
     def _check(self):
         recorded = self._recorded_ids()
         for folder in self._nodes():
-            is_tagged = cluster_tags.read(Machine(folder).marks(), "local", "", Placement(None, None))
+            is_tagged = cluster_tags.read(LocalNode(folder).tags(), "local", "", Placement(None, None))
             assert is_tagged or folder.name.partition("-")[0] in recorded, f"nothing leads to {folder.name}"
         assert all(folder.exists() for folder in self.bystanders)
         machine, pid = self.neighbour

@@ -11,7 +11,7 @@ import pytest
 
 import skystack
 from skystack.clouds import buckets
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack.clouds.local.transport import LocalTransport
 from skystack.clusters import bucket_records
 from skystack.remote.agent import Agent
@@ -78,7 +78,7 @@ def r2(s3):
 @pytest.fixture
 def agent(tmp_path):
     give_rclone(tmp_path / "inside/bin")
-    machine = Machine(tmp_path / f"node-{os.urandom(6).hex()}")
+    machine = LocalNode(tmp_path / f"node-{os.urandom(6).hex()}")
     machine.folder.mkdir()
     machine.boot()
     with Agent(LocalTransport(machine), machine.id, SILENT) as agent:

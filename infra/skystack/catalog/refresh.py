@@ -25,7 +25,7 @@ def refresh_if_stale(clouds: Sequence[str], reporter: Reporter) -> None:
     if source.named():
         return
     for cloud in clouds:
-        prices = source.price_list(cloud) if source.starter_table(cloud) else None
+        prices = source.price_list(cloud) if source.is_published(cloud) else None
         if prices and is_due(time.time(), prices.as_of if prices.kind == "imported" else None, _last_attempt(cloud)):
             _refresh(cloud, reporter)
 

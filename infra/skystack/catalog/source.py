@@ -34,9 +34,13 @@ def starter_table(cloud: str) -> Path | None:
     return registry.load(cloud).feature(Prices).starter_table if registry.has(cloud) else None
 
 
+def is_published(cloud: str) -> bool:
+    """Whether the cloud has a public price list to import."""
+    return registry.has(cloud) and bool(registry.load(cloud).feature(Prices).columns)
+
+
 def published() -> list[str]:
-    """Lists the installed clouds that have a starter table, and a public price list to import."""
-    return [cloud for cloud in registry.names() if starter_table(cloud)]
+    return list(filter(is_published, registry.names()))
 
 
 def named() -> Path | None:
@@ -50,7 +54,7 @@ def imported(cloud: str) -> Path:
 
 def clouds() -> list[str]:
     """Those that have prices."""
-    return table("named", file).clouds if (file := named()) else published()
+    return table("named", file).clouds if (file := named()) else list(filter(starter_table, registry.names()))
 
 
 def rows(cloud: str) -> list[Row]:

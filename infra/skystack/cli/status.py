@@ -40,7 +40,7 @@ def record_as_json(record: Record) -> dict[str, object]:
         "owner": record.cluster.owner,
         "created_at": record.created_at,
         "deadline": record.cluster.deadline,
-        "nodes": [vars(node) for node in record.nodes],
+        "nodes": [node.to_json() for node in record.nodes],
     }
 
 

@@ -55,6 +55,8 @@ class Traits:
     runs_containers: bool = False
     # Its nodes are machines, on which the agent runs a task's container with Docker.
     has_docker: bool = False
+    # skystack creates a firewall for each cluster, so a plan says which ports it opens.
+    has_firewall: bool = True
 
     can_stop: bool = False
     can_stop_spot: bool = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 class Prices(Feature):
     """What its machines and disks cost, and how to import its public price list."""
 
-    # The catalog file that ships with the cloud. With one, `skystack catalog update` imports a newer list.
+    # The catalog file that ships with the cloud.
     starter_table: ClassVar[Path | None] = None
-    # The columns of SkyPilot's vms.csv that `convert` reads.
+    # The columns of SkyPilot's vms.csv that `convert` reads. Empty if SkyPilot publishes no list for the cloud.
     columns: ClassVar[Sequence[str]] = ()
     # The regions to prefer at an equal price.
     main_regions: ClassVar[Sequence[str]] = ()
@@ -74,17 +74,24 @@ class Discovery(Feature):
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         """Lists the nodes of many clusters, by cluster id, in as few calls as the cloud allows."""
-        found: dict[str, list[Node] | CloudError] = {}
-        for cluster in clusters:
-            try:
-                found[cluster.id] = self.cloud.observer(cluster).nodes()
-            except CloudError as error:
-                found[cluster.id] = error
-        return found
+        return nodes_or_errors(clusters, lambda cluster: self.cloud.observer(cluster).nodes())
 
     def services(self, machines: Machines) -> Collection[str]:
         """Names the optional services that these machines use. The observer finds them in the ClusterRef."""
         return ()
+
+
+def nodes_or_errors(
+    clusters: Sequence[ClusterRef], nodes: Callable[[ClusterRef], list[Node]]
+) -> dict[str, list[Node] | CloudError]:
+    """Calls `nodes` for each cluster, so that one cluster's failure does not hide the others."""
+    found: dict[str, list[Node] | CloudError] = {}
+    for cluster in clusters:
+        try:
+            found[cluster.id] = nodes(cluster)
+        except CloudError as error:
+            found[cluster.id] = error
+    return found
 
 
 class Credentials(Feature):
@@ -137,6 +144,8 @@ class Access(Feature):
 
     def exposure(self, machines: Machines) -> Exposure | None:
         """Returns the open ports and the nodes' identity. None where skystack creates no firewall and no identity."""
+        if not self.cloud.traits.has_firewall:
+            return None
 
         def ranges(key: str) -> list[str]:
             return (machines.setting(key) or "0.0.0.0/0").split(",")
@@ -152,13 +161,6 @@ class Access(Feature):
     def host_access(self, machines: Machines) -> set[str]:
         """Lists the ways in which nodes that are containers can reach into their host."""
         return set()
-
-
-class NoFirewall(Access):
-    """For a cloud where skystack creates neither a firewall nor an identity."""
-
-    def exposure(self, machines: Machines) -> None:
-        return None
 
 
 class FastNetwork(Feature):

@@ -82,11 +82,23 @@ class CloudGraph(pulumi.ComponentResource, ABC):
         kind = f"skystack:{inputs.machines.cloud}:DiskImage"
         return PluginResource(kind, "disk-image", {**wanted, "marks": dict(inputs.tags)}, ["image"], options)["image"]
 
-    def plugin_nodes(
-        self, kind: str, count: int, properties: Mapping[str, Any], guard: pulumi.Resource
-    ) -> Sequence[pulumi.CustomResource]:
-        """For a cloud whose nodes are resources of skystack's own plugin."""
-        options = pulumi.ResourceOptions(parent=self, depends_on=[guard])
-        nodes = [pulumi.CustomResource(kind, f"node-{rank}", properties, options) for rank in range(count)]
+
+class PluginGraph(CloudGraph):
+    """The graph of a cloud that has no Pulumi provider: its resources are served by `Cloud.handlers`."""
+
+    def __init__(self, inputs: GraphInputs, node_properties: Mapping[str, Any]) -> None:
+        self._prefix = f"skystack:{inputs.machines.cloud}:"
+        super().__init__(self._prefix + "Cluster", inputs.name)
+        self._count, self._node_properties = inputs.machines.count, dict(node_properties)
+
+    def share(self, kind: str, name: str, properties: Mapping[str, Any], node_property: str) -> None:
+        """Declares a resource that all nodes use. They get its id as `node_property`."""
+        resource = pulumi.CustomResource(self._prefix + kind, name, properties, pulumi.ResourceOptions(parent=self))
+        self.shared = [*self.shared, resource]
+        self._node_properties[node_property] = resource.id
+
+    def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
+        kind, options = self._prefix + "Node", pulumi.ResourceOptions(parent=self, depends_on=[guard])
+        nodes = [pulumi.CustomResource(kind, f"node-{n}", self._node_properties, options) for n in range(self._count)]
         self.register_outputs({})
         return nodes

@@ -87,6 +87,12 @@ class Node:
     cause: str | None = None
     # Only where it is not the same on all of the cloud's nodes.
     login: str | None = None
+    # Only where the cloud maps SSH to another port than 22.
+    ssh_port: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        # An earlier release that shares the index refuses a node with a key that it does not know.
+        return {key: value for key, value in vars(self).items() if value or key != "ssh_port"}
 
     @property
     def outer_address(self) -> str | None:

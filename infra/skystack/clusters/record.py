@@ -83,7 +83,7 @@ class Record:
         return self.backend.startswith(("https://", "http://")) and "#" not in self.backend
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "cluster": self.cluster.to_json(), "nodes": [vars(node) for node in self.nodes]}
+        return {**vars(self), "cluster": self.cluster.to_json(), "nodes": [node.to_json() for node in self.nodes]}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":

@@ -10,7 +10,7 @@ import pytest
 
 from skystack.clouds import config, registry
 from skystack.clouds.azure import changes, credentials, disks, errors, images, instances, on_node, preflight, prices
-from skystack.clouds.features import Access
+from skystack.clouds.features import Access, Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
 from skystack.errors import CloudError, InputError
@@ -180,7 +180,9 @@ def test_sizes_that_need_a_confidential_vm_are_not_offered():
     usable = ["Standard_NC40ads_H100_v5", "Standard_DC2s_v3", "Standard_DC4as_cc_v5", "Standard_D2as_v5"]
     sizes = ["Standard_NCC40ads_H100_v5", "Standard_DC2as_v5", "Standard_EC4eds_v6", *usable]
     line = dict.fromkeys(prices.COLUMNS, "") | {"vCPUs": "2", "MemoryGiB": "8", "Price": "1", "Region": "eastus"}
-    assert [size for size in sizes if list(prices.convert([line | {"InstanceType": size}]))] == usable
+    assert [
+        size for size in sizes if list(registry.load("azure").feature(Prices).convert([line | {"InstanceType": size}]))
+    ] == usable
 
 
 @pytest.mark.parametrize("key", ["ssh_ranges", "port_ranges"])

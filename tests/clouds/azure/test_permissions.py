@@ -144,7 +144,7 @@ def test_a_caller_without_a_data_role_is_told_which_one_and_not_to_choose_anothe
 PROGRAM = """
 import json
 import pulumi
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.azure.resources import AzureGraph
 from skystack.clouds.graph import GraphInputs
 from skystack.clouds.machines import Machines
@@ -165,7 +165,7 @@ pulumi.runtime.set_mocks(Recorder())
 @pulumi.runtime.test
 def declare(name, existing):
     machines = Machines(cloud="azure", region="eastus", instance_type="Standard_D2s_v5", count=1)
-    marked, known = marks.of(ClusterRef(name, "abc", "azure", "s", (), owner="me")), pulumi.Output.from_input
+    marked, known = cluster_tags.of(ClusterRef(name, "abc", "azure", "s", (), owner="me")), pulumi.Output.from_input
     inputs = GraphInputs(name, machines, known("abc"), marked, known("s"), known(""), existing=lambda: existing)
     AzureGraph(inputs).nodes(pulumi.CustomResource("skystack:index:Guard", "guard"))
 

@@ -8,7 +8,7 @@ import sys
 PROGRAM = """
 import json, sys
 import pulumi
-from skystack.clouds import marks
+from skystack.clouds import cluster_tags
 from skystack.clouds.graph import GraphInputs
 from skystack.clouds.kubernetes.resources import KubernetesGraph
 from skystack.clouds.machines import Machines, Offer
@@ -29,7 +29,7 @@ pulumi.runtime.set_mocks(Recorder(), preview=is_preview)
 @pulumi.runtime.test
 def declare():
     machines = Machines.of(Offer("kubernetes", "lab", "ml", "2CPU--2GB", False, 0.0, None, 2, 2), 1)
-    marked = marks.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
+    marked = cluster_tags.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
     known = pulumi.Output.from_input
     graph = KubernetesGraph(GraphInputs("dev", machines, known("abc"), marked, known("a/b"), known("")))
     graph.nodes(pulumi.CustomResource("skystack:index:Guard", "guard"))

@@ -9,7 +9,7 @@ import pytest
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement, Scope
-from skystack.clouds.ssh import calls, claims, host_selection, pools
+from skystack.clouds.ssh import claims, host_selection, pools, transport
 from skystack.clouds.ssh.pools import Host
 from skystack.clouds.ssh.transport import NodeTransport
 from skystack.clusters import health
@@ -42,7 +42,7 @@ def hosts(monkeypatch):
             raise CloudError(f"Host {host.name} does not answer.")
         return answers[host.name]
 
-    monkeypatch.setattr(calls, "call", call)
+    monkeypatch.setattr(transport, "call", call)
     return answers
 
 
@@ -90,7 +90,7 @@ def test_a_bad_pool_is_refused_with_its_place(pool, problem):
 def test_only_free_hosts_that_fit_are_candidates_and_gpus_are_spared(hosts, fields, expected):
     configure("{hosts: [dead, gpu, held, small, big]}")
     hosts |= {"gpu": seen(gpus=[("L4", 23034)]), "held": seen(64, holder="x"), "small": seen(), "big": seen(8)}
-    search = host_selection.Search(LAB, host_selection.demands(machines(**fields)))
+    search = host_selection.HostSearch(LAB, host_selection.required_resources(machines(**fields)))
     assert [host.name for host, _ in search.candidates()] == expected
 
 
@@ -112,7 +112,7 @@ def test_a_dead_host_makes_a_cluster_unknown_only_if_it_may_hold_it(hosts):
     mine = cloud.observer(ClusterRef("a", "mine", "ssh", cloud.account(LAB), (LAB,)))
     theirs = cloud.observer(ClusterRef("b", "theirs", "ssh", "a teammate's", (LAB,)))
     assert mine.nodes() == []
-    claims.add(claims.Intent("mine-1-m@dead", "lab"))
+    claims.add(claims.HostClaim("mine-1-m@dead", "lab"))
     for observer in mine, theirs:
         with pytest.raises(CloudError, match="dead does not answer"):
             observer.nodes()

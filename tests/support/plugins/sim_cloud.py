@@ -5,10 +5,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from skystack.clouds.graph import CloudGraph
 from skystack.clouds.local.cloud import LocalCloud
-from skystack.clouds.local.node_handler import NodeHandler
 from skystack.clouds.local.observer import LocalObserver
+from skystack.clouds.local.resources import NodeHandler
 from skystack.clouds.machines import Offer
 from skystack.errors import CloudError, InputError, NoCapacityError
 
@@ -62,17 +61,6 @@ class SimNodes(NodeHandler):
             super().delete(resource_id, state, reporter)
 
 
-class SimGraph(CloudGraph):
-    def __init__(self, inputs):
-        super().__init__("skystack:sim:Cluster", inputs.name)
-        self._inputs = inputs
-
-    def nodes(self, guard):
-        given = self._inputs
-        properties = {"clusterId": given.cluster_id, "account": given.account, "region": "", "zone": "", "labels": []}
-        return self.plugin_nodes("skystack:sim:Node", given.machines.count, properties | {"marks": given.tags}, guard)
-
-
 class SimCloud(LocalCloud):
     name = "sim"
     supported_fields = LocalCloud.supported_fields | {"use_spot"}
@@ -88,9 +76,6 @@ class SimCloud(LocalCloud):
 
     def observer(self, cluster):
         return SimObserver(cluster)
-
-    def graph(self, inputs):
-        return SimGraph(inputs)
 
     def handlers(self):
         return {"Node": SimNodes()}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from types import MappingProxyType
 
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
 from support.rig.faults import Fault
@@ -29,12 +29,12 @@ class LocalRig:
         return set(map(str, [*self._user.node_folders(), *on_nodes]))
 
     def node_states(self) -> list[str]:
-        states = [str(Machine(folder).describe().state) for folder in self._user.node_folders()]
+        states = [str(LocalNode(folder).describe().state) for folder in self._user.node_folders()]
         return states or ["terminating"] * bool(self.inventory())
 
     def preempt(self, node_id: str) -> None:
         (folder,) = (folder for folder in self._user.node_folders() if folder.name == node_id)
-        Machine(folder).destroy()
+        LocalNode(folder).destroy()
 
     def outage(self) -> Fault:
         account = self._user.own / "local/account"

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from skystack.clouds import config, size
+from skystack.clouds import config
+from skystack.clouds.common import own_machines
 from skystack.clouds.kubernetes import gpus
 from skystack.clouds.kubernetes.api import Api, ApiError, Json
 from skystack.clouds.machines import Machines
@@ -58,9 +59,11 @@ class Host:
         labels = node["metadata"].get("labels", {})
         advertised = {key: int(amount(n)) for key, n in status.get("allocatable", {}).items() if DEVICE.fullmatch(key)}
         devices = {name: number for name, number in advertised.items() if number}
-        sizes = cpus, memory / size.GB, disk / size.GB, int(count)
+        sizes = cpus, memory / own_machines.GB, disk / own_machines.GB, int(count)
         whole = status.get("capacity")
-        capacity = (amount(whole.get("cpu", "0")), amount(whole.get("memory", "0")) / size.GB) if whole else None
+        capacity = (
+            (amount(whole.get("cpu", "0")), amount(whole.get("memory", "0")) / own_machines.GB) if whole else None
+        )
         taints = node.get("spec", {}).get("taints") or ()
         return cls(node["metadata"]["name"], labels, *sizes, is_open, devices, capacity, taints)
 
@@ -82,14 +85,22 @@ class Host:
         if not wanted.memory:
             return gpus.label_for(wanted.name, self.labels)
         mib = self.labels.get(gpus.MEMORY_LABEL, "")
-        return (gpus.MEMORY_LABEL, mib) if mib.isdigit() and size.matches(wanted, Gpu("", "", int(mib))) else None
+        return (
+            (gpus.MEMORY_LABEL, mib)
+            if mib.isdigit() and own_machines.is_wanted_gpu(wanted, Gpu("", "", int(mib)))
+            else None
+        )
 
     def room(self, machines: Machines) -> int:
         """How many of the pods it could hold if it were empty."""
         if machines.accelerator and not self.label_for(machines.accelerator):
             return 0
         needs = machines.cpus, machines.memory, machines.disk_size, math.ceil(machines.gpu_count)
-        cpus, memory = (self.capacity[0], self.capacity[1] / size.SLACK) if self.capacity else (self.cpus, self.memory)
+        cpus, memory = (
+            (self.capacity[0], self.capacity[1] / own_machines.USABLE_SHARE)
+            if self.capacity
+            else (self.cpus, self.memory)
+        )
         has = cpus, memory, self.disk, self.gpus
         # The margin is for tenths of a CPU, which floats do not hold exactly.
         times = (int(there / needed + 1e-9) for needed, there in zip(needs, has, strict=True) if needed)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Traits
-from skystack.clouds.features import Access, Capacity, Discovery
-from skystack.clouds.local import identity
+from skystack.clouds.base import Traits
+from skystack.clouds.common.own_machines import OwnMachinesCloud, is_for_a_real_cloud
+from skystack.clouds.features import Capacity, Discovery
+from skystack.clouds.local import observer
 from skystack.clouds.local.observer import LocalObserver
 from skystack.clouds.model import ClusterRef, Placement
 
@@ -18,15 +19,12 @@ if TYPE_CHECKING:
     from skystack.task.model import Resources
 
 
-class LocalCloud(Cloud):
+class LocalCloud(OwnMachinesCloud):
     name = "local"
-    # There is no firewall, so a port is as open as it is on this machine.
-    supported_fields = frozenset({
-        "accelerator", "cpus", "memory", "disk_size", "ports", "labels", "max_hourly_cost", "autostop", "ttl",
-    })  # fmt: skip
-    replacing = frozenset({"region", "zone"})
+    supported_fields = OwnMachinesCloud.supported_fields | {"autostop", "ttl"}
     traits = Traits(
         has_docker=True,
+        has_firewall=False,
         can_stop=True,
         is_this_machine=True,
         is_last_resort=True,
@@ -34,24 +32,22 @@ class LocalCloud(Cloud):
         state_change_timeout=20,
     )
     features = {
-        Access: "skystack.clouds.features:NoFirewall",
-        Capacity: "skystack.clouds.local.features:LocalCapacity",
-        Discovery: "skystack.clouds.local.features:LocalDiscovery",
+        Capacity: "skystack.clouds.local.capacity:LocalCapacity",
+        Discovery: "skystack.clouds.local.discovery:LocalDiscovery",
     }
 
     def check(self) -> str:
-        from skystack.clouds.local import host
+        from skystack.clouds.local import capacity
 
-        return str(host.measure())
+        return str(capacity.measure())
 
     def account(self, placement: Placement) -> str:
-        return identity.current()
+        return observer.current_account()
 
     def offers(self, resources: Resources) -> list[Offer]:
         from skystack.clouds.machines import Offer
 
-        # A region without a cloud is some real cloud's.
-        if resources.cloud is None and (resources.region or resources.zone):
+        if is_for_a_real_cloud(resources):
             return []
         gpu = resources.accelerator
         return [Offer(self.name, resources.region, resources.zone, "local", False, 0.0, str(gpu) if gpu else None)]
@@ -60,11 +56,12 @@ class LocalCloud(Cloud):
         return LocalObserver(cluster)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
-        from skystack.clouds.local.resources import LocalGraph
+        from skystack.clouds.graph import PluginGraph
+        from skystack.clouds.local import resources
 
-        return LocalGraph(inputs)
+        return PluginGraph(inputs, resources.node_properties(inputs))
 
     def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.local.node_handler import NodeHandler
+        from skystack.clouds.local.resources import NodeHandler
 
         return {"Node": NodeHandler()}

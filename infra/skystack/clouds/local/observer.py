@@ -1,16 +1,15 @@
-"""Looks at a cluster's folders and processes."""
+"""Finds a cluster's nodes by their folders and processes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.local import identity
-from skystack.clouds.local.machine import Machine, shelf
+from skystack.clouds.common.own_machines import account_id
+from skystack.clouds.local.node import LocalNode, placement_folder
 from skystack.clouds.model import ClusterRef, Leftover, Node, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
 from skystack_agent import processes
@@ -19,10 +18,13 @@ from skystack_agent.node import NODE_VARIABLE
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
 
+
+from skystack.system import home
+
 # The names of a folder's nodes, by cluster id.
 Listing = dict[str, list[str]]
 
-SWITCH = """\
+SELF_STOP = """\
 import json, os, sys
 given = json.loads(sys.argv[2])
 if not os.access(os.path.dirname(given["file"]), os.W_OK):
@@ -34,12 +36,12 @@ if sys.argv[1] == "throw":
 """
 
 
-def _shelves(cluster: ClusterRef) -> set[Path]:
-    root = identity.root_of(cluster.account)
-    return {shelf(root, placement) for placement in cluster.placements}
+def _placement_folders(cluster: ClusterRef) -> set[Path]:
+    root = root_of(cluster.account)
+    return {placement_folder(root, placement) for placement in cluster.placements}
 
 
-def _listing(folder: Path) -> Listing:
+def list_folder(folder: Path) -> Listing:
     try:
         names = os.listdir(folder)
     except FileNotFoundError:
@@ -56,67 +58,75 @@ def _listing(folder: Path) -> Listing:
     return found
 
 
-def survey(observers: Mapping[str, LocalObserver]) -> dict[str, list[Node] | CloudError]:
-    """Lists each folder once for all of them."""
-    found: dict[str, list[Node] | CloudError] = {}
-    listing = cache(_listing)
-    for cluster_id, observer in observers.items():
-        observer.listing = listing
-        try:
-            found[cluster_id] = observer.nodes()
-        except CloudError as error:
-            found[cluster_id] = error
-    return found
-
-
 class LocalObserver(Observer):
     def __init__(self, cluster: ClusterRef) -> None:
         self._cluster = cluster
         # A node's id starts with its cluster's, and names its folder. That is its tag.
         self._prefix = cluster.id + "-"
-        self.listing: Callable[[Path], Listing] = _listing
+        self.listing: Callable[[Path], Listing] = list_folder
 
-    def _machines(self) -> dict[str, Machine]:
-        shelves = _shelves(self._cluster)
-        places = ((name, folder) for folder in shelves for name in self.listing(folder).get(self._cluster.id, ()))
-        return {name: Machine(folder / name) for name, folder in sorted(places)}
+    def _local_nodes(self) -> dict[str, LocalNode]:
+        folders = _placement_folders(self._cluster)
+        places = ((name, folder) for folder in folders for name in self.listing(folder).get(self._cluster.id, ()))
+        return {name: LocalNode(folder / name) for name, folder in sorted(places)}
 
     def nodes(self) -> list[Node]:
-        return [machine.describe() for machine in self._machines().values()]
+        return [local.describe() for local in self._local_nodes().values()]
 
     def leftovers(self) -> list[Leftover]:
-        """Processes whose node's folder is gone."""
-        machines = self._machines()
+        """Lists the processes whose node's folder is gone."""
+        existing = self._local_nodes()
         owners = {owner for owner in processes.marked(NODE_VARIABLE).values() if owner.startswith(self._prefix)}
-        return [Leftover("processes of node", owner) for owner in sorted(owners - machines.keys())]
+        return [Leftover("processes of node", owner) for owner in sorted(owners - existing.keys())]
 
     def start(self, node_id: str) -> None:
-        if machine := self._machines().get(node_id):
-            machine.boot()
+        if local := self._local_nodes().get(node_id):
+            local.boot()
 
     def stop(self, node_id: str) -> None:
-        if machine := self._machines().get(node_id):
-            machine.stop()
+        if local := self._local_nodes().get(node_id):
+            local.stop()
 
     def delete(self, item: Node | Leftover) -> None:
-        if machine := self._machines().get(item.id):
-            machine.destroy()
+        if local := self._local_nodes().get(item.id):
+            local.destroy()
         elif item.id.startswith(self._prefix):
             processes.end(lambda: processes.with_variable(NODE_VARIABLE, item.id), grace=2)
 
     def prepare_self_stop(self, node_id: str, when_idle: WhenIdle) -> SelfStopProgram:
-        machine = self._machines().get(node_id)
-        if not machine or not (boot := machine.running()):
+        local = self._local_nodes().get(node_id)
+        if not local or not (boot := local.running()):
             raise CloudError(f"Node {node_id} is not running.")
         if boot.get("deadline") != self._cluster.deadline:
-            raise CloudError(f"The supervisor of node {node_id} does not know its deadline.")
-        return SelfStopProgram(SWITCH, {"file": str(machine.wish_file), "wish": when_idle})
+            raise CloudError(f"The process of node {node_id} was not started with the cluster's deadline.")
+        return SelfStopProgram(SELF_STOP, {"file": str(local.action_file), "wish": when_idle})
 
     def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:
         from skystack.clouds.local.transport import LocalTransport
 
         # A listing for each of many clusters would take quadratic time.
-        at_hand = (Machine(folder / node.id) for folder in _shelves(self._cluster) if os.path.isdir(folder / node.id))
-        if machine := next(at_hand, None) or self._machines().get(node.id):
-            return LocalTransport(machine)
-        raise UnreachableError(f"Node {node.id} is not there.")
+        found = (
+            LocalNode(folder / node.id)
+            for folder in _placement_folders(self._cluster)
+            if os.path.isdir(folder / node.id)
+        )
+        if local := next(found, None) or self._local_nodes().get(node.id):
+            return LocalTransport(local)
+        raise UnreachableError(f"Node {node.id} no longer has a folder on this machine.")
+
+
+def current_account() -> str:
+    """Returns the local account, which is one folder on one machine: a random id, and the path that holds the nodes."""
+    root = home.folder("local")
+    return f"{account_id(root)}:{root}"
+
+
+def root_of(account: str) -> Path:
+    """Returns the folder of the account's nodes. Raises CloudError on another machine, where it would look empty."""
+    identity, _, path = account.partition(":")
+    try:
+        if Path(path, "account").read_text() == identity:
+            return Path(path)
+    except OSError:
+        pass
+    raise CloudError(f"The cluster belongs to another local account: {path} as it was on its machine.")

@@ -6,20 +6,20 @@ import sys
 from collections.abc import Sequence
 from typing import IO
 
-from skystack.clouds.local.machine import Machine
+from skystack.clouds.local.node import LocalNode
 from skystack.errors import UnreachableError
 from skystack.remote.transport import Transport
 from skystack_agent.node import BOOT_VARIABLE, LOGIN_VARIABLE, NODE_VARIABLE
 
 
 class LocalTransport(Transport):
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, node: LocalNode) -> None:
+        self._node = node
 
     def _environment(self) -> dict[str, str]:
-        boot = self._machine.running()
-        if not boot or not self._machine.home.is_dir():
-            raise UnreachableError(f"Node {self._machine.id} is not running.")
+        boot = self._node.running()
+        if not boot or not self._node.home.is_dir():
+            raise UnreachableError(f"Node {self._node.id} is not running.")
         return dict(boot["environment"])
 
     def home_and_boot(self) -> tuple[str, str]:
@@ -42,7 +42,7 @@ class LocalTransport(Transport):
         return subprocess.Popen(
             [sys.executable, *arguments],
             env=self._environment(),
-            cwd=self._machine.home,
+            cwd=self._node.home,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer, Traits
-from skystack.clouds.features import Access, Capacity, Credentials, FastNetwork
+from skystack.clouds.base import Observer, Traits
+from skystack.clouds.common.own_machines import OwnMachinesCloud, is_for_a_real_cloud
+from skystack.clouds.features import Capacity, Credentials, FastNetwork
 from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
 from skystack.errors import CloudError, InputError
 
@@ -18,28 +19,29 @@ if TYPE_CHECKING:
     from skystack.task.model import Resources
 
 
-class SshCloud(Cloud):
+class SshCloud(OwnMachinesCloud):
     name = "ssh"
-    # skystack leaves a host's firewall alone, so a port is as open as the host has it.
-    supported_fields = frozenset({"accelerator", "cpus", "memory", "disk_size", "ports", "labels", "max_hourly_cost"})
-    replacing = frozenset({"region", "zone"})
     traits = Traits(
         installs_tools=True,
         has_docker=True,
+        has_firewall=False,
         can_stop=True,
         state_change_timeout=30,
     )
     features = {
-        Access: "skystack.clouds.features:NoFirewall",
         Capacity: "skystack.clouds.ssh.features:SshCapacity",
         Credentials: "skystack.clouds.ssh.features:SshCredentials",
         FastNetwork: "skystack.clouds.ssh.features:SshFastNetwork",
     }
 
     def check(self) -> str:
-        from skystack.clouds.ssh import overview
+        from skystack.clouds.ssh import pools
 
-        return overview.describe(is_thorough=False)
+        # First, so that a user without pools does not pay for the next import.
+        every = pools.configured()
+        from skystack.clouds.ssh import host_selection
+
+        return host_selection.describe(every, is_thorough=False)
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.ssh import claims
@@ -60,7 +62,7 @@ class SshCloud(Cloud):
         # A task that names the cloud compiles without a connection. Whether a host is free is for `preflight`.
         if resources.cloud is None:
             placements = [
-                p for p in placements if not host_selection.Search(p, resources, must_be_free=False).failure()
+                p for p in placements if not host_selection.HostSearch(p, resources, must_be_free=False).failure()
             ]
         return [host_selection.offer_for(resources, placement) for placement in placements]
 
@@ -81,32 +83,32 @@ class SshCloud(Cloud):
         return host_selection.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
-        from skystack.clouds.ssh.observer import SshObserver
+        from skystack.clouds.ssh.observer import PoolObserver
 
-        return SshObserver(cluster)
+        return PoolObserver(cluster)
 
     def graph(self, inputs: GraphInputs) -> CloudGraph:
-        from skystack.clouds.ssh.resources import SshGraph
+        from skystack.clouds.graph import PluginGraph
+        from skystack.clouds.ssh import resources
 
-        return SshGraph(inputs)
+        return PluginGraph(inputs, resources.node_properties(inputs))
 
     def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.ssh.node_handler import NodeHandler
+        from skystack.clouds.ssh.resources import NodeHandler
 
         return {"Node": NodeHandler()}
 
 
 def _placements(resources: Resources) -> list[Placement]:
-    from skystack.clouds.ssh import overview, pools
+    from skystack.clouds.ssh import pools
 
-    # A region without a cloud is some real cloud's.
-    if resources.cloud is None and (resources.region or resources.zone):
+    if is_for_a_real_cloud(resources):
         return []
     try:
         if resources.region:
             pools.hosts_at(placement := Placement(resources.region, resources.zone))
             return [placement]
-        every = overview.configured().items()
+        every = pools.configured().items()
     except CloudError as error:
         raise InputError(str(error)) from None
     return [Placement(p, resources.zone) for p, hosts in every if any(resources.zone in (None, h.name) for h in hosts)]

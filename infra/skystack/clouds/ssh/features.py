@@ -1,14 +1,8 @@
-"""The optional abilities of the ssh cloud. Each method imports only what it needs, so that `status` stays quick."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""The optional abilities of the ssh cloud."""
 
 from skystack.clouds.features import Capacity, Credentials, FastNetwork
+from skystack.clouds.machines import Machines
 from skystack.clouds.model import Fabric, LaunchFailure, Speed
-
-if TYPE_CHECKING:
-    from skystack.clouds.machines import Machines
 
 
 class SshCapacity(Capacity):
@@ -20,9 +14,9 @@ class SshCapacity(Capacity):
 
 class SshCredentials(Credentials):
     def verify(self) -> str:
-        from skystack.clouds.ssh import overview
+        from skystack.clouds.ssh import host_selection, pools
 
-        return overview.describe(is_thorough=True)
+        return host_selection.describe(pools.configured(), is_thorough=True)
 
 
 class SshFastNetwork(FastNetwork):

@@ -1,4 +1,4 @@
-"""The pools in the config file."""
+"""Reads the pools of hosts in the config file."""
 
 import ipaddress
 import re
@@ -26,7 +26,7 @@ class Host:
 
     @property
     def name(self) -> str:
-        """As a task, a node's id and a message name it."""
+        """The host as tasks, node ids and messages name it."""
         return self.ip if self.port in (None, 22) else f"{self.ip}:{self.port}"
 
 
@@ -53,14 +53,14 @@ def _password(value: Value) -> None:
     value.fail("skystack keeps no passwords and never prompts. Log in with a key, and name it in identity_file.")
 
 
-LOGIN: dict[str, Reader] = {
+LOGIN_FIELDS: dict[str, Reader] = {
     "user": _name,
     "identity_file": _line,
     "port": lambda value: value.integer(1, 65535),
     "ssh_proxy_command": _line,
     "password": _password,
 }
-OF_HOST: dict[str, Reader] = LOGIN | {"ip": _name, "internal_ip": _address}
+HOST_FIELDS: dict[str, Reader] = LOGIN_FIELDS | {"ip": _name, "internal_ip": _address}
 
 
 def read(section: Value) -> dict[str, list[Host]]:
@@ -69,10 +69,10 @@ def read(section: Value) -> dict[str, list[Host]]:
 
 
 def _pool(value: Value) -> list[Host]:
-    shared = value.record(LOGIN | {"hosts": Value.one_or_more}, required=["hosts"])
+    shared = value.record(LOGIN_FIELDS | {"hosts": Value.one_or_more}, required=["hosts"])
     hosts: dict[str, Host] = {}
     for item in shared.pop("hosts") or value.fail("has no hosts."):
-        own: dict[str, Any] = item.record(OF_HOST, ["ip"]) if item.is_map else {"ip": _name(item)}
+        own: dict[str, Any] = item.record(HOST_FIELDS, ["ip"]) if item.is_map else {"ip": _name(item)}
         host = Host(**shared | own)
         if hosts.setdefault(host.name, host) is not host:
             item.fail(f"{host.name} is in the pool twice.")
@@ -84,7 +84,7 @@ def current() -> dict[str, list[Host]]:
 
 
 def hosts_at(placement: Placement) -> list[Host]:
-    """Raises CloudError where the file does not say, since what is on those hosts is then unknown."""
+    """Returns a pool's hosts, or the one named. Raises CloudError if the config file lacks them."""
     try:
         pools = current()
     except InputError as error:
@@ -96,3 +96,10 @@ def hosts_at(placement: Placement) -> list[Host]:
         return hosts
     listed = ", ".join(host.name for host in pools[pool])
     raise CloudError(f"{config.path()}: the pool {pool} has no host {name}, only {listed}. Add it.")
+
+
+def configured() -> dict[str, list[Host]]:
+    """Returns the pools. Raises CloudError if there are none."""
+    if found := current():
+        return found
+    raise CloudError(f"There are no pools. List your own machines under ssh.pools in {config.path()}.")

@@ -1,17 +1,24 @@
-"""The way to a host, and to the node on it. The user's own SSH config, keys and known hosts apply."""
+"""Reaches a host, and the node on it. The user's own SSH config, keys and known hosts apply."""
 
+import json
 import os
 import pwd
 import shlex
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from skystack.clouds import config
 from skystack.clouds.ssh.pools import Host
+from skystack.errors import CloudError
+from skystack.remote import bundle
 from skystack.remote.ssh import SshTransport, path_option
+from skystack_agent.host.pool_host import ANSWER
 from skystack_agent.node import NODE_VARIABLE, POOL
 
 # $0 is the node's folder. What the login has activated or set would lead installs into the user's own folders.
@@ -47,7 +54,7 @@ class HostTransport(SshTransport):
         return super()._ssh(more, *flags)
 
     def ssh_options(self) -> Mapping[str, str] | None:
-        """An entry under another name gets nothing from the user's entry for the host, so ssh resolves that."""
+        """Returns the options as ssh resolves them, since an entry under another name inherits none of the user's."""
         if not (said := _resolve(*self._ssh({}, "-G"))):
             return None
         found = {name: value for name in RESOLVED for key, value in said if key == name.lower()}
@@ -67,8 +74,8 @@ class NodeTransport(HostTransport):
 
     def shell(self, command: str | None) -> list[str]:
         words = ["--norc", "-c", '. ~/.bashrc; eval "set --; $1"', "bash", command] if command else ["-l"]
-        wish = {"RemoteCommand": "none", "RequestTTY": "no" if command else "yes"}
-        return [*self._ssh(wish), shlex.join([*self._enter, "bash", *words])]
+        options = {"RemoteCommand": "none", "RequestTTY": "no" if command else "yes"}
+        return [*self._ssh(options), shlex.join([*self._enter, "bash", *words])]
 
 
 @cache
@@ -85,9 +92,55 @@ def _key_path(text: str) -> Path:
 
 
 def _moved_ssh_folder() -> Path | None:
-    """ssh finds ~ in the password database. Where HOME says otherwise, as in many CI systems, HOME is meant."""
+    """Returns ~/.ssh if HOME differs from the password database, where ssh would look. Many CI systems set it so."""
     try:
         listed = Path(pwd.getpwuid(os.getuid()).pw_dir)
     except KeyError:
         return None
     return None if Path.home().resolve() == listed.resolve() else Path.home() / ".ssh"
+
+
+# Seconds. Removing a large folder takes long, and a dead connection ends by itself well before.
+TIMEOUTS = {"release": 1800}
+# Seconds for which the slower hosts are waited for when their answer is not needed.
+OPTIONAL_HOST_TIMEOUT = 3
+KEY_CHANGED = "its host key has changed. If you expect that, remove the old one with `ssh-keygen -R`"
+
+
+def call(host: Host, request: str, **arguments: object) -> Any:
+    """Sends a request to a host, along with the agent's code, which runs from memory and so leaves no trace.
+
+    Raises CloudError. The request may have been carried out all the same.
+    """
+    program, data = bundle.from_memory("host.pool_host", {"do": request, **arguments})
+    with tempfile.TemporaryFile() as errors, HostTransport(host).start_python(program, errors) as process:
+        try:
+            output = process.communicate(data, timeout=TIMEOUTS.get(request, 90))[0]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            raise CloudError(f"Host {host.name} did not answer in time.") from None
+        errors.seek(0)
+        said = errors.read().decode(errors="replace").strip()
+    _, found, answer = output.decode(errors="replace").partition("\n" + ANSWER)
+    if not found:
+        cause = KEY_CHANGED if "IDENTIFICATION HAS CHANGED" in said else said.rpartition("\n")[2].rstrip(".")
+        raise CloudError(f"Host {host.name} does not answer: {cause or 'the connection was lost'}.")
+    message = json.loads(answer.partition("\n")[0])
+    if "error" in message:
+        raise CloudError(f"Host {host.name}: {message['error']}.")
+    return message["result"]
+
+
+def call_all(hosts: Iterable[Host], request: str, **arguments: object) -> dict[Host, "Future[Any]"]:
+    """Calls all hosts at once, in threads that do not hold up the exit for a host that is dead."""
+
+    def ask(host: Host, future: "Future[Any]") -> None:
+        try:
+            future.set_result(call(host, request, **arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    futures: dict[Host, Future[Any]] = {host: Future() for host in hosts}
+    for pair in futures.items():
+        threading.Thread(target=ask, args=pair, daemon=True).start()
+    return futures

@@ -1,4 +1,7 @@
-"""One local node: its folder, and the processes that carry its id."""
+"""One local node: its folder, and the processes that carry its id.
+
+The names of its files are a stored format: see docs/formats.md.
+"""
 
 import fcntl
 import json
@@ -23,8 +26,8 @@ INHERITED = (
 )  # fmt: skip
 
 
-def shelf(root: Path, placement: Placement) -> Path:
-    """The folder of a region or zone."""
+def placement_folder(root: Path, placement: Placement) -> Path:
+    """Returns the folder that holds the nodes of a region or zone."""
     name = ".".join(filter(None, [placement.region or "default", placement.zone]))
     return root / "regions" / name.replace("/", "_").replace("..", "__")
 
@@ -36,34 +39,34 @@ def overwrite(path: Path, text: str) -> None:
         file.truncate()
 
 
-class Machine:
+class LocalNode:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.id = folder.name
         self.home = folder / "home"
         self.boot_file = folder / "boot.json"
-        self.life_file = folder / "life.lock"
-        self.marks_file = folder / "marks.json"
-        # The node writes "stop" or "down" here, and its supervisor does that.
-        self.wish_file = folder / "wish"
+        self.lock_file = folder / "life.lock"
+        self.tags_file = folder / "marks.json"
+        # The node writes "stop" or "down" here, and its process does that.
+        self.action_file = folder / "wish"
         self._stopped = folder / "stopped"
-        self._footprint = NodeFolder(str(folder))
+        self._files = NodeFolder(str(folder))
 
-    def marks(self) -> dict[str, str]:
+    def tags(self) -> dict[str, str]:
         try:
-            return dict(json.loads(self.marks_file.read_bytes()))
+            return dict(json.loads(self.tags_file.read_bytes()))
         except (OSError, ValueError, TypeError):
             return {}
 
     def running(self) -> dict[str, Any] | None:
-        """The supervisor's pid and the node's environment, if the supervisor is alive.
+        """Returns the pid and environment of the node's process, or None if that is not alive.
 
-        Raises CloudError if it is alive out of this process's sight, where nothing here could end it.
+        Raises CloudError if it is alive where this process cannot see it, and so could not end it.
         """
         if boot := self._visible_boot():
             return boot
-        # The supervisor holds a lock, which shows where its pid does not: in another container, or over NFS.
-        with suppress(FileNotFoundError), open(self.life_file) as life:
+        # The node's process holds a lock, which shows where its pid does not: in another container, or over NFS.
+        with suppress(FileNotFoundError), open(self.lock_file) as life:
             try:
                 fcntl.flock(life, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -82,11 +85,11 @@ class Machine:
     def describe(self) -> Node:
         if boot := self.running():
             return Node(self.id, NodeState.RUNNING, "127.0.0.1", boot["pid"])
-        is_stopped = self._stopped.exists() and not self._footprint.roots()
+        is_stopped = self._stopped.exists() and not self._files.roots()
         return Node(self.id, NodeState.STOPPED if is_stopped else NodeState.FAILED)
 
     def end_processes(self) -> bool:
-        return self._footprint.end_processes()
+        return self._files.end_processes()
 
     def boot(self) -> None:
         import subprocess
@@ -95,9 +98,9 @@ class Machine:
             return
         if not self.end_processes():
             raise CloudError(f"Node {self.id} has processes from its last boot that will not end.")
-        # Blank and not absent, so that a wish needs no new space.
+        # Blank and not absent, so that a request needs no new space.
         with suppress(OSError):
-            overwrite(self.wish_file, "    ")
+            overwrite(self.action_file, "    ")
         self.home.mkdir(mode=0o700, exist_ok=True)
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ} | {
             "HOME": str(self.home),
@@ -105,7 +108,7 @@ class Machine:
             BOOT_VARIABLE: os.urandom(8).hex(),
             ROOT_VARIABLE: str(self.folder / "root"),
         }
-        # The supervisor has no PYTHONPATH, and must import this very copy of skystack.
+        # The node's process has no PYTHONPATH, and must import this very copy of skystack.
         packages = [str(Path(__file__).parents[3]), str(Path(processes.__file__).parents[1])]
         code = "import sys; sys.path += sys.argv[2:]; from skystack.clouds.local.node_process import main; main()"
         done = subprocess.run(
@@ -120,16 +123,16 @@ class Machine:
         self._stopped.unlink(missing_ok=True)
 
     def stop(self) -> None:
-        self.running()  # Raises for a node that is out of sight.
-        self._footprint.note_stop()
+        self.running()  # Raises for a node that is running where this process cannot see it.
+        self._files.note_stop()
         self.end_processes()
 
     def destroy(self) -> None:
-        """Does what it can. The folder stays while a process does, so the node stays in listings."""
-        self.running()  # Raises for a node that is out of sight.
+        """Ends the node's processes and removes its folder. While a process survives, the node stays in listings."""
+        self.running()  # Raises for a node that is running where this process cannot see it.
         if not self.end_processes():
             return
         try:
-            self._footprint.remove_folder()
+            self._files.remove_folder()
         except AgentError as error:
             raise CloudError(f"Node {self.id} {error}.") from None
