@@ -97,6 +97,10 @@ class BucketStore(ABC):
         """With the identity that the node has by itself. `identity` is the one that the user has named."""
         return None
 
+    def why_denied(self, address: Address, identity: str | None) -> str | None:
+        """Returns why the caller could not create this bucket and let a cluster's nodes use it, if that is certain."""
+        return None
+
     def public_access(self, address: Address) -> BucketAccess | None:
         return None
 

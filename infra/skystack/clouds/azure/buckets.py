@@ -112,6 +112,18 @@ class BlobStore(BucketStore):
             )
         return BucketAccess(_options(address, env_auth="true")) if cluster.cloud == "kubernetes" and identity else None
 
+    def why_denied(self, address: Address, identity: str | None) -> str | None:
+        reasons = []
+        try:
+            self.exists(address)
+        except CloudError as error:
+            if error.is_final:
+                reasons.append(str(error))
+        with suppress(CloudError):
+            if not identity and (reason := grants.why_not_grantable(address)):
+                reasons.append(reason)
+        return " ".join(reasons) or None
+
     def public_access(self, address: Address) -> BucketAccess | None:
         return BucketAccess(_options(address), is_anonymous=True)
 

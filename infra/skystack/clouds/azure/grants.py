@@ -1,9 +1,9 @@
-"""What a cluster's own identity may do in blob storage: a role on each container."""
+"""Lets a cluster's own identity use the task's containers, through a role on each."""
 
 import uuid
 from collections.abc import Collection, Sequence
 
-from skystack.clouds.azure import api, errors, permissions, tags
+from skystack.clouds.azure import api, credentials, errors, permissions, tags
 from skystack.clouds.buckets import BucketGrant
 from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef
@@ -12,6 +12,7 @@ from skystack.task.buckets import Address
 # Storage Blob Data Reader and Contributor, whose ids are the same everywhere.
 READING, WRITING = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1", "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
 ACCOUNTS = "/providers/Microsoft.Storage/storageAccounts"
+CONTAINERS = "/blobServices/default/containers"
 
 
 def identity_id(cluster: ClusterRef) -> str:
@@ -19,18 +20,18 @@ def identity_id(cluster: ClusterRef) -> str:
 
 
 def principal_of(cluster: ClusterRef) -> str | None:
-    """None if the cluster has no identity of its own."""
+    """Returns the principal id of the cluster's own identity, or None if it has none."""
     identity = api.find(identity_id(cluster))
     return str(identity["properties"]["principalId"]) if identity else None
 
 
 def assignments(scope: str, principal: str) -> list[Json]:
-    """A principal's role assignments at, above and below a scope."""
+    """Lists a principal's role assignments at, above and below a scope."""
     return api.listing(scope + tags.ASSIGNMENTS, {"$filter": f"principalId eq '{principal}'"})
 
 
 def revoke_all(cluster: ClusterRef) -> None:
-    """Takes the identity's roles on containers, which would outlast it. Those that the caller may not take, stay."""
+    """Deletes the identity's roles on containers, which would outlast it. Skips those that the caller may not."""
     try:
         if principal := principal_of(cluster):
             for item in assignments(f"/subscriptions/{cluster.account}", principal):
@@ -41,34 +42,55 @@ def revoke_all(cluster: ClusterRef) -> None:
             raise
 
 
-def change(cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
-    roles = dict.fromkeys(former) | {right.address: WRITING if right.may_write else READING for right in rights}
+def change(cluster: ClusterRef, wanted: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
+    """Gives the wanted roles and takes the former ones. Returns a sentence for each that the caller may not give."""
+    roles = dict.fromkeys(former) | {grant.address: WRITING if grant.may_write else READING for grant in wanted}
     if not roles or not (principal := principal_of(cluster)):
         return []
-    subscription = f"/subscriptions/{cluster.account}"
-    accounts = {item["name"]: item["id"] for item in api.listing(subscription + ACCOUNTS)}
-    refused = []
+    accounts, refused = _storage_accounts(cluster.account), []
     for address, role in roles.items():
-        if address.account not in accounts:
-            refused += [f"{address} is not in the subscription {cluster.account}, so the nodes get no role."] * bool(
-                role
-            )
-            continue
-        scope = f"{accounts[address.account]}/blobServices/default/containers/{address.name}"
-        try:
-            for one in READING, WRITING:
-                assign(scope, principal, f"{subscription}{tags.ROLES}/{one}", is_wanted=one == role)
-        except api.AzureError as error:
-            if error.code not in errors.DENIALS:
-                raise
-            if role:
-                command = permissions.admins_command(permissions.ROLE_ADMIN, accounts[address.account])
-                refused.append(f"You may not give the nodes' identity a role on {address}. An admin can run {command}.")
+        account_id = accounts.get(address.account or "")
+        is_set = account_id and _set_role(cluster, f"{account_id}{CONTAINERS}/{address.name}", principal, role)
+        if role and not is_set:
+            refused.append(_refusal(address, cluster.account, account_id))
     return refused
 
 
+def why_not_grantable(address: Address) -> str | None:
+    """Returns why the caller could not give a cluster's identity a role on this container, if so."""
+    subscription = credentials.login().subscription
+    account_id = _storage_accounts(subscription).get(address.account or "")
+    if account_id and permissions.of_caller(account_id).allow(permissions.ASSIGN_ROLES):
+        return None
+    return _refusal(address, subscription, account_id)
+
+
+def _storage_accounts(subscription: str) -> dict[str, str]:
+    """Maps the name of each storage account in the subscription to its id."""
+    return {item["name"]: item["id"] for item in api.listing(f"/subscriptions/{subscription}{ACCOUNTS}")}
+
+
+def _set_role(cluster: ClusterRef, scope: str, principal: str, role: str | None) -> bool:
+    """Leaves the principal with just this data role, or none. Returns False if the caller is denied."""
+    try:
+        for one in READING, WRITING:
+            assign(scope, principal, f"/subscriptions/{cluster.account}{tags.ROLES}/{one}", is_wanted=one == role)
+    except api.AzureError as error:
+        if error.code not in errors.DENIALS:
+            raise
+        return False
+    return True
+
+
+def _refusal(address: Address, subscription: str, account_id: str | None) -> str:
+    if not account_id:
+        return f"{address} is not in the subscription {subscription}, so the nodes get no role."
+    command = permissions.admins_command(permissions.ROLE_ADMIN, account_id)
+    return f"You may not give the nodes' identity a role on {address}. An admin can run {command}."
+
+
 def assign(scope: str, principal: str, role: str, *, is_wanted: bool) -> None:
-    """Its name follows from what it assigns, so nothing has to be remembered."""
+    """Creates or deletes a role assignment. Its name follows from what it assigns, so nothing is remembered."""
     name = uuid.uuid5(uuid.NAMESPACE_URL, f"{scope} {principal} {role}".lower())
     path = f"{scope}{tags.ASSIGNMENTS}/{name}"
     if not is_wanted:

@@ -1,4 +1,4 @@
-"""What the caller may do in the subscription, and the command with which an admin allows the rest."""
+"""Asks Azure what the caller may do, and says what an admin would run to allow the rest."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from skystack.clouds.common.http import Json
 ASSIGN_ROLES = "Microsoft.Authorization/roleAssignments/write"
 DEFINE_ROLES = ("Microsoft.Authorization/roleDefinitions/write", "Microsoft.Authorization/roleDefinitions/delete")
 SCHEDULE = "Microsoft.DevTestLab/schedules/write"
-# What every cluster takes, from its making to its removal.
+# What it takes to create and delete any cluster.
 LAUNCH = (
     "Microsoft.Resources/subscriptions/resourceGroups/write",
     "Microsoft.Resources/subscriptions/resourceGroups/delete",
@@ -33,10 +33,13 @@ class Permissions:
         return not self.lacking(actions)
 
 
-def of_caller() -> Permissions:
-    """Raises CloudError. If Azure will not list them, all counts as allowed, and each request must tell."""
+def of_caller(scope: str | None = None) -> Permissions:
+    """Returns the caller's permissions on a resource, by default the subscription. Raises CloudError.
+
+    If Azure refuses to list them, everything counts as allowed, and a missing one shows when it is used.
+    """
     try:
-        granted = api.listing(f"{_subscription()}/providers/Microsoft.Authorization/permissions")
+        granted = api.listing(f"{scope or _subscription()}/providers/Microsoft.Authorization/permissions")
     except api.AzureError as error:
         if not error.is_final:
             raise
@@ -45,7 +48,7 @@ def of_caller() -> Permissions:
 
 
 def admins_command(role: str, scope: str | None = None) -> str:
-    """The command that gives the caller a built-in role, on the subscription unless a scope is named."""
+    """Returns the command that gives the caller a built-in role on a resource, by default the subscription."""
     where = scope or _subscription()
     return f'`az role assignment create --assignee {credentials.assignee()} --role "{role}" --scope {where}`'
 
@@ -57,20 +60,20 @@ def why_no_launch(permissions: Permissions) -> str | None:
 
 
 def limits(permissions: Permissions) -> str | None:
-    """What `check` says that the caller cannot do."""
+    """Returns what `check` says that the caller cannot do, or None if they can do everything."""
     if problem := why_no_launch(permissions):
         return problem
     if permissions.allow(ASSIGN_ROLES):
         return None
     if permissions.allow(SCHEDULE):
-        endings = (
+        effect = (
             "an idle node bills until the next `skystack status` or Azure's daily auto-shutdown, which also stops a "
             "busy one; autostop and a lifetime only stop; a lifetime is at most a day"
         )
     else:
-        endings = "autostop and a lifetime do not work"
+        effect = "autostop and a lifetime do not work"
     return (
-        f"You may not give nodes a role. Without azure.remote_identity, {endings}; and a bucket needs a key. "
+        f"You may not give nodes a role. Without azure.remote_identity, {effect}; and a bucket needs a key. "
         f"To lift this, an admin can run {admins_command(ROLE_ADMIN)}."
     )
 

@@ -94,7 +94,7 @@ def bucket_obstacle(trial: TrialCluster) -> str | None:
         return str(error)
     identity = machines.setting(config.IDENTITY)
     if identity == config.UPLOAD or store.identity_access(address, trial.reference(), identity):
-        return None
+        return store.why_denied(address, identity)
     return (
         "With your role the node gets no identity, so it cannot use a private bucket. "
         f"To try one, set {cloud.name}.{config.IDENTITY} in the config file."
