@@ -179,7 +179,12 @@ def test_with_consent_only_a_declared_change_replaces_a_vm_and_drift_never_does(
 def test_sizes_that_need_a_confidential_vm_are_not_offered():
     usable = ["Standard_NC40ads_H100_v5", "Standard_DC2s_v3", "Standard_DC4as_cc_v5", "Standard_D2as_v5"]
     sizes = ["Standard_NCC40ads_H100_v5", "Standard_DC2as_v5", "Standard_EC4eds_v6", *usable]
-    line = dict.fromkeys(prices.COLUMNS, "") | {"vCPUs": "2", "MemoryGiB": "8", "Price": "1", "Region": "eastus"}
+    line = dict.fromkeys(prices.AzurePrices.columns, "") | {
+        "vCPUs": "2",
+        "MemoryGiB": "8",
+        "Price": "1",
+        "Region": "eastus",
+    }
     assert [
         size for size in sizes if list(registry.load("azure").feature(Prices).convert([line | {"InstanceType": size}]))
     ] == usable
@@ -265,7 +270,7 @@ def test_a_quota_or_restriction_is_seen_before_anything_is_made(restriction, quo
     sku = {"name": MACHINES.instance_type, "resourceType": "virtualMachines", "family": "StandardNCADSA100v4Family"}
     sku["restrictions"] = [{"type": restriction, "reasonCode": "NotAvailableForSubscription"}] * bool(restriction)
     usages = [{"name": {"value": "cores"}, "limit": 24, "currentValue": 24}, {"name": {"value": quota}, "limit": 23}]
-    setback = preflight.judge(replace(MACHINES, use_spot=is_spot), [sku], usages)
+    setback = preflight.check_availability(replace(MACHINES, use_spot=is_spot), [sku], usages)
     assert (setback and setback.scope) == scope
 
 

@@ -237,7 +237,7 @@ def test_a_policy_of_the_organisation_comes_with_the_setting_that_meets_it():
 )
 def test_only_machines_that_are_sure_to_be_refused_are_passed_over(changes, limits, scope):
     quotas = {"quotas": [{"metric": name, "limit": limit} for name, limit in limits.items()]}
-    found = preflight.unobtainable(replace(machines("g2-standard-24", accelerator="L4:2"), **changes), {}, quotas)
+    found = preflight.check_availability(replace(machines("g2-standard-24", accelerator="L4:2"), **changes), {}, quotas)
     assert (found and found.scope) == scope
 
 

@@ -59,13 +59,13 @@ def prepare(account, when_idle):
 
 
 def test_the_documented_role_lacks_nothing(google):
-    assert permissions.report("p", makes_account=True) == ""
+    assert permissions.limits("p", makes_account=True) == ""
 
 
 def test_an_editor_may_launch_and_is_told_what_down_does(google):
     google.held = EDITOR
     permissions.require("p", makes_account=True)
-    assert permissions.report("p", makes_account=True) == (
+    assert permissions.limits("p", makes_account=True) == (
         "You cannot let an idle node delete itself, so autostop with `down` only stops it "
         f"(missing: compute.instances.setIamPolicy). An admin can run {COMMAND}."
     )
@@ -82,7 +82,7 @@ def test_who_could_not_remove_an_instance_may_not_make_one(google, held):
 
 def test_a_named_account_needs_no_right_in_iam(google):
     google.held = {one for one in ROLE if not one.startswith("iam.")}
-    assert permissions.report("p", makes_account=False) == ""
+    assert permissions.limits("p", makes_account=False) == ""
     with pytest.raises(CloudError, match=r"name a service account in gcp\.remote_identity"):
         permissions.require("p", makes_account=True)
 
@@ -91,7 +91,7 @@ def test_a_project_whose_resource_manager_is_off_can_still_launch(google):
     off = DeniedError("Cloud Resource Manager API has not been used in project 1 before", 403, "accessNotConfigured")
     google.held, google.refusals = set(), [off, off]
     permissions.require("p", makes_account=True)
-    assert "gcloud services enable cloudresourcemanager.googleapis.com" in permissions.report("p", makes_account=True)
+    assert "gcloud services enable cloudresourcemanager.googleapis.com" in permissions.limits("p", makes_account=True)
 
 
 def test_an_editors_node_can_delete_itself_only_with_an_account_that_has_the_right(google):

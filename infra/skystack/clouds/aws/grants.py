@@ -1,4 +1,4 @@
-"""What a cluster's own role may do in S3. It is a policy inside the role, and goes with it."""
+"""Lets a cluster's own role use the task's buckets, through an inline policy that is deleted with the role."""
 
 import json
 from collections.abc import Sequence
@@ -14,23 +14,25 @@ READING = ["s3:GetBucketLocation", "s3:GetObject", "s3:ListBucket"]
 WRITING = ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:ListMultipartUploadParts", "s3:PutObject"]
 
 
-def change(cluster: ClusterRef, rights: Sequence[BucketGrant]) -> list[str]:
+def change(cluster: ClusterRef, wanted: Sequence[BucketGrant]) -> list[str]:
+    """Replaces the role's policy on buckets. Does nothing for a cluster without its own role."""
     if tags.IAM not in cluster.services or lacks_role(cluster):
         return []
     iam, path = Service("iam"), tags.iam_path(cluster.id)
     for role in (role for role in iam.listing("list_roles", "Roles", PathPrefix=path) if role["Path"] == path):
         name = role["RoleName"]
-        if rights:
-            document = json.dumps(policy(rights, partition=role["Arn"].split(":")[1]))
+        if wanted:
+            document = json.dumps(policy(wanted, partition=role["Arn"].split(":")[1]))
             iam.call("put_role_policy", RoleName=name, PolicyName=POLICY, PolicyDocument=document)
         elif POLICY in iam.call("list_role_policies", RoleName=name)["PolicyNames"]:
             iam.call("delete_role_policy", RoleName=name, PolicyName=POLICY)
     return []
 
 
-def policy(rights: Sequence[BucketGrant], partition: str) -> Json:
+def policy(wanted: Sequence[BucketGrant], partition: str) -> Json:
     statements = []
-    for actions, chosen in (READING, rights), (WRITING, [right for right in rights if right.may_write]):
-        arns = [f"arn:{partition}:s3:::{right.address.name}{below}" for right in chosen for below in ("", "/*")]
-        statements += [{"Effect": "Allow", "Action": actions, "Resource": arns}] * bool(arns)
+    for actions, chosen in (READING, wanted), (WRITING, [grant for grant in wanted if grant.may_write]):
+        arns = [f"arn:{partition}:s3:::{grant.address.name}{below}" for grant in chosen for below in ("", "/*")]
+        if arns:
+            statements.append({"Effect": "Allow", "Action": actions, "Resource": arns})
     return {"Version": "2012-10-17", "Statement": statements}

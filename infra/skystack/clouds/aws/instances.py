@@ -1,4 +1,4 @@
-"""EC2 instances as nodes: the state table, and listings by tag."""
+"""Lists EC2 instances as nodes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -36,15 +36,15 @@ def listed(region: str, filters: list[Json]) -> list[Json]:
 
 
 def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-    """One listing for each region, however many clusters it has."""
+    """Lists the nodes of many clusters by cluster id, with one listing for each region."""
     found: dict[str, list[Node] | CloudError] = {}
     try:
-        asking = identity.identify()
+        caller = identity.identify()
     except CloudError as error:
         return dict.fromkeys((cluster.id for cluster in clusters), error)
     for cluster in clusters:
-        if cluster.account != asking.account:
-            found[cluster.id] = identity.other_account_error(cluster.name, cluster.account, asking.account)
+        if cluster.account != caller.account:
+            found[cluster.id] = identity.other_account_error(cluster.name, cluster.account, caller.account)
     own = [cluster for cluster in clusters if cluster.id not in found]
     regions = list({region for cluster in own for region in cluster.regions})
     by_region = dict(zip(regions, in_parallel(_all_nodes, regions), strict=True))
@@ -57,6 +57,7 @@ def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudEr
 
 
 def _all_nodes(region: str) -> dict[str | None, list[Node]] | CloudError:
+    """Returns a region's nodes by cluster id, or the error that prevented the listing."""
     by_cluster: dict[str | None, list[Node]] = defaultdict(list)
     try:
         for instance in listed(region, tags.filters({"tag-key": cluster_tags.ID})):

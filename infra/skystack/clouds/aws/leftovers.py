@@ -1,6 +1,6 @@
-"""All but instances that a cluster can leave in an account: how each kind is found, and how it goes.
+"""Finds and deletes what a cluster has in an account besides its instances.
 
-Each service is asked itself, since the tagging API goes on listing deleted things for hours.
+Each service is asked itself, since the tagging API goes on listing deleted resources for hours.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from functools import partial
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.aws import tags
-from skystack.clouds.aws.api import AwsError, Json, Service
+from skystack.clouds.aws.api import Json, Service, ignore
 from skystack.clouds.model import Leftover
 
 
@@ -46,7 +46,7 @@ KINDS = (
     Kind("internet gateway", "internet_gateway", "InternetGateways", "InternetGatewayId"),
     Kind("VPC", "vpc", "Vpcs", "VpcId"),
 )
-# Searched only for a cluster that has had EFA, so nobody else needs the rights.
+# Searched only for a cluster that has had EFA, so nobody else needs the permissions.
 EFA_KINDS = (
     Kind("address", "address", "Addresses", "AllocationId", False, plural="addresses", deletion="release_address"),
     Kind("launch template", "launch_template", "LaunchTemplates", "LaunchTemplateId", is_shared=False),
@@ -55,6 +55,7 @@ EFA_KINDS = (
 
 
 def tagged(kind: Kind, region: str, cluster_id: str) -> list[Found]:
+    """Finds a cluster's resources of one kind in a region."""
     ec2 = Service("ec2", region)
     items = kind.listed(ec2, tags.of_cluster(cluster_id))
     return [
@@ -78,7 +79,7 @@ def _delete(ec2: Service, kind: Kind, item: Json) -> None:
 
 
 def spot_requests(region: str, instances: Sequence[Json]) -> list[Found]:
-    """They carry no tag, and are known by the instances that they made."""
+    """Finds the open spot requests of these instances. A request has no tags."""
     ids = [instance["SpotInstanceRequestId"] for instance in instances if instance.get("SpotInstanceRequestId")]
     if not ids:
         return []
@@ -96,16 +97,14 @@ def spot_requests(region: str, instances: Sequence[Json]) -> list[Found]:
 
 
 def identities(cluster_id: str) -> list[Found]:
+    """Finds the cluster's instance profiles and roles."""
     iam, path = Service("iam"), tags.iam_path(cluster_id)
 
     def listed(operation: str, key: str) -> list[Json]:
-        try:
+        # A caller who is denied has no clusters with a role, and could not delete that of somebody else's.
+        with ignore("AccessDenied"):
             return iam.listing(operation, key, PathPrefix=path)
-        except AwsError as error:
-            # Such a caller's clusters have no role, and it could not remove that of somebody else's.
-            if error.code == "AccessDenied":
-                return []
-            raise
+        return []
 
     profiles, roles = listed("list_instance_profiles", "InstanceProfiles"), listed("list_roles", "Roles")
     return [

@@ -1,4 +1,4 @@
-"""What the caller may do in AWS, asked before anything is made.
+"""Asks AWS what the caller may do, and says what an admin would run to allow the rest.
 
 IAM's simulator answers where the caller may use it. Only a denial that no condition could change counts, so a caller
 who may not ask, or whose policy has conditions, is never refused on a guess.
@@ -46,23 +46,24 @@ WITHOUT_RIGHTS = (
     "a cluster with both a lifetime and an autostop that stops is only stopped when its lifetime ends."
 )
 BY_ORGANISATION = "AllowedByOrganizations"
+DENIALS = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 POLICY_FILE = "file://docs/aws-policy.json"
 ADMIN = "In a clone of skystack, an admin can run"
 
 
 def missing(needs: Needs, region: str) -> list[str] | None:
-    """The actions that the caller is sure to be refused. None if the simulator cannot be asked."""
-    who, iam = identity.identify(), Service("iam")
-    place = {"partition": who.arn.split(":")[1], "region": region, "account": who.account}
+    """Returns the actions that the caller is sure to be denied, or None if the simulator cannot be asked."""
+    caller, iam = identity.identify(), Service("iam")
+    place = {"partition": caller.arn.split(":")[1], "region": region, "account": caller.account}
 
     def simulate(resource: str) -> list[Json]:
         asked = {"ActionNames": list(needs[resource]), "ResourceArns": [resource.format_map(place)]}
         return iam.listing("simulate_principal_policy", "EvaluationResults", PolicySourceArn=principal, **asked)
 
     try:
-        role = _role_name(who.arn)
+        role = _role_name(caller.arn)
         # A session's ARN lacks its role's path.
-        principal = iam.call("get_role", RoleName=role)["Role"]["Arn"] if role else who.arn
+        principal = iam.call("get_role", RoleName=role)["Role"]["Arn"] if role else caller.arn
         results = [result for found in in_parallel(simulate, needs) for result in found]
     except CloudError:
         return None
@@ -99,7 +100,7 @@ def may_make_roles(*, may_remember: bool = True) -> bool:
 
 
 def lacks_role(cluster: ClusterRef) -> bool:
-    """Whether the cluster's nodes have no identity, or will have none, because its maker may not make a role."""
+    """Returns whether the nodes have no role, or will have none, because the caller may not make one."""
     if may_make_roles():
         return False
     listings = (instances.listed(region, tags.of_cluster(cluster.id)) for region in cluster.regions)
@@ -107,21 +108,17 @@ def lacks_role(cluster: ClusterRef) -> bool:
 
 
 def is_denial(error: CloudError) -> bool:
-    return isinstance(error, AwsError) and error.code in (
-        "AccessDenied",
-        "AccessDeniedException",
-        "UnauthorizedOperation",
-    )
+    return isinstance(error, AwsError) and error.code in DENIALS
 
 
-def launch_refusal(region: str) -> str | None:
-    """Why the caller could not make a cluster, or not remove it again."""
+def why_no_launch(region: str) -> str | None:
+    """Returns why the caller could not create and delete a cluster, or None."""
     actions = missing(TO_LAUNCH, region)
-    return f"The credentials lack {', '.join(actions)}, which a cluster needs. {remedy()}" if actions else None
+    return f"The credentials lack {', '.join(actions)}, which a cluster needs. {admins_commands()}" if actions else None
 
 
 def limits() -> list[str]:
-    """Sentences on what the caller cannot do, and what an admin would run."""
+    """Returns what `check` says that the caller cannot do, and what an admin would run."""
     region = home_region()
     lacking = {purpose: missing(needs, region) for purpose, needs in PURPOSES.items()}
     lines = [f"Cannot {purpose}: lacks {', '.join(actions)}." for purpose, actions in lacking.items() if actions]
@@ -131,7 +128,7 @@ def limits() -> list[str]:
         lines.append(f"Cannot make roles, so nodes have none unless aws.remote_identity names one. {WITHOUT_RIGHTS}")
     elif missing(TO_GRANT, region):
         lines.append(f"Cannot give rights to a node's role: lacks iam:PutRolePolicy. {WITHOUT_RIGHTS}")
-    return [*lines, remedy()] if lines else []
+    return [*lines, admins_commands()] if lines else []
 
 
 def _dry_run(region: str) -> list[str]:
@@ -146,18 +143,18 @@ def _dry_run(region: str) -> list[str]:
     return []
 
 
-def remedy() -> str:
-    """The commands with which an admin gives the caller skystack's policy."""
-    who = identity.identify()
-    role = _role_name(who.arn)
+def admins_commands() -> str:
+    """Returns the commands with which an admin gives the caller skystack's policy."""
+    caller = identity.identify()
+    role = _role_name(caller.arn)
     if role and role.startswith("AWSReservedSSO_"):
         # IAM Identity Center owns such a role, and refuses changes to it.
         target = "--instance-arn INSTANCE --permission-set-arn PERMISSION_SET"
         first = f"aws sso-admin put-inline-policy-to-permission-set {target} --inline-policy {POLICY_FILE}"
         second = f"aws sso-admin provision-permission-set {target} --target-type ALL_PROVISIONED_ACCOUNTS"
         return f"{ADMIN} `{first} && {second}`, which replaces the set's inline policy."
-    kind, name = ("role", role) if role else ("user", who.arn.rpartition("/")[2])
-    policy = f"arn:{who.arn.split(':')[1]}:iam::{who.account}:policy/skystack"
+    kind, name = ("role", role) if role else ("user", caller.arn.rpartition("/")[2])
+    policy = f"arn:{caller.arn.split(':')[1]}:iam::{caller.account}:policy/skystack"
     first = f"aws iam create-policy --policy-name skystack --policy-document {POLICY_FILE}"
     return f"{ADMIN} `{first}; aws iam attach-{kind}-policy --{kind}-name {name} --policy-arn {policy}`."
 

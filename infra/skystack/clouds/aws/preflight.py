@@ -1,4 +1,4 @@
-"""What can be known to fail before the engine starts. Each look takes a moment, and an attempt a minute."""
+"""Finds out before Pulumi starts that a launch would fail. A check takes a moment, and an attempt a minute."""
 
 import re
 
@@ -20,6 +20,7 @@ COUNTED_APART = ("p5",)
 
 
 def check(machines: Machines) -> LaunchFailure | None:
+    """Returns why these machines cannot be created, or None if nothing is known against it."""
     assert machines.region
     try:
         identity.identify()
@@ -27,20 +28,22 @@ def check(machines: Machines) -> LaunchFailure | None:
         return errors.TABLE.classify_login(error)
     try:
         if machines.disk_from:
-            # Without these rights, not even a failed attempt's teardown could be verified.
+            # Without these permissions, not even a failed attempt's teardown could be verified.
             disk_image.left_in(machines.region, "none")
-        failure = _short_quota(machines) or _missing_place(machines, machines.region) or _missing_profile(machines)
-        if not failure and (refusal := permissions.launch_refusal(machines.region)):
+        if failure := _check_quota(machines) or _check_network(machines, machines.region) or _check_profile(machines):
+            return failure
+        if refusal := permissions.why_no_launch(machines.region):
             return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
-        # Without these rights, not even a failed attempt's teardown could be verified.
-        for kind in leftovers.EFA_KINDS * bool(machines.network_tier and not failure):
-            leftovers.tagged(kind, machines.region, "none")
-        return failure
+        if machines.network_tier:
+            # The same holds for these.
+            for kind in leftovers.EFA_KINDS:
+                leftovers.tagged(kind, machines.region, "none")
+        return None
     except CloudError as error:
         return errors.TABLE.classify(str(error))
 
 
-def _short_quota(machines: Machines) -> LaunchFailure | None:
+def _check_quota(machines: Machines) -> LaunchFailure | None:
     family = re.match("[a-z]*", machines.instance_type)
     if (
         not family
@@ -56,7 +59,7 @@ def _short_quota(machines: Machines) -> LaunchFailure | None:
     try:
         quota = Service("service-quotas", machines.region).call("get_service_quota", ServiceCode="ec2", QuotaCode=code)
     except CloudError:
-        # It only saves time, so nobody needs the right to ask.
+        # It only saves time, so nobody needs the permission to ask.
         return None
     allowed, needed = quota["Quota"]["Value"], (machines.cpus or 1) * machines.count
     if allowed >= needed:
@@ -65,7 +68,7 @@ def _short_quota(machines: Machines) -> LaunchFailure | None:
     return LaunchFailure(Scope.QUOTA, cause, is_final=True)
 
 
-def _missing_place(machines: Machines, region: str) -> LaunchFailure | None:
+def _check_network(machines: Machines, region: str) -> LaunchFailure | None:
     zone = machines.zone and lookups.zone_name(region, machines.zone)
     vpc = lookups.find_vpc(region, machines.setting("vpc_name"))
     is_private = bool(machines.setting("use_internal_ips"))
@@ -77,7 +80,7 @@ def _missing_place(machines: Machines, region: str) -> LaunchFailure | None:
     return None
 
 
-def _missing_profile(machines: Machines) -> LaunchFailure | None:
+def _check_profile(machines: Machines) -> LaunchFailure | None:
     try:
         if profile := settings.named_profile(machines):
             Service("iam").call("get_instance_profile", InstanceProfileName=profile)

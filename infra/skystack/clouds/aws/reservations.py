@@ -1,4 +1,4 @@
-"""Capacity reservations: which of them a node may take."""
+"""Finds the capacity reservations that a cluster's nodes may take."""
 
 from collections.abc import Collection, Sequence
 
@@ -21,7 +21,7 @@ def fits(reservation: Json, instance_type: str, zone: str | None) -> bool:
 
 
 def covered(offers: Sequence[Offer], count: int) -> Collection[Offer]:
-    """Asks AWS only if the config file speaks of reservations."""
+    """Returns the offers that a reservation covers for `count` nodes. Makes no call unless the config file asks."""
     given = settings.current()
     named, takes_open = given.get("specific_reservations"), given.get("prioritize_reservations")
     if not (named or takes_open):

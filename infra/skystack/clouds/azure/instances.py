@@ -1,4 +1,4 @@
-"""Virtual machines as nodes: the state table, and listings."""
+"""Lists Azure's virtual machines as nodes."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system.parallel import in_parallel
 
-POWER = {
+POWER_STATES = {
     "starting": NodeState.PENDING,
     "running": NodeState.RUNNING,
     # The guest is shutting down, or has. The VM keeps its hardware and bills until it is deallocated.
@@ -19,11 +19,11 @@ POWER = {
     "deallocated": NodeState.STOPPED,
 }
 # For a VM that has no power state.
-PROVISIONING = {"creating": NodeState.PENDING, "updating": NodeState.PENDING, "failed": NodeState.FAILED}
+PROVISIONING_STATES = {"creating": NodeState.PENDING, "updating": NodeState.PENDING, "failed": NodeState.FAILED}
 
 
 def state_of(view: Json) -> NodeState:
-    """A status is KIND/WORD, and a failure's is followed by its cause."""
+    """Returns the state that an instance view shows. Each status is KIND/WORD, and for a failure KIND/WORD/CAUSE."""
     codes = (status.get("code", "").lower().split("/") for status in view.get("statuses") or ())
     words = {code[0]: code[1] for code in codes if len(code) > 1}
     provisioning = words.get("provisioningstate", "")
@@ -31,8 +31,8 @@ def state_of(view: Json) -> NodeState:
         return NodeState.TERMINATING
     # A VM is said to be off before its first start.
     if provisioning == "creating" or "powerstate" not in words:
-        return PROVISIONING.get(provisioning, NodeState.UNKNOWN)
-    return POWER.get(words["powerstate"], NodeState.UNKNOWN)
+        return PROVISIONING_STATES.get(provisioning, NodeState.UNKNOWN)
+    return POWER_STATES.get(words["powerstate"], NodeState.UNKNOWN)
 
 
 def of_cluster(cluster: ClusterRef) -> list[Node]:
@@ -47,7 +47,7 @@ def of_cluster(cluster: ClusterRef) -> list[Node]:
 
 
 def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-    """Three listings of the whole subscription, however many clusters it has."""
+    """Lists the nodes of many clusters by cluster id, with three listings of the whole subscription."""
     found: dict[str, list[Node] | CloudError] = {}
     own = []
     for cluster in clusters:
@@ -56,22 +56,22 @@ def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudEr
             own.append(cluster)
     if len(own) > 1:
         try:
-            found |= _seen_together(own)
+            found |= _list_together(own)
         except CloudError as error:
             found |= dict.fromkeys((cluster.id for cluster in own), error)
-    # Those listings silently leave out what the caller may not read, so only a group's own word proves it empty.
+    # Those listings silently leave out what the caller may not read, so only a group's own listing proves it empty.
     rest = [cluster for cluster in clusters if not found.get(cluster.id)]
-    return found | {cluster.id: seen for cluster, seen in zip(rest, in_parallel(_seen, rest), strict=True)}
+    return found | {cluster.id: seen for cluster, seen in zip(rest, in_parallel(_nodes_or_error, rest), strict=True)}
 
 
-def _seen(cluster: ClusterRef) -> list[Node] | CloudError:
+def _nodes_or_error(cluster: ClusterRef) -> list[Node] | CloudError:
     try:
         return of_cluster(cluster)
     except CloudError as error:
         return error
 
 
-def _seen_together(clusters: Sequence[ClusterRef]) -> dict[str, list[Node]]:
+def _list_together(clusters: Sequence[ClusterRef]) -> dict[str, list[Node]]:
     scope = f"/subscriptions/{clusters[0].account}"
     listed = api.listing(scope + tags.VMS, {"statusOnly": "true"})
     network = in_parallel(api.listing, [scope + tags.INTERFACES, scope + tags.ADDRESSES])
@@ -85,7 +85,10 @@ def _seen_together(clusters: Sequence[ClusterRef]) -> dict[str, list[Node]]:
 
 
 def _own(cluster: ClusterRef, listed: Sequence[Json]) -> dict[str, Json]:
-    """By the ids that Pulumi has: listings change the letter case of a group's name. Tags can be edited away."""
+    """Returns the cluster's VMs by the ids that Pulumi has, since listings change the case of a group's name.
+
+    It goes by group and name, because tags can be edited away.
+    """
     folder = f"{tags.group_id(cluster)}{tags.VMS}/"
     return {folder + vm["name"]: vm for vm in listed if vm["id"].lower().startswith((folder + tags.NODE).lower())}
 
@@ -95,6 +98,6 @@ def _node(vm_id: str, view: Json, interfaces: Sequence[Json], addresses: Sequenc
         return bool(holder.get(field, {}).get("id", "").lower() == to.lower())
 
     own = (item["properties"] for item in interfaces if refers(item["properties"], "virtualMachine", vm_id))
-    inner: Json = next((link["properties"] for item in own for link in item["ipConfigurations"]), {})
-    outer = (item["properties"].get("ipAddress") for item in addresses if refers(inner, "publicIPAddress", item["id"]))
-    return Node(vm_id, state_of(view), address=inner.get("privateIPAddress"), public_address=next(outer, None))
+    link: Json = next((one["properties"] for item in own for one in item["ipConfigurations"]), {})
+    public = (item["properties"].get("ipAddress") for item in addresses if refers(link, "publicIPAddress", item["id"]))
+    return Node(vm_id, state_of(view), address=link.get("privateIPAddress"), public_address=next(public, None))

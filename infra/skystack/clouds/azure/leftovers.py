@@ -1,4 +1,4 @@
-"""All but VMs that a cluster can leave in a subscription: what is in its group, the group, and its role."""
+"""Finds what a cluster has in a subscription besides its VMs: its resource group, what is in it, and its role."""
 
 from skystack.clouds.azure import api, tags
 from skystack.clouds.common.http import Json
@@ -12,7 +12,7 @@ HOLDERS = ("managedBy", "virtualMachine", "ipConfiguration")
 
 
 def of_cluster(cluster: ClusterRef) -> dict[Leftover, bool]:
-    """Each with whether asking for its deletion can do any good now."""
+    """Maps each leftover to whether it can be deleted now."""
     found: dict[Leftover, bool] = {}
     if group := api.find(group_id := tags.group_id(cluster)):
         listings = in_parallel(api.listing, [group_id + path for path in PARTS])
@@ -32,5 +32,6 @@ def custom_roles(subscription: str) -> list[Json]:
 
 
 def _is_free(item: Json) -> bool:
+    """Returns whether a resource is neither attached to anything nor already being deleted."""
     facts = item | item.get("properties", {})
     return facts.get("provisioningState") != "Deleting" and not any(map(facts.get, HOLDERS))

@@ -1,4 +1,4 @@
-"""What can be known to fail before the engine starts. A VM that Azure refuses holds its interface for 180 s."""
+"""Finds out before Pulumi starts that a launch would fail. A VM that Azure refuses holds its interface for 180 s."""
 
 from collections.abc import Sequence
 
@@ -11,25 +11,28 @@ from skystack.system.parallel import in_parallel
 
 
 def check(machines: Machines) -> LaunchFailure | None:
+    """Returns why these machines cannot be created, or None if nothing is known against it."""
     try:
         identity.describe(may_remember=True)
     except CloudError as error:
         return errors.TABLE.classify_login(error)
     try:
-        return _lacking_rights(machines) or _missing_part(machines) or _lacking_room(machines)
+        return _check_permissions(machines) or _check_named_resources(machines) or _check_size(machines)
     except CloudError:
-        # It only saves time, so nobody needs the right to ask.
+        # It only saves time, so nobody needs the permission to ask.
         return None
 
 
-def judge(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> LaunchFailure | None:
-    """A subscription that has never had a VM lists nothing, which says nothing."""
+def check_availability(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> LaunchFailure | None:
+    """Checks the size and the quotas. A subscription that has never had a VM lists nothing, which proves nothing."""
     sizes = {sku["name"].lower(): sku for sku in skus if sku.get("resourceType") == "virtualMachines"}
     if not (size := sizes.get(machines.instance_type.lower())):
         return LaunchFailure(Scope.REGION, "the region does not have this size.", is_final=True) if sizes else None
-    if barred := [item for item in size.get("restrictions", ()) if item["type"] == "Location"]:
+    if restricted := [item for item in size.get("restrictions", ()) if item["type"] == "Location"]:
         return LaunchFailure(
-            Scope.REGION, f"the subscription may not use this size here ({barred[0].get('reasonCode')}).", is_final=True
+            Scope.REGION,
+            f"the subscription may not use this size here ({restricted[0].get('reasonCode')}).",
+            is_final=True,
         )
     # Spot VMs of all families share one quota, and count against no other.
     counted = ["lowprioritycores"] if machines.use_spot else ["cores", size.get("family", "").lower()]
@@ -44,7 +47,7 @@ def judge(machines: Machines, skus: Sequence[Json], usages: Sequence[Json]) -> L
     return None
 
 
-def _lacking_rights(machines: Machines) -> LaunchFailure | None:
+def _check_permissions(machines: Machines) -> LaunchFailure | None:
     allowed = permissions.of_caller()
     problem = permissions.why_no_launch(allowed)
     if machines.ttl and not (problem or settings.named_identity(machines) or allowed.allow(permissions.ASSIGN_ROLES)):
@@ -52,16 +55,16 @@ def _lacking_rights(machines: Machines) -> LaunchFailure | None:
     return LaunchFailure(Scope.CLOUD, problem, is_final=True, is_denial=True) if problem else None
 
 
-def _lacking_room(machines: Machines) -> LaunchFailure | None:
+def _check_size(machines: Machines) -> LaunchFailure | None:
     compute = f"/subscriptions/{credentials.login().subscription}/providers/Microsoft.Compute"
-    questions = [
+    listings = [
         (f"{compute}/skus", {"$filter": f"location eq '{machines.region}'"}),
         (f"{compute}/locations/{machines.region}/usages", {}),
     ]
-    return judge(machines, *in_parallel(lambda question: api.listing(*question), questions))
+    return check_availability(machines, *in_parallel(lambda listing: api.listing(*listing), listings))
 
 
-def _missing_part(machines: Machines) -> LaunchFailure | None:
+def _check_named_resources(machines: Machines) -> LaunchFailure | None:
     if (identity := settings.named_identity(machines)) and not api.find(identity):
         return LaunchFailure(
             Scope.EVERYTHING, f"azure.remote_identity: there is no managed identity {identity}.", is_final=True

@@ -1,4 +1,4 @@
-"""The role with which a cluster's own identity deallocates and deletes the VMs of its group."""
+"""Creates, assigns and deletes the role with which a cluster's nodes deallocate and delete its VMs."""
 
 import json
 import time
@@ -51,12 +51,12 @@ def delete(cluster: ClusterRef, role: str) -> None:
 
 
 def _define(cluster: ClusterRef, role: str) -> None:
-    """The role belongs to the subscription, so that it can still be found when the group is gone."""
-    marked = {**cluster_tags.of(cluster), tags.REGION: cluster.placements[-1].region}
+    """Creates the custom role. It belongs to the subscription, so that it can be found when the group is gone."""
+    own_tags = {**cluster_tags.of(cluster), tags.REGION: cluster.placements[-1].region}
     definition = {
         "roleName": f"{tags.role_prefix(cluster.id)}{cluster.created_at}",
         "type": "CustomRole",
-        "description": json.dumps(marked, sort_keys=True),
+        "description": json.dumps(own_tags, sort_keys=True),
         "assignableScopes": [f"/subscriptions/{cluster.account}"],
         "permissions": [{"actions": ACTIONS}],
     }
@@ -64,7 +64,7 @@ def _define(cluster: ClusterRef, role: str) -> None:
 
 
 def _assign(group: str, principal: str, role: str) -> None:
-    """Waits until Azure knows a role or an identity that has just been made."""
+    """Assigns a role, retrying until Azure knows a role or an identity that has just been made."""
     deadline, pause = time.monotonic() + errors.PROPAGATION_DELAY, 1
     while True:
         try:
@@ -77,6 +77,7 @@ def _assign(group: str, principal: str, role: str) -> None:
 
 
 def _is_accepted(request: Callable[[], None]) -> bool:
+    """Makes a request, and returns False if a missing permission, a limit or a policy forbids it."""
     try:
         request()
     except api.AzureError as error:

@@ -9,21 +9,25 @@ from skystack.errors import CloudError
 
 
 def path_of(link: str) -> str:
-    """As `projects/P/zones/Z/instances/N`, which is also Pulumi's id for the thing."""
+    """Returns a link's path, as in `projects/P/zones/Z/instances/N`. That is also Pulumi's id for the resource."""
     return link[link.index("projects/") :]
 
 
 def last(link: str) -> str:
+    """Returns the name at the end of a link or path."""
     return link.rpartition("/")[2]
 
 
 def region_of(place: str) -> str:
-    """Of a zone or a region, by name or link."""
+    """Returns the region of a zone or a region, given by name or link."""
     return "-".join(last(place).split("-")[:2])
 
 
 def everywhere(project: str, collection: str, wanted: str, regions: Collection[str] = ()) -> list[Json]:
-    """One listing for all zones. Fails if Google could not ask one in these regions, or without regions in any."""
+    """Lists a collection in all zones with one request. `wanted` is a filter, or empty.
+
+    Raises CloudError if Google could not reach a zone in `regions`, or in any region if none is given.
+    """
     found: list[Json] = []
     missed: list[str] = []
     is_partial = False
@@ -32,7 +36,8 @@ def everywhere(project: str, collection: str, wanted: str, regions: Collection[s
         is_partial |= _is_partial(page)
         for place, part in page.get("items", {}).items():
             found += part.get(collection, ())
-            missed += [place] * _is_partial(part)
+            if _is_partial(part):
+                missed.append(place)
     if is_partial and not missed:
         raise CloudError(f"GCP could not list all the {collection} of {project}.")
     if missed := sorted({last(place) for place in missed if not regions or region_of(place) in regions}):
@@ -45,7 +50,7 @@ def _is_partial(listing: Json) -> bool:
 
 
 def is_done(operation: Json) -> bool:
-    """Asks for its present state, and raises if it has failed."""
+    """Fetches an operation's state and returns whether it has ended. Raises ApiError if it has failed."""
     if operation["status"] != "DONE":
         operation = COMPUTE.call("GET", path_of(operation["selfLink"]))
     if errors := operation.get("error", {}).get("errors"):
@@ -56,10 +61,11 @@ def is_done(operation: Json) -> bool:
     return bool(operation["status"] == "DONE")
 
 
-def finish(operation: Json, patience: float = 900) -> None:
-    deadline, pause = time.monotonic() + patience, 0.1
+def finish(operation: Json, timeout: float = 900) -> None:
+    """Waits for an operation to succeed."""
+    deadline, pause = time.monotonic() + timeout, 0.1
     while not is_done(operation):
         if time.monotonic() > deadline:
-            raise CloudError(f"GCP has not finished {operation['name']} within {patience:g} s.")
+            raise CloudError(f"GCP has not finished {operation['name']} within {timeout:g} s.")
         time.sleep(pause)
         pause = min(pause * 2, 2)

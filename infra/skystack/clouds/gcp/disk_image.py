@@ -6,7 +6,7 @@ from skystack.clouds import clones, cluster_tags
 from skystack.clouds.common.http import Json
 from skystack.clouds.gcp import compute, instances, tags
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.gcp.leftovers import OURS, Found
+from skystack.clouds.gcp.leftovers import NAME_FILTER, Found
 from skystack.clouds.handler import Properties
 from skystack.clouds.model import Leftover, NodeState
 from skystack.system.reporting import Reporter
@@ -40,5 +40,5 @@ class DiskImage(clones.DiskImage):
 
 def listed(project: str) -> list[Found]:
     """Candidates, whose marks the caller must check."""
-    images = COMPUTE.listing(f"projects/{project}/global/images", "items", filter=OURS)
+    images = COMPUTE.listing(f"projects/{project}/global/images", "items", filter=NAME_FILTER)
     return [Found(Leftover("image", compute.path_of(image["selfLink"])), image) for image in images]

@@ -31,7 +31,7 @@ class GcpCredentials(Credentials):
         from skystack.clouds.gcp import permissions, settings
 
         # Missing permissions are no error, since `status`, `plan` and `sweep` need few of them.
-        lacks = permissions.report(identity.project(), makes_account=not settings.names_account())
+        lacks = permissions.limits(identity.project(), makes_account=not settings.names_account())
         return f"{detail}. {lacks}" if lacks else detail
 
     def files(self) -> Mapping[str, Path]:

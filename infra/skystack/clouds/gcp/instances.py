@@ -1,4 +1,4 @@
-"""Compute Engine's instances as nodes: the state table, and listings by label."""
+"""Lists Compute Engine's instances as nodes."""
 
 from collections.abc import Collection, Sequence
 
@@ -36,7 +36,7 @@ def as_node(instance: Json) -> Node:
 
 
 def listed(project: str, cluster_id: str | None, regions: Collection[str]) -> list[Json]:
-    """Of one cluster, or of all."""
+    """Lists the instances of one cluster, or with no id those of all clusters."""
     try:
         return compute.everywhere(project, "instances", tags.having(cluster_tags.ID, cluster_id), regions)
     except ApiError as error:
@@ -49,12 +49,12 @@ def listed(project: str, cluster_id: str | None, regions: Collection[str]) -> li
 
 
 def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
-    """Checked here even after a filter: an endpoint that ignored it would have everything deleted."""
+    """Keeps the cluster's items. A filter is not trusted: an endpoint that ignored it would get all deleted."""
     return [item for item in items if tags.carried(item).get(cluster_tags.ID) == cluster.id]
 
 
 def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-    """One listing for each project, however many clusters it has."""
+    """Lists the nodes of many clusters by cluster id, with one listing for each project."""
     found: dict[str, list[Node] | CloudError] = {}
     for project in {cluster.account for cluster in clusters}:
         here = [cluster for cluster in clusters if cluster.account == project]

@@ -1,4 +1,4 @@
-"""All but instances that a cluster can leave in a project, and how each kind is found.
+"""Finds what a cluster has in a project besides its instances.
 
 An instance's addresses are ephemeral, and its local SSDs and its IAM policy are part of it.
 """
@@ -13,7 +13,7 @@ from skystack.clouds.gcp.api import COMPUTE, IAM
 from skystack.clouds.model import Leftover
 
 DISK, ACCOUNT = "disk", "service account"
-OURS = f"name eq {tags.PREFIX}.*"
+NAME_FILTER = f"name eq {tags.PREFIX}.*"
 
 
 class Found(NamedTuple):
@@ -23,12 +23,17 @@ class Found(NamedTuple):
 
 
 def in_compute(project: str, labelled: str, regions: Collection[str]) -> list[Found]:
-    """Candidates, whose marks the caller must check. `labelled` is the filter for disks, which come last."""
+    """Finds skystack's firewall rules, subnets, networks, and last the disks that match the filter `labelled`.
+
+    The caller must check their tags.
+    """
     with ThreadPoolExecutor() as pool:
         searches = {
-            "firewall rule": pool.submit(COMPUTE.listing, f"projects/{project}/global/firewalls", "items", filter=OURS),
-            "subnet": pool.submit(compute.everywhere, project, "subnetworks", OURS, regions),
-            "network": pool.submit(COMPUTE.listing, f"projects/{project}/global/networks", "items", filter=OURS),
+            "firewall rule": pool.submit(
+                COMPUTE.listing, f"projects/{project}/global/firewalls", "items", filter=NAME_FILTER
+            ),
+            "subnet": pool.submit(compute.everywhere, project, "subnetworks", NAME_FILTER, regions),
+            "network": pool.submit(COMPUTE.listing, f"projects/{project}/global/networks", "items", filter=NAME_FILTER),
             DISK: pool.submit(compute.everywhere, project, "disks", labelled, regions),
         }
     return [
@@ -39,11 +44,13 @@ def in_compute(project: str, labelled: str, regions: Collection[str]) -> list[Fo
 
 
 def policies(project: str, regions: Collection[str]) -> list[Found]:
-    items = compute.everywhere(project, "resourcePolicies", OURS, regions)
+    """Finds skystack's placement policies."""
+    items = compute.everywhere(project, "resourcePolicies", NAME_FILTER, regions)
     return [Found(Leftover("placement policy", compute.path_of(item["selfLink"]), True), item) for item in items]
 
 
 def in_iam(project: str) -> list[Found]:
+    """Finds skystack's service accounts."""
     accounts = IAM.listing(f"projects/{project}/serviceAccounts", "accounts", pageSize="100")
     ours = (item for item in accounts if item["email"].startswith(tags.PREFIX))
     return [Found(Leftover(ACCOUNT, item["name"], is_shared=True), item) for item in ours]

@@ -1,4 +1,4 @@
-"""Asks Google which permissions the caller has in a project, and says what an admin can do about missing ones."""
+"""Asks Google what the caller may do in a project, and says what an admin would run to allow the rest."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -65,13 +65,11 @@ def require(project: str, *, makes_account: bool) -> None:
         # Many projects have this API off. A missing permission then shows when it is used.
         return
     if missing:
-        error = CloudError(f"{LACKS_ROLE} in {project}. {explain(project, missing)}")
-        error.is_final = True
-        raise error
+        raise CloudError(f"{LACKS_ROLE} in {project}. {explain(project, missing)}", is_final=True)
 
 
-def report(project: str, *, makes_account: bool) -> str:
-    """What the caller cannot do, for `check`. Empty if they can do everything."""
+def limits(project: str, *, makes_account: bool) -> str:
+    """Returns what `check` says that the caller cannot do. It is empty if they can do everything."""
     needs = [need for need in EVERY_NEED if makes_account or need not in (OWN_ACCOUNT, USE_ACCOUNT)]
     try:
         missing = _missing(project, needs)
@@ -84,6 +82,7 @@ def report(project: str, *, makes_account: bool) -> str:
 
 
 def explain(project: str, missing: Sequence[Need]) -> str:
+    """Returns what the missing permissions prevent, and the commands that would grant them."""
     member = _member()
     lacks = (f"You cannot {need.purpose} (missing: {', '.join(need.permissions)})." for need in missing)
     commands = (
@@ -94,7 +93,7 @@ def explain(project: str, missing: Sequence[Need]) -> str:
 
 
 def _missing(project: str, needs: Sequence[Need]) -> list[Need]:
-    """The needs that are not met, each with only the permissions that the caller lacks."""
+    """Returns the needs that are not met, each with only the permissions that the caller lacks."""
     asked = [permission for need in needs for permission in need.permissions]
     answer = RESOURCE_MANAGER.call("POST", f"projects/{project}:testIamPermissions", {"permissions": asked})
     held = answer.get("permissions", ())

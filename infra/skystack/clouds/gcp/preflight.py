@@ -1,4 +1,4 @@
-"""What can be known to fail before the engine starts. Each look takes a moment, and an attempt a minute."""
+"""Finds out before Pulumi starts that a launch would fail. A check takes a moment, and an attempt a minute."""
 
 from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import (
@@ -19,6 +19,7 @@ from skystack.errors import CloudError
 
 
 def check(machines: Machines) -> LaunchFailure | None:
+    """Returns why these machines cannot be created, or None if nothing is known against it."""
     assert machines.region
     try:
         name = identity.project()
@@ -29,22 +30,22 @@ def check(machines: Machines) -> LaunchFailure | None:
         return LaunchFailure(Scope.EVERYTHING, os_login.UNDECIDED, is_final=True)
     try:
         permissions.require(name, makes_account=not machines.setting(settings.ACCOUNT))
-        if failure := unobtainable(machines, project, lookups.find_region(name, machines.region)):
+        if failure := check_availability(machines, project, lookups.find_region(name, machines.region)):
             return failure
         lookups.find_zone(name, machines.region, machines.zone, machines.instance_type, series.attached_gpu(machines))
         lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
         if machines.disk_from:
-            # Without this right, not even a failed attempt's teardown could be verified.
+            # Without this permission, not even a failed attempt's teardown could be verified.
             disk_image.listed(name)
         if machines.network_tier:
             leftovers.policies(name, [machines.region])
-        return None if machines.setting(settings.ACCOUNT) else _without_iam(name)
+        return None if machines.setting(settings.ACCOUNT) else _check_iam(name)
     except CloudError as error:
         return errors.TABLE.classify(str(error))
 
 
-def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
-    """Goes by limits and not by usage, of which an open reservation is a part."""
+def check_availability(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
+    """Checks the market and the quotas. It goes by limits and not by usage, which includes open reservations."""
     if not machines.use_spot and machines.instance_type in series.ONLY_SPOT:
         return LaunchFailure(Scope.REGION, "Google sells it only as spot.", is_final=True)
     if machines.setting("specific_reservations") and not machines.use_spot:
@@ -57,7 +58,7 @@ def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailu
     limits = {
         quota["metric"]: quota.get("limit", 0) for place in (project, region) for quota in place.get("quotas", ())
     }
-    if failure := _short_of_cpus(machines, limits.get("CPUS_ALL_REGIONS", -1)):
+    if failure := _check_cpu_quota(machines, limits.get("CPUS_ALL_REGIONS", -1)):
         return failure
     needed = machines.gpu_count * machines.count
     # Spot machines may draw on either, and so may others with a short lifetime.
@@ -66,27 +67,27 @@ def unobtainable(machines: Machines, project: Json, region: Json) -> LaunchFailu
     for scope, metrics in (Scope.CLOUD_QUOTA, ["GPUS_ALL_REGIONS"]), (Scope.QUOTA, regional):
         # Newer GPUs have quotas that this API does not show, and -1 is no limit.
         if metric in limits and metrics[0] in limits and all(0 <= limits.get(name, 0) < needed for name in metrics):
-            return _too_low(scope, metrics[0], limits[metrics[0]], needed)
+            return _quota_failure(scope, metrics[0], limits[metrics[0]], needed)
     return None
 
 
-def _short_of_cpus(machines: Machines, limit: float) -> LaunchFailure | None:
-    """Spot machines, and types that come with their GPUs, may count against other quotas."""
+def _check_cpu_quota(machines: Machines, limit: float) -> LaunchFailure | None:
+    """Checks the global CPU quota. Spot machines, and types with built-in GPUs, may count against other quotas."""
     is_counted = not machines.use_spot and (not machines.accelerator or series.attached_gpu(machines))
     needed = (machines.cpus or 0) * machines.count
     if is_counted and 0 <= limit < needed:
-        return _too_low(Scope.CLOUD_QUOTA, "CPUS_ALL_REGIONS", limit, needed)
+        return _quota_failure(Scope.CLOUD_QUOTA, "CPUS_ALL_REGIONS", limit, needed)
     return None
 
 
-def _too_low(scope: Scope, metric: str, limit: float, needed: float) -> LaunchFailure:
+def _quota_failure(scope: Scope, metric: str, limit: float, needed: float) -> LaunchFailure:
     cause = f"the quota {metric} is {limit:g}, and this needs {needed:g}."
     return LaunchFailure(scope, cause, is_final=True, is_denial=scope is Scope.CLOUD_QUOTA)
 
 
-def _without_iam(project: str) -> LaunchFailure | None:
+def _check_iam(project: str) -> LaunchFailure | None:
     try:
-        # Without this right, not even a failed attempt's teardown could be verified.
+        # Without this permission, not even a failed attempt's teardown could be verified.
         leftovers.in_iam(project)
     except DeniedError as error:
         advice = "Without rights in IAM, name a service account in gcp.remote_identity."

@@ -1,4 +1,4 @@
-"""Reservations: which of them a node may take."""
+"""Finds the reservations that a cluster's nodes may take."""
 
 from collections.abc import Collection, Sequence
 
@@ -17,15 +17,17 @@ def size(reservation: Json) -> int:
 
 
 def room(reservation: Json) -> int:
+    """Returns how many of its machines are not in use."""
     return size(reservation) - int(reservation.get("specificReservation", {}).get("inUseCount", 0))
 
 
 def open_ones(project: str, regions: Collection[str]) -> list[Json]:
+    """Returns the reservations that a matching instance takes without asking."""
     return [item for item in ready(project, regions) if not item.get("specificReservationRequired")]
 
 
 def named(project: str, names: Sequence[str], regions: Collection[str]) -> list[Json]:
-    """Each gets a `target`, which is how an instance of this project asks for it."""
+    """Returns the ready reservations with these names. Each gets a `target`, by which an instance asks for it."""
     matches = filter(None, map(settings.RESERVATION.fullmatch, names))
     wanted = {(match[1] or project, match[2]) for match in matches}
     return [
@@ -37,17 +39,17 @@ def named(project: str, names: Sequence[str], regions: Collection[str]) -> list[
 
 
 def fits(reservation: Json, zone: str | None, instance_type: str, gpu: str | None, gpu_count: float) -> bool:
-    """`gpu` is one to attach."""
+    """Returns whether a reservation is for such machines. `gpu` is one to attach, and not a built-in one."""
     held = reservation.get("specificReservation", {}).get("instanceProperties", {})
     gpus = [
         (compute.last(one["acceleratorType"]), one["acceleratorCount"]) for one in held.get("guestAccelerators", ())
     ]
-    has_gpus = series.of(instance_type) != "n1" or gpus == [(gpu, gpu_count)] * bool(gpu)
+    has_gpus = series.of(instance_type) != "n1" or gpus == ([(gpu, gpu_count)] if gpu else [])
     return (compute.last(reservation["zone"]), held.get("machineType")) == (zone, instance_type) and has_gpus
 
 
 def covered(offers: Sequence[Offer], count: int) -> Collection[Offer]:
-    """Asks Google only if the config file speaks of reservations."""
+    """Returns the offers that a reservation covers for `count` nodes. Makes no call unless the config file asks."""
     given = settings.current()
     names, takes_open = given.get("specific_reservations"), given.get("prioritize_reservations")
     if not (names or takes_open):

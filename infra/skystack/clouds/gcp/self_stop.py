@@ -63,12 +63,12 @@ def ends_by(instance: Json, deadline: int) -> bool:
 
 def _allow(path: str, account: str, *, is_allowed: bool) -> None:
     """Tries again while IAM does not know a new account, or somebody else is changing the policy."""
-    for pause in (*grants.PAUSES, None):
+    for pause in (*grants.RETRY_DELAYS, None):
         try:
             _write_policy(path, f"serviceAccount:{account}", is_allowed)
             return
         except ApiError as error:
-            if pause is None or error.status not in grants.PASSING:
+            if pause is None or error.status not in grants.RETRY_STATUSES:
                 raise
             time.sleep(pause)
 
