@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -60,8 +60,6 @@ class Traits:
 
     can_stop: bool = False
     can_stop_spot: bool = False
-    # Whether its observer has a `tend`.
-    needs_tending: bool = False
     # `Observer.prepare_self_stop` decides whether a guest's shutdown stops the node or destroys it.
     shutdown_can_destroy: bool = False
     # A node that is terminating never comes back, so it counts as gone.
@@ -128,23 +126,9 @@ class Observer(ABC):
         None revokes what an earlier call allowed. Needed where the cloud supports `ttl` or `autostop`.
         For "down" it may raise CannotDestroyError, and is then asked for "stop". Where it has to settle for less
         than the user would expect, a `warning` in the program's argument says so, and `lifetime_only_stops` is true
-        if the node can only stop at the end of its lifetime.
+        if the node can only stop at the end of its lifetime. `needs_client` hands the cluster to `ClientStop`.
         """
         raise CloudError("This cloud's nodes cannot stop themselves.")
-
-    def tend(self, nodes: Sequence[Node], reach: Callable[[Node], Transport]) -> Collection[str]:
-        """Does the part of autostop and the lifetime that these nodes, head first, cannot do by themselves.
-
-        Called whenever a cluster that has either is looked at. Returns the ids of the nodes that it has asked to stop.
-        """
-        return ()
-
-    def safeguard(self, nodes: Sequence[Node]) -> bool:
-        """Sets what is to stop the nodes of an unfinished launch, where that is a step after making them.
-
-        Called only with `Traits.needs_tending`, for a cluster that is to end. Returns whether these nodes needed it.
-        """
-        return False
 
 
 class Feature:

@@ -27,8 +27,29 @@ if TYPE_CHECKING:
     from skystack.clouds.buckets import BucketGrant, BucketStore
     from skystack.clouds.machines import Machines, Offer
     from skystack.clouds.prices import Record, Row
+    from skystack.remote.transport import Transport
     from skystack.task.buckets import Address
     from skystack.task.model import Resources, Task
+
+
+class ClientStop(Feature):
+    """How the client stops nodes that may not stop themselves, with a scheduled shutdown in case it is offline."""
+
+    def is_needed(self, cluster: ClusterRef) -> bool:
+        """Whether the cluster's nodes lack the right to stop themselves. They need not exist yet."""
+        return False
+
+    def schedule_missing(self, cluster: ClusterRef, nodes: Sequence[Node]) -> None:
+        """Schedules a shutdown for each of these nodes that has none."""
+
+    def enforce(
+        self, cluster: ClusterRef, nodes: Sequence[Node], transport: Callable[[Node], Transport], *, has_autostop: bool
+    ) -> list[str] | None:
+        """Stops the nodes, head first in `nodes`, if they are idle or expired, or else postpones their shutdown.
+
+        Returns the ids of those that it has stopped, or None if no running node has a scheduled shutdown.
+        """
+        return None
 
 
 class Prices(Feature):

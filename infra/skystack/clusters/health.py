@@ -2,19 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from skystack.clouds import registry
 from skystack.clouds.features import Discovery
 from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clusters import client_stop
 from skystack.clusters.record import ABSENT, DOWN, UNFINISHED, Record, Status
 from skystack.errors import CloudError, SkystackError
 from skystack.system.reporting import SILENT
-
-if TYPE_CHECKING:
-    from skystack.remote.transport import Transport
 
 NodeListing = list[Node] | CloudError
 
@@ -84,7 +80,7 @@ def _may_be_late(record: Record, seen: NodeListing) -> bool:
     return not isinstance(seen, CloudError) and bool(awaited - {node.id for node in seen})
 
 
-def with_current_nodes(record: Record, seen: NodeListing | None = None, *, only_looks: bool = False) -> Record:
+def with_current_nodes(record: Record, seen: NodeListing | None = None, *, read_only: bool = False) -> Record:
     """The record with its nodes as the cloud lists them now, or as a survey just did. Raises CloudError.
 
     Unless it only looks, it also stops nodes that are due and cannot stop themselves.
@@ -96,46 +92,11 @@ def with_current_nodes(record: Record, seen: NodeListing | None = None, *, only_
     for node in nodes:
         if node.state is NodeState.GONE:
             registry.load(record.cluster.cloud).observer(record.cluster).require_visible(node.id)
-    if not only_looks:
-        nodes = tended(record, nodes)
-        if may_be_unguarded(record):
-            # As for tending, the next look tries again.
-            with suppress(CloudError):
-                record = safeguarded(record, seen)
-    status, reason = status_of(record.is_settled, nodes, extra)
-    return replace(record, nodes=nodes, extra_nodes=extra, status=status, reason=reason, checked_at=time.time())
-
-
-def may_be_unguarded(record: Record) -> bool:
-    """Whether its launch may have ended between making a node and setting what keeps the lifetime."""
-    is_open = bool(record.cluster.deadline) and not (record.is_settled or record.is_stuck)
-    return is_open and registry.load(record.cluster.cloud).traits.needs_tending
-
-
-def safeguarded(record: Record, seen: Sequence[Node]) -> Record:
-    """The record once something will stop the nodes of its unfinished launch. Raises CloudError."""
-    observer = registry.load(record.cluster.cloud).observer(record.cluster)
-    was_needed = observer.safeguard([node for node in seen if node.state not in ABSENT])
-    return replace(record, only_stops=("lifetime",)) if was_needed and record.cluster.deadline else record
-
-
-def tended(record: Record, nodes: tuple[Node, ...]) -> tuple[Node, ...]:
-    """The nodes once the cloud has stopped those that are due and cannot stop themselves."""
-    cluster, cloud = record.cluster, registry.load(record.cluster.cloud)
-    if not (cloud.traits.needs_tending and record.is_settled and (record.autostop or cluster.deadline)):
-        return nodes
-
-    def reach(node: Node) -> "Transport":
-        from skystack.clusters import connect
-
-        return connect.transport_to(cluster, node, SILENT)
-
-    try:
-        stopping = cloud.observer(cluster).tend(nodes, reach)
-    except CloudError:
-        # Somebody who may only read must still see the cluster, and the next look tries again.
-        return nodes
-    return tuple(replace(node, state=NodeState.STOPPING) if node.id in stopping else node for node in nodes)
+    record = replace(record, nodes=nodes)
+    if not read_only:
+        record = client_stop.stop_if_due(record, seen)
+    status, reason = status_of(record.is_settled, record.nodes, extra)
+    return replace(record, extra_nodes=extra, status=status, reason=reason, checked_at=time.time())
 
 
 def refreshed(record: Record, seen: NodeListing | None = None, *, thorough: bool) -> Record:

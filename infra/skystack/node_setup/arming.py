@@ -10,7 +10,7 @@ from typing import Any
 from skystack.clouds import registry
 from skystack.clouds.base import WhenIdle, why_cannot_stop
 from skystack.clouds.model import ClusterRef
-from skystack.clusters import index, shared_autostop
+from skystack.clusters import client_stop, index, shared_autostop
 from skystack.compiler.codec import encode
 from skystack.errors import CannotDestroyError, CloudError, SkystackError, UnreachableError
 from skystack.remote.agent import Agent
@@ -119,6 +119,10 @@ class _NodeArming:
         earlier, self._on_node = self._on_node, autostop
         if not self.is_head:
             return
+        if (argument or {}).get("needs_client"):
+            client_stop.watch(self._cluster)
+        else:
+            client_stop.unwatch(self._cluster)
         lesser = ("autostop",) * only_stops + ("lifetime",) * bool((argument or {}).get("lifetime_only_stops"))
         known = index.get(self._cluster.name)
         if autostop or earlier or lesser or (known and known.only_stops):

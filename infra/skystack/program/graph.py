@@ -71,7 +71,7 @@ def declare(settings: Settings) -> None:
         given = {**guarded, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
         given["secrets"] = pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True))
         ground.append(_skystack_resource("Buckets", given, after=cloud.shared))
-    terms = {"price": spec.price, "consent": consent, "declared": is_declared}
+    terms = {"price": spec.price, "consent": consent, "declared": is_declared, "hasAutostop": bool(spec.autostop)}
     guard = _skystack_resource("Guard", guarded | terms, ["revision"], ground)
     node_ids = [node.id for node in cloud.nodes(guard)]
 

@@ -7,7 +7,7 @@ from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
-from skystack.clusters import bucket_records, connect, health, index, lookup
+from skystack.clusters import bucket_records, client_stop, connect, health, index, lookup
 from skystack.clusters.record import ABSENT, UNFINISHED, UNVERIFIED, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
@@ -21,7 +21,7 @@ from skystack.system.reporting import Reporter
 
 
 class Guard(Handler):
-    """Inputs: cluster, machines, price, consent, declared. Outputs: those, and a revision that each update raises."""
+    """Inputs: cluster, machines, price, consent, declared, hasAutostop. Outputs: those, and a rising revision."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         return f"{inputs['cluster']['id']}-guard", _record_machines(inputs, revision=1)
@@ -61,12 +61,15 @@ class Guard(Handler):
         index.update(cluster.id, is_settled=False, status=Status.INIT, reason=UNVERIFIED)
         connect.close_connections(cluster)
         verify(cluster, Goal.NODES_GONE, reporter)
+        client_stop.unwatch(cluster)
 
 
 def _record_machines(inputs: Properties, revision: int) -> Properties:
     cluster = ClusterRef.from_json(inputs["cluster"])
     unsettled = {"is_settled": False, "status": Status.INIT, "reason": UNFINISHED}
     index.update(cluster.id, cluster=cluster, machines=inputs["machines"], price=inputs["price"], **unsettled)
+    if cluster.deadline or inputs.get("hasAutostop"):
+        client_stop.watch_new_nodes(cluster)
     return inputs | {"revision": revision}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from skystack.clusters import expiry, head_node, health, index, lookup
+from skystack.clusters import client_stop, expiry, head_node, index, lookup
 from skystack.clusters.record import Record
 from skystack.compiler.compile import compile_runtime, load_task
 from skystack.compiler.project import Project
@@ -77,9 +77,7 @@ class Head:
             self.reporter.note(f"This job waits for the earlier ones to start, since they differ in {found.staged}.")
         request = payload.request(job, self.record.name, machines, self.record.nodes)
         job_id = self.agent.submit(request, found.marker)
-        if self.record.autostop:
-            # Where a shutdown at a set time stands in for autostop, each job puts that off.
-            health.tended(self.record, self.record.nodes)
+        client_stop.watch_new_job(self.record)
         return job_id
 
     def attend(self, job_id: int | None, detach: bool) -> Job | None:

@@ -58,11 +58,11 @@ class Provisioner:
         known, stack = index.get(self.name), connect.stack_of(self.name, self.reporter)
         stack.check_is_cluster(state := stack.state())
         stored = lookup.from_state(stack, state)
-        record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known), only_looks=True)
+        record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known), read_only=True)
         spec = self.options.for_record(record).spec
         containers.refuse_if_busy(record, spec.machines, self.reporter)
         if known and (not record or record.cluster.id != known.cluster.id):
-            self._refuse_untracked_nodes(health.with_current_nodes(known, only_looks=True))
+            self._refuse_untracked_nodes(health.with_current_nodes(known, read_only=True))
         if (state and state.ending) or (record and expiry.reason(record)):
             self._clearable(record)
         elif record and state and not _is_deployed(record, spec):

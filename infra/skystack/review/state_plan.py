@@ -142,7 +142,7 @@ class StatePlanner:
         if state is None or state.cluster is None:
             return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, standing)), True
         with suppress(CloudError):
-            record = record and health.with_current_nodes(record, seen[record.cluster.id], only_looks=True)
+            record = record and health.with_current_nodes(record, seen[record.cluster.id], read_only=True)
         before = deployed.spec_of(state)
         # A stack that is out of date may name a workdir that is gone.
         job = None if standing.stale or standing.refusal else self._jobs.of(declaration, standing)

@@ -2,8 +2,7 @@
 
 from contextlib import ExitStack
 
-from skystack.clouds import registry
-from skystack.clusters import expiry, health, index, lookup
+from skystack.clusters import client_stop, expiry, health, index, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler import names
 from skystack.compiler.compile import Compiled
@@ -89,11 +88,11 @@ def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> Non
         return
     reporter.warn(f"{name} may be running, and then bills. Launch again, or run `skystack down {name}`.")
     is_to_end = compiled.spec.autostop or record.cluster.deadline
-    if is_to_end and not record.is_settled and registry.load(record.cluster.cloud).traits.needs_tending:
+    if is_to_end and not record.is_settled and client_stop.may_need(record.cluster):
         reporter.step("Making sure that its nodes will stop")
         try:
             index.put_if_unchanged(
-                record, health.safeguarded(record, health.list_nodes(record.cluster, record.node_ids))
+                record, client_stop.schedule_missing(record, health.list_nodes(record.cluster, record.node_ids))
             )
         except CloudError as error:
             reporter.warn(f"Nothing may be set to end {name}: {error}")

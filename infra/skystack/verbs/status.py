@@ -6,11 +6,12 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from skystack.clouds import registry
-from skystack.clusters import expiry, health, index
+from skystack.clusters import client_stop, expiry, health, index
 from skystack.clusters.index_sync import sync_index
 from skystack.clusters.record import Record, Status
 from skystack.engine import locks
 from skystack.errors import SkystackError
+from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
 
 # Seconds, for a cluster that can stop or go at any moment.
@@ -22,6 +23,7 @@ MAX_THREADS = 16
 def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -> list[Record]:
     """The clusters that match these names or globs, or all. With `refresh`, the backend and clouds are asked."""
     sync_index(reporter, thorough=refresh)
+    _resume_watches()
     records = [r for r in index.records() if not clusters or any(fnmatchcase(r.name, c) for c in clusters)]
     for name in clusters:
         if not is_glob(name) and all(record.name != name for record in records):
@@ -48,6 +50,14 @@ def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -
             renew(record)
     kept = (_unless_over(record, reporter) for record in current.values() if record)
     return [_with_reminder(record) for record in kept if record]
+
+
+def _resume_watches() -> None:
+    """Starts the supervisor again after a reboot. Without a watch, nothing is imported for that."""
+    if any((home.location() / "supervisor/watches").glob("*")):
+        from skystack.supervisor import watches
+
+        watches.resume()
 
 
 def _with_reminder(record: Record) -> Record:
@@ -98,7 +108,7 @@ def _as_it_stands(record: Record, refresh: bool) -> Record | None:
 
 def _is_stale(record: Record) -> bool:
     is_fleeting = record.machines.get("use_spot") or record.autostop or record.cluster.is_expired
-    is_fleeting = is_fleeting or health.may_be_unguarded(record)
+    is_fleeting = is_fleeting or client_stop.may_lack_shutdown(record)
     return bool(is_fleeting) and time.time() - record.checked_at > MAX_RECORD_AGE
 
 

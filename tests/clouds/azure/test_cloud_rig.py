@@ -171,7 +171,7 @@ def test_plain_pulumi_removes_an_orphan_updates_in_place_and_replaces_with_conse
     assert azure.inventory() == set()
 
 
-def test_a_contributor_launches_and_azure_or_the_next_status_stops_the_node(user, azure):
+def test_a_contributor_launches_and_the_supervisor_keeps_a_busy_node_and_stops_an_idle_one(user, azure):
     def shutdown():
         (schedule,) = azure.books.under(kind="schedules")
         return schedule["properties"]["dailyRecurrence"]
@@ -189,6 +189,7 @@ def test_a_contributor_launches_and_azure_or_the_next_status_stops_the_node(user
     assert "cannot wait longer than a day" in user.launch("--ttl", "2d", code=1).stderr
     assert [call.name for call in azure.calls() if call.method != "GET"] == []
 
+    user.env["SKYSTACK_WATCH_INTERVAL"] = "5"
     said = user.launch().stderr
     assert ("busy or not" in said, "Autostop will only stop" in said, hours_left()) == (True, True, 24), said
     assert (
@@ -196,37 +197,50 @@ def test_a_contributor_launches_and_azure_or_the_next_status_stops_the_node(user
         [call.name for call in azure.calls() if call.error and call.method != "GET"],
     ) == ([], [])
     shutdown()["time"] = time.strftime("%H%M", time.gmtime(time.time() + 2 * 3600))
-    assert (user.status("-r")["status"], hours_left()) == ("UP", 24)
+    eventually(lambda: hours_left() == 24)
+    # As on a teammate's machine, which has not launched it.
+    for watch in (user.home / ".skystack/supervisor/watches").iterdir():
+        watch.unlink()
+    eventually(lambda: not user.processes())
+    shutdown()["time"] = time.strftime("%H%M", time.gmtime(time.time() + 2 * 3600))
+    assert (user.status("-r")["status"], hours_left(), user.processes()) == ("UP", 24, [])
     shutdown()["time"] = time.strftime("%H%M", time.gmtime(time.time() + 2 * 3600))
     user.sky("exec", "dev", "true")
-    assert hours_left() == 24
+    assert (hours_left(), bool(user.processes())) == (24, True)
 
     user.sky("autostop", "dev", "-y", "--cancel")
     assert azure.items("schedules") == []
+    eventually(lambda: not user.processes())
     assert "busy or not" in user.sky("autostop", "dev", "-y", "-i", "0").stderr
-    eventually(lambda: user.status()["status"] == "STOPPED", timeout=200)
-    eventually(lambda: azure.node_states() == ["stopped"])
+    eventually(lambda: azure.node_states() == ["stopped"], timeout=200)
+    eventually(lambda: not user.processes())
+    assert user.status()["status"] == "STOPPED"
     user.sky("down", "dev", "-y")
     assert azure.inventory() == set()
 
 
-@pytest.mark.parametrize(("ending", "flags"), [(signal.SIGINT, ("-i", "5")), (signal.SIGKILL, ("--ttl", "1h"))])
+@pytest.mark.parametrize(("ending", "flags"), [(signal.SIGINT, ("--ttl", "1h")), (signal.SIGKILL, ("-i", "5"))])
 def test_a_contributors_unfinished_launch_still_gets_its_shutdown(user, azure, ending, flags):
     azure.door.users_roles = [CONTRIBUTOR]
     user.task(resources=azure.small)
+    user.env["SKYSTACK_WATCH_INTERVAL"] = "5" if ending == signal.SIGKILL else "600"
     with azure.hold("VirtualMachines.create_or_update") as held, user.start_launch(*flags) as launch:
         eventually(lambda: held.reached.is_set() or launch.poll(), timeout=400)
         launch.send_signal(ending)
         said = launch.communicate()[1]
     if ending == signal.SIGINT:
         assert "dev may be running, and then bills" in said
-    else:
-        assert azure.items("schedules") == []
-        eventually(lambda: "stop in" in user.sky("status").stdout)
+        assert len(azure.items("schedules")) == 1
+        # On another machine, which has no watch, `status` schedules it.
+        azure.books.remove(azure.items("schedules")[0]["id"])
+        eventually(lambda: user.sky("status") and azure.items("schedules"))
+        assert "stop in" in user.sky("status").stdout
+    eventually(lambda: azure.items("schedules"))
     (vm,), (schedule,) = azure.items("virtualMachines"), azure.items("schedules")
     assert schedule["properties"]["targetResourceId"] == vm["id"]
     user.sky("down", "dev", "-y")
     assert azure.inventory() == set()
+    eventually(lambda: not user.processes())
 
 
 def test_a_named_identity_and_subnet_need_no_rights_over_roles_and_are_left_alone(user, azure):

@@ -1,8 +1,10 @@
 """What ends an Azure cluster for each kind of caller, and how buckets sign in."""
 
 import json
+import os
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,12 +13,15 @@ from azure.core.exceptions import HttpResponseError
 from azure.identity import ClientAssertionCredential, DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContainerClient, UserDelegationKey
 
-from skystack.clouds import buckets, cluster_tags
+from skystack.clouds import buckets, cluster_tags, registry
 from skystack.clouds.azure import api, auto_shutdown, discovery, grants, permissions, roles, tags
+from skystack.clouds.features import ClientStop
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.errors import CloudError
 from skystack.storage import resolve
 from skystack.task.buckets import Address
+from skystack_agent.host.daemons import HANDED_OVER
+from skystack_agent.node import STATE
 from support.rig.azure.door import CONTRIBUTOR, OWNER, READER, ROLE_ADMIN
 from support.user import REPOSITORY
 
@@ -85,14 +90,56 @@ def test_a_shutdown_is_at_the_deadline_as_far_as_a_time_of_day_can_say_that(dead
     assert auto_shutdown.due(deadline and now + deadline, now) == now + minutes * 60
 
 
-@pytest.mark.parametrize(("tags", "stopped"), [({auto_shutdown.TAG: "1"}, [VM]), ({"set-by": "policy"}, [])])
+@pytest.mark.parametrize(("tags", "stopped"), [({auto_shutdown.TAG: "1"}, [VM]), ({"set-by": "policy"}, None)])
 def test_a_vm_that_is_off_and_bills_is_deallocated_only_under_skystacks_own_schedule(tags, stopped, monkeypatch):
     asked = []
     listed = [{"name": "shutdown-computevm-node-0ab", "tags": tags, "properties": {}}]
     monkeypatch.setattr(api, "listing", lambda _: listed)
     monkeypatch.setattr(api, "ask", lambda method, path: asked.append(path))
-    assert auto_shutdown.tend(CLUSTER, [Node(VM, NodeState.FAILED)], must_not_connect) == stopped
-    assert asked == [f"{vm}/deallocate" for vm in stopped]
+    assert enforce(Node(VM, NodeState.FAILED), must_not_connect) == stopped
+    assert asked == [f"{vm}/deallocate" for vm in stopped or ()]
+
+
+@pytest.mark.parametrize(
+    ("files", "has_autostop", "expected"),
+    [
+        ({"boot": HOUR, "armed": HOUR}, True, "PUT"),
+        ({"boot": HOUR, "armed": HOUR, "sign": 60}, True, "POST"),
+        ({"boot": HOUR, "armed": HOUR, "sign": HOUR}, True, "PUT"),
+        ({"boot": 60}, False, "PUT"),
+        ({"boot": HOUR}, False, "POST"),
+        ({"boot": HOUR}, True, "PUT"),
+        # The program fails, as when the node cannot be reached.
+        ({}, True, None),
+    ],
+)
+def test_an_idle_or_abandoned_vm_is_deallocated_and_only_one_that_answers_gets_more_time(
+    files, has_autostop, expected, tmp_path, monkeypatch
+):
+    places = {"boot": tmp_path / "boot", "sign": tmp_path / "sign", "armed": tmp_path / STATE / HANDED_OVER}
+    for name, age in files.items():
+        places[name].parent.mkdir(parents=True, exist_ok=True)
+        places[name].touch()
+        os.utime(places[name], (time.time() - age,) * 2)
+    monkeypatch.setattr(auto_shutdown, "BOOT_FILE", str(places["boot"]))
+    monkeypatch.setattr(auto_shutdown.on_node, "IDLE_SIGN", str(places["sign"]))
+    soon = {"dailyRecurrence": {"time": time.strftime("%H%M", time.gmtime(time.time() + HOUR))}}
+    listed = [{"name": "shutdown-computevm-node-0ab", "tags": {auto_shutdown.TAG: "1"}, "properties": soon}]
+    asked = []
+    monkeypatch.setattr(api, "listing", lambda _: listed)
+    monkeypatch.setattr(api, "find", lambda _: None)
+    monkeypatch.setattr(api, "ask", lambda method, path, **_: asked.append(method))
+
+    def start_python(arguments, errors):
+        return subprocess.Popen([sys.executable, *arguments], cwd=tmp_path, stdout=subprocess.PIPE, stderr=errors)
+
+    enforce(Node(VM, NodeState.RUNNING), lambda _: SimpleNamespace(start_python=start_python), has_autostop)
+    assert asked == ([expected] if expected else [])
+
+
+def enforce(node, transport, has_autostop=True):
+    feature = registry.load("azure").feature(ClientStop)
+    return feature.enforce(CLUSTER, [node], transport, has_autostop=has_autostop)
 
 
 def must_not_connect(node):

@@ -1,8 +1,8 @@
 """Ends the bill of a cluster whose nodes have no role, as is so when a Contributor has made it.
 
 Azure's auto-shutdown deallocates a VM every day at one time, busy or not, and needs no role assignment. It is set to
-the end of the lifetime, or else to a day from now. A node that has been idle leaves a sign, and the next client that
-looks at the cluster deallocates it, or moves the time on if there is no sign.
+the end of the lifetime, or else to a day from now. A node that has been idle leaves a sign. The client then
+deallocates it, or moves the time on if there is no sign. See clusters/client_stop.py.
 
 The node does not power off. That would bill in full, and Microsoft does not say that auto-shutdown deallocates a VM
 whose guest is off.
@@ -17,13 +17,19 @@ from contextlib import suppress
 from skystack.clouds import cluster_tags
 from skystack.clouds.azure import api, grants, on_node, permissions
 from skystack.clouds.azure import tags as naming
+from skystack.clouds.common import boot_script
 from skystack.clouds.common.http import Json
+from skystack.clouds.features import ClientStop
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.errors import CloudError, SkystackError
 from skystack.remote.transport import Transport
 from skystack.system import durations
+from skystack_agent.host.daemons import HANDED_OVER
+from skystack_agent.node import STATE
 
 PROVIDER = "Microsoft.DevTestLab"
+# The boot script writes it at every boot.
+BOOT_FILE = "/var/lib/skystack/switch.json"
 SCHEDULES = f"/providers/{PROVIDER}/schedules"
 # Azure takes no other name for a VM's schedule.
 PREFIX = "shutdown-computevm-"
@@ -37,6 +43,16 @@ LONGEST = DAY - 5 * 60
 SHORTEST = 31 * 60
 RENEWED_EVERY = 3600
 REGISTRATION_TAKES = 600
+# A node is idle while its sign is so new that it still refuses work. One that is still unarmed long after its boot
+# was left by a killed launch, and never set up.
+IS_IDLE = """\
+import os, sys, time
+sign, sign_lasts, armed, written_at_boot, handover = sys.argv[1:]
+age = lambda path: time.time() - os.stat(path).st_mtime
+has_sign = os.path.exists(sign) and age(sign) < float(sign_lasts)
+is_abandoned = not os.path.exists(armed) and age(written_at_boot) > float(handover)
+print("idle" if has_sign else "unarmed" if is_abandoned else "busy")
+"""
 
 
 def why_not(lifetime: int | None, allowed: permissions.Permissions) -> str | None:
@@ -110,58 +126,64 @@ def cancel(cluster: ClusterRef, vm_id: str) -> None:
 
 
 def warning(cluster: ClusterRef, moment: int) -> str:
-    text = f"The nodes of {cluster.name} cannot end themselves, since you may not give them a role. "
-    text += f"Azure stops them at {durations.moment(moment)}, busy or not, and keeps their disks. "
-    if not cluster.deadline:
-        text += "Each `skystack status` moves that to a day later, or stops them if they have been idle. "
+    text = f"The nodes of {cluster.name} cannot stop themselves, since you may not give them a role. "
+    if cluster.deadline:
+        text += f"They are stopped by {durations.moment(moment)} at the latest, busy or not, and keep their disks. "
+    else:
+        text += "This machine stops them when they are idle, for as long as it is online. "
+        text += "A day after it goes offline, Azure stops them, busy or not, and keeps their disks. "
     return f"{text}For more, an admin can run {permissions.admins_command(permissions.ROLE_ADMIN)}."
 
 
-def safeguard(cluster: ClusterRef, nodes: Sequence[Node]) -> bool:
-    """Schedules the shutdowns that an interrupted launch has not come to. Returns whether the VMs have no role."""
-    principal = nodes and grants.principal_of(cluster)
-    if not principal or grants.assignments(naming.group_id(cluster), principal):
-        return False
-    for node in nodes:
-        if not is_scheduled(cluster, node.id):
-            schedule(cluster, node.id)
-    return True
+class AzureClientStop(ClientStop):
+    def is_needed(self, cluster: ClusterRef) -> bool:
+        principal = grants.principal_of(cluster)
+        return bool(principal and not grants.assignments(naming.group_id(cluster), principal))
+
+    def schedule_missing(self, cluster: ClusterRef, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if not is_scheduled(cluster, node.id):
+                schedule(cluster, node.id)
+
+    def enforce(
+        self, cluster: ClusterRef, nodes: Sequence[Node], transport: Callable[[Node], Transport], *, has_autostop: bool
+    ) -> list[str] | None:
+        billing = [node for node in nodes if node.state in (NodeState.RUNNING, NodeState.FAILED)]
+        listed = api.listing(naming.group_id(cluster) + SCHEDULES) if billing else []
+        schedules = {item["name"]: item["properties"] for item in listed if _is_own(item)}
+        if not (billing := [node for node in billing if _name(node.id) in schedules]):
+            return None
+        head = nodes[0]
+        answer = _ask_if_idle(head, transport) if head in billing and head.state is NodeState.RUNNING else None
+        # The user may have removed the agent's files from a node that was armed.
+        is_idle = answer == "idle" or (answer == "unarmed" and not (has_autostop or cluster.deadline))
+        stopped = []
+        for node in billing:
+            if cluster.is_expired or is_idle or node.state is NodeState.FAILED:
+                api.ask("POST", f"{node.id}/deallocate")
+                stopped.append(node.id)
+            # A node that does not answer gets no more time, or nothing would ever stop it.
+            elif answer and not cluster.deadline and _time_left(schedules[_name(node.id)]) < LONGEST - RENEWED_EVERY:
+                schedule(cluster, node.id)
+        return stopped
 
 
-def tend(cluster: ClusterRef, nodes: Sequence[Node], reach: Callable[[Node], Transport]) -> list[str]:
-    """Deallocates a cluster that is idle or over, and else puts its shutdown off. Returns the nodes that it stops."""
-    billing = [node for node in nodes if node.state in (NodeState.RUNNING, NodeState.FAILED)]
-    if not billing:
-        return []
-    listed = api.listing(naming.group_id(cluster) + SCHEDULES)
-    schedules = {item["name"]: item["properties"] for item in listed if _is_own(item)}
-    billing = [node for node in billing if _name(node.id) in schedules]
-    head = nodes[0]
-    is_due = cluster.is_expired or (head in billing and head.state is NodeState.RUNNING and _has_been_idle(head, reach))
-    stopped = []
-    for node in billing:
-        if is_due or node.state is NodeState.FAILED:
-            api.ask("POST", f"{node.id}/deallocate")
-            stopped.append(node.id)
-        elif not cluster.deadline and _time_left(schedules[_name(node.id)]) < LONGEST - RENEWED_EVERY:
-            schedule(cluster, node.id)
-    return stopped
-
-
-def _has_been_idle(head: Node, reach: Callable[[Node], Transport]) -> bool:
-    """Whether the head node has left its sign so recently that it still refuses new work."""
-    program = "import os, sys, time; sys.exit(time.time() - os.stat(sys.argv[1]).st_mtime > float(sys.argv[2]))"
-    arguments = ["-I", "-S", "-c", program, on_node.IDLE_SIGN, str(on_node.IDLE_SIGN_LASTS)]
+def _ask_if_idle(head: Node, transport: Callable[[Node], Transport]) -> str | None:
+    """Returns "idle", "unarmed" or "busy", or None if the node does not answer."""
+    sign = [on_node.IDLE_SIGN, str(on_node.IDLE_SIGN_LASTS)]
+    arming = [f"{STATE}/{HANDED_OVER}", BOOT_FILE, str(boot_script.HANDOVER_TIMEOUT)]
     with (
         suppress(SkystackError, subprocess.TimeoutExpired),
         tempfile.TemporaryFile() as errors,
-        reach(head).start_python(arguments, errors) as process,
+        transport(head).start_python(["-I", "-S", "-c", IS_IDLE, *sign, *arming], errors) as process,
     ):
         try:
-            return process.wait(60) == 0
+            # A login shell may print something first.
+            said = process.communicate(timeout=60)[0].split()[-1:]
         finally:
             process.kill()
-    return False
+        return said[0].decode() if said in ([b"idle"], [b"unarmed"], [b"busy"]) else None
+    return None
 
 
 def _is_own(item: Json) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Cloud, Observer, Traits
-from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.features import Access, ClientStop, Credentials, Discovery, FastNetwork, Prices, Storage
 from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ class AzureCloud(Cloud):
         installs_tools=True,
         has_docker=True,
         can_stop=True,
-        needs_tending=True,
         backend_schemes=frozenset({"azblob"}),
         bucket_stores=("azure",),
         grant_delay=600,
@@ -46,6 +45,7 @@ class AzureCloud(Cloud):
     )
     features = {
         Access: "skystack.clouds.azure.features:AzureAccess",
+        ClientStop: "skystack.clouds.azure.auto_shutdown:AzureClientStop",
         Credentials: "skystack.clouds.azure.features:AzureCredentials",
         Discovery: "skystack.clouds.azure.features:AzureDiscovery",
         FastNetwork: "skystack.clouds.azure.features:AzureFastNetwork",

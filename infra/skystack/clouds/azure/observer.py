@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from skystack.clouds.azure import api, errors, grants, identity, instances, leftovers, roles, tags
@@ -12,7 +11,7 @@ from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfSto
 from skystack.errors import CloudError, NoCapacityError
 
 if TYPE_CHECKING:
-    from skystack.remote.transport import Transport
+    pass
 
 # Seconds. A start is accepted at once, and only its operation tells of a lack of capacity.
 START_TIMEOUT = 600
@@ -64,16 +63,6 @@ class AzureObserver(SshObserver):
         if not (vm := api.find(self._checked_id(node_id))):
             raise CloudError(f"Azure does not list node {node_id}.")
         return self_stop.prepare(self._cluster, node_id, vm, when_idle)
-
-    def tend(self, nodes: Sequence[Node], reach: Callable[[Node], Transport]) -> Collection[str]:
-        from skystack.clouds.azure import auto_shutdown
-
-        return auto_shutdown.tend(self._cluster, nodes, reach)
-
-    def safeguard(self, nodes: Sequence[Node]) -> bool:
-        from skystack.clouds.azure import auto_shutdown
-
-        return auto_shutdown.safeguard(self._cluster, nodes)
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.azure import settings

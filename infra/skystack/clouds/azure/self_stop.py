@@ -33,5 +33,6 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     if is_new:
         given["warning"] = auto_shutdown.warning(cluster, moment)
     return SelfStopProgram(
-        node_program("azure"), given | {"has_no_role": True, "lifetime_only_stops": bool(cluster.deadline)}
+        node_program("azure"),
+        given | {"has_no_role": True, "needs_client": True, "lifetime_only_stops": bool(cluster.deadline)},
     )
