@@ -17,7 +17,7 @@ pytestmark = pytest.mark.engine
 
 DATABASES = {
     "index.db": ("clusters", index.records, "status"),
-    "requests/requests.db": ("requests", requests.everything, "requests list"),
+    "requests/requests.db": ("requests", requests.all_requests, "requests list"),
     "managed/jobs.db": ("jobs", managed.everything, "jobs queue"),
 }
 

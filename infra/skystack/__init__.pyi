@@ -1,5 +1,6 @@
 # The public names. `__init__.py` reads this list too, so each line has the form `from MODULE import NAME as NAME`.
 
+from skystack.calls.submit import submit as submit
 from skystack.catalog.gpus import GpuPrice as GpuPrice
 from skystack.catalog.gpus import free_gpus as free_gpus
 from skystack.catalog.gpus import list_gpus as list_gpus
@@ -46,7 +47,6 @@ from skystack.request_queue.queries import cancel_request as cancel_request
 from skystack.request_queue.queries import request_logs as request_logs
 from skystack.request_queue.queries import requests as requests
 from skystack.request_queue.queries import wait_for_request as wait_for_request
-from skystack.request_queue.submit import submit as submit
 from skystack.review.apply import Applied as Applied
 from skystack.review.apply import apply as apply
 from skystack.review.model import Plan as Plan

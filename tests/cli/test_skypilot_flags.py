@@ -83,7 +83,7 @@ def test_no_hint_leads_to_a_command_that_ends_work(sky, line, hint):
     ("line", "message"),
     [
         ("logs", "Missing argument"),
-        ("logs dev 1 --provision", "nor with a job's id"),
+        ("logs dev 1 --provision", "and no job id"),
         ("logs dev --worker 1", "needs --provision"),
         ("logs dev --hook preemption", "runs on stop or down"),
         ("jobs launch -n a -c b ls", "another name for --name"),

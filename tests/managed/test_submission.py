@@ -1,7 +1,6 @@
 """What `jobs launch` refuses and keeps. No controller is started here."""
 
 import os
-import pickle
 import sqlite3
 import subprocess
 import sys
@@ -20,13 +19,14 @@ from skystack.managed import controller, events, hosting, logbook, order, store
 from skystack.managed.record import Phase
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import read_task
-from skystack.request_queue import duty, sealing
 from skystack.request_queue import store as requests
+from skystack.supervisor import lifetime
 from skystack.system import home
 from skystack.system.reporting import Reporter
 from skystack.task import input_files
 from skystack.verbs import storage
 from support.aws_tasks import CATALOG
+from support.requests import pending_call
 from support.user import PULUMI
 
 LOCAL = "resources: {infra: local}\nrun: x\n"
@@ -122,21 +122,19 @@ def test_a_git_workdir_stays_at_the_commit_of_the_submission(user):
 @pytest.fixture
 def queue(monkeypatch):
     """Queues a request, and returns what its worker would do."""
-    calls, seal = [], sealing.seal
-    monkeypatch.setattr(duty, "ensure_dispatcher", str)
-    monkeypatch.setattr(sealing, "seal", lambda call: calls.append(call) or seal(call))
+    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
 
     def add(verb, *arguments, **more):
         if callable(verb):
             skystack.submit(verb, *arguments, **more)
         else:
             root.main([*verb.split(), "-y", "--async"], "skystack", standalone_mode=False)
-        script = pickle.loads(calls[-1].work)
+        call = pending_call(requests.live()[-1].id)
 
         def perform():
-            token = input_files.snapshot.set(script.files)
+            token = input_files.snapshot.set(call.files)
             try:
-                return script.perform(Reporter())
+                return call.perform(Reporter(), print)
             finally:
                 input_files.snapshot.reset(token)
 
@@ -158,7 +156,7 @@ def test_a_queued_pipeline_is_submitted_as_it_was_and_its_git_login_is_nowhere_i
     assert not any(b"hunter2" in path.read_bytes() for path in home.location().rglob("*") if path.is_file())
     with pytest.raises(InputError, match="unknown field"):
         queue("jobs launch task.yaml")
-    assert len(requests.everything()) == 2
+    assert len(requests.all_requests()) == 2
 
 
 def test_a_queued_cancel_of_all_jobs_spares_later_ones_and_names_those_to_come(queue, monkeypatch, capsys):

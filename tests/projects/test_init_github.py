@@ -8,7 +8,7 @@ import yaml
 from click.testing import CliRunner
 
 import skystack
-from skystack.cli.files import init
+from skystack.cli.projects import init
 from skystack.errors import InputError
 from support.repositories import git
 

@@ -237,5 +237,5 @@ def test_the_steps_that_test_tear_down_apply_and_sweep(user, runner):
     user.sky("compile", "stacks/hello.yaml")
     assert "applied" in runner.step(apply, "Apply").stdout
     sweep["steps"][-1]["env"]["CLOUD"] = "local"
-    assert "is expired or orphaned" in runner.step(sweep, "Sweep").stderr
+    assert "No expired or orphaned clusters" in runner.step(sweep, "Sweep").stderr
     assert len(user.node_folders()) == 1

@@ -69,19 +69,19 @@ def test_a_launch_and_ten_execs_take_effect_in_order_as_they_were_called_and_lea
     found = eventually(lambda: (now := listed(user))[pinned]["detail"] and now)
     waiting = {(found[one]["status"], found[one]["pid"], found[one]["detail"]) for one in (*execs, pinned)}
     assert waiting == {("PENDING", None, f"Waiting for request {launch} (launch dev)")}
-    assert running(user, "request_queue.worker") == [found[launch]["pid"]]
+    assert running(user, "supervisor.workers") == [found[launch]["pid"]]
     # SQLite's journal comes and goes.
     stored = [file.read_bytes() for file in (user.own / "requests").iterdir() if "journal" not in file.name]
     assert not any(b"hush-" in data for data in [*stored, *from_proc(user, "cmdline").values()])
-    (dispatcher,) = running(user, "request_queue.dispatcher")
-    assert b"hush-" not in from_proc(user, "environ")[dispatcher]
+    (supervisor,) = running(user, "supervisor.daemon")
+    assert b"hush-" not in from_proc(user, "environ")[supervisor]
     user.sky("requests", "wait", launch, "--timeout", "0", code=101)
     plain = user.start(user.skystack, "exec", "dev", "-y", "echo in the foreground")
     assert f"Waiting for request {launch}" in plain.stderr.readline()
 
     # Requests that read this would have to ask about another owner's cluster.
     (user.own / "config.yaml").write_text("owner: second")
-    os.kill(dispatcher, signal.SIGKILL)
+    os.kill(supervisor, signal.SIGKILL)
     open_gate(user)
     assert (plain.communicate()[0], plain.returncode) == ("in the foreground\n", 0)
     see_through(user, launch, execs)

@@ -3,43 +3,43 @@ import pickle
 import re
 import resource
 import sqlite3
-import sys
 import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
-import click
 import pytest
 
 import skystack
 from skystack import request_queue
-from skystack.cli import options
+from skystack.calls.controller import SEALER
+from skystack.calls.model import Call
+from skystack.calls.submit import Precheck
+from skystack.calls.worker import Progress
 from skystack.cli.root import root
 from skystack.clusters import expiry, index, lookup
 from skystack.clusters.record import Status
 from skystack.engine import locks
 from skystack.errors import InputError, RequestNotFoundError, SkystackError
 from skystack.provisioning import autodown, teardown
-from skystack.request_queue import duty, hooks, machine, queries, schedule, sealing, store, submit
-from skystack.request_queue.dispatcher import Dispatcher
-from skystack.request_queue.model import CANCELLED, Failure, Outcome, Request, RequestStatus
-from skystack.request_queue.precheck import Rehearsal
-from skystack.request_queue.verbs import Lane, lane_of
-from skystack.request_queue.worker import Working
+from skystack.request_queue import hooks, queries, schedule, store
+from skystack.request_queue.model import CANCELLED, LANES, STARTING, Failure, Lane, Request, RequestStatus
+from skystack.supervisor import lifetime
+from skystack.supervisor.daemon import Supervisor
+from skystack.supervisor.secrets import Environment, boot_id
 from skystack_agent import processes
-from support.requests import queued, waited
+from support.requests import pending_call, queued, waited
 from support.waiting import eventually
 
 GB = 1 << 30
-WORLD = schedule.World(100, 1, 64 * GB, "boot", lambda *_: True, lambda _: None, lambda _: None)
+HOST = schedule.HostState(100, 1, 64 * GB, "boot", lambda *_: True, lambda _: None, lambda _: None)
 FOR_A_WORKER = "Waiting for a worker"
 
 
 def pending(verb, *clusters, **fields):
     usual = {"id": verb + "".join(clusters), "created_at": 0, "deadline": 600, "boot": "boot"}
-    return Request(verb=verb, clusters=clusters, lane=lane_of(verb), **usual | fields)
+    return Request(verb=verb, clusters=clusters, lane=LANES[verb], **usual | fields)
 
 
 def begun(verb, *clusters, **fields):
@@ -47,15 +47,15 @@ def begun(verb, *clusters, **fields):
 
 
 def reasons(*live, **facts):
-    return [reason for _, reason in schedule.turns(live, replace(WORLD, **facts))]
+    return [reason for _, reason in schedule.waiting_reasons(live, replace(HOST, **facts))]
 
 
-def stored(request, call=b""):
+def stored(request, call=""):
     return store.add(lambda _: request, call)
 
 
 def here(request):
-    return replace(request, boot=machine.boot(), deadline=time.time() + 9999)
+    return replace(request, boot=boot_id(), deadline=time.time() + 9999)
 
 
 def test_jobs_and_teardowns_pass_launches_that_have_taken_every_worker():
@@ -78,7 +78,7 @@ def test_requests_on_one_cluster_keep_their_order_and_hold_up_no_other():
 
 @pytest.mark.parametrize("verb", ["stop", "down", "autostop"])
 def test_what_ends_the_billing_neither_times_out_nor_waits_for_all_its_clusters(verb):
-    assert schedule.doom(pending(verb, "a"), replace(WORLD, now=601)) is None
+    assert schedule.certain_failure(pending(verb, "a"), replace(HOST, now=601)) is None
     assert reasons(begun("launch", "a"), pending(verb, "a", "b")) == [None]
     waiting = begun(verb, "a", "b", done=("b",), is_waiting=True)
     assert reasons(pending(verb, "a"), waiting, pending("launch", "b"), memory=GB // 8) == [None, None]
@@ -91,10 +91,10 @@ def test_a_run_that_only_follows_its_job_holds_up_nothing_but_a_namesake():
 
 
 @pytest.mark.parametrize(
-    ("verb", "lane"), [("jobs launch", Lane.LONG), ("jobs_cancel", Lane.SHORT), ("storage delete", Lane.ENDING)]
+    ("verb", "lane"), [("jobs_launch", Lane.LONG), ("jobs_cancel", Lane.SHORT), ("storage_delete", Lane.ENDING)]
 )
 def test_a_verb_of_several_words_has_the_lane_of_its_kind(verb, lane):
-    assert lane_of(verb) is lane
+    assert LANES[verb] is lane
 
 
 @pytest.mark.parametrize(
@@ -107,21 +107,21 @@ def test_a_verb_of_several_words_has_the_lane_of_its_kind(verb, lane):
     ],
 )
 def test_a_request_that_can_never_end_says_why_and_what_is_left(one, facts, kind, words):
-    assert schedule.doom(one, WORLD) is None
-    cause = schedule.doom(one, replace(WORLD, **facts))
+    assert schedule.certain_failure(one, HOST) is None
+    cause = schedule.certain_failure(one, replace(HOST, **facts))
     assert (cause.type, words in cause.message) == (kind, True)
 
 
 def test_a_start_that_failed_for_one_cluster_fails_no_job_on_another():
     start = begun("start", "a", "b", done=("a",)).ended(Failure("NoCapacityError", "full"))
-    world = replace(WORLD, stored=lambda _: start)
-    assert schedule.doom(pending("exec", "a", needs=start.id), world) is None
-    assert schedule.doom(pending("exec", "b", needs=start.id), world).type == "NoCapacityError"
+    host = replace(HOST, find_request=lambda _: start)
+    assert schedule.certain_failure(pending("exec", "a", needs=start.id), host) is None
+    assert schedule.certain_failure(pending("exec", "b", needs=start.id), host).type == "NoCapacityError"
 
 
 def test_another_process_with_a_workers_pid_is_neither_taken_for_it_nor_interrupted(monkeypatch):
     stored(here(begun("launch", "a", pid=os.getpid(), pid_started="earlier")))
-    monkeypatch.setattr(duty, "ensure_dispatcher", str)
+    monkeypatch.setattr(lifetime, "ensure_running", str)
     monkeypatch.setattr(os, "kill", lambda *_: pytest.fail("a stranger was signalled"))
     assert skystack.cancel_request("launcha").error.type == "WorkerDied"
 
@@ -144,25 +144,26 @@ def test_on_a_full_disk_readers_say_that_the_queue_stands_and_who_has_died(monke
 
 
 def test_a_call_whose_folder_is_gone_or_whose_key_is_lost_fails_and_is_wiped():
-    sealed = sealing.seal(sealing.Call(sys.executable, {"KEY": "hush"}, "/no/such/folder", 0o022, b""))
+    environment = Environment({"KEY": "hush"}, "/no/such/folder")
+    sealed = SEALER.seal({"call": {}, "environment": vars(environment)}).decode()
     stored(here(pending("launch", "a")), sealed)
-    Dispatcher().look(store.live())
+    Supervisor().run_once("requests")
     stored(here(pending("launch", "b")), sealed)
     (store.folder() / "key").unlink()
-    Dispatcher().look(store.live())
-    first, second = (one.error.message for one in store.everything())
-    assert ("/no/such/folder" in first, "key has changed" in second) == (True, True)
-    assert sealed not in request_queue.database_path().read_bytes()
+    Supervisor().run_once("requests")
+    first, second = (one.error.message for one in store.all_requests())
+    assert ("/no/such/folder" in first, "cannot be decrypted" in second) == (True, True)
+    assert sealed.encode() not in request_queue.database_path().read_bytes()
 
 
 def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
-    monkeypatch.setattr(store, "MOST_KEPT", 2)
+    monkeypatch.setattr(store, "MAX_KEPT", 2)
     for name, age in {"a": 8 * 86400, "b": 30, "c": 20, "d": 10, "e": None}.items():
         store.log_file(stored(pending("run", name)).id).touch()
-        store.change(f"run{name}", lambda one, age=age: replace(one, ended_at=age and time.time() - age))
+        store.update(f"run{name}", lambda one, age=age: replace(one, ended_at=age and time.time() - age))
     store.prune()
     kept = ["runc", "rund", "rune"]
-    assert [one.id for one in store.everything()] == sorted(log.stem for log in store.folder().glob("*.log")) == kept
+    assert [one.id for one in store.all_requests()] == sorted(log.stem for log in store.folder().glob("*.log")) == kept
     with pytest.raises(RequestNotFoundError, match="3 requests start with run"):
         store.require("run")
 
@@ -182,7 +183,7 @@ def test_a_newer_or_damaged_store_is_named_and_does_not_hold_up_a_teardown():
 @pytest.mark.parametrize("verb", ["launch", "run", "exec", "start", "stop", "autostop", "down"])
 def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
     stored(here(pending("down", "a")))
-    monkeypatch.setattr(duty, "ensure_dispatcher", str)
+    monkeypatch.setattr(lifetime, "ensure_running", str)
     monkeypatch.setenv("SKYSTACK_REQUEST_TIMEOUT", "0")
     task = {"command": "true", "overrides": {"infra": "local"}} if verb in ("launch", "run", "exec") else {}
     with pytest.raises(skystack.LockedError, match="Waiting for request downa"):
@@ -191,7 +192,7 @@ def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
 
 def test_a_plain_verb_takes_first_the_clusters_that_nothing_holds_up(monkeypatch):
     stored(here(pending("launch", "a")))
-    monkeypatch.setattr(duty, "ensure_dispatcher", str)
+    monkeypatch.setattr(lifetime, "ensure_running", str)
     assert list(hooks.current().in_queue_order(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
 
 
@@ -208,7 +209,7 @@ def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeyp
 
 def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
-    monkeypatch.setattr(hooks, "process_hooks", Working(request.id, None))
+    monkeypatch.setattr(hooks, "process_hooks", Progress(request.id, None))
     monkeypatch.setattr(lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None))
     monkeypatch.setattr(expiry, "reason", lambda _: None)
     skystack.start("a")
@@ -218,13 +219,14 @@ def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
 def test_a_job_that_exits_with_130_has_failed_and_is_not_cancelled(monkeypatch):
     job = SimpleNamespace(status="FAILED", exit_code=130, outcome=100)
     monkeypatch.setattr(skystack, "run", lambda **_: skystack.Run(cluster="a", outcome="finished", job=job))
-    assert submit._call("run", (), {}, skystack.Reporter()).error == Failure("SkystackError", "The job FAILED.", 130)
+    outcome = Call("run").perform(skystack.Reporter(), print)
+    assert outcome.error == Failure("SkystackError", "The job FAILED.", 130)
 
 
 @pytest.mark.parametrize(("verb", "named"), [("launch", ["a"]), ("apply", ["b"]), ("down", ["b"]), ("exec", [])])
 def test_a_cancellation_names_what_is_half_done_and_never_the_original_of_a_clone(verb, named, monkeypatch, capsys):
     request = stored(begun(verb, "a", "b", done=("a",)))
-    store.change(request.id, lambda one: replace(one, started_at=1).ended(CANCELLED))
+    store.update(request.id, lambda one: replace(one, started_at=1).ended(CANCELLED))
     monkeypatch.setattr(index, "get", str)
     root.main(["requests", "cancel", request.id], standalone_mode=False)
     assert re.findall(r"skystack down (\w)", capsys.readouterr().err) == named
@@ -244,46 +246,66 @@ def test_a_teardown_goes_past_a_refused_cluster_a_busy_one_and_a_lost_folder(use
     assert [one["name"] for one in waited(user, down)["result"]] == ["free", "busy"]
 
 
-def test_a_verb_that_cannot_be_rehearsed_is_not_run_but_has_its_task_read_and_asks_once(monkeypatch, capsys):
-    @click.command()
-    @click.argument("entrypoint", nargs=-1)
-    @options.yes
-    @options.background
-    def launch(entrypoint, yes):
-        pytest.fail("it ran at the call")
+def test_a_verb_behind_a_request_is_not_run_but_has_its_task_read_and_asks_once(monkeypatch, capsys):
+    def launch(*words):
+        return root.main(["launch", "-c", "a", "--infra", "local", *words, "--async"], standalone_mode=False)
 
-    def call(*words):
-        return click.Group(commands=[click.Group("pools", [launch])]).main(
-            ["pools", "launch", *words, "--async"], "skystack", standalone_mode=False
-        )
-
-    monkeypatch.setattr(duty, "ensure_dispatcher", str)
+    stored(here(pending("down", "a")))
+    monkeypatch.setattr(lifetime, "ensure_running", str)
     Path("bad.yaml").write_text("rnu: x")
     Path("task.yaml").write_text("run: x")
     with pytest.raises(InputError, match="unknown field"):
-        call("bad.yaml", "-y")
+        launch("bad.yaml", "-y")
     with pytest.raises(InputError, match="say yes to all"):
-        call("task.yaml")
-    call("task.yaml", "-y")
-    (request,) = store.live()
-    assert (request.verb, capsys.readouterr().out) == ("pools launch", f"{request.id}\n")
-    assert pickle.loads(sealing.unseal(store.call_of(request.id)).work).files == {
-        os.path.abspath("task.yaml"): "run: x"
-    }
+        launch("task.yaml")
+    launch("task.yaml", "-y")
+    _, request = store.live()
+    assert (request.verb, capsys.readouterr().out, index.get("a")) == ("launch", f"{request.id}\n", None)
+    call = pending_call(request.id)
+    assert (call.files, call.agreed) == ({os.path.abspath("task.yaml"): "run: x"}, None)
+
+
+def test_a_function_and_its_command_queue_calls_of_the_same_verb(monkeypatch):
+    monkeypatch.setattr(lifetime, "ensure_running", str)
+    Path("task.yaml").write_text("resources: {infra: local}")
+    skystack.submit(skystack.launch, Path("task.yaml"), "a", envs=MappingProxyType({"A": "1"}))
+    root.main(["launch", "task.yaml", "-c", "a", "--env", "A=1", "-y", "--async"], standalone_mode=False)
+    by_function, by_command = (pending_call(request.id) for request in store.live())
+    assert by_function.arguments == {"task": "task.yaml", "cluster": "a", "envs": {"A": "1"}, "detach": True}
+    assert by_function.arguments.items() <= by_command.arguments.items()
+    assert by_command == replace(by_function, arguments=by_command.arguments, as_command=True)
+
+
+def test_a_pickled_request_of_the_release_fails_unopened_and_is_wiped():
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, ("unpickled",)
+
+    stored(here(pending("down", "a")), pickle.dumps(Trap()))
+    Supervisor().run_once("requests")
+    error = store.get("downa").error
+    assert (error.type, store.sealed_call("downa"), os.path.exists("unpickled")) == ("Upgraded", None, False)
+    assert error.message.endswith("may still cost money. Run it again.")
+
+
+def test_a_worker_that_is_interrupted_as_it_starts_was_cancelled_and_has_not_died():
+    request, host = begun("launch", "a", is_cancelled=True), replace(HOST, is_alive=lambda *_: False)
+    assert schedule.certain_failure(replace(request, detail=STARTING), host) == CANCELLED
+    assert schedule.certain_failure(replace(request, detail="Destroying a"), host).type == "WorkerDied"
 
 
 def test_status_loads_nothing_of_the_queue(user):
     loaded = user.sky("status", env={"PYTHONVERBOSE": "1"}).stderr
-    assert ("skystack.verbs.status" in loaded, "skystack.background" in loaded) == (True, False)
+    assert ("skystack.verbs.status" in loaded, "skystack.request_queue" in loaded) == (True, False)
 
 
 def test_a_worker_says_yes_only_to_what_the_caller_was_asked():
-    rehearsal = Rehearsal("launch", skystack.Reporter(), yes=False)
-    rehearsal.confirm("Launch at $1?")
-    working = Working("id", rehearsal.script(Outcome, may_ask=True))
-    working.confirm("Launch at $1?")
+    precheck = Precheck("launch", skystack.Reporter(), yes=False)
+    precheck.confirm("Launch at $1?")
+    progress = Progress("id", precheck.agreed(may_ask=True))
+    progress.confirm("Launch at $1?")
     with pytest.raises(InputError, match="not agreed to"):
-        working.confirm("Launch at $9?")
+        progress.confirm("Launch at $9?")
 
 
 def test_only_the_long_verbs_can_be_submitted_and_their_input_is_checked():
@@ -292,7 +314,7 @@ def test_only_the_long_verbs_can_be_submitted_and_their_input_is_checked():
             skystack.submit(verb)
     with pytest.raises(InputError, match="cannot be read"):
         skystack.submit(skystack.launch, "missing.yaml")
-    assert store.everything() == []
+    assert store.all_requests() == []
 
 
 @pytest.mark.parametrize(
@@ -315,7 +337,7 @@ def test_what_can_be_seen_at_once_is_said_at_once_and_nothing_is_queued(user, ar
     assert not (user.own / "requests").exists()
 
 
-def test_a_queue_without_a_dispatcher_moves_again_at_the_next_look(user, monkeypatch):
+def test_a_queue_without_a_supervisor_moves_again_at_the_next_look(user, monkeypatch):
     monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
     with locks.hold("dev", "stop", skystack.Reporter()):
         down = queued(user, "down", "dev", "-y")

@@ -2,6 +2,9 @@
 
 import json
 
+from skystack.calls.controller import SEALER
+from skystack.calls.model import Call
+from skystack.request_queue import store
 from support.waiting import eventually
 
 
@@ -15,6 +18,10 @@ def listed(user):
 
 def waited(user, request_id, code=0):
     return json.loads(user.sky("requests", "wait", request_id, "--json", code=code).stdout)
+
+
+def pending_call(request_id):
+    return Call.from_json(SEALER.unseal(store.sealed_call(request_id).encode())["call"])
 
 
 def ten_execs(user):

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import skystack
-from skystack.cli.launch import what_to_run
+from skystack.cli.task_options import task_or_command
 from skystack.clouds import config
 from skystack.compiler import policy
 from skystack.compiler.stackfile import StackFile
@@ -168,19 +168,19 @@ def test_a_secret_that_has_run_into_its_name_is_not_shown(entry):
 
 def test_a_missing_task_in_a_folder_with_spaces_is_not_run_as_a_command():
     missing = str(save("").with_name("other.yaml"))
-    assert what_to_run((missing,)) == {"task": missing}
+    assert task_or_command((missing,)) == {"task": missing}
     for command in "./train.sh a.yaml", "cat folder/a.yaml":
-        assert what_to_run((command,)) == {"command": command}
+        assert task_or_command((command,)) == {"command": command}
 
 
 def test_only_what_nothing_marks_as_a_command_is_taken_for_a_missing_task():
     with pytest.raises(InputError, match="leave out the quotes"):
-        what_to_run(("Ma tâche (2).YML",))
+        task_or_command(("Ma tâche (2).YML",))
     Path("here.yaml").touch()
     for command in "cat a.yaml", "tuner --config a.yaml", "tuner run conf/a.yaml", "tuner here.yaml", "cd x; y a.yaml":
-        assert what_to_run((command,)) == {"command": command}
-    assert what_to_run(("tuner a.yaml",), may_make_cluster=False) == {"command": "tuner a.yaml"}
-    assert what_to_run(("tuner", "a.yaml")) == {"command": "tuner a.yaml"}
+        assert task_or_command((command,)) == {"command": command}
+    assert task_or_command(("tuner a.yaml",), may_make_cluster=False) == {"command": "tuner a.yaml"}
+    assert task_or_command(("tuner", "a.yaml")) == {"command": "tuner a.yaml"}
 
 
 def test_a_task_whose_file_cannot_name_a_stack_compiles_under_another_name():

@@ -1,4 +1,4 @@
-"""`gpus list`, `show-gpus` and `catalog update`."""
+"""`gpus list`, `show-gpus`, `catalog update` and `cost-report`."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -9,9 +9,8 @@ import click
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import show_json, show_table
-from skystack.cli.prices import money, number, show_ages
+from skystack.cli.console import Console, age, show_json, show_table
+from skystack.cli.prices import money, number, show_price_dates
 from skystack.errors import InputError
 
 gpu_options = options.stacked(
@@ -48,7 +47,7 @@ def _show_gpus(
     try:
         found = skystack.list_gpus(name, infra=infra, all_regions=all_regions or is_summary)
     except InputError:
-        # The catalog knows neither such a cloud nor the names that its owner has made up.
+        # A cloud with a fixed set of GPUs is not in the catalog, and neither are its owner's names for them.
         if not (stock or (infra and stock is not None)):
             raise
         found = []
@@ -67,7 +66,7 @@ def _show_gpus(
         click.echo("These are the lowest prices. `skystack gpus list NAME` shows the machines.")
     else:
         show_table("GPU COUNT GPU-GB CLOUD REGION INSTANCE VCPUS MEMORY-GB $/HOUR SPOT", list(map(_machine, found)))
-    show_ages(lists)
+    show_price_dates(lists)
 
 
 def _summary(group: Sequence["skystack.GpuPrice"]) -> tuple[object, ...]:
@@ -123,3 +122,28 @@ def update(clouds: tuple[str, ...], force: bool, as_json: bool) -> int:
     else:
         show_table("CLOUD OUTCOME DETAIL", [(r.cloud, r.outcome, r.detail) for r in results])
     return int(any(result.outcome != "updated" for result in results))
+
+
+@click.command("cost-report")
+@click.option(
+    "--days", type=click.FloatRange(0), default=30, help="How many days to count. By default, 30. 0 is --all."
+)
+@click.option("-a", "--all", "everything", is_flag=True, help="Count every cluster that this machine has a record of.")
+@options.common
+def cost_report(days: float, everything: bool, as_json: bool) -> None:
+    """Uses list prices, and the starts and stops that this machine has seen. Stopped clusters' disks count."""
+    with Console() as console:
+        costs = skystack.cost_report(days=None if everything else days or None, reporter=console)
+    if as_json:
+        show_json([vars(cost) for cost in costs])
+    elif costs:
+        rows = [
+            [c.name, c.status, c.infra, c.instance_type + (" (spot)" if c.use_spot else ""), age(c.created_at)]
+            + [f"{n:.2f}" for n in (c.running_hours, c.machine_cost, c.disk_cost, c.total_cost, c.hourly_cost)]
+            for c in costs
+        ]
+        show_table("NAME STATUS INFRA MACHINE CREATED HOURS $MACHINES $DISKS $TOTAL $/HOUR", rows)
+        total, hourly = sum(cost.total_cost for cost in costs), sum(cost.hourly_cost for cost in costs)
+        console.note(f"About ${total:.2f} in all, and ${hourly:.2f} for each further hour. Traffic is not counted.")
+    else:
+        console.note("No cluster has run in that time.")

@@ -1,8 +1,8 @@
-"""Progress on standard error: live on a terminal, plain lines anywhere else."""
+"""What the command line prints: progress on standard error, and results on standard output."""
 
 import os
 import sys
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Self
 
 import click
 
@@ -12,12 +12,15 @@ from skystack.system.reporting import Reporter
 if TYPE_CHECKING:
     from rich.live import Live
 
+import json
+import time
+from collections.abc import Sequence
+
+from skystack.system import durations
+
 
 class Console(Reporter):
-    # Takes the steps and the questions of every console while a command is rehearsed for a request, or runs as one.
-    stand_in: ClassVar[Reporter | None] = None
-    # The type and the text of each error shown, for a request's record.
-    errors: ClassVar[list[tuple[str | None, str]]] = []
+    """Shows a step as a spinner on a terminal, and as a plain line anywhere else."""
 
     def __init__(self, *, yes: bool = False, as_json: bool = False) -> None:
         self._yes = yes
@@ -32,12 +35,9 @@ class Console(Reporter):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._settle()
+        self._stop_spinner()
 
     def step(self, text: str) -> None:
-        if Console.stand_in:
-            Console.stand_in.step(text)
-            return
         if text == self._last_step:
             return
         if self._is_live:
@@ -52,39 +52,32 @@ class Console(Reporter):
     def warn(self, text: str) -> None:
         self._say(f"{click.style('Warning:', fg='yellow')} {text}")
 
-    def error(self, text: str, kind: str | None = None) -> None:
-        Console.errors.append((kind, text))
-        self._say(f"{click.style('Error:', fg='red', bold=True)} {text}")
-
-    def failure(self, error: Exception) -> None:
-        if os.environ.get("SKYSTACK_DEBUG"):
+    def error(self, problem: str | Exception) -> None:
+        if isinstance(problem, Exception) and os.environ.get("SKYSTACK_DEBUG"):
             import traceback
 
-            self._say("".join(traceback.format_exception(error)).rstrip())
-        if isinstance(error, SkystackError | OSError):
-            self.error(str(error), type(error).__name__)
-        else:
-            self.error(f"{type(error).__name__}: {error}\nThis is a bug in skystack. --debug shows where.")
+            self._say("".join(traceback.format_exception(problem)).rstrip())
+        if not isinstance(problem, str | SkystackError | OSError):
+            problem = f"{type(problem).__name__}: {problem}\nThis is a bug in skystack. --debug shows where."
+        self._say(f"{click.style('Error:', fg='red', bold=True)} {problem}")
 
     def output(self, data: bytes) -> None:
-        self._settle()
+        self._stop_spinner()
         self._output.buffer.write(data)
         self._output.buffer.flush()
         self._is_mid_line = not data.endswith(b"\n") and (self._output is sys.stderr or self._output.isatty())
 
     def confirm(self, question: str) -> None:
-        if not self._yes:
-            (Console.stand_in.confirm if Console.stand_in else self.ask)(question)
-
-    def ask(self, question: str) -> None:
-        self._settle()
+        if self._yes:
+            return
+        self._stop_spinner()
         if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             raise InputError(f"{question} There is no terminal to ask on. Add -y to say yes.")
         click.confirm(question, default=True, abort=True, err=True)
 
     def _say(self, line: str) -> None:
         try:
-            self._settle()
+            self._stop_spinner()
             self._finish_line()
             click.echo(line, err=True)
         except OSError:
@@ -110,7 +103,30 @@ class Console(Reporter):
             self._live.start()
         self._live.update(spinner, refresh=True)
 
-    def _settle(self) -> None:
+    def _stop_spinner(self) -> None:
         if self._live is not None:
             self._live.stop()
             self._live, self._last_step = None, ""
+
+
+def show_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def show_table(header: str, rows: Sequence[Sequence[object]]) -> None:
+    """Prints aligned columns. It avoids Rich, whose import takes longer than all the rest of `status`."""
+    lines = [header.split(), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(len(line[column]) for line in lines) for column in range(len(lines[0]))]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        click.echo(click.style(text, bold=True) if number == 0 else text)
+
+
+def _cell(value: object) -> str:
+    """Returns a cell's text, with newlines and terminal codes escaped."""
+    text = "-" if value is None else str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def age(moment: float) -> str:
+    return f"{durations.rough(time.time() - moment)} ago"

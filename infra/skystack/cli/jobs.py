@@ -3,39 +3,39 @@
 import io
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 import click
 
 import skystack
+from skystack.calls.commands import Json, ask_each, select_running_clusters
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import age, show_json, show_table
-from skystack.errors import ClusterNotFoundError, SkystackError
+from skystack.cli.console import Console, age, show_json, show_table
+from skystack.cli.long_verbs import run_or_queue
 from skystack.system import durations
 from skystack.system.reporting import Reporter
 from skystack.verbs.status import expand, is_glob
 
-T = TypeVar("T")
 JOB_ID = click.IntRange(0, 2**62)
 HOOK_EVENTS = ("stop", "down")
-USUAL_TAIL = 1000
+JOB_COLUMNS = "ID NAME STATUS EXIT CPUS GPUS SUBMITTED TIME USER"
+DEFAULT_TAIL = 1000
 tail_option = click.option(
     "--tail",
     type=int,
     metavar="LINES",
-    help=f"Start this far from the end; 0 is all. By default {USUAL_TAIL} when following on a terminal, else all.",
+    help=f"Start this far from the end; 0 is all. By default {DEFAULT_TAIL} when following on a terminal, else all.",
 )
 
 
 def tail_to_show(tail: int | None, console: Console, *, is_following: bool) -> int | None:
-    """The number of lines from the end, or None for all. A program that reads the output is never given a part."""
+    """Returns how many lines from the end to show, or None for all. A pipe gets all unless `tail` says otherwise."""
     if tail is None and is_following and sys.stdout.isatty():
-        console.note(f"Starting at most {USUAL_TAIL} lines from the end. --tail 0 shows the whole log.")
-        return USUAL_TAIL
+        console.note(f"Starting at most {DEFAULT_TAIL} lines from the end. --tail 0 shows the whole log.")
+        return DEFAULT_TAIL
     return tail if tail and tail > 0 else None
 
 
@@ -45,32 +45,19 @@ def tail_to_show(tail: int | None, console: Console, *, is_following: bool) -> i
 @options.always_on("-u", "--all-users")
 @options.common
 def queue(clusters: tuple[str, ...], skip_finished: bool, as_json: bool) -> int:
-    """Without CLUSTERS, those of every cluster that is up."""
+    """Without CLUSTERS, shows the jobs of every cluster that is up."""
     with Console() as console:
         names = expand(clusters, console) if clusters else [r.name for r in skystack.status() if r.status == "UP"]
-        found, code = _on_each(names, partial(skystack.queue, skip_finished=skip_finished, reporter=console), console)
+        ask = partial(skystack.queue, skip_finished=skip_finished, reporter=console)
+        found, code = ask_each(names, ask, console.error)
     jobs = [(name, job) for name in found for job in found[name]]
     if as_json:
         show_json([{"cluster": name, **asdict(job)} for name, job in jobs])
+    elif len(names) > 1:
+        show_table(f"CLUSTER {JOB_COLUMNS}", [[name, *_row(job)] for name, job in jobs])
     else:
-        several = len(names) > 1
-        rows = [[*[name] * several, *_row(job)] for name, job in jobs]
-        show_table(f"{'CLUSTER' * several} ID NAME STATUS EXIT CPUS GPUS SUBMITTED TIME USER", rows)
+        show_table(JOB_COLUMNS, [_row(job) for _, job in jobs])
     return code
-
-
-def _on_each(names: Sequence[str], ask: Callable[[str], T], console: Console) -> tuple[dict[str, T], int]:
-    """Each cluster's answer, and an exit code. Among several clusters, one that fails does not stop the others."""
-    answers, code = {}, 0
-    for name in names:
-        try:
-            answers[name] = ask(name)
-        except SkystackError as error:
-            if len(names) == 1:
-                raise
-            console.failure(error)
-            code = max(code, error.exit_code)
-    return answers, code
 
 
 def _row(job: "skystack.Job") -> list[object]:
@@ -80,10 +67,10 @@ def _row(job: "skystack.Job") -> list[object]:
 
 
 @click.command()
-@click.argument("cluster", required=False, shell_complete=options.cluster_names)
+@click.argument("cluster", required=False, shell_complete=options.complete_cluster)
 @click.argument("job_ids", nargs=-1)
 @click.option("-s", "--sync-down", is_flag=True, help="Save the logs under ~/sky_logs. Takes several ids, or '*'.")
-@click.option("--follow/--no-follow", default=True, help="Wait for the job to end. On unless switched off.")
+@click.option("--follow/--no-follow", default=True, help="Wait for the job to end. On by default.")
 @tail_option
 @click.option("--offset", type=JOB_ID, default=0, metavar="BYTES", help="Resume this far into the output.")
 @click.option("--status", "only_status", is_flag=True, help="Print the job's status and no output.")
@@ -117,7 +104,7 @@ def logs(
         raise click.UsageError("--worker needs --provision.")
     if provision or hook is not None:
         if sync_down or only_status or job_ids or offset or (provision and hook is not None):
-            raise click.UsageError("--provision and --hook go neither together, nor with a job's id or options.")
+            raise click.UsageError("Give only one of --provision and --hook, and no job id, --status, --offset or -s.")
         fetch = partial(skystack.setup_logs, worker=worker) if provision else skystack.hook_logs
         return _show_node_log(partial(fetch, cluster), tail, as_json)
     if sync_down:
@@ -179,40 +166,13 @@ def _sync_down(cluster: str, job_ids: tuple[str, ...], as_json: bool) -> int:
 @options.yes
 @options.common
 @options.background
-def cancel(cluster: str, jobs: tuple[int, ...], everything: bool, all_users: bool, yes: bool, as_json: bool) -> int:
-    """Without JOBS, your latest running job. CLUSTER may be a glob."""
-
-    def cancel_on(name: str) -> list[int]:
-        ended = skystack.cancel(name, jobs, everything=everything, all_users=all_users, reporter=console)
-        listed = ", ".join(map(str, ended))
-        console.note(f"Cancelled job {listed} on {name}." if ended else f"There is no live job to cancel on {name}.")
-        return ended
-
-    names = [cluster]
-    if is_glob(cluster):
-        which = "every user's jobs" if all_users else "all your jobs" if everything else "your latest running job"
-        with Console(yes=yes) as console:
-            names = _matching(cluster, console, has_ids=bool(jobs))
-            what = f"job {', '.join(map(str, jobs))}" if jobs and not (everything or all_users) else which
-            console.confirm(f"Cancel {what} on {', '.join(names)}?")
-    with Console(yes=yes or is_glob(cluster)) as console:
-        ended, code = _on_each(names, cancel_on, console)
-    if as_json and is_glob(cluster):
-        show_json([{"cluster": name, "cancelled": ids} for name, ids in ended.items()])
-    elif as_json:
-        show_json({"cancelled": ended[cluster]})
-    return code
-
-
-def _matching(glob: str, console: Console, *, has_ids: bool) -> list[str]:
-    """The clusters that match and are not stopped. For a request, those that did when it was made."""
-    from skystack.request_queue import hooks
-    from skystack.task import input_files
-
-    running = [record.name for record in skystack.status(glob, reporter=console) if record.status != "STOPPED"]
-    if not (names := input_files.snapshot_names("clusters", running)):
-        raise ClusterNotFoundError(f"No running cluster matches {glob}.")
-    if has_ids and len(names) > 1:
-        raise click.UsageError(f"Job ids need one cluster, and {glob} matches {', '.join(names)}.")
-    hooks.current().before_planning(names)
-    return names
+def cancel(cluster: str, jobs: tuple[int, ...], everything: bool, all_users: bool, **how: Any) -> int:
+    """Without JOBS, cancels your latest running job. CLUSTER may be a glob."""
+    arguments: Json = {"job_ids": list(jobs), "everything": everything, "all_users": all_users}
+    if not is_glob(cluster):
+        return run_or_queue("cancel", {"cluster": cluster, **arguments}, **how)
+    with Console() as console:
+        names = select_running_clusters(cluster, console)
+    if jobs and len(names) > 1:
+        raise click.UsageError(f"Job ids need one cluster, and {cluster} matches {', '.join(names)}.")
+    return run_or_queue("cancel", arguments, clusters=names, **how)

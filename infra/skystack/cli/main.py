@@ -17,7 +17,7 @@ def main() -> None:
     for number in signal.SIGTERM, signal.SIGHUP:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    # Imports make no garbage, and looking for some slows a short command.
+    # Imports leave little garbage, and collecting it would slow a short command.
     gc.set_threshold(100_000)
     from skystack.cli.root import run
 
@@ -25,5 +25,5 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         with suppress(OSError):
             stream.flush()
-    # Everything is closed by now, and taking the interpreter apart only takes time.
+    # Everything is closed by now, and the interpreter's own shutdown only takes time.
     os._exit(code)

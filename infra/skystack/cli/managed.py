@@ -12,26 +12,25 @@ from typing import Any
 import click
 
 import skystack
+from skystack.calls.commands import Commands, Json
 from skystack.cli import options, task_options
-from skystack.cli.console import Console
-from skystack.cli.display import age, show_json, show_table
+from skystack.cli.console import Console, age, show_json, show_table
 from skystack.cli.jobs import JOB_ID, tail_option, tail_to_show
-from skystack.cli.launch import detach, entrypoint, priority, what_to_run, with_priority
+from skystack.cli.long_verbs import run_or_queue
 from skystack.clouds import registry
 from skystack.clouds.model import Placement
-from skystack.errors import NotVerifiedError
 from skystack.managed.record import Status
 from skystack.system import durations
 from skystack.task import reader
 from skystack.task.model import Overrides
 
-MOMENT = click.DateTime(
+DATE = click.DateTime(
     [f"%Y-%m-%d{clock}" for clock in ("", " %H:%M", " %H:%M:%S", "T%H:%M", "T%H:%M:%S")]
     + ["%m-%d-%Y", "%m-%d-%Y %H:%M:%S"]
 )
 # What -s stands for without a value.
 UNFINISHED = "UNFINISHED"
-OWN_CONTROLLER = "Only the jobs of your own controller are within reach. Other users have theirs."
+OWN_CONTROLLER = "This covers only your own controller's jobs. Each user has a separate controller."
 all_users = click.option("-u", "--all-users", is_flag=True, hidden=True)
 refresh = click.option(
     "-r", "--refresh", "-y", "--yes", "yes", is_flag=True, help="Start a stopped controller without asking."
@@ -43,27 +42,21 @@ def jobs() -> None:
     """A controller gives each managed job a cluster, and destroys it at the end."""
 
 
-def _conclude(job: "skystack.ManagedJob", console: Console) -> None:
-    if job.has_ended:
-        say = console.note if job.exit_code in (0, 103) else console.error
-        say(f"Managed job {job.id} {job.status}. {job.reason or ''}".strip())
-
-
-def _job_ids(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
+def _parse_job_ids(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:
     return [] if text is None else [JOB_ID(word.strip(), parameter, context) for word in text.split(",")]
 
 
 @jobs.command()
-@entrypoint
+@task_options.entrypoint
 @task_options.overrides
 @task_options.ttl
-@priority
+@task_options.priority
 @task_options.secrets
 @click.option("--job-recovery", metavar="STRATEGY", help="EAGER_NEXT_REGION, FAILOVER or none.")
-@click.option("--depends-on", callback=_job_ids, metavar="JOB,...", help="Start once these jobs have succeeded.")
+@click.option("--depends-on", callback=_parse_job_ids, metavar="JOB,...", help="Start once these jobs have succeeded.")
 @click.option("-c", "--cluster", "alias", hidden=True)
 @options.always_on("--no-job-group")
-@detach
+@task_options.detach
 @options.yes
 @options.output("table", "json", "id")
 @options.json_and_config
@@ -75,6 +68,7 @@ def launch(
     detach: bool,
     yes: bool,
     as_json: bool,
+    is_async: bool,
     **flags: Any,
 ) -> int:
     """Run a task, a pipeline or a command to its end. `-o id` only submits it, and prints its id.
@@ -84,26 +78,28 @@ def launch(
         raise click.UsageError("--cluster is another name for --name here. Give one of them.")
     flags["name"] = alias or flags["name"]
     form = click.get_current_context().obj.get("output")
-    detach = detach or form in ("id", "json")
-    arguments = what_to_run(entrypoint) | task_options.collect(with_priority(flags))
-    with Console(yes=yes, as_json=as_json or form == "id") as console:
-        job = skystack.jobs_launch(depends_on=depends_on, detach=detach, reporter=console, **arguments)
-        _conclude(job, console)
-    if as_json:
-        show_json(asdict(job) | ({"job_ids": [job.id]} if form == "json" else {}))
-    elif form == "id":
-        click.echo(job.id)
-    return 0 if detach else job.exit_code
+    if form == "id" and is_async:
+        raise click.UsageError("-o id cannot go with --async, which returns before the job has an id.")
+    arguments = task_options.task_or_command(entrypoint) | task_options.collect(flags)
+    arguments |= {"depends_on": depends_on, "detach": detach or form in ("id", "json")}
+
+    def show(job: Json) -> None:
+        if as_json:
+            show_json(job | {"job_ids": [job["id"]]} if form == "json" else job)
+        elif form == "id":
+            click.echo(job["id"])
+
+    return run_or_queue("jobs_launch", arguments, show=show, yes=yes, as_json=as_json, is_async=is_async)
 
 
-def _statuses(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
+def _parse_statuses(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
     choice = click.Choice([*map(str, Status), UNFINISHED], case_sensitive=False)
     return [choice(word.strip(), parameter, context) for text in given for word in text.split(",") if word.strip()]
 
 
-def _since(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
-    """Seconds. Here, as in SkyPilot, so is a bare number."""
-    return int(text) if text and text.isdecimal() else options.seconds(context, parameter, text)
+def _parse_since(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    """Returns seconds. Here, as in SkyPilot, a bare number means seconds and not minutes."""
+    return int(text) if text and text.isdecimal() else options.parse_seconds(context, parameter, text)
 
 
 @jobs.command()
@@ -114,16 +110,18 @@ def _since(context: click.Context, parameter: click.Parameter, text: str | None)
     multiple=True,
     is_flag=False,
     flag_value=UNFINISHED,
-    callback=_statuses,
+    callback=_parse_statuses,
     metavar="STATUS,...",
     help="Only jobs with one of these statuses. Without a value, --skip-finished.",
 )
-@click.option("--since", callback=_since, metavar="TIME", help="Only jobs submitted in the last 30m, 48h or 7d.")
-@click.option("--after", type=MOMENT, metavar="DATE", help="Only jobs submitted from this local date and time on.")
-@click.option("--before", type=MOMENT, metavar="DATE", help="Only jobs submitted up to then, such as 2026-01-13.")
+@click.option("--since", callback=_parse_since, metavar="TIME", help="Only jobs submitted in the last 30m, 48h or 7d.")
+@click.option("--after", type=DATE, metavar="DATE", help="Only jobs submitted from this local date and time on.")
+@click.option("--before", type=DATE, metavar="DATE", help="Only jobs submitted up to then, such as 2026-01-13.")
 @click.option("--infra", help="Only jobs whose latest cluster is in CLOUD[/REGION[/ZONE]].")
 @all_users
-@click.option("-l", "--limit", type=click.IntRange(0), default=50, help="How many finished jobs to show: 50.")
+@click.option(
+    "-l", "--limit", type=click.IntRange(0), default=50, help="How many finished jobs to show. By default, 50."
+)
 @click.option("-a", "--all", "everything", is_flag=True, help="Show all finished jobs.")
 @click.option("-v", "--verbose", is_flag=True, help="Add the clusters, and reasons in full.")
 @refresh
@@ -147,7 +145,7 @@ def queue(
         raise click.UsageError("Give --since or --after, not both.")
     first = after.timestamp() if after else -math.inf if since is None else time.time() - since
     last = before.timestamp() if before else math.inf
-    statuses, place = set(status) - {UNFINISHED}, _place(infra or "*")
+    statuses, place = set(status) - {UNFINISHED}, _parse_infra(infra or "*")
     with Console(yes=yes) as console:
         if all_users:
             console.note(OWN_CONTROLLER)
@@ -155,7 +153,7 @@ def queue(
     found = [
         job
         for job in listed
-        if (not statuses or job.status in statuses) and first <= job.submitted_at <= last and _lies_in(job, place)
+        if (not statuses or job.status in statuses) and first <= job.submitted_at <= last and _is_in_infra(job, place)
     ]
     older = [] if everything else [job.id for job in reversed(found) if job.ended_at][limit:]
     found = [job for job in found if not (job.ended_at and older and job.id <= older[0])]
@@ -167,19 +165,19 @@ def queue(
         console.note(f"There are no {'such ' if listed or status or skip_finished else ''}managed jobs.")
 
 
-def _place(infra: str) -> list[str]:
-    """The parts of an infra as a task writes it, with * for one that is left open. Raises InputError."""
+def _parse_infra(infra: str) -> list[str]:
+    """Splits CLOUD/REGION/ZONE as a task does, with * for a part that is left open. Raises InputError."""
     asked = reader.from_command(None, Overrides({"infra": infra}), registry.names).resources[0]
     return Placement(asked.region, asked.zone).within(asked.cloud or "*").lower().split("/")
 
 
-def _lies_in(job: "skystack.ManagedJob", place: list[str]) -> bool:
+def _is_in_infra(job: "skystack.ManagedJob", place: list[str]) -> bool:
     parts = zip_longest(place, (job.infra or "").lower().split("/"))
     return all(wanted in (None, "", "*", has) for wanted, has in parts)
 
 
 def show_jobs(jobs: Sequence["skystack.ManagedJob"], *, verbose: bool) -> None:
-    header = f"ID NAME TASK STATUS RECOVERIES INFRA SUBMITTED TIME $COST {'CLUSTER' * verbose} REASON"
+    header = f"ID NAME TASK STATUS RECOVERIES INFRA SUBMITTED TIME $COST {'CLUSTER' if verbose else ''} REASON"
     show_table(header, [_row(job, verbose) for job in jobs])
 
 
@@ -189,14 +187,15 @@ def _row(job: "skystack.ManagedJob", verbose: bool) -> list[object]:
     took = durations.rough((job.ended_at or time.time()) - job.started_at) if job.started_at else None
     lines = [line.strip() for line in (job.reason or "").splitlines()]
     row: list[object] = [job.id, job.name, stage, job.status, job.recoveries, job.infra, age(job.submitted_at), took]
-    return [*row, f"{job.cost:.2f}", *[job.cluster] * verbose, " ".join(lines if verbose else lines[:1])]
+    row.append(f"{job.cost:.2f}")
+    return [*row, job.cluster, " ".join(lines)] if verbose else [*row, " ".join(lines[:1])]
 
 
 @jobs.command()
 @click.argument("job_id", required=False, type=JOB_ID)
 @click.argument("task", required=False)
 @click.option("-n", "--name", help="The latest job of this name.")
-@click.option("--follow/--no-follow", default=True, help="Wait for the job to end. On unless switched off.")
+@click.option("--follow/--no-follow", default=True, help="Wait for the job to end. On by default.")
 @tail_option
 @click.option("-s", "--sync-down", is_flag=True, help="Save the log so far under ~/sky_logs/managed_jobs.")
 @click.option("--controller", is_flag=True, help="Show what the controller has done for the job.")
@@ -226,7 +225,7 @@ def logs(
         job = skystack.jobs_logs(
             job_id, task, name=name, follow=follow, tail=tail, controller=controller, reporter=console
         )
-        _conclude(job, console)
+        Commands(console, console.error).report_managed_job(job)
     if as_json:
         show_json(asdict(job))
     return job.exit_code
@@ -265,22 +264,14 @@ def cancel(
     everything: bool,
     all_users: bool,
     graceful_timeout: int | None,
-    yes: bool,
-    as_json: bool,
+    **how: Any,
 ) -> int:
     """End jobs and destroy their clusters.
 
     Exits with 123 unless the clouds confirm that they are gone."""
-    with Console(yes=yes) as console:
-        if all_users:
-            console.note(OWN_CONTROLLER)
-        if graceful_timeout is not None:
-            console.note("--graceful-timeout has no effect here: the controller waits until cached writes are saved.")
-        ended = skystack.jobs_cancel(job_ids, name=name, everything=everything or all_users, reporter=console)
-        for job in ended:
-            _conclude(job, console)
-        if not ended:
-            console.note("There is no live job to cancel.")
-    if as_json:
-        show_json([asdict(job) for job in ended])
-    return NotVerifiedError.exit_code if any(job.teardown_error for job in ended) else 0
+    if all_users:
+        Console().note(OWN_CONTROLLER)
+    if graceful_timeout is not None:
+        Console().note("--graceful-timeout has no effect here: the controller waits until cached writes are saved.")
+    arguments = {"job_ids": list(job_ids), "name": name, "everything": everything or all_users}
+    return run_or_queue("jobs_cancel", arguments, **how)

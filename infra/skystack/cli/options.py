@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -40,13 +39,13 @@ def _output(context: click.Context, _: click.Parameter, form: str | None) -> Non
 
 
 def _json(context: click.Context, _: click.Parameter, is_on: bool) -> bool:
-    """Noted where the entry point sees it, so that a failure is JSON too."""
+    """Records `--json` where the root command sees it, so that a failure is printed as JSON too."""
     settings = context.ensure_object(dict)
     settings["json"] = is_on or settings.get("json", False)
     return bool(settings["json"])
 
 
-def seconds(context: click.Context, _: click.Parameter, text: str | None) -> int | None:
+def parse_seconds(context: click.Context, _: click.Parameter, text: str | None) -> int | None:
     from skystack.system import durations
 
     if text is not None and durations.parse(text) is None:
@@ -55,38 +54,21 @@ def seconds(context: click.Context, _: click.Parameter, text: str | None) -> int
 
 
 def _minutes(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    found = seconds(context, parameter, text)
+    found = parse_seconds(context, parameter, text)
     return None if found is None else found / 60
 
 
-def idleness(long_flag: str) -> Callable[[Command], Command]:
+def autostop(long_flag: str) -> Callable[[Command], Command]:
     return stacked(
         click.option(
-            "-i", long_flag, "idle_minutes", callback=_minutes, metavar="MINUTES", help="Autostop after this."
+            "-i", long_flag, "idle_minutes", callback=_minutes, metavar="MINUTES", help="Autostop when idle this long."
         ),
         click.option(
             "--wait-for",
             type=click.Choice(["jobs_and_ssh", "jobs", "none"], case_sensitive=False),
-            help="What keeps a cluster from being idle: by default jobs and logins.",
+            help="What counts as activity. By default, jobs and SSH logins.",
         ),
     )
-
-
-def background(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Gives a command `--async`."""
-
-    @click.option("--async/--no-async", "is_async", help="Print a request's id, and go on in the background.")
-    @functools.wraps(command)
-    def now_or_later(is_async: bool = False, **given: Any) -> Any:
-        if not is_async:
-            return command(**given)
-        if click.get_current_context().ensure_object(dict).get("output") == "id":
-            raise click.UsageError("-o id cannot go with --async, which returns before the job has an id.")
-        from skystack.cli.async_option import defer
-
-        return defer(given)
-
-    return now_or_later
 
 
 def _config(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> None:
@@ -115,12 +97,12 @@ def always_on(*flags: str) -> Callable[[Command], Command]:
 
 
 def output(*forms: str) -> Callable[[Command], Command]:
-    """SkyPilot's `-o`, of which `-o json` is `--json`."""
+    """Accepts SkyPilot's `-o`. `-o json` means `--json`."""
     choice = click.Choice(forms, case_sensitive=False)
     return click.option("-o", "--output", type=choice, hidden=True, is_eager=True, expose_value=False, callback=_output)
 
 
-def cluster_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+def complete_cluster(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     from skystack.clusters import index
 
     return [record.name for record in index.records() if record.name.startswith(start)]
@@ -131,20 +113,14 @@ debug = stacked(
     click.option("--trace", metavar="FILE", expose_value=False, callback=_trace, help="Write a timeline for Perfetto."),
 )
 json_and_config = stacked(
-    click.option(
-        "--json",
-        "as_json",
-        is_flag=True,
-        callback=_json,
-        help="Print one JSON value.",
-    ),
+    click.option("--json", "as_json", is_flag=True, callback=_json, help="Print one JSON value."),
     click.option(
         "--config",
         multiple=True,
         expose_value=False,
         callback=_config,
         metavar="KEY=VALUE|FILE",
-        help="Lay this over the config file. Repeatable.",
+        help="Override the config file. Repeatable.",
     ),
     debug,
 )
@@ -157,10 +133,11 @@ graceful = stacked(
         expose_value=False,
         callback=_flush_timeout,
         metavar="SECONDS",
-        help="How long to wait for cached writes to reach their buckets: 600.",
+        help="How long to wait for cached writes to reach their buckets. By default, 600.",
     ),
 )
+background = click.option("--async/--no-async", "is_async", help="Print a request's id, and go on in the background.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 retry_until_up = click.option("-r", "--retry-until-up", is_flag=True, help="Keep trying while there is no capacity.")
-cluster = click.argument("cluster", shell_complete=cluster_names)
-clusters = click.argument("clusters", nargs=-1, shell_complete=cluster_names)
+cluster = click.argument("cluster", shell_complete=complete_cluster)
+clusters = click.argument("clusters", nargs=-1, shell_complete=complete_cluster)

@@ -1,4 +1,4 @@
-"""Showing prices: their age, and the offers of a dry run."""
+"""Prints prices, the dates of the price lists, and the offers of a dry run."""
 
 import json
 import time
@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 import click
 
 import skystack
-from skystack.cli.display import show_table
+from skystack.cli.console import show_table
 from skystack.system import durations
 
-SHOWN = 10
+OFFERS_SHOWN = 10
 KINDS = {"starter": "a small starter table", "imported": "imported"}
 
 
 def money(price: float | None) -> str | None:
-    """Cents tell dear machines apart, but not cheap ones."""
+    """Formats a price, with a third decimal below $10, where cents do not tell machines apart."""
     return None if price is None else f"{price:.3f}" if 0 < price < 10 else f"{price:.2f}"
 
 
@@ -23,7 +23,7 @@ def number(value: float | None) -> str | None:
     return None if value is None else f"{value:g}"
 
 
-def show_ages(lists: Sequence["skystack.PriceList"]) -> None:
+def show_price_dates(lists: Sequence["skystack.PriceList"]) -> None:
     clouds: dict[str, list[str]] = {}
     for prices in lists:
         day = time.strftime("%Y-%m-%d", time.gmtime(prices.as_of))
@@ -45,11 +45,11 @@ def show_offers(offers: Sequence["skystack.Offer"], as_json: bool) -> None:
     groups: dict[tuple[object, ...], list[skystack.Offer]] = {}
     for o in offers:
         groups.setdefault((o.cloud, o.region, o.instance_type, o.accelerator, o.use_spot, o.price), []).append(o)
-    rows = [_line(group) for group in list(groups.values())[:SHOWN]]
+    rows = [_row(group) for group in list(groups.values())[:OFFERS_SHOWN]]
     show_table("CLOUD REGION ZONES INSTANCE VCPUS MEMORY GPUS $/HOUR", rows)
-    if len(groups) > SHOWN:
-        click.echo(f"And {len(groups) - SHOWN} more. --json lists them all, zone by zone.")
-    show_ages(lists)
+    if len(groups) > OFFERS_SHOWN:
+        click.echo(f"And {len(groups) - OFFERS_SHOWN} more. --json lists them all, zone by zone.")
+    show_price_dates(lists)
 
 
 def _price_lists(clouds: Iterable[str]) -> list["skystack.PriceList"]:
@@ -59,7 +59,7 @@ def _price_lists(clouds: Iterable[str]) -> list["skystack.PriceList"]:
     return skystack.price_lists(*listed) if listed else []
 
 
-def _line(group: Sequence["skystack.Offer"]) -> tuple[object, ...]:
+def _row(group: Sequence["skystack.Offer"]) -> tuple[object, ...]:
     offer = group[0]
     zones = offer.zone if len(group) == 1 else f"{len(group)} zones"
     memory = offer.memory and f"{offer.memory:g} GB"

@@ -1,16 +1,18 @@
 """`plan` and `apply`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 import skystack
+from skystack.calls.commands import Json, costs_as_json, stack_as_json
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import show_json, show_table
+from skystack.cli.console import Console, show_json, show_table
+from skystack.cli.long_verbs import run_or_queue
 from skystack.errors import InputError
 from skystack.review import plan_markdown, plan_text
-from skystack.review.model import Action, Bill, Plan, StackPlan
+from skystack.review.model import Action
 from skystack.system.templates import printable
 
 HAS_CHANGES = 3
@@ -45,55 +47,34 @@ def plan(
         with Console() as console:
             result = skystack.plan(*stacks, base=base, refresh=refresh, reporter=console)
     except InputError as error:
-        # It may quote a stranger's Pulumi.yaml.
+        # The message may quote the Pulumi.yaml of an untrusted pull request.
         raise InputError(printable(" ".join(str(error).split()))) from error
     if as_json:
-        whole = {"base": result.base, "has_changes": result.has_changes, "alerts": [*map(asdict, result.alerts)]}
-        show_json(
-            {**whole, "uncompiled": result.uncompiled, **_costs(result), "stacks": [*map(_stack_json, result.stacks)]}
-        )
+        whole: Json = {"base": result.base, "has_changes": result.has_changes, "alerts": [*map(asdict, result.alerts)]}
+        whole |= {"uncompiled": result.uncompiled, **costs_as_json(result)}
+        show_json({**whole, "stacks": [*map(stack_as_json, result.stacks)]})
     else:
         click.echo((plan_markdown if form == "markdown" else plan_text).render(result))
     failure = max((stack.error_code or int(strict and bool(stack.refusal)) for stack in result.stacks), default=0)
-    return (
-        failure or int(strict and bool(result.uncompiled)) or HAS_CHANGES * (detailed_exitcode and result.has_changes)
-    )
+    if failure or (strict and result.uncompiled):
+        return failure or 1
+    return HAS_CHANGES if detailed_exitcode and result.has_changes else 0
 
 
 @click.command()
 @stacks_argument
 @click.option("--prune", is_flag=True, help="Destroy the project's clusters whose stack files were deleted.")
 @refresh_option
-@click.option("--parallel", default=4, type=click.IntRange(1), metavar="N", help="How many stacks at once: 4.")
+@click.option("--parallel", default=4, type=click.IntRange(1), metavar="N", help="Stacks at once. By default, 4.")
 @options.yes
 @options.common
 @options.background
-def apply(stacks: tuple[str, ...], prune: bool, refresh: bool, parallel: int, yes: bool, as_json: bool) -> int:
+def apply(stacks: tuple[str, ...], prune: bool, refresh: bool, parallel: int, as_json: bool, **how: Any) -> int:
     """Shows the plan and asks. One stack's failure does not stop the others, and no ended cluster is made again."""
-    with Console(yes=yes, as_json=as_json) as console:
-
-        def show(found: Plan) -> None:
-            console.note(plan_text.render(found))
-
-        results = skystack.apply(*stacks, prune=prune, refresh=refresh, parallel=parallel, show=show, reporter=console)
-    for result in results:
-        if result.error:
-            console.error(f"{printable(result.plan.name)}: " + "\n  ".join(map(printable, result.error.splitlines())))
-    if as_json:
-        show_json(
-            [{**_stack_json(result.plan), "outcome": result.outcome, "error": result.error} for result in results]
-        )
-    elif changed := [result for result in results if result.plan.action is not Action.UNCHANGED or result.error]:
-        show_table("STACK PLAN OUTCOME", [[one.plan.name, one.plan.action, one.outcome] for one in changed])
-    return max((result.exit_code for result in results), default=0)
+    arguments = {"stacks": list(stacks), "prune": prune, "refresh": refresh, "parallel": parallel}
+    return run_or_queue("apply", arguments, show=show_json if as_json else _show_outcomes, as_json=as_json, **how)
 
 
-def _stack_json(stack: StackPlan) -> dict[str, object]:
-    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | _costs(stack)
-
-
-def _costs(part: Plan | StackPlan) -> dict[str, object]:
-    def figures(bill: Bill) -> dict[str, float]:
-        return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2)}
-
-    return {"cost_before": figures(part.cost_before), "cost_after": figures(part.cost_after)}
+def _show_outcomes(stacks: list[Json]) -> None:
+    if changed := [stack for stack in stacks if stack["action"] != Action.UNCHANGED or stack["error"]]:
+        show_table("STACK PLAN OUTCOME", [[stack["name"], stack["action"], stack["outcome"]] for stack in changed])

@@ -13,40 +13,40 @@ from skystack.errors import SkystackError, did_you_mean
 COMMANDS = {
     "launch": ("launch", "Make a cluster ready for a task, and run its job."),
     "exec": ("launch", "Run a job on a cluster that is up."),
-    "run": ("run", "Make a cluster, run one job, and destroy the cluster."),
+    "run": ("launch", "Make a cluster, run one job, and destroy the cluster."),
     "status": ("status", "Show clusters."),
     "stop": ("clusters", "Stop clusters, keeping their disks."),
     "start": ("clusters", "Start stopped clusters."),
     "down": ("clusters", "Destroy clusters, and verify that they are gone."),
     "autostop": ("clusters", "Have clusters stop or destroy themselves when idle."),
-    "sweep": ("maintenance", "Find and remove what is expired or orphaned."),
+    "sweep": ("maintenance", "Find and remove expired or orphaned clusters."),
     "unlock": ("maintenance", "Show and clear the lock on a cluster's stack."),
-    "ssh": ("ssh", "Log in to a cluster, or run a command there."),
+    "ssh": ("clusters", "Log in to a cluster, or run a command there."),
     "queue": ("jobs", "Show a cluster's jobs."),
     "logs": ("jobs", "Show or follow a job's output."),
     "cancel": ("jobs", "End jobs and all their processes."),
     "jobs": ("managed", "Run tasks to their end, recovering from preemptions."),
     "storage": ("storage", "Show and delete buckets."),
-    "requests": ("requests", "Follow what --async has put in the background."),
-    "cost-report": ("costs", "Estimate what clusters have cost."),
+    "requests": ("requests", "Follow or cancel the commands started with --async."),
+    "cost-report": ("catalog", "Estimate what clusters have cost."),
     "check": ("setup", "Show which clouds can be used, or try one with a real cluster."),
     "gpus": ("catalog", "Show GPUs and their prices."),
     "show-gpus": ("catalog", "The same as `gpus list`."),
-    "catalog": ("catalog", "Update the prices."),
-    "validate": ("files", "Check task files."),
-    "init": ("files", "Make a folder a Pulumi project for skystack."),
-    "compile": ("files", "Write the stack files that plain `pulumi` deploys."),
+    "catalog": ("catalog", "Update the price lists."),
+    "validate": ("projects", "Check task files."),
+    "init": ("projects", "Make a folder a Pulumi project for skystack."),
+    "compile": ("projects", "Write the stack files that plain `pulumi` deploys."),
     "plan": ("review", "Say what a change will do to a project's clusters."),
-    "apply": ("review", "Bring every changed stack of a project up."),
+    "apply": ("review", "Deploy every changed stack of a project."),
     "env": ("setup", "Print the shell exports that plain `pulumi` needs."),
     "completion": ("setup", "Print the script for shell completion."),
 }
 
-# What people type who come from SkyPilot or another tool. A near spelling would mislead them.
-ELSEWHERE = {
+# Commands and options of SkyPilot and other tools. Suggesting the nearest spelling of ours would mislead.
+COMMAND_HINTS = {
     "serve": "skystack does not run services.",
     "volumes": "On Kubernetes, a task's `volumes` names a claim or makes one.",
-    "api": "There is no API server. `skystack requests` follows what --async has begun.",
+    "api": "There is no API server. `skystack requests` follows the commands started with --async.",
     "dashboard": "See `skystack status` and `skystack jobs queue`.",
     "workspace": "There are no workspaces. A team shares a Pulumi backend.",
     "spot": "Use `skystack jobs launch --use-spot`.",
@@ -55,22 +55,22 @@ ELSEWHERE = {
     "help": "Use --help.",
     "version": "Use --version.",
 }
-OPTIONS_ELSEWHERE = {
+OPTION_HINTS = {
     "--download": "Only `skystack run` has --download. To fetch from a cluster that stays, use scp or rsync.",
     "--pool": "skystack has no pools of workers.",
     "--num-jobs": "Run `skystack jobs launch -d` once for each job.",
-    "--workspace": ELSEWHERE["workspace"],
+    "--workspace": COMMAND_HINTS["workspace"],
     "--install-shell-completion": "See `skystack completion --help`.",
 }
-# Never offered as the spelling that was meant: people follow a hint without a second look, and these end work.
+# Never suggested for a misspelling: people follow a hint without a second look, and these destroy work.
 DESTRUCTIVE = {
     *("down", "stop", "autostop", "cancel", "sweep", "unlock", "apply", "delete"),
     *("--down", "--replace", "--purge", "--discard-unsaved", "--force", "--all", "--all-users", "--yes"),
 }
 
 
-def _advice(typed: str, table: dict[str, str]) -> str:
-    """The table's sentence for this word or a misspelling of it, led by a space. Empty if there is none."""
+def _hint_for(typed: str, table: dict[str, str]) -> str:
+    """Returns the table's sentence for this word or a misspelling of it, after a space, or else an empty string."""
     import difflib
 
     return "".join(f" {table[word]}" for word in difflib.get_close_matches(typed.lower(), table, n=1, cutoff=0.85))
@@ -83,7 +83,7 @@ def _show_usage_error(error: click.ClickException) -> None:
     error.show()
     if not isinstance(error, click.NoSuchOption):
         return
-    if OPTIONS_ELSEWHERE.keys().isdisjoint(guesses or ()) and (advice := _advice(error.option_name, OPTIONS_ELSEWHERE)):
+    if OPTION_HINTS.keys().isdisjoint(guesses or ()) and (advice := _hint_for(error.option_name, OPTION_HINTS)):
         click.echo(advice.strip(), err=True)
     if error.ctx and error.ctx.info_name in ("launch", "exec", "run"):
         click.echo("A command with options of its own goes in quotes, or after --.", err=True)
@@ -103,7 +103,7 @@ class Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in COMMANDS and not ctx.resilient_parsing and not args[0].startswith("-"):
-            hint = _advice(args[0], ELSEWHERE) or did_you_mean(args[0], COMMANDS.keys() - DESTRUCTIVE)
+            hint = _hint_for(args[0], COMMAND_HINTS) or did_you_mean(args[0], COMMANDS.keys() - DESTRUCTIVE)
             ctx.fail(f"No such command {args[0]!r}.{hint}")
         return super().resolve_command(ctx, args)
 
@@ -131,10 +131,9 @@ def run() -> int:
         click.echo("Interrupted." if is_interrupt else "Nothing was changed.", err=True)
         return 130 if is_interrupt else 1
     except Exception as error:
-        from skystack.cli.console import Console
-        from skystack.cli.display import show_json
+        from skystack.cli.console import Console, show_json
 
-        Console().failure(error)
+        Console().error(error)
         if settings.get("json"):
             show_json({"error": str(error)})
         return error.exit_code if isinstance(error, SkystackError) else 1

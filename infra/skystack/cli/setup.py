@@ -13,12 +13,11 @@ from click.shell_completion import shell_complete
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import show_json, show_table
+from skystack.cli.console import Console, show_json, show_table
 
-TIMED = ("passed", "failed", "interrupted")
-# Columns, below which wrapped text reads worse than long lines.
-NARROWEST = 30
+TIMED_RESULTS = ("passed", "failed", "interrupted")
+# In fewer columns than this, wrapped text is harder to read than long lines.
+MIN_WRAP_WIDTH = 30
 
 
 @click.command()
@@ -51,27 +50,27 @@ def _check_live(infra: str, gpus: str | None, report: str | None, yes: bool, as_
     if as_json:
         show_json(asdict(result) | {"exit_code": result.exit_code})
         return result.exit_code
-    rows = [(s.name, s.result, f"{s.seconds} s" if s.result in TIMED else "-", s.detail) for s in result.steps]
+    rows = [(s.name, s.result, f"{s.seconds} s" if s.result in TIMED_RESULTS else "-", s.detail) for s in result.steps]
     _show_details("STEP RESULT TIME DETAIL", rows)
     click.echo(f"\n{result.summary}." + (f" The report is in {result.report}" if result.report else ""))
     return result.exit_code
 
 
 def _show_details(header: str, rows: Sequence[Sequence[str]]) -> None:
-    """A table whose last column may have several lines. On a terminal it is wrapped to fit."""
+    """Prints a table whose last column may have several lines. On a terminal it is wrapped to fit."""
     columns = zip(header.split()[:-1], *rows, strict=False)
     room = shutil.get_terminal_size().columns - sum(max(map(len, column)) + 2 for column in columns)
     table = []
     for *cells, detail in rows:
         lines = detail.expandtabs(4).strip().splitlines() or [""]
-        if sys.stdout.isatty() and room >= NARROWEST:
+        if sys.stdout.isatty() and room >= MIN_WRAP_WIDTH:
             lines = [part for line in lines for part in _wrapped(line, room)]
         table += [(*cells, lines[0]), *((*[""] * len(cells), line) for line in lines[1:])]
     show_table(header, table)
 
 
 def _wrapped(line: str, width: int) -> list[str]:
-    """Keeps a command whole, so that it can be copied: one in backticks, or an indented line."""
+    """Wraps a line. A command, indented or in backticks, stays whole so that it can be copied."""
     if not line[:1].strip():
         return [line]
     joined = re.sub("`.*?`", lambda span: span[0].replace(" ", "\0"), line)

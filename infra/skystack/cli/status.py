@@ -1,47 +1,17 @@
-"""`status`, and how a cluster is shown."""
-
-import time
+"""`status`."""
 
 import click
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import age, show_json, show_table
+from skystack.cli.console import Console, age, show_json, show_table
 from skystack.clusters.index import managed_job_of
 from skystack.clusters.record import Record
-from skystack.system import durations, home
+from skystack.errors import InputError, SkystackError
+from skystack.system import home
+from skystack.verbs.status import describe_endings, expand, record_as_json
 
 MANAGED_JOBS_SHOWN = 5
-
-
-def record_as_json(record: Record) -> dict[str, object]:
-    return {
-        "name": record.name,
-        "id": record.cluster.id,
-        "status": record.status,
-        "reason": record.reason,
-        "cloud": record.cluster.cloud,
-        "infra": record.infra,
-        "instance_type": record.machines.get("instance_type"),
-        "accelerator": record.machines.get("accelerator"),
-        "use_spot": record.machines.get("use_spot", False),
-        "price": record.price,
-        "config_hash": record.config_hash,
-        "autodown": record.autodown,
-        "managed_by": managed_job_of(record.name),
-        "autostop": record.autostop
-        and {
-            "idle_minutes": float(record.autostop["idle_minutes"]),
-            "down": record.autostop.get("down", False),
-            "wait_for": record.autostop.get("wait_for", "jobs_and_ssh"),
-        },
-        "only_stops": record.only_stops,
-        "owner": record.cluster.owner,
-        "created_at": record.created_at,
-        "deadline": record.cluster.deadline,
-        "nodes": [node.to_json() for node in record.nodes],
-    }
 
 
 @click.command()
@@ -50,7 +20,7 @@ def record_as_json(record: Record) -> dict[str, object]:
 @click.option("-v", "--verbose", is_flag=True, help="Add the config hash and the nodes.")
 @click.option("--ip", is_flag=True, help="Print one cluster's address.")
 @click.option("--endpoints", is_flag=True, help="Print the address of each port that one cluster opens.")
-@click.option("--endpoint", type=click.IntRange(1, 65535), metavar="PORT", help="The same for one port.")
+@click.option("--endpoint", type=click.IntRange(1, 65535), metavar="PORT", help="Print the address of one port.")
 @click.option(
     "--show-managed-jobs/--no-show-managed-jobs",
     default=None,
@@ -72,34 +42,27 @@ def status(
 ) -> int:
     """CLUSTERS are names or globs. This never waits for a launch."""
     if ip or endpoints or endpoint:
-        from skystack.cli.ssh import show_addresses
-
-        return show_addresses(clusters, ip, endpoints, endpoint, as_json)
+        return _show_addresses(clusters, ip, endpoints, endpoint, as_json)
     with Console() as console:
         records = skystack.status(*clusters, refresh=refresh, reporter=console)
     if as_json:
         show_json([record_as_json(record) for record in records])
     elif records:
-        rows = [
-            [r.name, r.status, r.cluster.owner, r.infra, _machine(r), r.machines.get("accelerator")]
-            + [age(r.created_at), endings_of(r)]
-            + [r.config_hash, " ".join(node.id for node in r.nodes)] * verbose
-            + [r.reason or managed_job_of(r.name) or "goes down when its jobs have ended" * r.autodown]
-            for r in records
-        ]
-        show_table(f"NAME STATUS OWNER INFRA MACHINE GPUS CREATED ENDS {'HASH NODES' * verbose} REASON", rows)
+        details = "HASH NODES" if verbose else ""
+        header = f"NAME STATUS OWNER INFRA MACHINE GPUS CREATED ENDS {details} REASON"
+        show_table(header, [_row(record, verbose) for record in records])
     elif not clusters:
         console.note("There are no clusters.")
     if not as_json and not clusters and show_managed_jobs is not False:
         _show_managed_jobs(asks_controller=bool(show_managed_jobs))
-    crowded = [record for record in records if record.extra_nodes and record.is_settled]
-    for record in crowded:
+    with_extra_nodes = [record for record in records if record.extra_nodes and record.is_settled]
+    for record in with_extra_nodes:
         console.error(f"{record.name} has {record.reason}.")
-    return int(bool(crowded))
+    return int(bool(with_extra_nodes))
 
 
 def _show_managed_jobs(*, asks_controller: bool) -> None:
-    """A controller on a cluster is asked only on request, since a visit takes time and keeps it from stopping."""
+    """Lists the jobs in progress. A remote controller is asked only if wanted: that is slow, and delays its stop."""
     # Most users have no managed jobs, and are spared the import.
     if not (asks_controller or any(home.location().glob("managed/jobs/*"))):
         return
@@ -118,6 +81,15 @@ def _show_managed_jobs(*, asks_controller: bool) -> None:
         click.echo(f"And {len(jobs) - MANAGED_JOBS_SHOWN} more. `skystack jobs queue` lists them all.")
 
 
+def _row(record: Record, verbose: bool) -> list[object]:
+    row: list[object] = [record.name, record.status, record.cluster.owner, record.infra, _machine(record)]
+    row += [record.machines.get("accelerator"), age(record.created_at), describe_endings(record)]
+    if verbose:
+        row += [record.config_hash, " ".join(node.id for node in record.nodes)]
+    autodown = "goes down when its jobs have ended" if record.autodown else ""
+    return [*row, record.reason or managed_job_of(record.name) or autodown]
+
+
 def _machine(record: Record) -> str | None:
     kind: str | None = record.machines.get("instance_type")
     if record.machines.get("count", 1) > 1:
@@ -125,13 +97,24 @@ def _machine(record: Record) -> str | None:
     return f"{kind} (spot)" if record.machines.get("use_spot") else kind
 
 
-def endings_of(record: Record) -> str | None:
-    ways = []
-    if autostop := record.autostop:
-        idle = durations.exact(float(autostop["idle_minutes"]) * 60)
-        destroys = autostop.get("down") and "autostop" not in record.only_stops
-        ways.append(f"{'down' if destroys else 'stop'} after {idle} idle")
-    if deadline := record.cluster.deadline:
-        way = f"{'stop' if 'lifetime' in record.only_stops else 'down'} in {durations.rough(deadline - time.time())}"
-        ways.append("expired" if record.cluster.is_expired else way)
-    return ", ".join(ways) or None
+def _show_addresses(clusters: tuple[str, ...], ip: bool, endpoints: bool, port: int | None, as_json: bool) -> int:
+    if len(clusters) != 1 or ip + endpoints + bool(port) > 1:
+        raise click.UsageError("Name one cluster, and give one of --ip, --endpoints and --endpoint.")
+    with Console() as console:
+        if len(names := expand(clusters, console)) != 1:
+            raise InputError(f"{clusters[0]} must match one cluster, and matches {', '.join(names) or 'none'}.")
+        (cluster,) = names
+        found = skystack.ip(cluster, reporter=console) if ip else skystack.endpoints(cluster, reporter=console)
+    if isinstance(found, dict) and port:
+        if port not in found:
+            raise SkystackError(f"{cluster} does not open port {port}. Add it to the task's ports, and launch again.")
+        found = found[port]
+    if as_json:
+        show_json(found)
+    elif isinstance(found, str):
+        click.echo(found)
+    elif found:
+        click.echo("\n".join(f"{number}: {address}" for number, address in found.items()))
+    else:
+        console.note(f"{cluster} opens no ports.")
+    return 0

@@ -1,13 +1,14 @@
 """`storage ls` and `storage delete`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import click
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console
-from skystack.cli.display import age, show_json, show_table
+from skystack.cli.console import Console, age, show_json, show_table
+from skystack.cli.long_verbs import run_or_queue
 
 
 @click.group()
@@ -21,7 +22,7 @@ def storage() -> None:
 def ls(as_json: bool) -> int:
     """Show the buckets that skystack has made.
 
-    Exits with 1 if some store could not be searched."""
+    Exits with 1 if a cloud could not be searched."""
     with Console() as console:
         listing = skystack.storage_ls(reporter=console)
     if as_json:
@@ -45,15 +46,10 @@ def ls(as_json: bool) -> int:
 @options.yes
 @options.common
 @options.background
-def delete(names: tuple[str, ...], everything: bool, yes: bool, as_json: bool) -> None:
-    """Delete buckets, with all that they hold.
+def delete(names: tuple[str, ...], everything: bool, **how: Any) -> int:
+    """Delete buckets, with all their files.
 
-    NAMES are names, globs or URLs. Exits with 123 unless the store confirms that they are gone."""
+    NAMES are names, globs or URLs. Exits with 123 unless the cloud confirms that they are gone."""
     if bool(names) == everything:
         raise click.UsageError("Name the buckets, or give --all.")
-    with Console(yes=yes) as console:
-        deleted = skystack.storage_delete(*names or ["*"], reporter=console)
-    if as_json:
-        show_json([asdict(bucket) for bucket in deleted])
-    if not deleted:
-        console.note("No bucket matches.")
+    return run_or_queue("storage_delete", {"names": list(names or ["*"])}, **how)

@@ -1,11 +1,15 @@
-"""The options that lay values over a task file."""
+"""The arguments and options that name a task, or override its fields."""
 
+import os
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 import click
 
 from skystack.cli.options import stacked
+from skystack.errors import InputError
 from skystack.files import secret_files
 from skystack.task import variables
 
@@ -13,15 +17,15 @@ FILE = click.Path(path_type=Path)
 FIELDS = {
     "--workdir": "A local folder to sync to ~/sky_workdir.",
     "--git-url": "A git repository to check out there instead.",
-    "--git-ref": "Its branch, tag or commit.",
-    "--infra": "CLOUD[/REGION[/ZONE]].",
+    "--git-ref": "The branch, tag or commit of --git-url.",
+    "--infra": "Where to run: CLOUD[/REGION[/ZONE]].",
     "--num-nodes": "How many nodes.",
-    "--cpus": "Such as 4 or 4+.",
-    "--memory": "In GB, such as 16 or 16+.",
-    "--disk-size": "In GB.",
-    "--disk-tier": "low, medium, high, ultra or best.",
-    "--network-tier": "standard or best.",
-    "--local-disk": "Such as nvme:100+.",
+    "--cpus": "vCPUs for each node, such as 4 or 4+.",
+    "--memory": "Memory in GB, such as 16 or 16+.",
+    "--disk-size": "The disk's size in GB.",
+    "--disk-tier": "The disk's speed: low, medium, high, ultra or best.",
+    "--network-tier": "The network's speed: standard or best.",
+    "--local-disk": "A local disk, such as nvme:100+.",
     "--image-id": "A machine or container image.",
 }
 
@@ -29,14 +33,19 @@ overrides = stacked(
     click.option("-n", "--name", help="The job's name."),
     *(click.option(flag, help=text) for flag, text in FIELDS.items()),
     *(click.option(flag, hidden=True) for flag in ("--cloud", "--region", "--zone")),
-    click.option("--gpus", help="Such as L4 or A100:8."),
+    click.option("--gpus", help="GPUs for each node, such as L4 or A100:8."),
     click.option("-t", "--instance-type", help="The cloud's name for a machine type."),
     click.option("--use-spot/--no-use-spot", default=None, help="Use spot machines."),
     click.option("--ports", multiple=True, help="A port or range to open. Repeatable."),
     click.option("--no-service", is_flag=True, help="Leave out the task's service or pool, and run one copy."),
-    click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Without a value, from this shell."),
+    click.option(
+        "--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable. Without VALUE, use this shell's."
+    ),
     click.option("--env-file", multiple=True, type=FILE, help="A dotenv file. --env wins over it."),
 )
+entrypoint = click.argument("entrypoint", nargs=-1, type=click.Path(readable=False))
+detach = click.option("-d/-no-d", "--detach-run", "detach", help="Return once the job is queued.")
+priority = click.option("--priority", help="A number from -1000 to 1000, a priority class, or none.")
 ttl = click.option("--ttl", metavar="TIME", help="The lifetime, such as 45m. Then the cluster destroys itself.")
 secrets = stacked(
     click.option("--secret", multiple=True, metavar="NAME[=VALUE]", help="Like --env, and kept out of all output."),
@@ -45,7 +54,7 @@ secrets = stacked(
 
 
 def collect(flags: dict[str, Any]) -> dict[str, Any]:
-    """The keyword arguments `overrides`, `envs` and, where the command has them, `secrets`."""
+    """Returns the keyword arguments `overrides`, `envs` and, where the command has them, `secrets`."""
     collected = {}
     for kind in "env", "secret":
         if kind in flags:
@@ -55,6 +64,40 @@ def collect(flags: dict[str, Any]) -> dict[str, Any]:
                 if kind == "secret":
                     secret_files.remember(file)
             collected[kind + "s"] = values | variables.from_flags(f"--{kind}", flags.pop(kind))
+    if (text := flags.get("priority")) is not None:
+        # As in SkyPilot, `--priority` gives the task's priority or its priority_class, and clears the other.
+        field = "priority" if re.fullmatch(r"[-+]?\d+", text.strip()) else "priority_class"
+        flags |= {"priority": "none", "priority_class": "none", field: text}
     flags["ports"] = ",".join(flags["ports"]) or None
     flags["service"] = "none" if flags.pop("no_service", False) else None
     return collected | {"overrides": {name: str(value) for name, value in flags.items() if value is not None}}
+
+
+def task_or_command(words: tuple[str, ...], *, may_make_cluster: bool = True) -> dict[str, Any]:
+    """Returns the keyword argument `task` or `command`.
+
+    Where a wrong guess would make a cluster, words that look like the name of a missing task file are refused.
+    """
+    text = " ".join(words)
+    is_yaml = text.lower().endswith((".yaml", ".yml"))
+    if os.path.exists(text) and not os.path.isdir(text):
+        is_task = is_yaml or not os.access(text, os.X_OK)
+    else:
+        is_task = is_yaml and (len(text.split()) == 1 or _is_folder_with_space(os.path.dirname(text)))
+    if is_task:
+        return {"task": text}
+    if may_make_cluster and is_yaml and len(words) == 1 and _looks_like_file_name(text):
+        raise InputError(f"{text}: there is no such task file. If this is a command, leave out the quotes.")
+    return {"command": text or None}
+
+
+def _looks_like_file_name(text: str) -> bool:
+    """Whether nothing marks the text as a command: no flag, path or shell syntax, program first or file last."""
+    words = text.split()
+    is_plain = all(re.fullmatch(r"[\w(][\w.()-]*", word) for word in words)
+    return is_plain and not shutil.which(words[0]) and not os.path.exists(words[-1])
+
+
+def _is_folder_with_space(path: str) -> bool:
+    """Whether this is a folder with a space in its name. That tells `my tasks/a.yaml` from `./train.sh a.yaml`."""
+    return " " in path and os.path.isdir(path)

@@ -10,7 +10,7 @@ from skystack.managed import desk, settings, store
 from skystack.managed.site import Hosted, Site, visited
 from skystack.managed.view import ManagedJob
 from skystack.request_queue import hooks, queries
-from skystack.request_queue.verbs import JOBS_LAUNCH
+from skystack.request_queue.model import JOBS_LAUNCH
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files
 

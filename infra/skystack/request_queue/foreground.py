@@ -1,9 +1,8 @@
-"""Where a command in the foreground meets the queue."""
+"""Makes a command in the foreground wait for the requests before it, and passes its failure on to those behind."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import takewhile
 
 from skystack.engine import locks
@@ -35,39 +34,39 @@ def queued_clusters(reporter: Reporter) -> set[str]:
     return {name for request in _live(reporter) for name in request.clusters}
 
 
-def await_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> None:
+def wait_for_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> None:
     """Waits for the requests on the cluster that are there now, and for a launch in another terminal."""
     began, limit = time.monotonic(), queries.time_limit()
 
     def wait(reason: str) -> None:
         if time.monotonic() - began >= limit:
-            raise LockedError(f"Its turn did not come within {durations.exact(limit)}. {reason}.")
+            raise LockedError(f"The command's turn did not come within {durations.exact(limit)}. {reason}.")
         reporter.step(reason)
 
-    earlier = schedule.ahead("exec", [cluster], _live(reporter))
+    earlier = schedule.blockers("exec", [cluster], _live(reporter))
     launch = schedule.latest_launch(earlier) if needs_it_up else None
     for request in earlier:
-        for now in queries.looks(request.id, reporter):
+        for now in queries.poll(request.id, reporter):
             if not now.is_live or cluster in now.done:
                 break
             wait(f"Waiting for {request.title}")
         if request is launch and (cause := schedule.failure_of_launch(now, [cluster])):
             raise LaunchFailedError(cause)
     # A cluster that is being made has no record yet, so its absence would be taken for a mistake.
-    while needs_it_up and not earlier and (reason := schedule.for_lock(cluster, locks.holder_of(cluster))):
+    while needs_it_up and not earlier and (reason := schedule.lock_reason(cluster, locks.holder_of(cluster))):
         wait(reason)
         time.sleep(0.03)
 
 
-def free_ones_first(clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
-    """The last one, and all that are left at the time limit, have yet to wait for their turn."""
+def in_queue_order(clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
+    """Yields each cluster when it is free. The last one, and all that are left at the time limit, may still be busy."""
     left, limit = list(clusters), time.monotonic() + queries.time_limit()
-    queries.keep_moving(reporter)
+    queries.ensure_supervisor(reporter)
     while len(left) > 1:
         name, reason = next_free(left, _live(reporter))
         if reason and time.monotonic() < limit:
             reporter.step(reason)
-            time.sleep(queries.PAUSE)
+            time.sleep(queries.POLL_INTERVAL)
         else:
             left.remove(name)
             yield name
@@ -75,23 +74,23 @@ def free_ones_first(clusters: Sequence[str], reporter: Reporter) -> Iterator[str
 
 
 def next_free(clusters: Sequence[str], earlier: Sequence[Request]) -> tuple[str, str | None]:
-    """A cluster whose turn has come, or else the first with what it waits for."""
-    found = [(name, schedule.for_turn("down", name, earlier, locks.holder_of(name))) for name in clusters]
+    """Returns a cluster whose turn has come and None, or else the first cluster and what it waits for."""
+    found = [(name, schedule.reason_to_wait("down", name, earlier, locks.holder_of(name))) for name in clusters]
     return min(found, key=lambda pair: bool(pair[1]))
 
 
-def await_execs(cluster: str, reporter: Reporter) -> None:
-    """Only those that are next: whatever else is ahead of one may take hours."""
+def wait_for_execs(cluster: str, reporter: Reporter) -> None:
+    """Waits for the `exec` requests that are next on the cluster. Any behind another verb could take hours."""
     with suppress(SkystackError):
-        for request in takewhile(lambda one: one.verb == "exec", schedule.ahead("exec", [cluster], queries.live())):
+        for request in takewhile(lambda one: one.verb == "exec", schedule.blockers("exec", [cluster], queries.live())):
             queries.wait_for_request(request.id, reporter=reporter)
 
 
 def fail_dependants(cluster: str, error: BaseException) -> None:
     """Gives this command's failure to the requests that waited for it."""
     holder = locks.holder_of(cluster)
-    cause = Failure.of(error).passed_on(f"It needed {holder}, which")
+    cause = Failure.of(error).for_dependant(str(holder))
     with suppress(store.StoreError):
         for request in store.live():
             if holder and request.needs == holder and cluster in request.clusters:
-                store.change(request.id, partial(Request.ended, error=cause))
+                store.fail(request.id, cause)

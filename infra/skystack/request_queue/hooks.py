@@ -64,20 +64,20 @@ class ForegroundHooks(Hooks):
         if may_have_requests() or (needs_it_up and locks.holder_of(cluster)):
             from skystack.request_queue import foreground
 
-            foreground.await_turn(cluster, reporter, needs_it_up=needs_it_up)
+            foreground.wait_for_turn(cluster, reporter, needs_it_up=needs_it_up)
 
     def wait_for_queued_jobs(self, cluster: str, reporter: Reporter) -> None:
         if may_have_requests():
             from skystack.request_queue import foreground
 
-            foreground.await_execs(cluster, reporter)
+            foreground.wait_for_execs(cluster, reporter)
 
     def in_queue_order(self, clusters: Sequence[str], reporter: Reporter) -> Iterable[str]:
         if len(clusters) < 2 or not (may_have_requests() or any(map(locks.holder_of, clusters))):
             return clusters
         from skystack.request_queue import foreground
 
-        return foreground.free_ones_first(clusters, reporter)
+        return foreground.in_queue_order(clusters, reporter)
 
 
 # A precheck may run inside somebody's program, so it sets the hooks of its own thread only. A worker sets them for all.

@@ -1,4 +1,4 @@
-"""A request, as it is stored and shown."""
+"""A request as it is stored and shown, and what the queue has to know of each verb."""
 
 import time
 from dataclasses import asdict, dataclass, replace
@@ -6,9 +6,32 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from skystack.errors import SkystackError
-from skystack.request_queue.verbs import Lane
 
 INTERRUPTED = 130
+# The `detail` of a running request until its worker reports a step.
+STARTING = "Starting"
+PUBLIC_FIELDS = "id verb clusters status detail created_at started_at ended_at pid result error".split()
+
+
+class Lane(StrEnum):
+    """Each has workers of its own, so that neither a job nor a teardown queues behind launches."""
+
+    LONG = "long"
+    ENDING = "ending"
+    SHORT = "short"
+
+
+# The only public functions that a request can call. Each calls `Hooks.before_change` before it changes anything.
+LANES = {
+    **dict.fromkeys(["launch", "run", "start", "apply", "jobs_launch"], Lane.LONG),
+    **dict.fromkeys(["stop", "down", "storage_delete"], Lane.ENDING),
+    **dict.fromkeys(["exec", "cancel", "autostop", "jobs_cancel"], Lane.SHORT),
+}
+# A request's `verb` is the command's name or the function's, whichever made it.
+JOBS_LAUNCH = ("jobs launch", "jobs_launch")
+BRING_UP = ("launch", "run", "start")
+# Machines bill until one of these is done, so the queue gives it up only at a restart.
+WIND_DOWN = ("stop", "down", "autostop", "jobs cancel", "jobs_cancel")
 
 
 class RequestStatus(StrEnum):
@@ -32,11 +55,11 @@ class Failure:
             return CANCELLED
         return Failure(type(error).__name__, str(error), error.exit_code if isinstance(error, SkystackError) else 1)
 
-    def passed_on(self, lead: str) -> "Failure":
-        """For whoever needed the one that failed."""
+    def for_dependant(self, needed: str) -> "Failure":
+        """Returns the failure of a request that waited for `needed`, which has failed with this one."""
         if self.type == CANCELLED.type:
-            return Failure(self.type, f"{lead} was cancelled.")
-        return replace(self, message=f"{lead} failed: {self.message}")
+            return Failure(self.type, f"It needed {needed}, which was cancelled.")
+        return replace(self, message=f"It needed {needed}, which failed: {self.message}")
 
 
 CANCELLED = Failure("Cancelled", "The request was cancelled.", INTERRUPTED)
@@ -65,9 +88,9 @@ class Request:
     lane: Lane
     # It fails if it has not started by then.
     deadline: float
-    # Tells this run of the machine from others, in which the same pids were other processes.
+    # The machine's boot when it was made. After a restart, the same pids are other processes.
     boot: str
-    # The launch that it cannot do without: a request's id, or the holder of the cluster's lock.
+    # The launch that it depends on: a request's id, or the holder of the cluster's lock.
     needs: str | None = None
     # The clusters on which it has taken effect. `run` goes on for long after that.
     done: tuple[str, ...] = ()
@@ -93,6 +116,11 @@ class Request:
         status = RequestStatus.FAILED if error else RequestStatus.SUCCEEDED
         status = RequestStatus.CANCELLED if error == CANCELLED else status
         return replace(self, status=status, detail=None, ended_at=time.time(), result=result, error=error)
+
+    def summary(self) -> dict[str, Any]:
+        """Returns the request as `--json` shows it."""
+        shown = {key: value for key, value in asdict(self).items() if key in PUBLIC_FIELDS}
+        return shown | {"exit_code": self.exit_code}
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -3,132 +3,140 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from skystack.request_queue.model import Failure, Request, RequestStatus
-from skystack.request_queue.verbs import BRING_UP, WIND_DOWN, Lane
+from skystack.request_queue.model import BRING_UP, CANCELLED, STARTING, WIND_DOWN, Failure, Lane, Request, RequestStatus
 from skystack.system import durations
 
 MB = 1 << 20
 # A worker that only follows its job.
-FOLLOWER = 50 * MB
+FOLLOWER_MEMORY = 50 * MB
 
 
 @dataclass(frozen=True)
-class Allowance:
+class LaneLimits:
     per_core: int
     share_of_memory: float
-    # What one worker is reckoned to take, with the engine and a cloud's provider where it runs them.
+    # The estimate for one worker, with the engine and a cloud's provider where it runs them.
     memory: int
     # Seconds from one start to the next.
     pause: float
 
 
-ALLOWANCES = {
-    Lane.LONG: Allowance(2, 0.5, 700 * MB, 0.5),
-    Lane.ENDING: Allowance(2, 0.25, 700 * MB, 0.5),
-    Lane.SHORT: Allowance(2, 0.1, FOLLOWER, 0.1),
+LIMITS = {
+    Lane.LONG: LaneLimits(2, 0.5, 700 * MB, 0.5),
+    Lane.ENDING: LaneLimits(2, 0.25, 700 * MB, 0.5),
+    Lane.SHORT: LaneLimits(2, 0.1, FOLLOWER_MEMORY, 0.1),
 }
 
 
 @dataclass(frozen=True)
-class World:
+class HostState:
+    """What a decision needs to know of this machine."""
+
     now: float
     cores: int
     memory: int
     boot: str
-    is_alive: Callable[[int, str], bool]
-    # Of a cluster's lock.
-    holder_of: Callable[[str], str | None]
-    stored: Callable[[str], Request | None]
+    # Takes a pid, its start time and its boot.
+    is_alive: Callable[[int, str, str], bool]
+    lock_holder: Callable[[str], str | None]
+    find_request: Callable[[str], Request | None]
 
 
-def doom(request: Request, world: World) -> Failure | None:
-    """Why a live request will never end by itself."""
+def certain_failure(request: Request, host: HostState) -> Failure | None:
+    """Returns why a live request can never end by itself, or None if it can."""
     if request.status is RequestStatus.RUNNING:
-        if request.boot != world.boot:
-            return Failure("Restarted", f"This machine was restarted while the request ran.{_remains(request)}")
-        if not world.is_alive(request.pid or 0, request.pid_started):
+        if request.boot != host.boot:
+            return Failure("Restarted", f"This machine was restarted while the request ran.{_half_done(request)}")
+        if not host.is_alive(request.pid or 0, request.pid_started, request.boot):
+            if request.is_cancelled and request.detail == STARTING:
+                # The interruption came before the worker could handle it.
+                return CANCELLED
             lead = f"The request's worker (pid {request.pid}) died without recording a result."
-            return Failure("WorkerDied", lead + _remains(request))
+            return Failure("WorkerDied", lead + _half_done(request))
         return None
-    if request.boot != world.boot:
-        return Failure("Restarted", f"This machine was restarted before the request began.{_undone(request)}")
-    if cause := failure_of_launch((request.needs and world.stored(request.needs)) or None, request.clusters):
+    if request.boot != host.boot:
+        return Failure("Restarted", f"This machine was restarted before the request began. {nothing_done(request)}")
+    if cause := failure_of_launch((request.needs and host.find_request(request.needs)) or None, request.clusters):
         return cause
-    if world.now > request.deadline and request.verb not in WIND_DOWN:
+    if host.now > request.deadline and request.verb not in WIND_DOWN:
         limit, last = durations.exact(request.deadline - request.created_at), request.detail or "It had no worker"
-        return Failure("TimedOut", f"The request did not begin within {limit}. {last}.{_undone(request)}")
+        return Failure("TimedOut", f"The request did not begin within {limit}. {last}. {nothing_done(request)}")
     return None
 
 
 def failure_of_launch(launch: Request | None, clusters: Sequence[str]) -> Failure | None:
+    """Returns the failure to pass on if the launch has failed before it brought these clusters up."""
     if launch and launch.error and not set(clusters) <= set(launch.done):
-        return launch.error.passed_on(f"It needed {launch.title}, which")
+        return launch.error.for_dependant(launch.title)
     return None
 
 
-def _remains(request: Request) -> str:
+def _half_done(request: Request) -> str:
     names = ", ".join(request.clusters)
     return f" {names} may be half done, and cost money: see `skystack status`." if names else ""
 
 
-def _undone(request: Request) -> str:
-    return " Nothing was done" + ", so what it was to end may still cost money" * (request.verb in WIND_DOWN) + "."
+def nothing_done(request: Request) -> str:
+    if request.verb in WIND_DOWN:
+        return "Nothing was done, so the clusters that it was to end may still cost money."
+    return "Nothing was done."
 
 
-def ahead(verb: str, clusters: Sequence[str], earlier: Sequence[Request]) -> list[Request]:
-    """Those of the earlier live requests that must take effect first."""
+def blockers(verb: str, clusters: Sequence[str], earlier: Sequence[Request]) -> list[Request]:
+    """Returns those of the earlier live requests that must take effect first."""
     # `run` is yet to destroy its cluster, so nothing new may be brought up under that name.
-    is_until_the_end = verb in (*BRING_UP, "apply")
-    return [one for one in earlier if any(_has(one, name, is_until_the_end) for name in clusters)]
+    until_it_ends = verb in (*BRING_UP, "apply")
+    return [one for one in earlier if any(_occupies(one, name, until_it_ends) for name in clusters)]
 
 
-def _has(request: Request, cluster: str, is_until_the_end: bool) -> bool:
-    is_through = cluster in request.done and (request.verb in WIND_DOWN or not is_until_the_end)
-    return cluster in request.clusters and not is_through
+def _occupies(request: Request, cluster: str, until_it_ends: bool) -> bool:
+    is_finished = cluster in request.done and (request.verb in WIND_DOWN or not until_it_ends)
+    return cluster in request.clusters and not is_finished
 
 
 def latest_launch(requests: Sequence[Request]) -> Request | None:
     return next((one for one in reversed(requests) if one.verb in BRING_UP), None)
 
 
-def turns(live: Sequence[Request], world: World) -> Iterator[tuple[Request, str | None]]:
-    """Each pending request, with what it waits for, or with None if it is to start now."""
+def waiting_reasons(live: Sequence[Request], host: HostState) -> Iterator[tuple[Request, str | None]]:
+    """Yields each pending request with what it waits for, or with None if it is to start now."""
     running = [one for one in live if one.status is RequestStatus.RUNNING and not one.is_waiting]
     # No lane starts two at once, and nobody overtakes within one.
     taken: set[Lane] = set()
     for position, request in enumerate(live):
         if request.status is not RequestStatus.PENDING:
             continue
-        reason = _for_cluster(request, live[:position], world)
+        reason = _cluster_reason(request, live[:position], host)
         if not reason:
-            is_free = request.lane not in taken and _has_room(request.lane, running, world)
+            is_free = request.lane not in taken and _has_room(request.lane, running, host)
             reason = None if is_free else "Waiting for a worker"
             taken.add(request.lane)
         yield request, reason
 
 
-def _for_cluster(request: Request, earlier: Sequence[Request], world: World) -> str | None:
-    reasons = [for_turn(request.verb, name, earlier, world.holder_of(name)) for name in request.clusters]
+def _cluster_reason(request: Request, earlier: Sequence[Request], host: HostState) -> str | None:
+    reasons = [reason_to_wait(request.verb, name, earlier, host.lock_holder(name)) for name in request.clusters]
     # One launch that finds no capacity must not keep all the other clusters of a `down --all` running.
     if request.verb in WIND_DOWN and not all(reasons):
         return None
     return next(filter(None, reasons), None)
 
 
-def for_turn(verb: str, cluster: str, earlier: Sequence[Request], holder: str | None) -> str | None:
-    before = ahead(verb, [cluster], earlier)
-    return f"Waiting for {before[0].title}" if before else for_lock(cluster, holder)
+def reason_to_wait(verb: str, cluster: str, earlier: Sequence[Request], holder: str | None) -> str | None:
+    """Returns what a verb waits for on one cluster: an earlier request, or the `holder` of its lock."""
+    before = blockers(verb, [cluster], earlier)
+    return f"Waiting for {before[0].title}" if before else lock_reason(cluster, holder)
 
 
-def for_lock(cluster: str, holder: str | None) -> str | None:
+def lock_reason(cluster: str, holder: str | None) -> str | None:
     return holder and f"Waiting for {holder}, which is working on {cluster}"
 
 
-def _has_room(lane: Lane, running: Sequence[Request], world: World) -> bool:
-    allowance, workers = ALLOWANCES[lane], [one for one in running if one.lane is lane]
+def _has_room(lane: Lane, running: Sequence[Request], host: HostState) -> bool:
+    limits, workers = LIMITS[lane], [one for one in running if one.lane is lane]
     followers = sum(bool(one.done) and set(one.clusters) <= set(one.done) for one in workers)
     busy = len(workers) - followers
-    if any(0 <= world.now - (one.started_at or 0) < allowance.pause for one in workers):
+    if any(0 <= host.now - (one.started_at or 0) < limits.pause for one in workers):
         return False
-    fits = (busy + 1) * allowance.memory + followers * FOLLOWER <= world.memory * allowance.share_of_memory
-    return not workers or (fits and busy < allowance.per_core * world.cores)
+    fits = (busy + 1) * limits.memory + followers * FOLLOWER_MEMORY <= host.memory * limits.share_of_memory
+    return not workers or (fits and busy < limits.per_core * host.cores)

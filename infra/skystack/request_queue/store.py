@@ -9,7 +9,7 @@ from pathlib import Path
 
 from skystack.errors import RequestNotFoundError, SkystackError
 from skystack.request_queue import database_path
-from skystack.request_queue.model import Request
+from skystack.request_queue.model import Failure, Request
 from skystack.system import databases, home
 
 FORMAT = 1
@@ -22,8 +22,8 @@ CREATE INDEX IF NOT EXISTS by_end ON requests (ended_at);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-KEPT_FOR = 7 * 86400
-MOST_KEPT = 1000
+RETENTION = 7 * 86400
+MAX_KEPT = 1000
 
 
 class StoreError(SkystackError):
@@ -49,7 +49,7 @@ def _open(*, to_write: bool = False) -> Iterator[sqlite3.Connection]:
             yield db
     except (sqlite3.Error, OSError) as error:
         is_damaged = getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
-        advice = " Delete it. `skystack status` shows what its requests have made." * is_damaged
+        advice = " Delete it. `skystack status` shows what its requests have made." if is_damaged else ""
         raise StoreError(f"{path} cannot be {'written' if to_write else 'read'}: {error}.{advice}") from error
 
 
@@ -65,7 +65,7 @@ def _read(condition: str, *values: object) -> list[Request]:
         return _select(db, condition, *values)
 
 
-def everything() -> list[Request]:
+def all_requests() -> list[Request]:
     return _read("1")
 
 
@@ -77,18 +77,18 @@ def get(request_id: str) -> Request | None:
     return next(iter(_read("id = ?", request_id)), None)
 
 
-def require(start: str) -> Request:
-    """By its id, or by as much of that as tells it from the others."""
-    found = _read("substr(id, 1, ?) = ?", len(start), start) if start.isascii() and start.isalnum() else []
+def require(prefix: str) -> Request:
+    """Returns the one request whose id starts with `prefix`. Raises RequestNotFoundError."""
+    found = _read("substr(id, 1, ?) = ?", len(prefix), prefix) if prefix.isascii() and prefix.isalnum() else []
     if len(found) > 1:
-        raise RequestNotFoundError(f"{len(found)} requests start with {start}. Give more of the id.")
+        raise RequestNotFoundError(f"{len(found)} requests start with {prefix}. Give more of the id.")
     if not found:
-        raise RequestNotFoundError(f"There is no request {start!r}. `skystack requests list --all` shows them.")
+        raise RequestNotFoundError(f"There is no request {prefix!r}. `skystack requests list --all` shows them.")
     return found[0]
 
 
-def add(make: Callable[[list[Request]], Request], call: bytes) -> Request:
-    """`make` gets the live requests, and none of them changes before the new one is there."""
+def add(make: Callable[[list[Request]], Request], call: str) -> Request:
+    """Stores the request that `make` returns. It gets the live requests, none of which changes meanwhile."""
     with _open(to_write=True) as db:
         request = make(_select(db, "ended_at IS NULL"))
         row = request.id, json.dumps(request.to_json()), call
@@ -96,14 +96,14 @@ def add(make: Callable[[list[Request]], Request], call: bytes) -> Request:
     return request
 
 
-def call_of(request_id: str) -> bytes | None:
-    """It is kept only while the request is pending."""
+def sealed_call(request_id: str) -> str | bytes | None:
+    """Returns the call of a pending request. Bytes are a pickle from skystack 0.1.0, which must not be opened."""
     with _open() as db:
         return next((call for (call,) in db.execute("SELECT call FROM requests WHERE id = ?", (request_id,))), None)
 
 
-def change(request_id: str, how: Callable[[Request], Request]) -> Request | None:
-    """Returns the request as it then is. One that has ended stays as it is."""
+def update(request_id: str, how: Callable[[Request], Request]) -> Request | None:
+    """Changes a live request and returns it. One that has ended is returned as it is."""
     with _open(to_write=True) as db:
         request = next(iter(_select(db, "id = ?", request_id)), None)
         if request and request.is_live:
@@ -115,18 +115,23 @@ def change(request_id: str, how: Callable[[Request], Request]) -> Request | None
     return request
 
 
-def probe() -> None:
+def fail(request_id: str, failure: Failure) -> None:
+    update(request_id, lambda request: request.ended(failure))
+
+
+def check_writable() -> None:
     """Raises StoreError unless a change could be written now."""
     with _open(to_write=True) as db:
         db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
 def prune() -> None:
+    """Removes old and surplus ended requests, with their logs."""
     if not database_path().exists():
         return
     with _open(to_write=True) as db:
         ended = db.execute("SELECT id, ended_at FROM requests WHERE ended_at NOT NULL ORDER BY ended_at DESC")
         for rank, (request_id, ended_at) in enumerate(ended.fetchall()):
-            if rank >= MOST_KEPT or ended_at < time.time() - KEPT_FOR:
+            if rank >= MAX_KEPT or ended_at < time.time() - RETENTION:
                 log_file(request_id).unlink(missing_ok=True)
                 db.execute("DELETE FROM requests WHERE id = ?", (request_id,))

@@ -15,6 +15,7 @@ class Entry(NamedTuple):
 
 
 CONTROLLERS = {
+    "requests": Entry("skystack.calls.controller:RequestController", "requests/requests.db"),
     "watches": Entry("skystack.supervisor.watches:WatchController", "supervisor/watches"),
 }
 

@@ -11,7 +11,7 @@ from skystack.clusters.index_sync import sync_index
 from skystack.clusters.record import Record, Status
 from skystack.engine import locks
 from skystack.errors import SkystackError
-from skystack.system import home
+from skystack.system import durations, home
 from skystack.system.reporting import SILENT, Reporter
 
 # Seconds, for a cluster that can stop or go at any moment.
@@ -132,3 +132,46 @@ def _reconciled(record: Record, seen: health.NodeListing, reporter: Reporter) ->
     except SkystackError as error:
         reporter.warn(str(error))
         return now or health.refreshed(record, seen, thorough=True)
+
+
+def record_as_json(record: Record) -> dict[str, object]:
+    """Returns a cluster as `--json` shows it."""
+    return {
+        "name": record.name,
+        "id": record.cluster.id,
+        "status": record.status,
+        "reason": record.reason,
+        "cloud": record.cluster.cloud,
+        "infra": record.infra,
+        "instance_type": record.machines.get("instance_type"),
+        "accelerator": record.machines.get("accelerator"),
+        "use_spot": record.machines.get("use_spot", False),
+        "price": record.price,
+        "config_hash": record.config_hash,
+        "autodown": record.autodown,
+        "managed_by": index.managed_job_of(record.name),
+        "autostop": record.autostop
+        and {
+            "idle_minutes": float(record.autostop["idle_minutes"]),
+            "down": record.autostop.get("down", False),
+            "wait_for": record.autostop.get("wait_for", "jobs_and_ssh"),
+        },
+        "only_stops": record.only_stops,
+        "owner": record.cluster.owner,
+        "created_at": record.created_at,
+        "deadline": record.cluster.deadline,
+        "nodes": [node.to_json() for node in record.nodes],
+    }
+
+
+def describe_endings(record: Record) -> str | None:
+    """Says how the cluster will end by itself, as in "stop after 5m idle, down in 2h"."""
+    ways = []
+    if autostop := record.autostop:
+        idle = durations.exact(float(autostop["idle_minutes"]) * 60)
+        destroys = autostop.get("down") and "autostop" not in record.only_stops
+        ways.append(f"{'down' if destroys else 'stop'} after {idle} idle")
+    if deadline := record.cluster.deadline:
+        way = f"{'stop' if 'lifetime' in record.only_stops else 'down'} in {durations.rough(deadline - time.time())}"
+        ways.append("expired" if record.cluster.is_expired else way)
+    return ", ".join(ways) or None

@@ -8,8 +8,7 @@ import click
 
 import skystack
 from skystack.cli import options, task_options
-from skystack.cli.console import Console
-from skystack.cli.display import show_json
+from skystack.cli.console import Console, show_json
 from skystack.errors import InputError
 from skystack.task.model import task_to_json
 
@@ -51,11 +50,11 @@ def validate(files: tuple[str, ...], as_json: bool) -> int:
 @click.option(
     "--action", metavar="OWNER/REPO@REF", help="Where skystack is. By default, a submodule at .github/skystack."
 )
-@click.option("--cloud", metavar="aws|gcp|azure", help="What the workflows sign in to. By default, aws.")
-@click.option("--branch", help="The branch that they apply. By default, the repository's default branch.")
+@click.option("--cloud", metavar="aws|gcp|azure", help="The cloud that the workflows sign in to. By default, aws.")
+@click.option("--branch", help="The branch that the workflows apply. By default, the repository's default branch.")
 @options.common
 def init(folder: str, github: bool, action: str | None, cloud: str | None, branch: str | None, as_json: bool) -> None:
-    """Overwrites nothing."""
+    """Files that exist already are kept."""
     from skystack.projects.workflows import Workflows
 
     written = [str(path) for path in skystack.init(folder, github=github, action=action, cloud=cloud, branch=branch)]
@@ -108,11 +107,11 @@ def _describe_workflows(workflows: "Workflows", trust: str | None) -> None:
 @click.argument("tasks", nargs=-1, type=FILE)
 @click.option("-c", "--cluster", help="The stack's name. By default, the task file's.")
 @click.option("--check", is_flag=True, help="Write nothing; exit with 1 if a stack file is out of date or missing.")
-@click.option("--repin", is_flag=True, help="Choose the placement afresh.")
-@click.option("--replace", is_flag=True, help="Record consent to replace nodes, or to revive an ended cluster.")
+@click.option("--repin", is_flag=True, help="Choose the cloud, region and machine type again.")
+@click.option("--replace", is_flag=True, help="Allow replacing nodes, or making an ended cluster again.")
 @click.option("--rerun", is_flag=True, help="Make the next `pulumi up` run the job again.")
-@click.option("--force-setup", is_flag=True, help="Make it run setup again first.")
-@click.option("--no-overrides", is_flag=True, help="Drop the flags that the stack file has kept.")
+@click.option("--force-setup", is_flag=True, help="Make the next `pulumi up` run setup again.")
+@click.option("--no-overrides", is_flag=True, help="Drop the overrides that earlier flags left in the stack file.")
 @task_options.overrides
 @task_options.ttl
 @options.common

@@ -1,8 +1,7 @@
-"""The process that does one request, in the surroundings of the call that made it."""
+"""Performs one request, in a worker that the supervisor has started with the caller's environment."""
 
 import io
 import os
-import pickle
 import signal
 import sys
 import time
@@ -14,20 +13,24 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
+import click
+
+from skystack.calls.commands import Problem
+from skystack.calls.model import Call
 from skystack.errors import InputError, NotVerifiedError, SkystackError
-from skystack.request_queue import duty, foreground, hooks, queries, store
+from skystack.request_queue import foreground, hooks, queries, store
 from skystack.request_queue.model import CANCELLED, Failure, Outcome, Request
-from skystack.request_queue.precheck import Script
+from skystack.supervisor import lifetime
+from skystack.system import signals
 from skystack.system.reporting import Reporter
 from skystack.task import input_files
 
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Seconds for which a result waits for room on the disk.
-PATIENCE = 60
+RECORD_TIMEOUT = 60
 
 
 class Log(io.RawIOBase):
-    """Drops what does not fit. A full disk is no reason to give up a job or a teardown."""
+    """Standard error, without the writes that fail. A full disk is no reason to give up a job or a teardown."""
 
     def writable(self) -> bool:
         return True
@@ -41,9 +44,11 @@ class Log(io.RawIOBase):
         return len(data)
 
 
-class Working(hooks.Hooks, Reporter):
-    def __init__(self, request_id: str, script: Script) -> None:
-        self._id, self._script, self._last_step = request_id, script, ""
+class Progress(hooks.Hooks, Reporter):
+    """Writes a verb's messages to the request's log, and its progress to the request's record."""
+
+    def __init__(self, request_id: str, agreed: Sequence[str] | None) -> None:
+        self._id, self._agreed, self._last_step = request_id, agreed, ""
         self._failed: set[str] = set()
 
     def in_queue_order(self, clusters: Sequence[str], reporter: Reporter) -> Iterator[str]:
@@ -55,7 +60,7 @@ class Working(hooks.Hooks, Reporter):
                 self._record(partial(replace, is_waiting=True))
                 while reason:
                     self.step(reason)
-                    time.sleep(queries.PAUSE)
+                    time.sleep(queries.POLL_INTERVAL)
                     name, reason = self._next_free(left)
                 self._record(partial(replace, is_waiting=False))
             left.remove(name)
@@ -82,38 +87,55 @@ class Working(hooks.Hooks, Reporter):
             self._record(partial(replace, detail=text))
 
     def note(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        # Unlike print, this drops the colours of a plan.
+        click.echo(text, file=sys.stderr)
 
     def warn(self, text: str) -> None:
         self.note(f"Warning: {text}")
+
+    def error(self, problem: Problem) -> None:
+        if isinstance(problem, Exception) and os.environ.get("SKYSTACK_DEBUG"):
+            traceback.print_exception(problem)
+        self.note(f"Error: {problem}")
 
     def output(self, data: bytes) -> None:
         sys.stderr.buffer.write(data)
         sys.stderr.buffer.flush()
 
     def confirm(self, question: str) -> None:
-        if self._script.agreed is not None and question not in self._script.agreed:
+        if self._agreed is not None and question not in self._agreed:
             raise InputError(f"{question} That was not agreed to when the request was made. Add -y to say yes to all.")
 
     def _record(self, how: Callable[[Request], Request]) -> None:
         with suppress(store.StoreError):
-            store.change(self._id, how)
+            store.update(self._id, how)
 
 
-def _perform(request_id: str, work: bytes) -> Outcome:
+def perform(request_id: str, call: object) -> None:
+    """Runs the call and records its outcome. It never returns."""
+    sys.stdout = sys.stderr = io.TextIOWrapper(io.BufferedWriter(Log()), "utf-8", "backslashreplace")
+    outcome = _outcome_of(request_id, call)
+    sys.stderr.flush()
+    for _ in range(RECORD_TIMEOUT):
+        with suppress(store.StoreError, OSError):
+            store.update(request_id, partial(_ended, outcome))
+            if store.live():
+                lifetime.ensure_running()
+            break
+        time.sleep(1)
+    # A thread that an interruption has left behind must not keep the process alive.
+    os._exit(0)
+
+
+def _outcome_of(request_id: str, data: object) -> Outcome:
     try:
         try:
-            for number in ENDINGS:
-                signal.signal(number, signal.default_int_handler)
-            # The shell that keeps the dispatcher has it ignored, and nodes on this machine would inherit that.
-            signal.signal(signal.SIGQUIT, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            script: Script = pickle.loads(work)
-            hooks.process_hooks = working = Working(request_id, script)
-            input_files.snapshot.set(script.files)
-            return script.perform(working)
+            call = Call.from_json(data)
+            hooks.process_hooks = progress = Progress(request_id, call.agreed)
+            input_files.snapshot.set(call.files)
+            return call.perform(progress, progress.error)
         finally:
-            for number in ENDINGS:
+            for number in signals.STOP_SIGNALS:
                 signal.signal(number, lambda *_: None)
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("SKYSTACK_DEBUG") or not isinstance(error, SkystackError | OSError | KeyboardInterrupt):
@@ -124,28 +146,7 @@ def _perform(request_id: str, work: bytes) -> Outcome:
 
 def _ended(outcome: Outcome, request: Request) -> Request:
     error = outcome.error
-    # What an interruption breaks on its way out is no failure, unless it leaves machines running.
+    # An error that the interruption itself caused counts as the cancellation, unless it leaves machines running.
     if error and request.is_cancelled and error.exit_code != NotVerifiedError.exit_code:
         error = CANCELLED
     return request.ended(error, outcome.result)
-
-
-def main(request_id: str) -> None:
-    if not (work := sys.stdin.buffer.read()):
-        return
-    sys.stdout = sys.stderr = io.TextIOWrapper(io.BufferedWriter(Log()), "utf-8", "backslashreplace")
-    outcome = _perform(request_id, work)
-    sys.stderr.flush()
-    for _ in range(PATIENCE):
-        with suppress(store.StoreError, OSError):
-            store.change(request_id, partial(_ended, outcome))
-            if store.live():
-                duty.ensure_dispatcher()
-            break
-        time.sleep(1)
-    # As the command does: a thread that an interruption has left must not keep the process.
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

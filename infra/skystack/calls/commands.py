@@ -1,0 +1,261 @@
+"""What the command of each long verb does once its flags are parsed, in the foreground or in a request's worker.
+
+It calls the verb, says how that went, and gives the exit code and the value that `--json` prints.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import skystack
+from skystack.errors import ClusterNotFoundError, NotVerifiedError, SkystackError
+from skystack.request_queue import hooks
+from skystack.system.reporting import SILENT, Reporter
+
+if TYPE_CHECKING:
+    from skystack.review.model import Bill, Plan, StackPlan
+
+Json = dict[str, Any]
+Problem = str | SkystackError
+TEARDOWN_MESSAGES = {
+    "gone": "is gone (verified).",
+    "absent": "does not exist.",
+    "forgotten": "is forgotten. Nothing was verified, so its machines may still be running.",
+}
+STACK_FORGOTTEN = "is forgotten. Its machines are gone (verified). Anything that others added to its stack stays."
+
+
+class Result(NamedTuple):
+    value: Any
+    exit_code: int = 0
+
+
+class Forwarder(Reporter):
+    """Passes everything but questions on to another reporter, and so agrees to them all."""
+
+    def __init__(self, target: Reporter) -> None:
+        self.target = target
+
+    def step(self, text: str) -> None:
+        self.target.step(text)
+
+    def note(self, text: str) -> None:
+        self.target.note(text)
+
+    def warn(self, text: str) -> None:
+        self.target.warn(text)
+
+    def output(self, data: bytes) -> None:
+        self.target.output(data)
+
+
+class Commands:
+    """Has a method for each long verb, which takes the verb's arguments by name.
+
+    One with `clusters` calls its verb for each of them. `show_error` gets the failures that do not end the command.
+    """
+
+    def __init__(self, reporter: Reporter, show_error: Callable[[Problem], None]) -> None:
+        self._reporter, self._show_error = reporter, show_error
+
+    def perform(self, verb: str, arguments: Json, clusters: Sequence[str] | None = None) -> Result:
+        method: Callable[..., Result] = getattr(self, verb)
+        return method(**arguments) if clusters is None else method(clusters, **arguments)
+
+    def launch(self, **arguments: Any) -> Result:
+        return self._launched(skystack.launch(**arguments, reporter=self._reporter))
+
+    def exec(self, **arguments: Any) -> Result:
+        return self._launched(skystack.exec(**arguments, reporter=self._reporter))
+
+    def _launched(self, launched: "skystack.Launched") -> Result:
+        job = launched.job
+        if job and not launched.is_detached:
+            self._report_job(f"Job {job.id}", job)
+        value = {"cluster": launched.cluster, "config_hash": launched.config_hash, "provisioned": launched.provisioned}
+        return Result({**value, "job": job and asdict(job)}, launched.exit_code)
+
+    def _report_job(self, subject: str, job: "skystack.Job") -> None:
+        code = f" (exit code {job.exit_code})" if job.status == "FAILED" else ""
+        say = self._show_error if job.outcome else self._reporter.note
+        say(f"{subject} {job.status}{code}.")
+
+    def run(self, **arguments: Any) -> Result:
+        run = skystack.run(**arguments, reporter=self._reporter)
+        if run.job and run.outcome == "finished":
+            self._report_job("The job", run.job)
+        if run.outcome == "interrupted":
+            self._reporter.note("Interrupted.")
+        for problem in filter(None, [run.error, *run.download_errors, run.teardown_error]):
+            self._show_error(problem)
+        return Result({**asdict(run), "exit_code": run.exit_code}, run.exit_code)
+
+    def stop(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
+        return self._change_status(skystack.stop, clusters, arguments)
+
+    def start(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
+        return self._change_status(skystack.start, clusters, arguments)
+
+    def _change_status(
+        self, verb: Callable[..., "skystack.Record"], clusters: Sequence[str], arguments: Json
+    ) -> Result:
+        from skystack.verbs.status import record_as_json
+
+        def change(name: str) -> Json:
+            record = verb(name, **arguments, reporter=self._reporter)
+            self._reporter.note(f"{record.name} is {record.status}{f': {record.reason}' if record.reason else ''}.")
+            return record_as_json(record)
+
+        return self._for_each(clusters, change)
+
+    def autostop(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
+        from skystack.verbs.status import describe_endings, record_as_json
+
+        def change(name: str) -> Json:
+            record = skystack.autostop(name, **arguments, reporter=self._reporter)
+            self._reporter.note(f"{name}: {describe_endings(record) if record.autostop else 'no autostop'}.")
+            return record_as_json(record)
+
+        return self._for_each(clusters, change)
+
+    def down(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
+        def destroy(name: str) -> Json:
+            teardown = skystack.down(name, **arguments, reporter=self._reporter)
+            say = self._reporter.warn if teardown.result == "forgotten" else self._reporter.note
+            say(f"{name} {STACK_FORGOTTEN if teardown.was_only_stack_left else TEARDOWN_MESSAGES[teardown.result]}")
+            return {"name": name, "result": teardown.result}
+
+        return self._for_each(clusters, destroy)
+
+    def _for_each(self, clusters: Sequence[str], change: Callable[[str], Json]) -> Result:
+        """Changes each cluster when its turn comes. A failure on one does not stop the others."""
+        values, codes = [], [0]
+        for name in hooks.current().in_queue_order(clusters, self._reporter):
+            try:
+                values.append(change(name))
+            except SkystackError as error:
+                self._show_error(error)
+                values.append({"name": name, "error": str(error)})
+                codes.append(error.exit_code)
+        return Result(values, NotVerifiedError.exit_code if NotVerifiedError.exit_code in codes else max(codes))
+
+    def cancel(self, clusters: Sequence[str] | None = None, /, **arguments: Any) -> Result:
+        """With `clusters`, the matches of a glob, one question covers them all."""
+        if clusters is None:
+            return Result({"cancelled": self._cancel_on(self._reporter, **arguments)})
+        hooks.current().before_planning(clusters)
+        self._reporter.confirm(f"Cancel {_describe_jobs(**arguments)} on {', '.join(clusters)}?")
+        agreeing = Forwarder(self._reporter)
+        ended, code = ask_each(clusters, lambda name: self._cancel_on(agreeing, name, **arguments), self._show_error)
+        return Result([{"cluster": name, "cancelled": ids} for name, ids in ended.items()], code)
+
+    def _cancel_on(self, reporter: Reporter, cluster: str, **arguments: Any) -> list[int]:
+        ended = skystack.cancel(cluster, **arguments, reporter=reporter)
+        if ended:
+            reporter.note(f"Cancelled job {', '.join(map(str, ended))} on {cluster}.")
+        else:
+            reporter.note(f"There is no live job to cancel on {cluster}.")
+        return ended
+
+    def apply(self, stacks: Sequence[str] = (), **arguments: Any) -> Result:
+        from skystack.review import plan_text
+        from skystack.system.templates import printable
+
+        def show(plan: "Plan") -> None:
+            self._reporter.note(plan_text.render(plan))
+
+        results = skystack.apply(*stacks, **arguments, show=show, reporter=self._reporter)
+        for result in results:
+            if result.error:
+                lines = "\n  ".join(map(printable, result.error.splitlines()))
+                self._show_error(f"{printable(result.plan.name)}: {lines}")
+        values = [{**stack_as_json(one.plan), "outcome": one.outcome, "error": one.error} for one in results]
+        return Result(values, max((result.exit_code for result in results), default=0))
+
+    def jobs_launch(self, **arguments: Any) -> Result:
+        job = skystack.jobs_launch(**arguments, reporter=self._reporter)
+        self.report_managed_job(job)
+        return Result(asdict(job), 0 if arguments.get("detach") else job.exit_code)
+
+    def jobs_cancel(self, **arguments: Any) -> Result:
+        jobs = skystack.jobs_cancel(**arguments, reporter=self._reporter)
+        for job in jobs:
+            self.report_managed_job(job)
+        if not jobs:
+            self._reporter.note("There is no live job to cancel.")
+        code = NotVerifiedError.exit_code if any(job.teardown_error for job in jobs) else 0
+        return Result([asdict(job) for job in jobs], code)
+
+    def report_managed_job(self, job: "skystack.ManagedJob") -> None:
+        """Says how the job has ended, if it has. Its cancellation (103) is not an error."""
+        if job.has_ended:
+            say = self._reporter.note if job.exit_code in (0, 103) else self._show_error
+            say(f"Managed job {job.id} {job.status}. {job.reason or ''}".strip())
+
+    def storage_delete(self, names: Sequence[str] = ()) -> Result:
+        deleted = skystack.storage_delete(*names, reporter=self._reporter)
+        if not deleted:
+            self._reporter.note("No bucket matches.")
+        return Result([asdict(bucket) for bucket in deleted])
+
+
+def _describe_jobs(job_ids: Sequence[int] = (), everything: bool = False, all_users: bool = False) -> str:
+    if all_users:
+        return "every user's jobs"
+    if everything:
+        return "all your jobs"
+    return f"job {', '.join(map(str, job_ids))}" if job_ids else "your latest running job"
+
+
+def ask_each(
+    clusters: Sequence[str], ask: Callable[[str], Any], show_error: Callable[[Problem], None]
+) -> tuple[Json, int]:
+    """Returns each cluster's answer, and an exit code. A failure is raised only if there is just one cluster."""
+    answers, code = {}, 0
+    for name in clusters:
+        try:
+            answers[name] = ask(name)
+        except SkystackError as error:
+            if len(clusters) == 1:
+                raise
+            show_error(error)
+            code = max(code, error.exit_code)
+    return answers, code
+
+
+def select_clusters(patterns: Sequence[str], reporter: Reporter, *, all_users: bool) -> list[str]:
+    """Returns the clusters that names and globs mean now, those of live requests included, which may not exist yet."""
+    from skystack.clouds import config
+    from skystack.verbs.status import expand, is_glob
+
+    has_glob = any(map(is_glob, patterns))
+    names = expand(patterns, reporter, owner=config.owner() if has_glob and not all_users else None)
+    if others := set(expand(patterns, SILENT)) - set(names):
+        reporter.note(f"Other owners' clusters are left out: {', '.join(sorted(others))}. Add -u to take them too.")
+    if has_glob and hooks.may_have_requests():
+        from skystack.request_queue.foreground import queued_clusters
+
+        queued = {name for name in queued_clusters(reporter) for pattern in patterns if fnmatchcase(name, pattern)}
+        names += sorted(queued - {*names, *others})
+    if not names:
+        reporter.note("No cluster matches.")
+    return names
+
+
+def select_running_clusters(glob: str, reporter: Reporter) -> list[str]:
+    """Returns the clusters that match and are not stopped. Raises ClusterNotFoundError if there is none."""
+    if names := [record.name for record in skystack.status(glob, reporter=reporter) if record.status != "STOPPED"]:
+        return names
+    raise ClusterNotFoundError(f"No running cluster matches {glob}.")
+
+
+def stack_as_json(stack: "StackPlan") -> Json:
+    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | costs_as_json(stack)
+
+
+def costs_as_json(plan: "Plan | StackPlan") -> Json:
+    def figures(bill: "Bill") -> dict[str, float]:
+        return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2)}
+
+    return {"cost_before": figures(plan.cost_before), "cost_after": figures(plan.cost_after)}

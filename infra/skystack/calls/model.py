@@ -1,0 +1,170 @@
+"""A call of a long verb as versioned JSON: what a request's worker is given to do."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, is_dataclass
+from types import UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+import skystack
+from skystack.calls.commands import Commands, Problem
+from skystack.errors import InputError, SkystackError, did_you_mean
+from skystack.request_queue.model import CANCELLED, INTERRUPTED, LANES, Failure, Outcome
+from skystack.system.reporting import Reporter
+
+FORMAT = 1
+# The commands of these verbs take a list of clusters. That of `cancel` takes either a list or one cluster.
+FOR_EACH_CLUSTER = ("stop", "start", "autostop", "down")
+
+
+@dataclass(frozen=True)
+class Call:
+    # The name of a public function, and its arguments by name.
+    verb: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    # Whether the result is what the verb's command prints with --json, and not the function's value.
+    as_command: bool = False
+    # For a command: the verb is called once for each of these, in place of its `cluster` argument.
+    clusters: list[str] | None = None
+    # What was read at the call, and is not read again. See task/input_files.py.
+    files: dict[str, str] = field(default_factory=dict)
+    # The questions that the caller has said yes to, or None for yes to all.
+    agreed: list[str] | None = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The verb as its caller knows it: `jobs launch` or `jobs_launch`."""
+        return self.verb.replace("_", " ") if self.as_command else self.verb
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **asdict(self)}
+
+    @staticmethod
+    def from_json(data: object) -> "Call":
+        """Raises InputError unless `data` calls a listed verb with arguments that fit its signature."""
+        if not isinstance(data, dict):
+            raise InputError("A request must be a JSON object.")
+        if data.get("format") != FORMAT:
+            raise InputError(f"The request has format {data.get('format')!r}, and this skystack reads {FORMAT}.")
+        fields = {key: value for key, value in data.items() if key != "format"}
+        _check_arguments("A request", inspect.signature(Call), get_type_hints(Call), fields)
+        call = Call(**fields)
+        call.check()
+        return call
+
+    def check(self) -> None:
+        function, arguments = public_verb(self.verb), self.arguments
+        needs_clusters = self.as_command and self.verb in FOR_EACH_CLUSTER
+        if self.clusters is not None:
+            if not (needs_clusters or (self.as_command and self.verb == "cancel")) or "cluster" in arguments:
+                raise InputError(f"This call of {self.name} cannot take a list of `clusters`.")
+            arguments = {**arguments, "cluster": ""}
+        elif needs_clusters:
+            raise InputError(f"The command {self.name} needs a list of `clusters`.")
+        _check_arguments(self.name, inspect.signature(function), get_type_hints(function), arguments)
+
+    def call_function(self, reporter: Reporter, **more: object) -> Any:
+        function, named, positional = public_verb(self.verb), dict(self.arguments), ()
+        for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                positional = named.pop(parameter.name, ())
+        return function(*positional, **named, **more, reporter=reporter)
+
+    def perform(self, reporter: Reporter, show_error: Callable[[Problem], None]) -> Outcome:
+        """Calls the verb, and returns its result as JSON with the failure that the result stands for, if any."""
+        problems: list[Problem] = []
+
+        def record_error(problem: Problem) -> None:
+            problems.append(problem)
+            show_error(problem)
+
+        if self.as_command:
+            value, code = Commands(reporter, record_error).perform(self.verb, self.arguments, self.clusters)
+        else:
+            value = self.call_function(reporter)
+            code, problems = _problems_in(self.verb, value)
+        return Outcome(json.loads(json.dumps(value, default=_result_as_json)), _failure(self.name, code, problems))
+
+
+def public_verb(name: str) -> Callable[..., Any]:
+    """Returns the public function of this name. Raises InputError unless it is one of the long verbs."""
+    if name not in LANES:
+        raise InputError(f"{name!r} cannot be a request. Give one of skystack's long verbs: {', '.join(LANES)}.")
+    function: Callable[..., Any] = getattr(skystack, name)
+    return function
+
+
+def argument_as_json(value: object) -> object:
+    """Turns paths into strings, and collections into dicts and lists. `Call.check` refuses what is then not JSON."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: argument_as_json(item) for key, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return [argument_as_json(item) for item in value]
+    return value
+
+
+def _check_arguments(what: str, signature: inspect.Signature, types: dict[str, Any], given: dict[str, Any]) -> None:
+    for name in given:
+        if name not in signature.parameters:
+            raise InputError(f"{what} takes no {name!r}.{did_you_mean(name, signature.parameters)}")
+    for name, parameter in signature.parameters.items():
+        is_list = parameter.kind is parameter.VAR_POSITIONAL
+        if name not in given:
+            if parameter.default is parameter.empty and not is_list:
+                raise InputError(f"{what} needs {name!r}.")
+        # The value is not shown, since it may be a secret.
+        elif not (_is_list_of(given[name], types[name]) if is_list else _fits(given[name], types[name])):
+            expected = f"list[{types[name].__name__}]" if is_list else inspect.formatannotation(types[name])
+            raise InputError(f"{what} takes {name!r} as {expected.replace('collections.abc.', '')}.")
+
+
+def _fits(value: object, annotation: Any) -> bool:
+    """Whether `value` is JSON of the annotated type. Nothing fits a type that JSON cannot hold, such as Reporter."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_fits(value, part) for part in parts)
+    if origin in (dict, Mapping):
+        return isinstance(value, dict) and all(isinstance(k, str) and _fits(v, parts[1]) for k, v in value.items())
+    if origin in (list, Sequence):
+        return _is_list_of(value, parts[0])
+    if isinstance(value, bool):
+        return annotation in (bool, Any)
+    if annotation is float:
+        return isinstance(value, int | float)
+    return annotation is Any or (annotation in (str, int, type(None)) and isinstance(value, annotation))
+
+
+def _is_list_of(value: object, annotation: Any) -> bool:
+    return isinstance(value, list) and all(_fits(item, annotation) for item in value)
+
+
+def _problems_in(verb: str, value: Any) -> tuple[int, list[Problem]]:
+    """Returns the exit code and the errors that a function's value holds."""
+    parts = value if isinstance(value, list) else [value]
+    code = max((getattr(part, "exit_code", None) or 0 for part in parts), default=0)
+    problems = [found for part in parts for key in ("error", "teardown_error") if (found := getattr(part, key, None))]
+    if verb in ("jobs_launch", "jobs_cancel") and not problems:
+        # A managed job's own exit code is only for a caller that waits for its end.
+        code = 0
+    if verb == "run":
+        # Without this, a job that exits with 130 would pass for a cancellation.
+        if value.outcome == "finished" and value.job and value.job.outcome:
+            problems.append(f"The job {value.job.status}.")
+        problems += value.download_errors
+    return code, problems
+
+
+def _failure(verb: str, code: int, problems: list[Problem]) -> Failure | None:
+    if code == INTERRUPTED and not problems:
+        return CANCELLED
+    kind = next((type(problem) for problem in problems if isinstance(problem, SkystackError)), SkystackError)
+    message = "\n".join(map(str, problems)) or f"{verb} exited with {code}."
+    return Failure(kind.__name__, message, code) if code else None
+
+
+def _result_as_json(value: object) -> object:
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else str(value)
