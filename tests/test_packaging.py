@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from skystack.remote import bundle
 from support.user import REPOSITORY
 
 pytestmark = pytest.mark.engine
@@ -24,6 +26,8 @@ def test_launch_works_from_an_installed_copy(user, installer, form):
     if form == "wheel":
         user.run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--no-deps", "--wheel-dir", user.base, source)
         (package,) = user.base.glob("skystack-*.whl")
+        with zipfile.ZipFile(package) as wheel:
+            assert set(bundle._sources()) <= set(wheel.namelist())
     else:
         for arguments in ["init", "-q"], ["add", "-A"], ["commit", "-qm", "Copy"]:
             user.git("-C", source, *arguments)

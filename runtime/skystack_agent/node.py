@@ -25,6 +25,8 @@ NODE_VARIABLE = "SKYSTACK_NODE_ID"
 RUNNER_VARIABLE = "SKYSTACK_RUNNER"
 # Marks the processes of a job.
 JOB_VARIABLE = "SKYSTACK_JOB"
+# Marks Ray's processes, and not the ranks that descend from them.
+RAY_VARIABLE = "SKYSTACK_MEMBER"
 # Marks a login that no SSH server has made, as "NODE PID".
 LOGIN_VARIABLE = "SKYSTACK_LOGIN"
 # The PATH that a container's image sets, which Debian's /etc/profile would drop.

@@ -72,6 +72,13 @@ def test_a_gang_shares_gpus_fails_as_one_and_outlives_its_ray(nodes, tmp_path):
     raylet = alive(worker, "--raylet_socket_name")[0]
     soft, hard = resource.prlimit(raylet, resource.RLIMIT_NOFILE)
     assert soft == min(hard, 1 << 20)
+    # The dashboard would probe metadata addresses, and a task's own Ray would take a process called raylet for its own.
+    for node in nodes:
+        (own,) = alive(node, "--raylet_socket_name")
+        assert "raylet" not in Path(f"/proc/{own}/cmdline").read_text().split("\0")[0]
+        assert set(alive(node, "dashboard/agent.py", "agent/main.py", "dashboard.py", "monitor.py")) <= {own}
+        logs = {path.name for path in node.home.glob(".skystack-node/peers/ray/session_2*/logs/*")}
+        assert ("raylet.out" in logs, "dashboard.log" in logs) == (True, False)
 
     def submit(script, **changes):
         return head.submit(script, envs={"GATES": str(tmp_path)}, **changes)

@@ -74,7 +74,7 @@ def test_the_bash_for_containers_follows_the_same_rules(node):
         await_ready(node, *ways)
         mark = f"MARK={node.machine.id}"
         assert subprocess.call(["bash", "-c", state.IS_RUNNING, mark]) == 0
-        subprocess.check_call(["bash", "-c", state.END, mark, str(AMPLE)])
+        subprocess.check_call(["bash", "-c", state.end_script(), mark, str(AMPLE)])
     assert saved(node, *ways) == dict.fromkeys(ways, SAVED)
     assert subprocess.call(["bash", "-c", state.IS_RUNNING, mark]) != 0
 

@@ -60,6 +60,8 @@ def test_a_newer_agent_is_kept_and_one_with_a_newer_protocol_is_refused(node, mo
 def test_the_agent_imports_only_the_standard_library_and_ray_where_it_runs_on_rays_python():
     foreign = set()
     for name, source in bundle._sources().items():
+        if not name.endswith(".py"):
+            continue
         for statement in ast.walk(ast.parse(source, feature_version=(3, 8))):
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 module = getattr(statement, "module", statement.names[0].name).partition(".")[0]

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Callable
 
+from skystack_agent import scripts
 from skystack_agent.buckets import operations
 from skystack_agent.containers import docker, pull, state
 from skystack_agent.containers import tools as container_shell
@@ -21,13 +22,17 @@ from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
 from skystack_agent.multinode import peers
 from skystack_agent.node import STATE, Node, remove_file
-from skystack_agent.tools.bootstrap import write_program
+from skystack_agent.tools.install import write_program
 from skystack_agent.wire import Wire
 
 # AMD's GPUs, and InfiniBand or EFA.
 DEVICES = ("/dev/kfd", "/dev/dri", "/dev/infiniband")
 # Lets a task make FUSE mounts of its own. It is as good as root on the host, so nobody's own machine gets it unasked.
 FOR_FUSE = ("--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined")
+
+PRINT_HOME = 'printf "\\n%s\\n" "$HOME"'
+# Docker's init is the first process, and ends with this one.
+IDLE = 'trap exit TERM; while :; do sleep 86400 & wait "$!"; done'
 
 Say = Callable[[str], None]
 
@@ -159,7 +164,7 @@ def _home_in(node: Node, engine: Docker, image: str, options: list[str]) -> str:
     platform = [
         word for n, word in enumerate(options) if word.startswith("--platform") or options[n - 1] == "--platform"
     ]
-    home = engine(*probe, *platform, image, "-c", container_shell.PROBE).rpartition("\n")[2].rstrip("/")
+    home = engine(*probe, *platform, image, "-c", PRINT_HOME).rpartition("\n")[2].rstrip("/")
     return home if home.startswith("/") and home != "/nonexistent" else "/root"
 
 
@@ -172,7 +177,7 @@ def _create(node: Node, container: Container, options: list[str]) -> None:
         options.append("--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields))
     labels = f"--label={state.LABEL}={state.node_label(node)}", f"--label=skystack-home={container.home}"
     ours = [f"--name={container.name}", *labels, "--init", "--user=0", "--entrypoint=bash"]
-    container.docker("create", "--no-healthcheck", *options, *ours, container.image, "-c", container_shell.IDLE)
+    container.docker("create", "--no-healthcheck", *options, *ours, container.image, "-c", IDLE)
 
 
 def _explain_failure(image: str, error: AgentError) -> str:
@@ -220,7 +225,7 @@ def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
         ]
     try:
         container.start()
-        return container.bash(container_shell.LINK, "link", *words).splitlines()
+        return container.bash(scripts.read("container/link_mounts"), "link", *words).splitlines()
     except AgentError as error:
         raise AgentError(f"a mount cannot be put into the container: {error}") from None
 

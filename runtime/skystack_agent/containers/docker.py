@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from skystack_agent import errors
+from skystack_agent import errors, scripts
 from skystack_agent.errors import AgentError
 from skystack_agent.node import Node
 from skystack_agent.tools import shims
@@ -32,35 +32,9 @@ BOOT_TIMEOUT = 20
 GPU_HOOK = "nvidia-container-runtime-hook"
 SETTINGS = "/etc/docker/daemon.json"
 
-APT = """\
-umask 022; export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-command -v apt-get >/dev/null || { echo "this system has no apt" >&2; exit 1; }
-install() { apt-get update -q; apt-get install -qy --no-install-recommends -o DPkg::Lock::Timeout=300 "$@"; }
-"""
-INSTALL_ENGINE = APT + "install docker.io"
-INSTALL_TOOLKIT = (
-    APT
-    + """\
-install nvidia-container-toolkit && exit
-from=https://nvidia.github.io/libnvidia-container key=/usr/share/keyrings/skystack-nvidia.asc
-curl -fsSL -m 60 -o $key $from/gpgkey || exit
-echo "deb [signed-by=$key] $from/stable/deb/\\$(ARCH) /" > /etc/apt/sources.list.d/skystack-nvidia.list
-install nvidia-container-toolkit
-"""
-)
 RESTART = f'mkdir -p /etc/docker && printf %s "$0" > {SETTINGS} && systemctl restart docker'
-# Ubuntu's packages for `docker build` and `docker compose`. Debian 12 has neither.
-INSTALL_PLUGINS = APT + "install docker-buildx docker-compose-v2"
 # $0 is the user. A login that is open keeps its groups, so the socket is handed over until the next boot.
 ADMIT = f'chown "$0" {SOCKET} && usermod -aG docker "$0"'
-# `docker` on a VM, as a script calls it.
-STAND_IN = f"""
-if ! real docker >/dev/null || [[ -e {SOCKET} && ! -w {SOCKET} ]] ||
-  {{{{ [[ " $* " == *" --gpus"* ]] && ! type -P {GPU_HOOK} >/dev/null; }}}}; then
-  {{provide}} docker </dev/null || exit
-fi
-exec "$(real docker)" "$@"
-"""
 
 
 class Docker(NamedTuple):
@@ -91,7 +65,7 @@ class Docker(NamedTuple):
 def ensure_installed(node: Node, needs_gpus: bool, step: Callable[[str], None]) -> Docker:
     """Installs what is missing, but only on a machine that was made for the cluster."""
     if not _program():
-        _install(node, "Docker", INSTALL_ENGINE, step)
+        _install(node, "Docker", _apt_install("docker.io"), step)
     words = [_program() or "docker", "--host", f"unix://{SOCKET}"]
     docker = Docker(["sudo", "-n"] * (node.may_use_sudo and not os.access(SOCKET, os.W_OK)) + words)
     try:
@@ -101,7 +75,7 @@ def ensure_installed(node: Node, needs_gpus: bool, step: Callable[[str], None]) 
         raise AgentError(f"Docker cannot be used ({error}). {advice}") from None
     lacks_toolkit = needs_gpus and not shutil.which(GPU_HOOK)
     if lacks_toolkit:
-        _install(node, "NVIDIA's container toolkit", INSTALL_TOOLKIT, step)
+        _install(node, "NVIDIA's container toolkit", scripts.read("docker/install_toolkit"), step)
     # The engine looks for the toolkit when it starts. A restart would end what it runs.
     if needs_gpus and node.is_dedicated and (lacks_toolkit or driver == "systemd") and not docker("ps", "-q"):
         _run(["sudo", "-n", "sh", "-c", RESTART, _settings_for_gpus()], 600)
@@ -115,9 +89,14 @@ def install_for_scripts(node: Node, has_gpus: bool, step: Callable[[str], None])
     is_new = not _program()
     ensure_installed(node, has_gpus, step)
     if is_new:
+        # Ubuntu's packages for `docker build` and `docker compose`. Debian 12 has neither.
         with suppress(AgentError):
-            _run(["sudo", "-n", "sh", "-c", INSTALL_PLUGINS], 1200)
+            _run(["sudo", "-n", "sh", "-c", _apt_install("docker-buildx docker-compose-v2")], 1200)
     _run(["sudo", "-n", "sh", "-c", ADMIT, pwd.getpwuid(os.stat(node.home).st_uid).pw_name], 60)
+
+
+def _apt_install(packages: str) -> str:
+    return f"{scripts.read('docker/apt')}install {packages}"
 
 
 def _program() -> str | None:

@@ -14,33 +14,13 @@ from contextlib import contextmanager, suppress
 from subprocess import PIPE, Popen
 from typing import IO
 
+from skystack_agent import scripts
 from skystack_agent.containers import docker
 from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT
 from skystack_agent.errors import AgentError
 from skystack_agent.sync import sender
 from skystack_agent.wire import CHUNK, FILE, FOLDER, LINK, Wire
 
-# A request is `r` (resolve) or `l` (list) and a path. Each field of an answer is a kind and a name, or `!` for a
-# failure, and an empty field ends it.
-LOOK = f"""\
-exec 2>/dev/null; shopt -s dotglob nullglob
-say_kind() {{
-  if [ -d "$1" ]; then printf {FOLDER}; elif [ -f "$1" ]; then printf {FILE}; else printf {sender.SPECIAL}; fi
-}}
-while IFS= read -r -d '' request; do
-  path=${{request:1}}
-  if [[ $request == r* ]]; then
-    if [ -e "$path" ]; then say_kind "$path"; readlink -fz -- "$path" || exit; else printf '!\\0'; fi
-  elif true < "$path"; then
-    for entry in "$path"/*; do
-      if [ -L "$entry" ]; then printf {LINK}; else say_kind "$entry"; fi
-      printf '%s\\0' "${{entry##*/}}"
-    done
-  else printf '!\\0'
-  fi
-  printf '\\0'
-done
-"""
 PACK = "tar --create --file=- --absolute-names --hard-dereference --no-recursion --no-unquote --null --files-from=-"
 # What tar says when it has filled up a file with zeros.
 PADDED = ("padding with zeros", "Read error at byte")
@@ -49,7 +29,8 @@ PADDED = ("padding with zeros", "Read error at byte")
 @contextmanager
 def opened(bash: Sequence[str], home: str) -> Iterator[ContainerFiles]:
     """`bash` is the command that starts one in the container, with its input open."""
-    with _start(bash, LOOK) as shell:
+    script = scripts.read("container/list_files", folder=FOLDER, file=FILE, link=LINK, special=sender.SPECIAL)
+    with _start(bash, script) as shell:
         yield ContainerFiles(bash, home, shell)
 
 

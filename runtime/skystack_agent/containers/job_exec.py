@@ -7,8 +7,8 @@ import os
 import subprocess
 from contextlib import suppress
 
-from skystack_agent import reserve
-from skystack_agent.containers import state, tools
+from skystack_agent import reserve, scripts
+from skystack_agent.containers import state
 from skystack_agent.containers.tools import HOST_HOME, TOOLS
 from skystack_agent.database import Database, Job
 from skystack_agent.errors import CONTAINER_STOPPED, NO_SUCH_CONTAINER, AgentError
@@ -43,9 +43,9 @@ def start(
         os.dup2(opened := os.open(node.job_pipe(job.id), flags), descriptor, inheritable=False)
         os.close(opened)
     way_out, script = (HOST_HOME + path[len(node.home) :] for path in (node.job_pipe(job.id), script))
-    login = shell.login_arguments(shell.AFTER_LOGIN, script, TOOLS, [*variables])
+    login = shell.login_arguments(scripts.read("job/after_login"), script, TOOLS, [*variables])
     options = ["--interactive", f"--env={JOB_VARIABLE}={variables[JOB_VARIABLE]}", f"--workdir={container.workdir}"]
-    start_job = system.IN_BASH + tools.JOB
+    start_job = scripts.read("container/start_job", max_open_files=system.MAX_OPEN_FILES)
     command = [*container.docker.words, *container.entry(*options), "bash", "-c", start_job, way_out, *login]
     # Secrets go by standard input, where neither `ps` nor `docker inspect` shows them.
     given = b"".join(f"{name}={value}\0".encode(errors="surrogateescape") for name, value in variables.items())

@@ -8,14 +8,18 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from skystack_agent.containers import tools
+from skystack_agent import scripts
 from skystack_agent.containers.docker import Docker
+from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT
 from skystack_agent.errors import DOCKER_DOWN, AgentError
 from skystack_agent.node import WORKDIR, Node, remove_file
 from skystack_agent.processes import FILTERS, RELAYS
 
 FORMAT = 1
 LABEL = "skystack-node"
+# Succeeds if a process has $0 in its environment.
+IS_RUNNING = 'grep -qszxF -- "$0" /proc/[0-9]*/environ'
+RESTORE_OWNERSHIP = f"find {HOST_HOME} {HOST_ROOT} -xdev -exec chown -h --reference={HOST_HOME} {{}} +"
 
 
 class Container(NamedTuple):
@@ -45,7 +49,7 @@ class Container(NamedTuple):
 
     def end_marked(self, variable: str, grace: int) -> None:
         """Ends the processes that have this NAME=VALUE, and their descendants. Raises AgentError."""
-        self.bash(END, variable, str(grace), timeout=grace + 60)
+        self.bash(end_script(), variable, str(grace), timeout=grace + 60)
 
     def has_marked(self, variable: str) -> bool:
         """Whether a process has this NAME=VALUE. None does in a container that has stopped."""
@@ -58,6 +62,10 @@ class Container(NamedTuple):
     def locate(self, path: str) -> str:
         """Where a job would find it. A job starts in the workdir."""
         return self.home + path[1:] if path.partition("/")[0] == "~" else os.path.join(self.workdir, path)
+
+
+def end_script() -> str:
+    return scripts.read("container/end_processes", relays="|".join(RELAYS), filters="|".join(FILTERS))
 
 
 def current(node: Node) -> Container | None:
@@ -123,7 +131,7 @@ def restore_ownership(container: Container) -> None:
     """Gives what root has written in the node's folders to the node's user, if the container still starts."""
     with suppress(AgentError):
         container.docker("start", container.name)
-        container.bash(tools.HAND_BACK)
+        container.bash(RESTORE_OWNERSHIP)
 
 
 def remove_all(node: Node) -> None:
@@ -135,52 +143,3 @@ def remove_all(node: Node) -> None:
             docker("rm", "--force", "--volumes", name)
     except AgentError as error:
         raise AgentError(f"has a container that cannot be removed ({error})") from None
-
-
-# Succeeds if a process has $0 in its environment.
-IS_RUNNING = 'grep -qszxF -- "$0" /proc/[0-9]*/environ'
-
-# Ends the processes that have $0 in their environment, and their descendants, with a grace period of $1 seconds.
-END = f"""\
-is_filter() {{
-  [ -p "/proc/$pid/fd/0" ] && ((!catches[pid])) || return
-  for other in "${{!left[@]}}"; do
-    [ "/proc/$other/fd/1" -ef "/proc/$pid/fd/0" ] || [ "/proc/$other/fd/2" -ef "/proc/$pid/fd/0" ] || continue
-    ((catches[other])) || [ -p "/proc/$other/fd/0" ] && return
-  done
-  return 1
-}}
-grace=$1 known=() is_first=1
-while :; do
-  parents=() starts=() names=() has_child=() catches=() left=() found=1
-  for file in /proc/[0-9]*/stat; do
-    {{ read -r line <"$file"; }} 2>/dev/null || continue
-    pid=${{line%% *}} name=${{line#*(}}; set -- ${{line##*) }}
-    [ "$1" = Z ] && [ "${{18}}" -le 1 ] && continue
-    parents[pid]=$2 starts[pid]=${{20}} names[pid]=${{name%)*}} has_child[$2]=1 catches[pid]=$((${{32}} >> 14 & 1))
-    [ "${{known[pid]}}" = "${{20}}" ] && left[pid]=1
-  done
-  for file in $(grep -lszxF -- "$0" /proc/[0-9]*/environ); do left[${{file//[!0-9]}}]=1; done
-  while [ "$found" ]; do
-    found=
-    for pid in "${{!parents[@]}}"; do
-      [ -z "${{left[pid]}}" ] && [ "${{left[parents[pid]]}}" ] && left[pid]=1 found=1
-    done
-  done
-  [ "${{#left[@]}}" = 0 ] && exit
-  ((SECONDS > grace + 10)) && {{ echo "process ${{!left[*]}} will not end" >&2; exit 1; }}
-  for pid in "${{!left[@]}}"; do
-    known[pid]=${{starts[pid]}}
-    if ((SECONDS > grace || !grace)); then kill -KILL "$pid"
-    elif [ "$is_first" ]; then
-      case ${{names[pid]}} in
-      {"|".join(RELAYS)}) [ "${{has_child[pid]}}" ];;
-      {"|".join(FILTERS)}) [ -p "/proc/$pid/fd/0" ];;
-      *) is_filter;;
-      esac || kill -TERM "$pid"
-    fi 2>/dev/null
-  done
-  is_first=
-  sleep 0.1
-done
-"""

@@ -89,8 +89,6 @@ MAX_OPEN_FILES = 1 << 20
 TOO_FEW_OPEN_FILES = 1 << 16
 # macOS calls its hard limit unlimited, and may refuse more than this.
 MACOS_OPEN_FILES = 10240
-# The same in bash, for a container, whose limits are Docker's.
-IN_BASH = f"ulimit -Sn {MAX_OPEN_FILES} 2>/dev/null || ulimit -Sn hard\n"
 
 
 def raise_open_files(node: Node) -> None:

@@ -10,7 +10,7 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from skystack_agent import processes, reserve
+from skystack_agent import processes, reserve, scripts
 from skystack_agent.database import (
     BY_LIFETIME,
     CANCELLED,
@@ -196,12 +196,11 @@ def _start(
     node: Node, job: Job, request: dict[str, Any], output: int, absolute_mounts: list[str]
 ) -> subprocess.Popen[bytes]:
     variables = job_variables(job, request)
-    command, errors = [shell.bash(), "-c", shell.PLAIN, _script_path(node, job), *variables], output
+    script = _script_path(node, job)
     if shell.has_tools(node):
-        command, errors = (
-            shell.login(node, shell.AFTER_LOGIN, _script_path(node, job), [*variables]),
-            subprocess.DEVNULL,
-        )
+        command, errors = shell.login(node, scripts.read("job/after_login"), script, [*variables]), subprocess.DEVNULL
+    else:
+        command, errors = [shell.bash(), "-c", scripts.read("job/plain"), script, *variables], output
 
     def enter_view() -> None:
         from skystack_agent.host import mount_namespace

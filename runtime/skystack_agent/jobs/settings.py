@@ -49,42 +49,6 @@ PYTHON_VARIABLE = "SKYSTACK_PYTHON"
 PYTHON_FILE = "python-version"
 OLDEST_MINOR = 7
 
-PROFILE = f"""\
-_SKYSTACK_PYTHON=${{{{{PYTHON_VARIABLE}-}}}}
-[ -n "$_SKYSTACK_PYTHON" ] || [ ! -f {{tools}}/../{PYTHON_FILE} ] || \
-read -r _SKYSTACK_PYTHON < {{tools}}/../{PYTHON_FILE}
-[ -z "$_SKYSTACK_PYTHON" ] || case ":$PATH:" in *:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:*) ;; *)
-  export _SKYSTACK_PYTHON PATH={{tools}}/first:{{own}}/python-"$_SKYSTACK_PYTHON"/bin:{{tools}}/named:"$PATH"
-esac
-"""
-# The first only installs. A job calls it before its script, so that a failure is the job's.
-COMMANDS = ("skystack-python", "python", "python3", "pip", "pip3")
-BEFORE_SCRIPT = f'[ -z "${{_SKYSTACK_PYTHON-}}${{{PYTHON_VARIABLE}-}}" ] || {COMMANDS[0]} || exit\n'
-# The folder appears last, as a link. It stays empty if the node's own Python is of that version.
-STAND_IN = r"""
-version=$_SKYSTACK_PYTHON folder=$own/python-$_SKYSTACK_PYTHON
-from_uv() {
-  said=$(cd / && uv python install --no-bin --install-dir "$folder.files" "$version" 2>&1) || return
-  for found in "$folder".files/cpython-*; do break; done
-  # This copy is the task's to install into.
-  rm -f "$found"/lib/python*/EXTERNALLY-MANAGED
-}
-install() {
-  local name="Python $version" found=$folder.files/conda of_uv
-  if [[ $(python -V 2>/dev/null). == "Python $version".* ]]; then mkdir "$folder"; return; fi
-  echo "skystack: installing Python $version" >&2
-  rm -rf "$folder.files"
-  from_uv || { of_uv=$(last_lines); from_conda "$found" "python=$version" pip; } ||
-    fail "neither uv nor conda could install it."$'\n'"uv: $of_uv"$'\n'"conda: $(last_lines)"
-  ln -s "$found" "$folder"
-} </dev/null 8<&-
-leave_path named
-mkdir -p "$own"
-[ -e "$folder" ] || { flock 8 2>/dev/null; [ -e "$folder" ] || install; } 8< "$own" || exit
-hash -r
-[ "$name" = skystack-python ] || exec "$name" "$@"
-"""
-
 
 def python_version(envs: Mapping[str, str | None]) -> str | None:
     """The version that a task's envs ask for. Raises AgentError."""

@@ -22,11 +22,9 @@ from skystack_agent.host import daemons, system
 from skystack_agent.jobs.redaction import Redactor
 from skystack_agent.multinode import peer_ssh, peers, ray_install
 from skystack_agent.multinode.peers import Peers
-from skystack_agent.node import Node
+from skystack_agent.node import RAY_VARIABLE, Node
 from skystack_agent.wire import Wire
 
-# Marks Ray's processes, and not the ranks that descend from them.
-VARIABLE = "SKYSTACK_MEMBER"
 # Seconds for Ray to start once it is installed.
 START_TIMEOUT = 300
 
@@ -76,11 +74,11 @@ def _ensure_running(
     peers.save_login(node, sys.executable)
     if db.fact("logout_kills"):
         system.leave_session()
-    daemons.start_ray(node, peers.file(node), {**os.environ, VARIABLE: node.boot}, json.dumps(variables).encode())
+    daemons.start_ray(node, peers.file(node), {**os.environ, RAY_VARIABLE: node.boot}, json.dumps(variables).encode())
 
 
 def stop(node: Node, db: Database) -> None:
-    processes.end(lambda: processes.with_variable(VARIABLE, node.boot), grace=0, tree=False)
+    processes.end(lambda: processes.with_variable(RAY_VARIABLE, node.boot), grace=0, tree=False)
     db.set_fact("ray", None)
     db.set_fact("member_failure", None)
 
@@ -123,7 +121,7 @@ def serve(node: Node) -> None:
             if joined := _start_ray(node, db, cluster):
                 _watch(joined["pids"], server)
             db.set_fact("ray", None)
-            processes.end(lambda: processes.with_variable(VARIABLE, node.boot), grace=0, tree=False)
+            processes.end(lambda: processes.with_variable(RAY_VARIABLE, node.boot), grace=0, tree=False)
             time.sleep(0.5)
 
 

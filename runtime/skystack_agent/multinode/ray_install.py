@@ -13,7 +13,7 @@ from skystack_agent.tools import bootstrap, commands
 from skystack_agent.tools.install import run
 from skystack_agent.wire import Wire
 
-# ray_node.py uses private parts of just this release.
+# ray_node.py and scripts/ray/raylet.sh are tested with just this release.
 RELEASE = "2.61.0"
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 10), (3, 13)
 

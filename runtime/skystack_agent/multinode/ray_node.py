@@ -1,8 +1,7 @@
-"""Starts this node's Ray, and connects to it. Runs on Ray's own Python.
+"""Starts this node's Ray with `ray start`, and connects to it. Runs on Ray's own Python.
 
-`ray start` would add a dashboard process, which probes metadata addresses and reports usage even when told not to, and
-two agents that nothing here needs. It would also use the name by which a task's `ray status` and `ray.init` find
-their own. So this uses Ray's `Node` directly, and edits the commands that it runs.
+The cluster's Ray must stay hidden from a Ray that a task starts, and must leave out the dashboard, which probes
+metadata addresses and reports usage even when told not to.
 """
 
 from __future__ import annotations
@@ -11,16 +10,20 @@ import json
 import os
 import shutil
 import site
+import socket
 import subprocess
 import sys
 import tempfile
+from glob import escape, glob
 from typing import Any
 
-from skystack_agent import processes
+from skystack_agent import processes, scripts
 from skystack_agent.database import Database
-from skystack_agent.multinode import peers
+from skystack_agent.jobs import shell
+from skystack_agent.multinode import peers, ray_install
 from skystack_agent.multinode.peers import Peers
-from skystack_agent.node import Node, remove_file
+from skystack_agent.node import RAY_VARIABLE, Node, remove_file
+from skystack_agent.tools.install import write_program
 
 LABEL = "skystack-node"
 SETTINGS = {
@@ -44,104 +47,118 @@ SETTINGS = {
 }
 # Ray refuses a smaller one. Only pieces of logs pass through it.
 OBJECT_STORE = 80 << 20
-WORKER = """\
-import os, runpy, sys
+# Python runs this at the start of each of Ray's workers.
+SITECUSTOMIZE = """\
+import os, sys
 sys.path.append(os.path.realpath({agent!r}))
-sys.argv = [word for word in sys.argv if not word.startswith("--language=")]
 # Ray prints each actor's name into a log, and on a full disk the worker would die of that.
 sys.stdout = sys.stderr = nowhere = open(os.devnull, "w")
-runpy.run_module("ray._private.workers.default_worker", run_name="__main__")
 """
+# `ray start` cannot add a worker on loopback. It either refuses, or looks up the route to a public DNS server and
+# listens on that address instead. It has no option for this, so the local cloud's workers replace the lookup.
+START_ON_LOOPBACK = """\
+import os
+os.environ[{variable!r}] = "1"
+from ray.scripts import scripts
+os.environ[{variable!r}] = "0"
+scripts.services.get_node_ip_address = lambda *_: {address!r}
+scripts.main()
+"""
+CLUSTER_VARIABLE = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
-def prepare(node: Node, cluster: Peers) -> None:
-    """Call before Ray is imported."""
-    site.main()
-    for name in list(os.environ):
-        if name.startswith("RAY_") or name.lower().endswith("_proxy") or name == "CUDA_VISIBLE_DEVICES":
-            del os.environ[name]
-    os.environ.update(SETTINGS, RAY_AUTH_TOKEN_PATH=peers.file(node, "token"))
-    # Without this, Ray swaps a loopback address for one that other machines reach.
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(not cluster.addresses[0].startswith("127.")))
-
-
-def start(node: Node, owner: int) -> None:
-    """Leaves Ray running, and prints what it is made of. `owner` is a process whose folder is the peers'."""
+def start(node: Node, daemon_pid: int) -> None:
+    """Leaves Ray running, and prints its pids and ids as JSON. The working directory is the folder `peers`."""
     db = Database(node)
     cluster = Peers.of(db)
     assert cluster
-    prepare(node, cluster)
-    from ray._private import node as nodes
-    from ray._private import parameter, resource_and_label_spec, services
-
-    start_process = services.start_ray_process
-    services.start_ray_process = lambda command, *a, **k: start_process(_edited(node, command), *a, **k)
-    services.get_webui_url_from_internal_kv = nodes.Node.start_api_server = lambda *_, **__: None
-    # Its search for accelerators may ask a metadata address too.
-    resource_and_label_spec.ResourceAndLabelSpec._get_current_node_accelerator = lambda *_: (None, 0)
-    peers.write(peers.file(node, "worker.py"), WORKER.format(agent=node.agent))
+    _set_environment(node, cluster)
+    _wrap_raylet(node)
     shutil.rmtree(peers.file(node, "ray"), ignore_errors=True)
-    head = {"gcs_address": _address(cluster)} if cluster.rank else {"gcs_server_port": cluster.port, "no_monitor": True}
-    settings = parameter.RayParams(
-        node_ip_address=_resolved(cluster.addresses[cluster.rank]),
-        num_cpus=db.fact("capacity")["cpus"],
-        num_gpus=len(cluster.devices),
-        labels={LABEL: cluster.labels[cluster.rank]},
-        object_store_memory=OBJECT_STORE,
+    address = _resolved(cluster.addresses[cluster.rank])
+    options: dict[str, object] = {
+        "node-ip-address": address,
+        "num-cpus": db.fact("capacity")["cpus"],
+        "num-gpus": len(cluster.devices),
+        # Ray would ask a metadata address about any TPU that it finds.
+        "resources": '{"TPU": 0}',
+        "labels": f"{LABEL}={cluster.labels[cluster.rank]}",
+        "object-store-memory": OBJECT_STORE,
         # A socket's path has room for about 100 bytes.
-        temp_dir=f"/proc/{owner}/cwd/ray" if processes.HAS_PROC else tempfile.mkdtemp(dir="/tmp"),
-        include_dashboard=False,
-        include_log_monitor=False,
-        **head,
-    )
-    started = nodes.Node(settings, head=not cluster.rank, shutdown_at_exit=False, spawn_reaper=False)
-    pids = [part.process.pid for parts in started.all_processes.values() for part in parts]
-    print(json.dumps({"pids": pids, "id": started.node_id, "cluster": started.cluster_id.hex()}), flush=True)
-    os._exit(0)
+        "temp-dir": f"/proc/{daemon_pid}/cwd/ray" if processes.HAS_PROC else tempfile.mkdtemp(dir="/tmp"),
+        "include-log-monitor": False,
+        # The usual ports are left to a task's own Ray.
+        "min-worker-port": 0,
+        "max-worker-port": 0,
+    }
+    program = [os.path.join(ray_install.folder(node), "bin", "ray"), "start"]
+    if cluster.rank and _is_loopback(cluster):
+        program[:1] = ["-c", START_ON_LOOPBACK.format(variable=CLUSTER_VARIABLE, address=address)]
+    # Even with `--include-dashboard=False` a part of the dashboard runs, unless its port is taken.
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        if cluster.rank:
+            options["address"] = _head_address(cluster)
+        else:
+            program += ["--head", "--no-monitor", "--include-dashboard=False", "--dashboard-host=127.0.0.1"]
+            options.update({"port": cluster.port, "dashboard-port": taken.getsockname()[1]})
+        code = subprocess.call([sys.executable, "-I", *program, *(f"--{key}={one}" for key, one in options.items())])
+    if code:
+        sys.exit(code)
+    with open(peers.file(node, "raylet-arguments")) as file:
+        raylet = dict(line.partition("=")[::2] for line in file.read().splitlines())
+    pids = _ray_pids(node, daemon_pid)
+    print(json.dumps({"pids": pids, "id": raylet["--node_id"], "cluster": raylet["--cluster-id"]}))
 
 
-def connect(node: Node, cluster: Peers, ray_id: str) -> Any:
-    """Returns the module `ray`, as a driver on the head node."""
-    prepare(node, cluster)
+def connect(node: Node, cluster: Peers, ray_node_id: str) -> Any:
+    """Connects to Ray as a driver on the head node, and returns the module `ray`."""
+    site.main()
+    _set_environment(node, cluster)
     import ray
 
-    # It would look for a process called raylet.
-    ray._private.services.find_node_ids = lambda: {ray_id}
-    ray.init(
-        _address(cluster), log_to_driver=False, logging_level="ERROR", _node_ip_address=_resolved(cluster.addresses[0])
-    )
+    # `ray.init` finds its node by the arguments of a process called raylet, and the real one has another name.
+    command = ["raylet", "-c", "read -r", f"--node_id={ray_node_id}"]
+    with subprocess.Popen(command, executable=shell.bash(), stdin=subprocess.PIPE, env={}):
+        ray.init(_head_address(cluster), log_to_driver=False, logging_level="ERROR")
     return ray
 
 
-def _address(cluster: Peers) -> str:
+def _set_environment(node: Node, cluster: Peers) -> None:
+    """Replaces the login's settings for Ray and Python with skystack's. Call it before Ray is imported."""
+    for name in list(os.environ):
+        if name.startswith(("RAY_", "PYTHON")) or name.lower().endswith("_proxy") or name == "CUDA_VISIBLE_DEVICES":
+            del os.environ[name]
+    os.environ.update(SETTINGS, RAY_AUTH_TOKEN_PATH=peers.file(node, "token"))
+    # With 1, Ray would swap a loopback address for one that other machines reach.
+    os.environ[CLUSTER_VARIABLE] = "0" if _is_loopback(cluster) else "1"
+
+
+def _wrap_raylet(node: Node) -> None:
+    """Puts `scripts/ray/raylet.sh` in the place of the raylet, in skystack's own install of Ray."""
+    folder = glob(escape(ray_install.folder(node)) + "/lib/*/site-packages/ray/core/src/ray/raylet")[0]
+    raylet = os.path.join(folder, "raylet")
+    if not os.path.exists(raylet + ".real"):
+        os.rename(raylet, raylet + ".real")
+    write_program(raylet, scripts.read("ray/raylet"))
+    remove_file(alias := peers.file(node, "skystack-node"))
+    os.symlink(raylet + ".real", alias)
+    peers.write(peers.file(node, "site", "sitecustomize.py"), SITECUSTOMIZE.format(agent=node.agent))
+
+
+def _ray_pids(node: Node, daemon_pid: int) -> list[int]:
+    """Returns the processes that `ray start` has left running, without their children."""
+    marked = set(processes.with_variable(RAY_VARIABLE, node.boot))
+    return [one.pid for one in processes.everything() if one.pid in marked - {daemon_pid} and one.parent not in marked]
+
+
+def _is_loopback(cluster: Peers) -> bool:
+    return cluster.addresses[0].startswith("127.")
+
+
+def _head_address(cluster: Peers) -> str:
     host = _resolved(cluster.addresses[0])
     return f"[{host}]:{cluster.port}" if ":" in host else f"{host}:{cluster.port}"
 
 
 def _resolved(host: str) -> str:
-    import socket
-
     return host if ":" in host else socket.gethostbyname(host)
-
-
-def _edited(node: Node, command: list[str]) -> list[str]:
-    if os.path.basename(command[0]) != "raylet":
-        return command
-    alias = peers.file(node, "skystack-node")
-    remove_file(alias)
-    os.symlink(command[0], alias)
-    edited = [alias]
-    for word in command[1:]:
-        flag, _, value = word.partition("=")
-        if flag == "--python_worker_command":
-            python = subprocess.list2cmdline([sys.executable, "-I", peers.file(node, "worker.py")])
-            word = f"{flag}={python}{value[value.index(' --node-ip-address=') :]}"
-        elif flag.endswith("_agent_command"):
-            # It insists on a process, and ends it by closing its input.
-            word = f'{flag}=sh -c "exec cat"'
-        elif flag == "--num_prestart_python_workers":
-            word = f"{flag}=0"
-        edited.append(word)
-    # Without these it would wait for the agents to name their ports.
-    agents = ("metrics-agent-port", "metrics_export_port", "runtime_env_agent_port", "dashboard_agent_listen_port")
-    return edited + [f"--{flag}=1" for flag in agents]

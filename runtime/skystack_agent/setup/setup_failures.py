@@ -8,71 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from skystack_agent import reserve
+from skystack_agent import reserve, scripts
 from skystack_agent.node import Node, remove_file
 
-# Sourced before the setup script, and through BASH_ENV by the bash scripts of the workdir that it calls.
-# ERR is silent for `a && b`, `a || b` and `a | b`, so DEBUG looks at each status too. The last argument restores `$_`.
-TRAPS = r"""
-if [ "${BASH_SOURCE[0]}" = "$0.traps" ]; then
-  export _SKYSTACK_SETUP=$0 _SKYSTACK_WORKDIR=$PWD _SKYSTACK_BASH_ENV=${BASH_ENV-} BASH_ENV=$0.traps
-else
-  _skystack_is_nested=1
-  [ ! -r "${_SKYSTACK_BASH_ENV-}" ] || . "$_SKYSTACK_BASH_ENV"
-fi
-_skystack_is_own() {
-  case $1 in
-  "${_SKYSTACK_SETUP-}" | "${_SKYSTACK_WORKDIR-}"/*) ;;
-  "") [[ ${BASH_EXECUTION_STRING-} && ${_skystack_is_nested-} && $PWD/ == "${_SKYSTACK_WORKDIR-}"/* ]];;
-  /* | bash | environment | main) return 1;;
-  *) [[ $PWD/ == "${_SKYSTACK_WORKDIR-}"/* ]];;
-  esac
-}
-_skystack_judge() {
-  local word=${2%%[[:space:]]*}
-  while [[ $word == [A-Za-z_]*=* && $word != *'$('* && $2 != "$word" ]]; do
-    set -- "$1" "${2#"$word"?}"; word=${2%%[[:space:]]*}
-  done
-  # These ask a question. Before a function, a file or a loop has run a command, the status is an earlier one's.
-  case $word in
-  "[" | "[[" | "(("* | test | command | which | type | hash | *grep | read | getopts | shopt | unset | return) return;;
-  for | case | select) return;;
-  . | source) [ "$1" = ERR ] || return 0;;
-  *) [ "$1" = ERR ] || ! declare -F -- "$word" >/dev/null || return 0;;
-  esac
-  printf 'failed\t%s\t%s\n' "$_skystack_where" "${2%%$'\n'*}" >> "$_SKYSTACK_SETUP.report" || :
-}
-_skystack_step() {
-  # DEBUG fires within the handler of ERR too.
-  [[ ${FUNCNAME[1]-} != _skystack_* ]] || return 0
-  if [ "${BASH_SOURCE[1]-}" != "$_skystack_source" ]; then
-    _skystack_source=${BASH_SOURCE[1]-} _skystack_is_watched=
-    if _skystack_is_own "$_skystack_source"; then
-      _skystack_is_watched=1
-      printf 'watched\t%s\n' "${_skystack_source##*/}" >> "$_SKYSTACK_SETUP.report" || :
-    fi
-  fi
-  [ "$_skystack_is_watched" ] || return 0
-  if [ "$1" = ERR ]; then
-    _skystack_where=$'\t0\t0' _skystack_judge ERR "$4"
-  else
-    # 141 is the writer of a pipe whose reader had enough. All parts of a pipeline see the same earlier status.
-    local failed=" $3 "; failed=${failed// 141 / } failed=${failed//[ 0]}
-    if [[ $failed && "$2 $3" != "$_skystack_place" ]]; then
-      _skystack_where=$_skystack_line$'\t'$3 _skystack_judge DEBUG "$_skystack_last"
-    fi
-    _skystack_place="$2 $3" _skystack_last=$4 _skystack_line=${_skystack_source##*/}$'\t'$2
-    [ "$4" != wait ] || echo waited >> "$_SKYSTACK_SETUP.report" || :
-  fi
-  return 0
-}
-if _skystack_is_own "$0" || _skystack_is_own ""; then
-  _skystack_source=- _skystack_line= _skystack_is_watched= _skystack_place= _skystack_last=test
-  set -ET
-  trap '{ _skystack_step ERR "" "" "$BASH_COMMAND" "$_"; } 2>/dev/null' ERR
-  trap '{ _skystack_step DEBUG "$LINENO" "${PIPESTATUS[*]-}" "$BASH_COMMAND" "$_"; } 2>/dev/null' DEBUG
-fi
-"""
 SHELL_SCRIPT = re.compile(rb"#![^\n]*\b(ba|da|z|k)?sh\b")
 STOPS_AT_FAILURE = re.compile(rb"^(#!\S+|\s*set)\s+(-\w*e|-o errexit)", re.MULTILINE)
 CONDITION = re.compile(r"(^|;)\s*(if|elif|while|until)\s")
@@ -87,7 +25,7 @@ class Failure(NamedTuple):
 
 def prepare(node: Node, script: str) -> None:
     """Writes the traps beside the script, where the shell around it looks for them."""
-    reserve.write(node, script + ".traps", TRAPS.encode())
+    reserve.write(node, script + ".traps", scripts.read("job/setup_traps").encode())
     # With room, since a command may fail because it has filled the disk.
     reserve.write(node, script + ".report", room=reserve.FILE_SIZE)
 

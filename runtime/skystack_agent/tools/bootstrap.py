@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from glob import escape, glob
 
+from skystack_agent import scripts
 from skystack_agent.containers import docker
 from skystack_agent.database import Database
 from skystack_agent.errors import AgentError
@@ -21,7 +22,7 @@ from skystack_agent.host.sudo import sudo
 from skystack_agent.jobs import shell
 from skystack_agent.node import STATE, Node
 from skystack_agent.tools import shims
-from skystack_agent.tools.install import download, run
+from skystack_agent.tools.install import download, run, write_program
 from skystack_agent.wire import Wire
 
 HOOK = f"[ ! -f ~/{STATE}/tools/profile.sh ] || . ~/{STATE}/tools/profile.sh  # skystack: python, pip, uv and conda\n"
@@ -34,41 +35,6 @@ is_managed = os.path.exists(os.path.join(c.get_path("stdlib"), "EXTERNALLY-MANAG
 is_open = sys.prefix != sys.base_prefix or (not is_managed and os.access(sys.prefix, os.W_OK))
 print("\\nskystack-python", int(is_open and bool(u.find_spec("pip"))), *sys.version_info[:2], sys.executable)
 """
-# `uv` comes first on PATH and hands over to any other, so that it can mend `--system` for that one too.
-PROFILE = """\
-_skystack_hooked=1
-case ":$PATH:" in *:{tools}/first:*) ;; *)
-  export PATH={tools}/first:{tools}/python/bin:"$PATH":{tools}/last:{conda}/bin
-esac
-# sshd reads ~/.bashrc before it starts the agent, which must keep its Python and pass none of this on to jobs.
-case ${{BASH_EXECUTION_STRING-}} in "python3 -I -S "*) ;; *)
-  [ ! -f {tools}/build.sh ] || . {tools}/build.sh
-  . {tools}/python.sh
-esac
-if [ -n "${{BASH_VERSION-}}" ]; then
-  export BASH_ENV="${{BASH_ENV:-"{tools}"/scripts.sh}}"
-  declare -F conda >/dev/null || . {tools}/conda.sh
-fi
-"""
-# `conda activate` must be a function of the very shell that calls it.
-CONDA = """\
-conda() {{
-  local _skystack_base
-  _skystack_base=$({provide} conda-base) || return
-  unset -f conda
-  . "$_skystack_base/etc/profile.d/conda.sh" && conda "$@"
-}}
-"""
-# Every bash script of a job reads this first, so it must be quick, and silent under `bash -x`.
-SCRIPTS = (
-    CONDA
-    + """\
-if {{ [[ -z ${{_SKYSTACK_HANDOVER-}} && -f $0 && ( ! -e {conda} || -e {tools}/conda.partial ) ]] &&
-  grep -qIF miniconda3/ -- "$0"; }} 2>/dev/null; then
-  {provide} conda-if-named "$0" </dev/null || :
-fi
-"""
-)
 
 
 def install_tools(node: Node, db: Database, wire: Wire, ticks: Iterator[None]) -> list[str]:
@@ -122,8 +88,8 @@ def _install_system_shims(node: Node) -> str | None:
         return None
     texts = shims.for_apt(node.tools, node.tools)
     if os.path.isdir("/run/systemd/system"):
-        body = docker.STAND_IN.format(provide=_provide_command(node))
-        texts["apt/docker"] = shims.script(body, node.tools, node.tools)
+        values = {"provide": _provide_command(node), "socket": docker.SOCKET, "gpu_hook": docker.GPU_HOOK}
+        texts["apt/docker"] = shims.build("docker", node.tools, node.tools, **values)
     write_tools(node, texts)
     copies = [
         os.path.join(node.tools, name) for name in texts if name.startswith("apt/") and _needs_copy(name, texts[name])
@@ -158,23 +124,11 @@ def _write_commands(node: Node) -> None:
         write_program(
             os.path.join(node.tools, command), f'#!/bin/sh\nexec {provide} {os.path.basename(command)} "$@"\n'
         )
-    for name, text in ("conda.sh", CONDA), ("scripts.sh", SCRIPTS), ("profile.sh", PROFILE):
-        write_program(os.path.join(node.tools, name), text.format(**names))
-    for name, text in FILES.items():
-        if not os.path.lexists(os.path.join(node.home, name)):
-            write_program(os.path.join(node.home, name), text)
-
-
-def write_program(path: str, text: str) -> None:
-    # One that is right already stays, so that a launch needs no space for it on a full disk.
-    with suppress(OSError), open(path, "rb") as old:
-        if old.read() == os.fsencode(text):
-            return
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    with open(path + ".new", "wb") as file:
-        file.write(os.fsencode(text))
-    os.chmod(path + ".new", 0o755)
-    os.replace(path + ".new", path)
+    for name, source in ("conda.sh", "conda"), ("scripts.sh", "bash_env"), ("profile.sh", "node"):
+        write_program(os.path.join(node.tools, name), scripts.read(f"profile/{source}", **names))
+    for name in "start_cluster", "stop_cluster":
+        if not os.path.lexists(path := os.path.join(node.home, "sky_templates", "ray", name)):
+            write_program(path, scripts.read(f"templates/{name}"))
 
 
 def _add_hook(bashrc: str) -> None:
@@ -231,58 +185,3 @@ def _find_older_pip(node: Node, python: str, version: tuple[int, int]) -> None:
             return run("looking for pip", [python, "-m", *attempt])
     with download(GET_PIP.format(*version), os.path.join(node.state, "get-pip.py")) as script:
         return run("installing pip", [python, script])
-
-
-START_RAY = """\
-#!/bin/bash
-# Starts the task's own Ray. Call it on every node. On the first, it returns once all nodes have joined.
-set -eu
-eval "ray=(${RAY_CMD:-ray})"
-address=$(head -n 1 <<<"$SKYPILOT_NODE_IPS"):${RAY_HEAD_PORT:-6379}
-options=(--disable-usage-stats "--dashboard-agent-listen-port=${RAY_DASHBOARD_AGENT_LISTEN_PORT:-52366}")
-[ "${SKYPILOT_NUM_GPUS_PER_NODE:-0}" = 0 ] || options+=("--num-gpus=$SKYPILOT_NUM_GPUS_PER_NODE")
-
-await() {
-    local deadline=$((SECONDS + 300))
-    until "${@:2}" >/dev/null 2>&1; do
-        [ $SECONDS -lt $deadline ] || { echo "start_cluster: gave up waiting for $1." >&2; exit 1; }
-        sleep 1
-    done
-}
-is_whole() {
-    [ "$("${ray[@]}" list nodes --address "$address" --filter state=ALIVE --limit 10000 --format json |
-        grep -o '"node_id"' | wc -l)" -ge "$SKYPILOT_NUM_NODES" ]
-}
-
-release=$("${ray[@]}" --version 2>/dev/null | awk '{print $NF}')
-"${ray[@]}" list --help >/dev/null 2>&1 || uv pip install "ray[default]${release:+==$release}"
-
-# A recent Ray wants the same token on every node.
-if [ ! -e ~/.ray/auth_token ]; then
-    mkdir -p ~/.ray
-    (umask 077; { echo task; cat ~/.skystack-node/peers/token 2>/dev/null || head -c 32 /dev/urandom; } |
-        sha256sum | cut -c 1-64 > ~/.ray/auth_token)
-fi
-
-if grep -qsz -- "^--gcs-address=.*:${RAY_HEAD_PORT:-6379}$" /proc/[0-9]*/cmdline; then
-    echo "Ray is running on this node already."
-elif [ "$SKYPILOT_NODE_RANK" = 0 ]; then
-    "${ray[@]}" start --head --port "${address##*:}" --node-ip-address "${RAY_HEAD_IP_ADDRESS:-${address%:*}}" \\
-        --dashboard-host "${RAY_DASHBOARD_HOST:-127.0.0.1}" --dashboard-port "${RAY_DASHBOARD_PORT:-8265}" \\
-        "${options[@]}"
-else
-    await "the first node's Ray" "${ray[@]}" health-check --address "$address"
-    "${ray[@]}" start --address "$address" "${options[@]}"
-fi
-[ "$SKYPILOT_NODE_RANK" != 0 ] || await "all nodes to join" is_whole
-"""
-STOP_RAY = """\
-#!/bin/bash
-# Stops the task's own Ray on this node. `ray stop` would end the cluster's too, and with it this job.
-pattern="^--(gcs-address=[^ ]*:|gcs_server_port=)${RAY_HEAD_PORT:-6379}$"
-for file in $(grep -lszE -- "$pattern" /proc/[0-9]*/cmdline); do
-    kill "${file//[!0-9]/}" 2>/dev/null
-done
-exit 0
-"""
-FILES = {"sky_templates/ray/start_cluster": START_RAY, "sky_templates/ray/stop_cluster": STOP_RAY}

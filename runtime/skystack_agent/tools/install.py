@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from skystack_agent.errors import AgentError
 from skystack_agent.node import remove_file
@@ -43,3 +43,15 @@ def download(url: str, path: str) -> Iterator[str]:
         yield path
     finally:
         remove_file(path)
+
+
+def write_program(path: str, text: str) -> None:
+    # One that is right already stays, so that a launch needs no space for it on a full disk.
+    with suppress(OSError), open(path, "rb") as old:
+        if old.read() == os.fsencode(text):
+            return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".new", "wb") as file:
+        file.write(os.fsencode(text))
+    os.chmod(path + ".new", 0o755)
+    os.replace(path + ".new", path)
