@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from skystack.compiler.project import NAME, Project
-from skystack.engine import install
+from skystack.engine import install, messages
 from skystack.errors import EngineError, InputError
 from skystack.system import home
 from skystack.system.reporting import SILENT
@@ -24,7 +24,7 @@ SECRETS_PROVIDER = "SKYSTACK_SECRETS_PROVIDER"
 ORGANIZATION = "SKYSTACK_ENGINE_ORGANIZATION"
 # Seconds after which a backend that has not answered a question counts as unreadable.
 QUERY_TIMEOUT = 120
-# Within a backend that is a folder or a bucket.
+# Where the stacks are in a backend that is a folder or a bucket.
 STACKS = f".pulumi/stacks/{NAME}"
 
 
@@ -33,7 +33,7 @@ def _own_folder() -> Path:
 
 
 def stack_in(file: str) -> str | None:
-    """The stack whose checkpoint has this file name. Backups and attributes lie beside those."""
+    """Returns the stack whose checkpoint has this file name, or None for a backup or an attributes file."""
     name = file.removesuffix(".gz").removesuffix(".zst")
     return name.removesuffix(".json") if name.endswith(".json") else None
 
@@ -47,6 +47,7 @@ def pulumi_home() -> Path:
 
 
 def _logged_in_url() -> str | None:
+    """Returns the backend of the last `pulumi login`, if there was one."""
     folder = os.environ.get("PULUMI_CREDENTIALS_PATH") or pulumi_home()
     try:
         credentials = json.loads(Path(folder, "credentials.json").read_bytes())
@@ -55,16 +56,16 @@ def _logged_in_url() -> str | None:
     except (OSError, ValueError, KeyError):
         return "https://api.pulumi.com" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
     # The file is encrypted. `pulumi whoami` would give the address of Pulumi Cloud's web pages, and not of its API.
-    return _query_login("org").partition("Current Backend: ")[2].partition("\n")[0]
+    return messages.current_backend(_query_login("org"))
 
 
 def _default_organization(url: str) -> str:
-    """The one in which Pulumi Cloud looks for a stack that is given by its name alone."""
-    return _query_login("org", url).partition("Default Org: ")[2] or _query_login("whoami", url)
+    """Returns the organisation in which Pulumi Cloud looks for a stack that is given by its name alone."""
+    return messages.default_organization(_query_login("org", url)) or _query_login("whoami", url)
 
 
 def _query_login(command: str, url: str | None = None) -> str:
-    """What a Pulumi command says of the login. The answer is kept for up to a minute, since a verb asks many times."""
+    """Returns the output of `pulumi org` or `pulumi whoami`. It is cached for a minute, since a verb asks often."""
     environment = install.environment() | ({"PULUMI_BACKEND_URL": url} if url else {})
     return _cached_query(command, tuple(environment.items()), time.monotonic() // 60)
 
@@ -87,7 +88,7 @@ def _cached_query(command: str, environment: tuple[tuple[str, str], ...], minute
         raise EngineError(f"`pulumi {command}` has not answered within {QUERY_TIMEOUT} s.") from None
     if done.returncode:
         raise EngineError(
-            f"Pulumi cannot say where you are logged in: {done.stderr.strip().removeprefix('error: ')}\n"
+            f"Pulumi cannot say where you are logged in: {messages.without_severity(done.stderr)}\n"
             "Run `pulumi login`, or set PULUMI_BACKEND_URL."
         )
     return done.stdout.strip()
@@ -100,12 +101,12 @@ class Backend:
 
     @classmethod
     def current(cls) -> "Backend":
-        """The one that plain `pulumi` would use here."""
+        """Returns the backend that plain `pulumi` would use here."""
         return cls.configured().with_default_organization()
 
     @classmethod
     def configured(cls) -> "Backend":
-        """As `current`, without asking Pulumi Cloud for the organisation."""
+        """Returns the same as `current`, but without asking Pulumi Cloud for the organisation."""
         project = Project.around(Path.cwd())
         url = os.environ.get("PULUMI_BACKEND_URL") or project.backend_url or _logged_in_url()
         if not url:
@@ -122,7 +123,10 @@ class Backend:
 
     @property
     def organization(self) -> str:
-        """Empty for other backends, and in an earlier skystack's records, where Pulumi's default applies."""
+        """The Pulumi Cloud organisation.
+
+        It is empty for other backends, and in older records, where Pulumi's default applies.
+        """
         return self.url.partition("#")[2] if self.is_pulumi_cloud else ""
 
     @property
@@ -134,13 +138,13 @@ class Backend:
 
     def with_default_organization(self) -> "Backend":
         if self.is_pulumi_cloud and not self.organization:
-            # Whatever reads the backend next meets the same fault, and reports it.
+            # The next read of the backend fails in the same way, and reports it.
             with suppress(EngineError):
                 return self.within(os.environ.get(ORGANIZATION) or _default_organization(self.url))
         return self
 
     def full_name(self, stack: str) -> str:
-        """What Pulumi's `--stack` takes."""
+        """Returns the stack's name as Pulumi's `--stack` takes it."""
         return f"{self.organization}/{NAME}/{stack}" if self.organization else stack
 
     @property
@@ -150,24 +154,25 @@ class Backend:
 
     @property
     def is_own(self) -> bool:
+        """Whether this is the private backend in skystack's home."""
         return self.folder == _own_folder()
 
     def own_stacks(self) -> list[str]:
-        """The stacks of skystack's own backend, whose layout is known, without starting Pulumi."""
+        """Lists the stacks of skystack's own backend, whose layout is known, without starting Pulumi."""
         return sorted({stack for file in (_own_folder() / STACKS).glob("*") if (stack := stack_in(file.name))})
 
     def own_checkpoint(self, stack: str) -> bytes | None:
-        """The file of a stack in skystack's own backend. None unless it lies there as Pulumi usually leaves it."""
+        """Reads a stack's checkpoint in skystack's own backend. Returns None unless it is a plain, intact file."""
         file = _own_folder() / STACKS / f"{stack}.json"
         if not self.is_own or Path(f"{file}.gz").exists() or Path(f"{file}.zst").exists():
             return None
         try:
-            return None if self._torn_attributes(stack) else file.read_bytes()
+            return None if self._empty_attributes(stack) else file.read_bytes()
         except OSError:
             return None
 
-    def erase_traces(self, stack: str) -> None:
-        """Pulumi leaves backups of a removed stack, which only a shared backend has a use for."""
+    def delete_backups(self, stack: str) -> None:
+        """Deletes what Pulumi leaves of a removed stack in skystack's own backend. A shared backend keeps it."""
         if not self.is_own:
             return
         base = _own_folder() / ".pulumi"
@@ -177,18 +182,21 @@ class Backend:
             if re.fullmatch(r"(\.gz|\.zst)?(\.bak)?(\.attrs)?(\.\w+\.tmp)?", file.name.removeprefix(f"{stack}.json")):
                 file.unlink(missing_ok=True)
 
-    def drop_torn_attributes(self, stack: str) -> bool:
-        """A run killed while it saved leaves this optional file empty, and Pulumi then cannot read the state."""
-        for file in (torn := self._torn_attributes(stack)):
-            file.unlink(missing_ok=True)
-        return bool(torn)
+    def delete_empty_attributes(self, stack: str) -> bool:
+        """Deletes a checkpoint's empty attribute files, and returns whether there were any.
 
-    def _torn_attributes(self, stack: str) -> list[Path]:
+        A run that is killed while it saves leaves this optional file empty, and Pulumi then cannot read the state.
+        """
+        for file in (empty := self._empty_attributes(stack)):
+            file.unlink(missing_ok=True)
+        return bool(empty)
+
+    def _empty_attributes(self, stack: str) -> list[Path]:
         files = (self.folder / STACKS).glob(f"{stack}.json*.attrs") if self.folder else ()
         return [file for file in files if file.is_file() and not file.stat().st_size]
 
     def variables(self) -> dict[str, str | None]:
-        """What Pulumi's environment needs. None is a variable that must not be set."""
+        """Returns the environment variables that Pulumi needs for this backend. None is one that must be unset."""
         if not self.is_own:
             return {"PULUMI_BACKEND_URL": self.login_url}
         home.folder("state")
@@ -200,7 +208,10 @@ class Backend:
         return {"PULUMI_BACKEND_URL": self.url, PASSPHRASE_FILE: str(passphrase), PASSPHRASE: None}
 
     def secrets_provider(self) -> str:
-        """For a new stack. Nobody else could read one that had a generated passphrase."""
+        """Returns the secrets provider for a new stack.
+
+        A shared backend gets no generated passphrase, since nobody else could then read the stack.
+        """
         if self.is_own:
             return "passphrase"
         if provider := os.environ.get(SECRETS_PROVIDER):

@@ -1,4 +1,4 @@
-"""The files of a backend, read without starting Pulumi."""
+"""Direct access to the files of a backend that is a folder or a bucket, which is much faster than starting Pulumi."""
 
 import os
 from contextlib import suppress
@@ -39,7 +39,7 @@ class FolderFiles(StateFiles):
 
 
 def for_backend(backend: Backend) -> StateFiles | None:
-    """None for Pulumi Cloud, and for a bucket of a cloud whose SDK is not installed."""
+    """Returns a backend's files, or None for Pulumi Cloud and for a bucket whose cloud's SDK is not installed."""
     if backend.folder:
         return FolderFiles(backend.folder)
     scheme = backend.url.partition("://")[0]
@@ -50,6 +50,6 @@ def for_backend(backend: Backend) -> StateFiles | None:
     return None
 
 
-def stack_versions(store: StateFiles) -> dict[str, str]:
-    """skystack's stacks, each with a stamp that changes when it does."""
-    return {stack: stamp for file, stamp in store.listing(STACKS).items() if (stack := stack_in(file))}
+def stack_versions(files: StateFiles) -> dict[str, str]:
+    """Lists skystack's stacks, each with a version that changes whenever the stack does."""
+    return {stack: version for file, version in files.listing(STACKS).items() if (stack := stack_in(file))}

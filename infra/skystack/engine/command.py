@@ -1,4 +1,4 @@
-"""Runs the Pulumi CLI, and leaves none of its processes behind."""
+"""Runs the Pulumi CLI, installs its plugins, and leaves none of its processes behind."""
 
 import fcntl
 import hashlib
@@ -16,7 +16,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from skystack.clouds import config
-from skystack.engine import install, scaffold
+from skystack.engine import install, messages, scaffold
 from skystack.engine.backend import ORGANIZATION, QUERY_TIMEOUT, Backend, pulumi_home
 from skystack.engine.events import EventReader
 from skystack.errors import EngineError
@@ -26,9 +26,9 @@ from skystack_agent import processes
 
 # Marks an engine and all that it starts. Plugins leave the engine's process group, and outlive it if killed.
 RUN_VARIABLE = "SKYSTACK_ENGINE_RUN"
-# The same for one run alone, since the next on its stack may have begun.
+# Marks the processes of a single run, since the next run on its stack may already have begun.
 TOKEN_VARIABLE = "SKYSTACK_ENGINE_TOKEN"
-# A line dismisses it. If the pipe closes without one, the client has died.
+# It exits when it reads a line. If the pipe closes without one, the client has died, and it kills the engine.
 WATCHDOG_SCRIPT = 'read -r _ || { kill -KILL "$0"; exec "$1" -P -m "$2" "$3"; }'
 # Seconds that an engine gets after its first interrupt and after its second. A current CLI gives each plugin up to
 # five seconds to close, and unlocks the stack only after that.
@@ -36,7 +36,7 @@ INTERRUPT_WAITS = (2, 25)
 
 
 def variables(backend: Backend) -> dict[str, str | None]:
-    """What both skystack and a user's plain `pulumi` need, apart from PATH."""
+    """Returns the variables, apart from PATH, that Pulumi needs whether skystack or the user runs it."""
     needed = {**backend.variables(), "SKYSTACK_HOME": str(home.location()), "PULUMI_PYTHON_CMD": sys.executable}
     if os.environ.get("SKYSTACK_CONFIG"):
         needed["SKYSTACK_CONFIG"] = str(config.path())
@@ -73,14 +73,14 @@ def _is_relative_path(name: str) -> bool:
 
 
 def _absolute_lists() -> dict[str, str]:
-    """For variables that name several files, as PATH does folders."""
+    """Makes the paths absolute in variables that list several files, such as KUBECONFIG."""
     lists = {name: value.split(os.pathsep) for name, value in os.environ.items() if name.endswith("CONFIG")}
     files = {name: paths for name, paths in lists.items() if len(paths) > 1 and any(map(os.path.isfile, paths))}
     return {name: os.pathsep.join(map(os.path.abspath, filter(None, paths))) for name, paths in files.items()}
 
 
 def absolute_paths() -> dict[str, str]:
-    """The variables that name files, for a process in another folder than the user's."""
+    """Returns the variables that name files, with absolute paths, for a process that runs in another folder."""
     files = {name: os.path.abspath(os.environ[name]) for name in os.environ if _is_relative_path(name)}
     return files | _absolute_lists()
 
@@ -100,7 +100,7 @@ class Pulumi:
         self._environment = {name: value for name, value in settings.items() if value is not None}
 
     def query(self, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
-        """A command that changes nothing."""
+        """Runs a command that changes no resource, and returns its output. A timeout is returned as a failure."""
         with _traced(arguments), suppress(subprocess.TimeoutExpired), _end_processes_on_failure() as token:
             return subprocess.run(
                 self._command(arguments),
@@ -117,9 +117,9 @@ class Pulumi:
         return subprocess.CompletedProcess(arguments, 1, "", f"It has not answered within {QUERY_TIMEOUT} s.")
 
     def cancel(self, stack: str) -> None:
-        """Frees a stack of whatever update holds it."""
+        """Cancels whichever update holds the stack's lock."""
         done = self.query(["cancel", "--yes", "--stack", stack], scaffold.workspace())
-        if done.returncode and "already completed" not in done.stderr:
+        if done.returncode and not messages.means(done.stderr, messages.UPDATE_FINISHED):
             raise EngineError(f"The lock of {stack} could not be cleared: {done.stderr.strip()}")
 
     def run(
@@ -127,10 +127,13 @@ class Pulumi:
         arguments: Sequence[str],
         stack: str,
         events: EventReader,
-        beside: Callable[[int], AbstractContextManager[None]],
+        while_running: Callable[[int], AbstractContextManager[None]],
         extra: Mapping[str, str] | None,
     ) -> str | None:
-        """A command in the stack's work directory. Returns what it wrote to standard error if it failed."""
+        """Runs a command in the stack's work directory. Returns None, or its standard error if it failed.
+
+        `while_running` is entered with the engine's pid.
+        """
         token = os.urandom(8).hex()
         with (
             _traced(arguments),
@@ -145,7 +148,7 @@ class Pulumi:
                 start_new_session=True,
             ) as engine,
             _watchdog(engine, token),
-            beside(engine.pid),
+            while_running(engine.pid),
         ):
             assert engine.stdout
             try:
@@ -158,8 +161,8 @@ class Pulumi:
                 if engine.returncode != 0:
                     end_run(stack)
             errors.seek(0)
-            said = errors.read().decode(errors="replace").strip()
-        return (said or f"pulumi ended with code {engine.returncode}.") if engine.returncode else None
+            stderr = errors.read().decode(errors="replace").strip()
+        return (stderr or f"pulumi ended with code {engine.returncode}.") if engine.returncode else None
 
     def _command(self, arguments: Sequence[str]) -> list[str]:
         return [str(self._program), *arguments, "--non-interactive", "--color=never"]
@@ -175,7 +178,10 @@ def _end_processes(token: str) -> None:
 
 @contextmanager
 def _end_processes_on_failure() -> Iterator[str]:
-    """Gives a token for an engine. An interrupt or a timeout kills only the engine, so this ends its plugins."""
+    """Yields a token for an engine's environment, and ends all that carries it if the block raises.
+
+    An interrupt or a timeout kills only the engine, and would leave its plugins running.
+    """
     token = os.urandom(8).hex()
     try:
         yield token
@@ -186,14 +192,14 @@ def _end_processes_on_failure() -> Iterator[str]:
 
 @contextmanager
 def _watchdog(engine: subprocess.Popen[bytes], token: str) -> Iterator[None]:
-    """An engine that outlived a killed client would work on without a heartbeat, and pass for dead."""
+    """Kills the engine if this process dies. It would otherwise work on without a heartbeat, and pass for dead."""
     command = ["/bin/sh", "-c", WATCHDOG_SCRIPT, str(engine.pid), sys.executable, __name__, token]
     quiet = subprocess.DEVNULL
-    tie = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+    watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
     try:
         yield
     finally:
-        tie.communicate(b"\n")
+        watchdog.communicate(b"\n")
 
 
 def _follow(descriptor: int, events: EventReader) -> None:
@@ -210,11 +216,14 @@ def _follow(descriptor: int, events: EventReader) -> None:
 
 
 def _interrupt(engine: subprocess.Popen[bytes]) -> None:
-    """The first interrupt lets steps under way reach the state. The second makes Pulumi unlock and leave."""
-    for patience in INTERRUPT_WAITS:
+    """Interrupts the engine.
+
+    The first signal lets running steps reach the state, and the second makes it unlock and exit.
+    """
+    for timeout in INTERRUPT_WAITS:
         engine.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):
-            engine.communicate(timeout=patience)
+            engine.communicate(timeout=timeout)
             return
 
 
@@ -224,12 +233,13 @@ if __name__ == "__main__":
 
 def _has_plugin(name: str, version: str) -> bool:
     folder = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
-    # Pulumi marks an unfinished download beside the folder, and prefers a plugin on PATH.
+    # Pulumi marks an unfinished download while_running the folder, and prefers a plugin on PATH.
     is_whole = folder.is_dir() and not Path(f"{folder}.partial").exists()
     return is_whole or bool(shutil.which(f"pulumi-resource-{name}"))
 
 
 def ensure_plugin(name: str, version: str, reporter: Reporter) -> None:
+    """Installs a cloud's Pulumi plugin if it is missing. The engine is told to fetch none by itself."""
     if _has_plugin(name, version):
         return
     reporter.step(f"Installing Pulumi's plugin for {name}, version {version}")
@@ -246,7 +256,7 @@ def ensure_plugin(name: str, version: str, reporter: Reporter) -> None:
         errors="replace",
     )
     if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+        cause = messages.without_severity(done.stderr.strip().rpartition("\n")[2])
         raise EngineError(f"`pulumi plugin install resource {name} {version}` failed: {cause}")
 
 

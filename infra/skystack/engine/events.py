@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from skystack.engine import messages
 from skystack.errors import EngineError, SkystackError, causes, is_final
 from skystack.system import tracing
 from skystack.system.reporting import Reporter
@@ -16,16 +17,10 @@ from skystack.system.reporting import Reporter
 OUTPUT, STEP, NOTE = "| ", "> ", "* "
 # Pulumi passes on only the text of a plugin's error, so its codes travel as a last line.
 CODE_LINE = re.compile(r"\n\[error code: (?P<codes>[^];\n]*)(?P<final>; trying again will not help)?\]")
-COLOUR = re.compile(r"<\{%.*?%\}>")
 NODE = re.compile(r"::(node|pod)-\d+$")
 VERBS = {"create": "Creating", "create-replacement": "Replacing", "update": "Updating", "delete": "Deleting"}
 # Seconds that a new cluster's other nodes get after one has failed, so that no request of theirs is cut off.
 OTHER_NODES_TIMEOUT = 20
-
-
-def escape(text: str) -> str:
-    """Pulumi reads `<{%` in any message as a colour code. An invisible character breaks that up."""
-    return text.replace("<{%", "<\u200b{%")
 
 
 def code_line(error: Exception) -> str:
@@ -37,12 +32,14 @@ def code_line(error: Exception) -> str:
 
 
 class EventReader:
+    """Reads the events of one engine run."""
+
     def __init__(self, reporter: Reporter, step_timeout: float) -> None:
         self._reporter, self._step_timeout = reporter, step_timeout
         # Called every second or so. It may raise, to interrupt an engine that runs outside the main thread.
         self.on_quiet: Callable[[], None] = lambda: None
         # When each of a cloud provider's steps that is under way began. Providers have ignored their own limits.
-        self._begun: dict[str, float] = {}
+        self._started_at: dict[str, float] = {}
         self._traced: dict[str, tuple[str, float]] = {}
         self._errors: list[str] = []
         # The codes of the plugin's own errors, as a chain of causes.
@@ -53,24 +50,26 @@ class EventReader:
         # Whether the engine has got as far as its first event.
         self.has_begun = False
         # What the program or a plugin wrote to standard error.
-        self._asides: deque[str] = deque(maxlen=30)
+        self._stderr: deque[str] = deque(maxlen=30)
 
     def failure(self) -> str:
-        """Empty if no event told of one."""
-        asides = list(self._asides) if os.environ.get("SKYSTACK_DEBUG") else list(self._asides)[-1:]
-        has_crashed = any("exited with non-zero" in error for error in self._errors)
-        return "\n".join([*self._errors, *asides * has_crashed])
+        """Returns the errors that the events have reported, or an empty string."""
+        lines = list(self._errors)
+        if any(messages.means(error, messages.PROGRAM_CRASHED) for error in lines):
+            lines += self._stderr if os.environ.get("SKYSTACK_DEBUG") else list(self._stderr)[-1:]
+        return "\n".join(lines)
 
     def check_timeouts(self) -> None:
+        """Raises EngineError if a cloud provider's step has taken too long, or a new cluster's node has failed."""
         self.on_quiet()
-        self._refuse_hopeless()
-        for urn, began in self._begun.items():
+        self._check_node_failure()
+        for urn, began in self._started_at.items():
             if time.monotonic() - began > self._step_timeout:
                 name = urn.rpartition("::")[2]
                 overdue = f"The cloud's provider has not answered within {self._step_timeout:g} s about {name}."
                 raise EngineError("\n".join([*self._errors, overdue]))
 
-    def _refuse_hopeless(self) -> None:
+    def _check_node_failure(self) -> None:
         if self._failed_at is not None and self._errors and time.monotonic() - self._failed_at > OTHER_NODES_TIMEOUT:
             raise EngineError(self.failure()) from self.cause
 
@@ -82,9 +81,9 @@ class EventReader:
         self.has_begun = True
         if diagnostic := event.get("diagnosticEvent"):
             self._diagnostic(diagnostic)
-            self._refuse_hopeless()
+            self._check_node_failure()
         elif ended := event.get("resOutputsEvent") or event.get("resOpFailedEvent"):
-            self._begun.pop(urn := ended["metadata"]["urn"], None)
+            self._started_at.pop(urn := ended["metadata"]["urn"], None)
             if "resOpFailedEvent" in event and self.is_all_or_nothing and NODE.search(urn):
                 self._failed_at = self._failed_at or time.monotonic()
             if traced := self._traced.pop(urn, None):
@@ -93,27 +92,26 @@ class EventReader:
             name = step["urn"].rpartition("::")[2]
             self._traced[step["urn"]] = f"{step['op']} {name}", time.time()
             # skystack's own resources say in their own words what they do.
-            is_foreign = not step["type"].startswith(("pulumi:", "skystack:"))
-            if is_foreign or name.startswith("node-"):
+            is_cloud_resource = not step["type"].startswith(("pulumi:", "skystack:"))
+            if is_cloud_resource or name.startswith("node-"):
                 self._reporter.step(f"{VERBS[step['op']]} {name.removeprefix('skystack-')}")
-            if is_foreign:
-                self._begun[step["urn"]] = time.monotonic()
+            if is_cloud_resource:
+                self._started_at[step["urn"]] = time.monotonic()
 
     def _diagnostic(self, diagnostic: dict[str, Any]) -> None:
-        text = COLOUR.sub("", diagnostic["message"]).replace("<\u200b{%", "<{%").removesuffix("\n")
+        text = messages.unescape(diagnostic["message"]).removesuffix("\n")
         if diagnostic["severity"] == "error":
             for line in CODE_LINE.finditer(text):
                 for code in line["codes"].split(", "):
                     earlier, self.cause = self.cause, SkystackError(code, code=code, is_final=bool(line["final"]))
                     self.cause.__cause__ = earlier
-            text = CODE_LINE.sub("", text)
-            if text.strip() not in ("update failed", "preview failed", *self._errors):
-                self._errors.append(text.strip())
+            text = CODE_LINE.sub("", text).strip()
+            if text not in self._errors and not messages.means(text, messages.SUMMARY):
+                self._errors.append(text)
         elif diagnostic["severity"] == "info#err":
-            self._asides.extend(filter(str.strip, text.splitlines()))
+            self._stderr.extend(filter(str.strip, text.splitlines()))
         elif diagnostic["severity"] == "warning":
-            # Pulumi's advice on an interrupted update is to do by hand what the Guard does.
-            if "pending operations from previous deployment" not in text:
+            if not messages.means(text, messages.PENDING_OPERATIONS):
                 self._reporter.warn(text.strip())
         elif text.startswith(OUTPUT):
             lines = (line.removeprefix(OUTPUT) + "\n" for line in text.split("\n"))

@@ -28,7 +28,7 @@ except Exception as error:
 
 
 def environment() -> dict[str, str]:
-    """This process's variables, without those that would choose a stack or set a flag of skystack's Pulumi commands."""
+    """Returns this process's variables, without those that would choose a stack or set a flag for Pulumi."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("PULUMI_OPTION_")}
     kept.pop("PULUMI_STACK", None)
     return kept | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
@@ -44,6 +44,7 @@ def find() -> Path | None:
 
 
 def ensure(reporter: Reporter) -> Path:
+    """Returns the path of a recent enough Pulumi CLI, which is installed if there is none."""
     if not (program := find()):
         cache_folder().mkdir(parents=True, exist_ok=True)
         reporter.step(f"Installing the Pulumi CLI into {cache_folder()}")
@@ -92,13 +93,13 @@ def _install(reporter: Reporter) -> Path:
 
 
 def _last_lines(output: str) -> str:
-    """The end of an installer's output, without colours. Its very last lines only say where to ask for help."""
+    """Returns the end of an installer's output, without colours. The very last lines only say where to find help."""
     lines = re.sub(r"\x1b\[[\d;]*m", "", output).splitlines()
     return "\n    ".join([line.strip() for line in lines if line.strip()][-8:])
 
 
 def _publish(programs: list[Path], staging: Path) -> Path:
-    """One rename, so an interrupted install never looks like a whole one."""
+    """Moves the programs into place in one rename, so that an interrupted install never looks complete."""
     ready, target = staging / "ready", cache_folder() / "bin"
     ready.mkdir()
     for program in programs:

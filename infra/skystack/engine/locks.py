@@ -19,7 +19,7 @@ CLEANUP_LOCK = "+cleanup"
 
 @contextmanager
 def hold(cluster: str, verb: str, reporter: Reporter, *, waits: bool = True) -> Iterator[bool]:
-    """Yields whether the last holder died with the lock in hand."""
+    """Holds the cluster's lock, and yields whether its last holder died without releasing it."""
     path = home.folder("locks") / cluster
     with tracing.span("lock", f"wait for {cluster}"):
         descriptor = _acquire(str(path), cluster, reporter, waits)
@@ -42,11 +42,11 @@ def _remove_abandoned(folder: Path) -> None:
         return
     from skystack.engine.command import has_run
 
-    # Of two that removed a file at once, the second could remove that of a new holder.
+    # If two processes removed a file at once, the second could remove the file of a new holder.
     with hold(CLEANUP_LOCK, "a cleanup", SILENT, waits=False):
         for name in abandoned:
             with suppress(FileNotFoundError, BlockingIOError), open(folder / name) as file:
-                # A shared lock keeps new holders out, and nobody takes it for one.
+                # A shared lock keeps new holders out, and `holder_of` does not mistake it for a holder's.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 # While a killed command's engine lives on, the file tells the next holder to end it.
                 is_needed = "+" not in name and has_run(name)
@@ -79,7 +79,7 @@ def _acquire(path: str, cluster: str, reporter: Reporter, waits: bool) -> int:
 
 
 def holder_of(cluster: str) -> str | None:
-    """Who has the lock. Never waits."""
+    """Describes the command that has the lock, if any does. Never waits."""
     with suppress(FileNotFoundError), open(home.location() / "locks" / cluster) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

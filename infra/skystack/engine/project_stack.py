@@ -12,9 +12,9 @@ from pathlib import Path
 
 from skystack.clouds import registry
 from skystack.compiler.stackfile import StackFile
-from skystack.engine import scaffold
+from skystack.engine import messages, scaffold
 from skystack.engine.backend import Backend
-from skystack.engine.events import COLOUR, EventReader
+from skystack.engine.events import EventReader
 from skystack.engine.stack import UNATTENDED, Stack
 from skystack.engine.state import State
 from skystack.system import home
@@ -32,7 +32,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Preview:
-    # Without those that change nothing.
+    # Only the steps that change something.
     steps: tuple[Step, ...] = ()
     warnings: tuple[str, ...] = ()
     failure: str | None = None
@@ -46,29 +46,29 @@ class ProjectStack(Stack):
         self._root, self._on_quiet = root, on_quiet
 
     def preview(self, state: State, stack_file: str, *, refresh: bool) -> Preview:
-        """Needs no lock, and writes no state. `stack_file` is that file's text."""
+        """Runs `pulumi preview`, which needs no lock and writes no state. `stack_file` is that file's text."""
         scaffold.check(self._root)
         self._install_plugins(state)
         with tempfile.TemporaryDirectory() as folder:
-            copy = _copy(stack_file, Path(folder, self._file.name), state)
+            copy = _copy_stack_file(stack_file, Path(folder, self._file.name), state)
             arguments = ["preview", "--json", "--stack", self._full_name, "--config-file", str(copy.path)]
-            done = self._pulumi.query([*arguments, *["--refresh"] * refresh], self._root)
+            done = self._pulumi.query([*arguments, "--refresh"] if refresh else arguments, self._root)
         return _read_preview(done.stdout, done.stderr, done.returncode)
 
     def deploy(self, state: State | None, stack_file: str, cloud: str, *, refresh: bool) -> None:
-        """Makes the stack if `state` is None."""
+        """Runs `pulumi up`, and first creates the stack if `state` is None."""
         scaffold.check(self._root)
         self._install_plugins(state, registry.load(cloud).plugin())
         scaffold.write(home.folder("clusters", self.name))
         try:
-            copy = _copy(stack_file, self._file, state)
+            copy = _copy_stack_file(stack_file, self._file, state)
             if state is None:
                 provider = copy.settings.get("secretsprovider") or self.backend.secrets_provider()
                 self._run(["stack", "init", "--no-select", "--secrets-provider", str(provider)])
-            here = ["--cwd", str(self._root), "--config-file", str(self._file)]
+            in_project = ["--cwd", str(self._root), "--config-file", str(self._file)]
             if state and state.was_interrupted:
-                self._clear_pending_creates(state, *here)
-            self._run(["up", *UNATTENDED, *["--refresh"] * refresh, *here])
+                self._clear_pending_creates(state, *in_project)
+            self._run(["up", *UNATTENDED, *(["--refresh"] if refresh else []), *in_project])
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -78,10 +78,10 @@ class ProjectStack(Stack):
         return events
 
 
-def _copy(text: str, path: Path, state: State | None) -> StackFile:
+def _copy_stack_file(text: str, path: Path, state: State | None) -> StackFile:
     home.write_atomically(path, text)
     file = StackFile(path)
-    # The file's own keys open its secrets. One without any takes the state's, so that Pulumi invents none.
+    # A file with encryption settings keeps them. One without takes the state's, so that Pulumi does not make new ones.
     if state and not file.settings.keys() & {"encryptionsalt", "secretsprovider"}:
         file.settings.update(state.secrets_settings())
         file.save(0o600)
@@ -95,22 +95,21 @@ def _read_preview(output: str, errors: str, code: int) -> Preview:
         digest, end = json.JSONDecoder().raw_decode(rest)
         digests.append(digest)
         rest = rest[end:].lstrip()
-    said: dict[str, list[str]] = {"warning": [], "error": []}
+    by_severity: dict[str, list[str]] = {"warning": [], "error": []}
     for diagnostic in (item for digest in digests for item in digest.get("diagnostics") or ()):
-        text = COLOUR.sub("", diagnostic["message"]).replace("<\u200b{%", "<{%").strip()
-        text = text.removeprefix(f"{diagnostic['severity']}: ")
-        if text != "preview failed" and "pending operations from previous deployment" not in text:
-            said.get(diagnostic["severity"], []).append(text)
+        text = messages.without_severity(messages.unescape(diagnostic["message"]), diagnostic["severity"])
+        if not (messages.means(text, messages.SUMMARY) or messages.means(text, messages.PENDING_OPERATIONS)):
+            by_severity.get(diagnostic["severity"], []).append(text)
     steps = [
         Step(step["op"], *_kind_and_name(step["urn"]), tuple(step.get("diffReasons") or ()))
         for digest in digests
         for step in digest.get("steps") or ()
         if step["op"] not in ("same", "read", "refresh")
     ]
-    cause = "\n".join(dict.fromkeys(said["error"])) or errors.strip().removeprefix("error: ")
+    cause = "\n".join(dict.fromkeys(by_severity["error"])) or messages.without_severity(errors)
     return Preview(
         steps=tuple(steps),
-        warnings=tuple(dict.fromkeys(said["warning"])),
+        warnings=tuple(dict.fromkeys(by_severity["warning"])),
         failure=(cause or f"pulumi ended with code {code}.") if code or not digests else None,
     )
 

@@ -9,17 +9,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from skystack.engine import command, scaffold, stack_lock
+from skystack.engine import command, messages, scaffold, stack_lock
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
 from skystack.engine.stack_lock import Holder, Liveness, StackLocks
 from skystack.errors import EngineError
 from skystack.system import home
 
-CONFLICT = re.compile(r"\[409\].* in progress")
 # How skystack signs its updates. Pulumi Cloud keeps that in a stack's history.
 SIGNATURE = re.compile(r"skystack (.*)@(\S+) pid (\d+) home (\w+)")
-# An update that has made Pulumi refuse a command, and that the list of stacks does not show.
+# Stands for an update that made Pulumi refuse a command, although the list of stacks does not show it.
 UNLISTED = Holder("unlisted", "unknown", "unknown", 0, "an unknown time")
 
 
@@ -31,13 +30,13 @@ def _json(pulumi: Pulumi, backend: Backend, arguments: Sequence[str]) -> list[di
 
 
 def _by_organization(pulumi: Pulumi, backend: Backend) -> dict[tuple[str, str], dict[str, Any]]:
-    """The rows of `pulumi stack ls` for every organisation that the caller can see, by organisation and name."""
+    """Returns the rows of `pulumi stack ls` for all the caller's organisations, by organisation and name."""
     rows = _json(pulumi, backend, ["stack", "ls", "--fully-qualify-stack-names"])
     return {(row["name"].partition("/")[0], row["name"].rpartition("/")[2]): row for row in rows}
 
 
 def stack_rows(pulumi: Pulumi, backend: Backend) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """The rows of `pulumi stack ls` for this backend's stacks, and other organisations' stacks as ORG/NAME."""
+    """Returns the rows of `pulumi stack ls` for this backend, and other organisations' stacks as ORG/NAME."""
     if not backend.organization:
         rows = {row["name"]: row for row in _json(pulumi, backend, ["stack", "ls"])}
         return {name: row for name, row in rows.items() if "/" not in name}, [name for name in rows if "/" in name]
@@ -47,15 +46,15 @@ def stack_rows(pulumi: Pulumi, backend: Backend) -> tuple[dict[str, dict[str, An
 
 
 def organizations_with(stack: str, pulumi: Pulumi, backend: Backend) -> dict[str, bool]:
-    """The organisations that have a stack of this name, each with whether it is being updated."""
+    """Returns the organisations that have a stack of this name, each with whether it is being updated."""
     found = _by_organization(pulumi, backend).items()
     return {organization: bool(row.get("updateInProgress")) for (organization, name), row in found if name == stack}
 
 
 def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str | None:
-    """The organisation of the stack that a plugin is working on, which Pulumi does not tell it.
+    """Finds the organisation of the stack that a plugin is working on, which Pulumi does not tell it.
 
-    None in a preview of a name that several have.
+    Returns None in a preview, if several organisations have a stack of that name.
     """
     found = organizations_with(stack, pulumi, backend)
     updating = [organization for organization, is_updating in found.items() if is_updating]
@@ -68,7 +67,10 @@ def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str 
 
 
 def _home_id() -> str:
-    """Stands for this home on this machine. Host names and paths repeat between CI runners, and disks are cloned."""
+    """Returns an id for this home on this machine.
+
+    No single part would do: host names and paths repeat between CI runners, and disks are cloned.
+    """
     file = home.folder() / "engine-id"
     if not file.exists():
         home.write_once(file, os.urandom(16).hex())
@@ -77,7 +79,7 @@ def _home_id() -> str:
 
 
 class UpdateLock(StackLocks):
-    """Pulumi Cloud runs one update of a stack at a time. The engine holds a lease on it, so it needs no heartbeat."""
+    """The lock on a Pulumi Cloud stack, which is its running update. That has a lease, so it needs no heartbeat."""
 
     has_lease = True
 
@@ -105,8 +107,8 @@ class UpdateLock(StackLocks):
             return [Holder(signed[4], signed[1], signed[2], int(signed[3]), since)]
         return [Holder("", "unknown", "unknown", 0, since)]
 
-    def named_in(self, error_text: str) -> list[Holder]:
-        if not CONFLICT.search(error_text):
+    def holders_in_error(self, error_text: str) -> list[Holder]:
+        if not messages.means(error_text, messages.UPDATE_IN_PROGRESS):
             return []
         with suppress(EngineError):
             return self.holders() or [UNLISTED]

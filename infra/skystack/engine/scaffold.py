@@ -56,14 +56,17 @@ def write(root: Path, names: Iterable[str] = FILES) -> list[Path]:
 
 
 def workspace() -> Path:
-    """A project for commands that leave the state alone, and so need no lock and no work directory."""
+    """Returns a project folder for commands that change no state, and so need no lock and no work directory."""
     folder = home.folder("workspace")
     write(folder)
     return folder
 
 
 def check(root: Path) -> None:
-    """Git's `autocrlf` spoils the plugin's first line, and Pulumi would only say that there is no plugin."""
+    """Raises InputError if git's `autocrlf` has broken the plugin's script.
+
+    Pulumi would only say that it is missing.
+    """
     plugin = root / PLUGIN
     if plugin.is_file() and plugin.read_bytes().partition(b"\n")[0].endswith(b"\r"):
         raise InputError(

@@ -10,7 +10,7 @@ from functools import cached_property
 from skystack.clouds import registry
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, StackFile
-from skystack.engine import command, pulumi_cloud, scaffold
+from skystack.engine import command, messages, pulumi_cloud, scaffold
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
 from skystack.engine.events import EventReader
@@ -30,7 +30,7 @@ class ForeignStackError(InputError):
 
 
 class StackChangedError(LockedError):
-    """Somebody has changed the stack since it was judged, so it is left as it is."""
+    """Somebody has changed the stack since the caller read it, so it is left as it is."""
 
 
 def stack_names(backend: Backend, reporter: Reporter) -> list[str]:
@@ -38,24 +38,27 @@ def stack_names(backend: Backend, reporter: Reporter) -> list[str]:
 
 
 def list_stacks(backend: Backend, reporter: Reporter) -> tuple[dict[str, str], list[str]]:
-    """The backend's stacks, each with a stamp that changes when it does, and other organisations' as ORG/NAME."""
+    """Returns the backend's stacks, each with a version that changes when it does, and the other organisations' stacks.
+
+    The latter are named ORG/NAME.
+    """
     rows, elsewhere = pulumi_cloud.stack_rows(Pulumi(backend, reporter), backend)
     return {name: f"{row.get('lastUpdate')} {row.get('resourceCount')}" for name, row in rows.items()}, elsewhere
 
 
 class Stack:
-    """All but `state` need the cluster's lock."""
+    """The Pulumi commands for one cluster's stack. All but those that read its state need the cluster's lock."""
 
     def __init__(self, name: str, backend: Backend, reporter: Reporter, *, waits: bool = True) -> None:
         self.name, self.backend, self._reporter = name, backend, reporter
-        # Whether another live run is waited for, or is a LockedError.
+        # Whether to wait for another run that holds the stack's lock. If not, that is a LockedError.
         self.waits = waits
-        # If set, `destroy` takes the cluster only as this state has it.
+        # If set, `destroy` refuses a cluster whose state is no longer this one.
         self.expected_state: State | None = None
         self._folder = home.cluster_folder(name)
         self._file = self._folder / "stacks" / f"Pulumi.{name}.yaml"
         self._full_name = backend.full_name(name)
-        # A run that was in the way, and has not been seen to end.
+        # A run that held the lock, and has not been seen to end.
         self._blocker: Holder | None = None
 
     @cached_property
@@ -69,19 +72,19 @@ class Stack:
         return StackLocks(self.backend, self.name)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        """Gives the reasons for which a backend cannot be read one type."""
+    def _as_unreadable_state(self) -> Iterator[None]:
+        """Turns every failure to read the backend into UnreadableStateError or LockedError."""
         try:
             yield
         except (EngineError, CloudError, OSError) as error:
-            # A caller may go on without the backend, but not under somebody's update.
+            # A caller may go on without the backend, but not while somebody else's update may be running.
             if self._blocker:
                 raise LockedError(f"The stack {self.name} was just locked by {self._blocker}. {error}") from error
             raise UnreadableStateError(str(error)) from error
 
     def state(self, *, with_secrets: bool = False) -> State | None:
-        """None only if the backend says that there is no such stack. Raises UnreadableStateError."""
-        with self._reading():
+        """Reads the stack's state, or returns None if the backend has no such stack. Raises UnreadableStateError."""
+        with self._as_unreadable_state():
             return self._read_state(with_secrets)
 
     def _read_state(self, with_secrets: bool) -> State | None:
@@ -90,21 +93,23 @@ class Stack:
         # Starting Pulumi takes a hundred times as long.
         if not with_secrets and (found := State.of_checkpoint(self.backend.own_checkpoint(self.name))):
             return found
-        arguments = ["stack", "export", "--stack", self._full_name, *["--show-secrets"] * with_secrets]
+        arguments = ["stack", "export", "--stack", self._full_name]
+        if with_secrets:
+            arguments.append("--show-secrets")
         done = self._pulumi.query(arguments, scaffold.workspace())
-        if done.returncode and self.backend.drop_torn_attributes(self.name):
+        if done.returncode and self.backend.delete_empty_attributes(self.name):
             done = self._pulumi.query(arguments, scaffold.workspace())
         if not done.returncode:
             return State(json.loads(done.stdout).get("deployment") or {})
-        if "no stack named" in done.stderr:
+        if messages.means(done.stderr, messages.STACK_NOT_FOUND):
             return None
         raise EngineError(f"The state of {self.name} cannot be read from {self.backend.url}: {done.stderr.strip()}")
 
     def state_when_unlocked(self) -> State | None:
-        """Once no other run is changing it. Half a create would pass for an abandoned one."""
+        """Reads the state once no other run is changing it. A create in progress would look like an abandoned one."""
         holders, deadline = self._holders(), self._lock_deadline()
         while True:
-            self._outwait(holders, deadline)
+            self._wait_for_locks(holders, deadline)
             try:
                 state = self.state()
             except UnreadableStateError:
@@ -115,11 +120,11 @@ class Stack:
                 return state
 
     def _holders(self) -> list[Holder]:
-        with self._reading():
+        with self._as_unreadable_state():
             return self.locks.holders() if self.locks.can_be_read else []
 
     def _lock_deadline(self) -> float:
-        return time.monotonic() + home.seconds("SKYSTACK_LOCK_TIMEOUT", 1800) * self.waits
+        return time.monotonic() + (home.seconds("SKYSTACK_LOCK_TIMEOUT", 1800) if self.waits else 0)
 
     def was_launched_here(self) -> bool:
         return StackFile(self._file).config.get(LAUNCH) is not None
@@ -132,6 +137,7 @@ class Stack:
         secrets: Mapping[str, str],
         consent: Consent | None = None,
     ) -> None:
+        """Runs `pulumi up` with this spec, and first creates the stack if `state` is None."""
         self._install_plugins(state, registry.load(spec.machines.cloud).plugin())
         self._prepare(state, {SPEC: spec, LAUNCH: dict(launch), CONSENT: consent})
         if state is None:
@@ -142,7 +148,10 @@ class Stack:
         self._run(["up", *UNATTENDED], {SECRETS_VARIABLE: json.dumps(dict(secrets))}, is_all_or_nothing=state is None)
 
     def _clear_pending_creates(self, state: State, *more: str) -> None:
-        """The Guard finds what they made by its tag, and will no longer know that it may be listed late."""
+        """Drops the creates of an interrupted update from the state.
+
+        The Guard finds what they made by its tag. It will no longer know that a node may be listed late, so this waits.
+        """
         if state.cluster:
             time.sleep(registry.load(state.cluster.cloud).traits.visibility_delay)
         self._run(["refresh", "--clear-pending-creates", *UNATTENDED, *more])
@@ -158,61 +167,69 @@ class Stack:
             self._install_plugins(state)
             deadline = self._lock_deadline()
             while holders := self._attempt(["destroy", *UNATTENDED], variables):
-                self._outwait(holders, deadline)
+                self._wait_for_locks(holders, deadline)
                 self.check_unchanged(now := self.state())
                 if now and now.cluster and now.cluster.id != (state.cluster and state.cluster.id):
                     raise EngineError(f"Somebody has made a new cluster {self.name} meanwhile. It is left alone.")
         finally:
-            # A project's stack may be finished off by plain `pulumi`, which would never come by here.
+            # A project's stack may later be removed by plain `pulumi`, which would leave this folder behind.
             if not self.was_launched_here():
                 shutil.rmtree(self._folder)
 
     def check_unchanged(self, now: State | None) -> None:
+        """Raises StackChangedError if `expected_state` is set and the cluster's state is now another."""
         if self.expected_state and now and now.cluster and now != self.expected_state:
             raise StackChangedError(f"Somebody else has just changed {self.name}. Try again.")
 
     def record_ending(self, state: State, ending: str) -> None:
-        """For a stack that has just been destroyed, unless it is in use again. `state` is the one from before."""
-        self._overwrite(state, state.as_ended(ending), lambda now: not now.resources)
+        """Records in a destroyed stack why its cluster ended, unless it is in use again. `state` is the earlier one."""
+        self._import_state(state, state.as_ended(ending), lambda now: not now.resources)
 
     def empty(self, state: State) -> None:
-        """For a stack of whose cluster the cloud has confirmed, since `state` was read, that nothing is left."""
-        if not self._overwrite(state, state.with_only([]), lambda now: now == state or not now.resources):
+        """Drops all resources from the state.
+
+        The cloud must have confirmed, since `state` was read, that none is left.
+        """
+        if not self._import_state(state, state.with_only([]), lambda now: now == state or not now.resources):
             raise EngineError(f"Somebody else has changed the stack {self.name} meanwhile.")
 
-    def _overwrite(self, state: State, content: object, may_go: Callable[[State], bool]) -> bool:
-        """False if it has left the state as it is. An import that waited for a lock would erase its holder's work."""
+    def _import_state(self, state: State, content: object, may_overwrite: Callable[[State], bool]) -> bool:
+        """Replaces the state with `content` if `may_overwrite` allows it. Returns False if it does not.
+
+        The state is checked again after each wait for a lock, since the import would erase the work of its holder.
+        """
         self._prepare(state, {})
         file = self._folder / "state.json"
         home.write_atomically(file, json.dumps(content))
         deadline = self._lock_deadline()
-        while (now := self.state()) and may_go(now):
+        while (now := self.state()) and may_overwrite(now):
             if not (holders := self._attempt(["stack", "import", "--file", str(file)])):
                 return True
-            self._outwait(holders, deadline)
+            self._wait_for_locks(holders, deadline)
         return now is None
 
     def remove(self, state: State, *, force: bool = False) -> None:
-        """Drops the stack from the backend. Without force, not if somebody has begun to use it again."""
+        """Removes the stack from the backend. Without `force`, one that somebody has begun to use again is kept."""
         self._prepare(state, {})
         try:
-            self._run(["stack", "rm", "--yes", "--preserve-config", *["--force"] * force])
+            self._run(["stack", "rm", "--yes", "--preserve-config", *(["--force"] if force else [])])
         except EngineError as error:
-            if "still has resources" in str(error):
+            if error.code == messages.STACK_NOT_EMPTY:
                 self._reporter.warn(f"Somebody has made a new cluster {self.name} meanwhile. It is left alone.")
                 return
-            if "no stack named" not in str(error):
+            if error.code != messages.STACK_NOT_FOUND:
                 raise
-        self.locks.forget_beats()
+        self.locks.delete_heartbeats()
 
     def check_is_cluster(self, state: State | None) -> None:
+        """Raises ForeignStackError if the stack holds cloud resources but no skystack cluster."""
         kinds = [resource["type"] for resource in state.resources if resource.get("custom")] if state else []
         if not (state and state.cluster) and any(not kind.startswith(("pulumi:", "skystack:")) for kind in kinds):
             raise ForeignStackError(f"The stack {self.name} in {self.backend.url} is not a skystack cluster.")
 
     def clean_up(self) -> None:
         if self.name not in self.backend.own_stacks():
-            self.backend.erase_traces(self.name)
+            self.backend.delete_backups(self.name)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _install_plugins(self, state: State | None, more: tuple[str, str] | None = None) -> None:
@@ -237,12 +254,12 @@ class Stack:
     ) -> None:
         deadline = self._lock_deadline()
         while holders := self._attempt(arguments, extra, is_all_or_nothing=is_all_or_nothing):
-            self._outwait(holders, deadline)
+            self._wait_for_locks(holders, deadline)
 
     def _attempt(
         self, arguments: Sequence[str], extra: Mapping[str, str] | None = None, *, is_all_or_nothing: bool = False
     ) -> list[Holder]:
-        """Empty if it has succeeded, and else the runs whose locks were in its way."""
+        """Runs a command once. Returns the holders of the locks that stopped it, which are none if it succeeded."""
         locks = self.locks
         locks.clear_half_written()
         events = self._events()
@@ -254,27 +271,27 @@ class Stack:
             self._blocker = None
         if failure is None:
             return []
-        if holders := locks.named_in(failure):
+        if holders := locks.holders_in_error(failure):
             return holders
-        raise EngineError(events.failure() or failure.removeprefix("error: ")) from events.cause
+        raise messages.to_error(events.failure() or messages.without_severity(failure)) from events.cause
 
-    def _outwait(self, holders: Sequence[Holder], deadline: float) -> None:
-        """Returns when it is worth trying again."""
+    def _wait_for_locks(self, holders: Sequence[Holder], deadline: float) -> None:
+        """Waits until it is worth trying again, and clears the locks of dead runs. Raises LockedError."""
         locks = self.locks
-        while lives := {holder: locks.liveness_of(holder) for holder in holders if locks.is_held_by(holder)}:
-            doubtful = next((holder for holder, life in lives.items() if life is not Liveness.DEAD), None)
-            if doubtful is None:
+        while liveness := {holder: locks.liveness_of(holder) for holder in holders if locks.is_held_by(holder)}:
+            blocker = next((holder for holder, state in liveness.items() if state is not Liveness.DEAD), None)
+            if blocker is None:
                 self._reporter.note(f"Clearing the lock of a dead run: {holders[0]}.")
                 self.unlock(holders)
                 break
-            self._blocker, is_unknown = doubtful, lives[doubtful] is Liveness.UNKNOWN
+            self._blocker, is_unknown = blocker, liveness[blocker] is Liveness.UNKNOWN
             advice = f"If that run is over, clear it with `skystack unlock {self.name}`"
             if (is_unknown and not locks.has_lease) or time.monotonic() > deadline:
-                raise LockedError(f"The stack {self.name} is locked by {doubtful}. {advice}.")
-            self._reporter.step(f"Waiting for Pulumi, run by {doubtful}" + (f". {advice}" if is_unknown else ""))
+                raise LockedError(f"The stack {self.name} is locked by {blocker}. {advice}.")
+            self._reporter.step(f"Waiting for Pulumi, run by {blocker}" + (f". {advice}" if is_unknown else ""))
             # Each look at Pulumi Cloud is a request that lists every stack.
             time.sleep(2 if locks.has_lease else 1)
-            if not locks.can_watch(doubtful):
+            if not locks.can_watch(blocker):
                 return
         if holders:
             self._blocker = None

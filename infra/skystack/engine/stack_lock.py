@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import socket
 import threading
 import time
@@ -13,7 +12,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from skystack.compiler.project import NAME
-from skystack.engine import backend_files
+from skystack.engine import backend_files, messages
 from skystack.engine.backend import Backend
 from skystack.errors import CloudError
 from skystack_agent import processes
@@ -23,12 +22,13 @@ HEARTBEATS = ".skystack/heartbeats"
 HEARTBEAT_INTERVAL = 10
 # Long enough to cover two machines' clocks being a little apart.
 HEARTBEAT_TIMEOUT = 180
-HOLDER = re.compile(r"(\.pulumi/locks/\S+?\.json)\S*: created by (.*)@(\S+) \(pid (\d+)\) at (\S+)")
 
 
 @dataclass(frozen=True)
 class Holder:
-    # The lock's file. On Pulumi Cloud, a mark of the skystack home that has begun the update.
+    """A Pulumi run that holds a stack's lock."""
+
+    # The lock's file. On Pulumi Cloud, the id of the skystack home that began the update.
     key: str
     user: str
     host: str
@@ -36,11 +36,8 @@ class Holder:
     since: str
 
     def __str__(self) -> str:
-        return (
-            f"{self.user}@{self.host} (pid {self.pid}) since {self.since}"
-            if self.pid
-            else f"somebody since {self.since}"
-        )
+        who = f"{self.user}@{self.host} (pid {self.pid})" if self.pid else "somebody"
+        return f"{who} since {self.since}"
 
 
 class Liveness(Enum):
@@ -49,33 +46,30 @@ class Liveness(Enum):
     UNKNOWN = auto()
 
 
-def holders(error_text: str) -> list[Holder]:
-    """Every self-managed backend names them alike when it refuses."""
-    return [Holder(f, user, host, int(pid), since) for f, user, host, pid, since in HOLDER.findall(error_text)]
-
-
-def liveness(is_local: bool, runs_here: bool, beat_age: float | None) -> Liveness:
+def liveness(is_local: bool, runs_here: bool, heartbeat_age: float | None) -> Liveness:
+    """Decides whether a lock's holder is alive: by its process if it is local, and otherwise by its heartbeat."""
     if is_local:
         return Liveness.ALIVE if runs_here else Liveness.DEAD
-    if beat_age is None:
+    if heartbeat_age is None:
         return Liveness.UNKNOWN
-    return Liveness.DEAD if beat_age > HEARTBEAT_TIMEOUT else Liveness.ALIVE
+    return Liveness.DEAD if heartbeat_age > HEARTBEAT_TIMEOUT else Liveness.ALIVE
 
 
 def pid_namespace() -> str:
-    """Containers and cloned machines can share a host name and still not see each other's processes."""
+    """Identifies the processes that this one can see. Containers and cloned machines can share a host name."""
     boot = Path("/proc/sys/kernel/random/boot_id")
-    return os.path.realpath("/proc/self/ns/pid").rpartition("/")[2] + (
-        boot.read_text().strip() if boot.exists() else ""
-    )
+    boot_id = boot.read_text().strip() if boot.exists() else ""
+    return os.path.realpath("/proc/self/ns/pid").rpartition("/")[2] + boot_id
 
 
 class StackLocks:
+    """The lock files of a stack in a self-managed backend."""
+
     # Whether a dead run's lock lapses by itself, so that waiting for an unknown holder makes sense.
     has_lease = False
 
     def __init__(self, backend: Backend, stack: str) -> None:
-        self._stack, self._store, self._is_folder = (
+        self._stack, self._files, self._is_folder = (
             stack,
             backend_files.for_backend(backend),
             backend.folder is not None,
@@ -84,13 +78,13 @@ class StackLocks:
 
     @property
     def can_be_read(self) -> bool:
-        return self._store is not None
+        return self._files is not None
 
     def holders(self) -> list[Holder]:
-        assert self._store
+        assert self._files
         found = []
-        for file in (f"{self._folder}/{name}" for name in self._store.listing(self._folder) if name.endswith(".json")):
-            if (content := self._store.read(file)) is None:
+        for file in (f"{self._folder}/{name}" for name in self._files.listing(self._folder) if name.endswith(".json")):
+            if (content := self._files.read(file)) is None:
                 continue
             try:
                 lock = json.loads(content)
@@ -100,59 +94,64 @@ class StackLocks:
         return found
 
     def update_flags(self) -> list[str]:
-        """What `up`, `refresh` and `destroy` need so that their lock names its holder."""
+        """Returns the flags that `up`, `refresh` and `destroy` need for their lock to name its holder."""
         return []
 
-    def named_in(self, error_text: str) -> list[Holder]:
-        """The runs because of which a command has failed."""
-        return holders(error_text)
+    def holders_in_error(self, error_text: str) -> list[Holder]:
+        """Returns the runs whose locks made a command fail with this text."""
+        return [Holder(*lock) for lock in messages.locks_in(error_text)]
 
     def can_watch(self, holder: Holder) -> bool:
-        """False if only trying a command again shows whether the holder is still there."""
+        """Whether the holder's lock can be polled. If not, only trying a command again shows whether it is gone."""
         return self.can_be_read
 
     def is_held_by(self, holder: Holder) -> bool:
         with suppress(CloudError, OSError):
-            return not self._store or self._store.read(self._file_of(holder)) is not None
+            return not self._files or self._files.read(self._file_of(holder)) is not None
         return True
 
     def liveness_of(self, holder: Holder) -> Liveness:
         is_local, age = holder.host == socket.gethostname(), None
         with suppress(CloudError, OSError, ValueError, KeyError):
-            if self._store and (content := self._store.read(self._beat(holder.host, holder.pid))):
+            if self._files and (content := self._files.read(self._heartbeat_file(holder.host, holder.pid))):
                 beat = json.loads(content)
                 is_local, age = is_local and beat["processes"] == pid_namespace(), time.time() - beat["at"]
         return liveness(is_local, processes.find(holder.pid) is not None, age)
 
     def clear(self, holder: Holder) -> None:
-        assert self._store
-        self._store.delete(self._file_of(holder))
-        self._store.delete(self._beat(holder.host, holder.pid))
+        assert self._files
+        self._files.delete(self._file_of(holder))
+        self._files.delete(self._heartbeat_file(holder.host, holder.pid))
 
-    def forget_beats(self) -> None:
-        """For a stack that is gone."""
+    def delete_heartbeats(self) -> None:
+        """Deletes the heartbeats of a stack that has been removed."""
+        if not self._files:
+            return
         with suppress(CloudError, OSError):
-            for name in self._store.listing(HEARTBEATS) if self._store else ():
-                if self._store and name.startswith(f"{self._stack}@"):
-                    self._store.delete(f"{HEARTBEATS}/{name}")
+            for name in self._files.listing(HEARTBEATS):
+                if name.startswith(f"{self._stack}@"):
+                    self._files.delete(f"{HEARTBEATS}/{name}")
 
     def clear_half_written(self) -> None:
-        """A run killed while it wrote its lock leaves a file that names no holder, and that Pulumi cannot get past."""
-        for name in self._store.listing(self._folder) if self._store and self._is_folder else ():
-            if self._store and name.endswith(".tmp"):
+        """Deletes the lock file of a run that was killed while writing it. It names no holder, and blocks Pulumi."""
+        if not (self._files and self._is_folder):
+            return
+        for name in self._files.listing(self._folder):
+            if name.endswith(".tmp"):
                 # A live run renames it at once.
                 time.sleep(1)
-                self._store.delete(f"{self._folder}/{name}")
+                self._files.delete(f"{self._folder}/{name}")
 
     @contextmanager
     def heartbeat(self, engine_pid: int) -> Iterator[None]:
-        name, store, done = self._beat(socket.gethostname(), engine_pid), self._store, threading.Event()
+        """Writes a heartbeat for the engine every few seconds while the block runs."""
+        name, files, done = self._heartbeat_file(socket.gethostname(), engine_pid), self._files, threading.Event()
 
         def beat() -> None:
-            while store and not done.is_set():
+            while files and not done.is_set():
                 with suppress(CloudError, OSError):
                     content = {"version": 1, "at": time.time(), "processes": pid_namespace()}
-                    store.write(name, json.dumps(content).encode())
+                    files.write(name, json.dumps(content).encode())
                 done.wait(HEARTBEAT_INTERVAL)
 
         thread = threading.Thread(target=beat, daemon=True)
@@ -164,11 +163,11 @@ class StackLocks:
             thread.join()
             with suppress(CloudError, OSError):
                 # A lock that the engine has left behind keeps its heartbeat, which lets others clear it.
-                if store and all(holder.pid != engine_pid for holder in self.holders()):
-                    store.delete(name)
+                if files and all(holder.pid != engine_pid for holder in self.holders()):
+                    files.delete(name)
 
     def _file_of(self, holder: Holder) -> str:
         return f"{self._folder}/{holder.key.rpartition('/')[2]}"
 
-    def _beat(self, host: str, pid: int) -> str:
+    def _heartbeat_file(self, host: str, pid: int) -> str:
         return f"{HEARTBEATS}/{self._stack}@{host.replace('/', '_')}@{pid}.json"

@@ -26,7 +26,7 @@ class State:
 
     @classmethod
     def of_checkpoint(cls, content: bytes | None) -> "State | None":
-        """From a backend's own file. None where Pulumi must be asked."""
+        """Reads a backend's checkpoint file. Returns None if its layout is unknown, so that Pulumi must be asked."""
         try:
             data = json.loads(gzip.decompress(content) if content and content[:2] == b"\x1f\x8b" else content or "")
             # `pulumi stack import` writes these keys with capitals.
@@ -46,7 +46,11 @@ class State:
 
     @property
     def has_unfinished_step(self) -> bool:
-        """Not a create that was cut off. Its note outlasts every later `up`, and the Guard deals with what it made."""
+        """Whether an update or a delete was interrupted.
+
+        Interrupted creates do not count: they stay in the state through every `up`, and the Guard removes what they
+        made.
+        """
         return any(step["type"] != "creating" for step in self.deployment.get("pending_operations") or ())
 
     @property
@@ -55,14 +59,14 @@ class State:
 
     @property
     def nodes_by_rank(self) -> dict[int, str]:
-        """A failed update may have left gaps."""
+        """The nodes' ids by rank. A failed update may have left gaps."""
         live = (resource for resource in self.resources if resource.get("id") and not resource.get("delete"))
         ranks = {int(m[1]): resource["id"] for resource in live if (m := NODE_URN.search(resource["urn"]))}
         return dict(sorted(ranks.items()))
 
     @property
     def node_ids(self) -> list[str]:
-        """Head first."""
+        """The nodes' ids, with the head's first."""
         return list(self.nodes_by_rank.values())
 
     @property
@@ -73,7 +77,7 @@ class State:
         return {(name, version) for name, version in found if version and name != "skystack"}
 
     def outputs(self, kind: str) -> Json:
-        """Those of one of skystack's own resources; empty if the state lacks it."""
+        """Returns the outputs of one of skystack's own resources, which are empty if the state lacks it."""
         found = (r.get("outputs") or {} for r in self.resources if r["type"] == f"skystack:index:{kind}")
         return next(found, {})
 
@@ -88,11 +92,14 @@ class State:
 
     @property
     def ending(self) -> str | None:
-        """Set where all that is left is the note that its cluster has ended by itself."""
+        """Why the cluster ended by itself, in a state that holds nothing but that record."""
         return self.outputs("Claim").get("ending") or None
 
     def as_ended(self, ending: str) -> Json:
-        """That note, as a state to import. It keeps a later `up` from making the cluster again unasked."""
+        """Returns a state to import that only records why the cluster ended.
+
+        It keeps `up` from recreating it unasked.
+        """
         kinds = ("pulumi:pulumi:Stack", "pulumi:providers:skystack", "skystack:index:Claim")
         outputs = {kinds[0]: {}, kinds[2]: self.outputs("Claim") | {"ending": ending}}
         kept = [r | {"outputs": outputs.get(r["type"], r.get("outputs"))} for r in self.resources if r["type"] in kinds]
@@ -103,12 +110,12 @@ class State:
 
     @property
     def private_key(self) -> str | None:
-        """Only in a state that was exported with its secrets."""
+        """The cluster's SSH key. The state must have been exported with its secrets."""
         secret = self.outputs("KeyPair").get("privateKey")
         return str(json.loads(secret["plaintext"])) if secret else None
 
     def secrets_settings(self) -> dict[str, str]:
-        """The stack file's keys that open this state. Without them, older CLIs would invent new ones."""
+        """Returns the stack file's keys that decrypt this state. Without them, older CLIs would make new ones."""
         provider = self.deployment.get("secrets_providers") or {}
         settings = provider.get("state") or {}
         if provider.get("type") == "passphrase":

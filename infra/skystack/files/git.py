@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from bisect import bisect_left
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -106,28 +107,25 @@ class Repository:
         return self.ask("ls-files", "-z").split(b"\0")[:-1]
 
 
-def environment() -> dict[str, str]:
+def _environment() -> dict[str, str]:
     """The variables with which git reads the repository that it is pointed at, and fetches nothing."""
     # A hook sets GIT_DIR, GIT_INDEX_FILE and more for its own repository. The user's settings stay.
     kept = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG_|EXEC_PATH)", name)}
     return kept | OFFLINE
 
 
-def run(top: Path, *words: str) -> bytes:
+def run(top: Path, *words: str, stdin: bytes = b"", ok_codes: Collection[int] = (0, 1)) -> bytes:
     """Runs git on behalf of the repository at `top`, and returns its output. Raises InputError."""
     try:
-        done = subprocess.run(
-            ["git", *SETTINGS, *words], env=environment(), stdin=subprocess.DEVNULL, capture_output=True
-        )
+        done = subprocess.run(["git", *SETTINGS, *words], env=_environment(), input=stdin, capture_output=True)
     except FileNotFoundError:
         raise InputError(
             f"{top} is a git repository, and git is not on PATH to say which of its files travel. "
             "Install git, or give the source a .skyignore that names .git and all else that is to stay here."
         ) from None
-    # With 1, git answers "no".
-    if done.returncode not in (0, 1):
-        said = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("fatal: ").rstrip(".")
-        raise InputError(f"git cannot read the repository {top}: {said}.")
+    if done.returncode not in ok_codes:
+        reason = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("fatal: ").rstrip(".")
+        raise InputError(f"git cannot read the repository {top}: {reason}.")
     return done.stdout
 
 

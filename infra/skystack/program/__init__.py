@@ -5,7 +5,7 @@ import os
 
 import pulumi
 
-from skystack.engine import command, events
+from skystack.engine import command, messages
 from skystack.engine.backend import ORGANIZATION
 from skystack.errors import SkystackError
 from skystack.program.graph import declare
@@ -23,7 +23,7 @@ def main() -> None:
         if os.environ.get("SKYSTACK_DEBUG"):
             raise
         # Nothing has been declared, and a program that fails makes Pulumi delete nothing.
-        raise pulumi.RunError(events.escape(str(error))) from None
+        raise pulumi.RunError(messages.escape(str(error))) from None
     declare(settings)
     gc.freeze()
     gc.enable()

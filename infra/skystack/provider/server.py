@@ -23,7 +23,7 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provid
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clusters import index
-from skystack.engine import command, events, pulumi_cloud
+from skystack.engine import command, events, messages, pulumi_cloud
 from skystack.engine.backend import ORGANIZATION, Backend
 from skystack.engine.command import Pulumi
 from skystack.errors import SkystackError
@@ -108,7 +108,7 @@ class EngineLog(Reporter):
         self._log(engine_pb2.INFO, "\n".join(events.OUTPUT + line for line in text.split("\n")))
 
     def _log(self, severity: engine_pb2.LogSeverity.ValueType, text: str, is_passing: bool = False) -> None:
-        message = events.escape(text)
+        message = messages.escape(text)
         self._engine.Log(engine_pb2.LogRequest(severity=severity, message=message, urn=self._urn, ephemeral=is_passing))
 
 
@@ -153,7 +153,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 message += "\n" + traceback.format_exc()
             if with_code:
                 message += events.code_line(error)
-            context.abort(grpc.StatusCode.UNKNOWN, events.escape(message[-4000:]))
+            context.abort(grpc.StatusCode.UNKNOWN, messages.escape(message[-4000:]))
 
     def GetPluginInfo(self, request: Empty, context: Any) -> plugin_pb2.PluginInfo:
         return plugin_pb2.PluginInfo()

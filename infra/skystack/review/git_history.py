@@ -2,58 +2,50 @@
 
 import hashlib
 import os
-import subprocess
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from skystack.compiler.hashing import STACK_FILE
 from skystack.compiler.workdir import CountedFiles
 from skystack.errors import InputError
-from skystack.files.git import SETTINGS, environment, find_root
+from skystack.files import git
 from skystack.files.tree import scan
 from skystack_agent.wire import FOLDER, LINK
 
 LINK_MODE, EXECUTABLE_MODE, FILE_MODE = "120000", "100755", "100644"
-SUBMODULE_MODE = b"160000"
-
-
-def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes:
-    try:
-        command = ["git", *SETTINGS, "--literal-pathspecs", "-C", str(folder), *arguments]
-        done = subprocess.run(command, input=given, capture_output=True, env=environment())
-    except FileNotFoundError:
-        raise InputError("This needs git, which is not on PATH.") from None
-    if done.returncode:
-        raise InputError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip().removeprefix('fatal: ')}")
-    return done.stdout
+SUBMODULE_MODE = "160000"
+# The mode and the object id of each path.
+Objects = dict[Path, tuple[str, str]]
 
 
 class GitHistory:
     def __init__(self, folder: Path) -> None:
-        if (top := find_root(folder)) is None:
+        if (top := git.find_root(folder)) is None:
             raise InputError(f"{folder} is not in a git repository.")
         self.top = top
 
     def fork_point(self, ref: str) -> str:
         """As in a pull request, what the ref has gained since is no part of the change."""
+        if not shutil.which("git"):
+            raise InputError("--base needs git, which is not on PATH. Install it.")
         try:
-            commit = _git(self.top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
+            commit = self._git("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
         except InputError as error:
-            raise InputError(f"--base: {ref} is no commit here. A shallow clone must fetch it. {error}") from None
+            raise InputError(
+                f"--base: {ref} is not a commit in this repository. A shallow clone must fetch it first. {error}"
+            ) from None
         try:
-            return _git(self.top, "merge-base", commit, "HEAD").decode().strip()
+            return self._git("merge-base", commit, "HEAD").decode().strip()
         except InputError:
             # A shallow clone has no history to find it in.
             return commit
 
-    def listing(self, commit: str, path: Path) -> dict[Path, tuple[str, str]]:
-        """The mode and the object of each file at or below a path."""
-        lines = _git(self.top, "ls-tree", "-r", "-z", commit, *self._only(path)).split(b"\0")
-        entries = (os.fsdecode(line).split("\t", 1) for line in lines if line)
-        return {self.top / name: (about.split()[0], about.split()[2]) for about, name in entries if " blob " in about}
+    def files(self, commit: str, path: Path) -> Objects:
+        return self._tree(commit, path)[0]
 
     def read(self, objects: Sequence[str]) -> list[bytes]:
-        output = _git(self.top, "cat-file", "--batch", given="".join(f"{name}\n" for name in objects).encode())
+        output = self._git("cat-file", "--batch", stdin="".join(f"{name}\n" for name in objects).encode())
         found, start = [], 0
         for name in objects:
             end = output.index(b"\n", start)
@@ -65,12 +57,12 @@ class GitHistory:
 
     def has_held(self, path: Path, text: str, since: int) -> bool:
         """Whether the checked-out history has had this file after that moment, or at any time with this text in it."""
-        within = "--full-history", "HEAD", *self._only(path)
+        within = "--full-history", "HEAD", *self._pathspec(path)
         try:
-            last = _git(self.top, "rev-list", "-1", "--timestamp", *within).split()
+            last = self._git("rev-list", "-1", "--timestamp", *within).split()
             if not last or not text or int(last[0]) >= since:
                 return bool(last)
-            return bool(_git(self.top, "log", "-1", "--format=%H", "--no-textconv", f"-S{text}", *within))
+            return bool(self._git("log", "-1", "--format=%H", "--no-textconv", f"-S{text}", *within))
         except InputError:
             return False
 
@@ -82,8 +74,8 @@ class GitHistory:
         source = Path(os.path.realpath(source))
         if not source.is_relative_to(self.top):
             return []
-        before, marks = self.listing(commit, source), {}
-        submodules = _submodules(_git(self.top, "ls-tree", "-r", "-z", commit, *self._only(source)), self.top)
+        before, submodules = self._tree(commit, source)
+        marks = {}
         tree = (workdir.tree() if workdir else scan(source)) if source.exists() else None
         for entry in tree.entries if tree else ():
             path = source / entry.name
@@ -92,28 +84,39 @@ class GitHistory:
             mode = LINK_MODE if entry.kind == LINK else EXECUTABLE_MODE if entry.mode & 0o100 else FILE_MODE
             if path not in before:
                 marks[path] = "+"
-            elif before[path] != (mode, _object_name(path, mode, "sha1" if len(commit) == 40 else "sha256")):
+            elif before[path] != (mode, _object_id(path, mode, "sha1" if len(commit) == 40 else "sha256")):
                 marks[path] = "~"
         marks |= {path: "-" for path in before if not os.path.lexists(path)}
         # The commit has none of a submodule's files, only the id of its commit.
-        staged = _submodules(_git(self.top, "ls-files", "--stage", "-z", *self._only(source)), self.top)
+        staged = self._list("ls-files", "--stage", "-z", *self._pathspec(source))[1]
         marks |= {path: "~" for path in {*submodules, *staged} if submodules.get(path) != staged.get(path)}
         counted = [path for path in sorted(marks) if not STACK_FILE.fullmatch(path.name)]
         if workdir:
             counted = [path for path in counted if workdir.counts(os.path.relpath(path, source))]
         return [f"{marks[path]} {os.path.relpath(path, root)}" for path in counted]
 
-    def _only(self, path: Path) -> tuple[str, str]:
+    def _tree(self, commit: str, path: Path) -> tuple[Objects, Objects]:
+        return self._list("ls-tree", "-r", "-z", commit, *self._pathspec(path))
+
+    def _list(self, *words: str) -> tuple[Objects, Objects]:
+        """Runs `ls-tree` or `ls-files --stage`, and returns the files and the submodules that it lists."""
+        files: Objects = {}
+        submodules: Objects = {}
+        for line in os.fsdecode(self._git(*words)).split("\0")[:-1]:
+            about, name = line.split("\t", 1)
+            # The two commands put the object id in different columns.
+            mode, *rest = about.split()
+            (submodules if mode == SUBMODULE_MODE else files)[self.top / name] = mode, max(rest, key=len)
+        return files, submodules
+
+    def _git(self, *words: str, stdin: bytes = b"") -> bytes:
+        return git.run(self.top, "--literal-pathspecs", "-C", str(self.top), *words, stdin=stdin, ok_codes=[0])
+
+    def _pathspec(self, path: Path) -> tuple[str, str]:
         return "--", os.path.relpath(path, self.top)
 
 
-def _submodules(listing: bytes, top: Path) -> dict[Path, str]:
-    """The commit of each submodule in the output of `ls-tree` or of `ls-files --stage`."""
-    entries = (os.fsdecode(line).split("\t", 1) for line in listing.split(b"\0") if line.startswith(SUBMODULE_MODE))
-    return {top / name: max(about.split(), key=len) for about, name in entries}
-
-
-def _object_name(path: Path, mode: str, algorithm: str) -> str:
+def _object_id(path: Path, mode: str, algorithm: str) -> str:
     if mode == LINK_MODE:
         target = os.readlink(os.fsencode(path))
         return hashlib.new(algorithm, b"blob %d\0%s" % (len(target), target)).hexdigest()

@@ -86,7 +86,7 @@ def _declared_at(
 ) -> dict[str, Declaration | None]:
     """None for a stack file that cannot be read."""
     folder = _stack_folder_at(repository, commit, project)
-    listed = repository.listing(commit, folder).items()
+    listed = repository.files(commit, folder).items()
     objects = {
         name: blob for path, (_, blob) in listed if path.parent == folder and (name := declarations.name_of(path.name))
     }
@@ -105,7 +105,7 @@ def _declared_at(
 
 def _stack_folder_at(repository: GitHistory, commit: str, project: Project) -> Path:
     """A change may move the stack files, and then they are still the same stacks."""
-    objects = [blob for _, blob in repository.listing(commit, project.root / FILE).values()]
+    objects = [blob for _, blob in repository.files(commit, project.root / FILE).values()]
     with suppress(InputError, IndexError, KeyError):
         settings = parse(repository.read(objects)[0].decode(errors="replace"), FILE)[0].entries()
         folder = (project.root / (settings["stackConfigDir"].text() if "stackConfigDir" in settings else ".")).resolve()
