@@ -8,7 +8,7 @@ import pytest
 import skystack
 from skystack.catalog import network_tier
 from skystack.clouds import registry
-from skystack.clouds.aws import efa
+from skystack.clouds.aws import fast_network as efa
 from skystack.clouds.features import Access, FastNetwork
 from skystack.clouds.kubernetes import fast_network, manifests
 from skystack.clouds.kubernetes.hosts import Host

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
-from skystack.clouds.aws import efa
+from skystack.clouds.aws import fast_network
 from support.aws_tasks import CATALOG, denied, documented_actions, firewall_of, tags, the_instance
 from support.rig.azure.rig import AzureRig
 from support.rig.gcp.rig import Gcp
@@ -47,15 +47,15 @@ def sweep(user, infra):
 
 
 def test_the_table_of_efa_agrees_with_what_ec2_says_of_its_types():
-    families = " ".join(efa.FAMILIES.values()).split()
+    families = " ".join(fast_network.FAMILIES.values()).split()
     known = {name: kind for name, kind in INSTANCE_TYPES.items() if name.partition(".")[0] in families}
     assert {name.partition(".")[0] for name in known} == set(families)
     for name, kind in known.items():
         network = kind["NetworkInfo"]
-        assert len(efa.cards(name)) == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0), name
-        if efa.cards(name):
+        assert len(fast_network.cards(name)) == network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0), name
+        if fast_network.cards(name):
             assert "cluster" in kind["PlacementGroupInfo"]["SupportedStrategies"], name
-            for card, _, wanted in efa.interfaces(name):
+            for card, _, wanted in fast_network.interfaces(name):
                 assert wanted in network["NetworkCards"][card]["InterfaceTypes"], name
 
 

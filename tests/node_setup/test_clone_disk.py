@@ -73,7 +73,7 @@ def test_a_snapshot_goes_though_aws_says_for_a_while_that_its_removed_image_uses
         left.clear()
 
     left = [Found(Leftover("snapshot", "snap-1"), remove)]
-    monkeypatch.setattr(disk_image, "left_in", lambda region, cluster_id: list(left))
+    monkeypatch.setattr(disk_image, "leftovers_in", lambda region, cluster_id: list(left))
     disk_image.remove_all("us-east-1", "abc")
     assert left == []
 

@@ -230,7 +230,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
     def roles(name):
         return [binding["role"] for binding in policies[name]["bindings"] if ours in binding["members"]]
 
-    item = {"email": "skystack-node@p", "description": f"{tags.WORD} dev abc123 ann 1 never r"}
+    item = {"email": "skystack-node@p", "description": f"{tags.DESCRIPTION_PREFIX} dev abc123 ann 1 never r"}
     monkeypatch.setattr(leftovers, "in_iam", lambda _: [leftovers.Found(None, item)])
     monkeypatch.setattr(gcp_api.Storage, "call", staticmethod(call))
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]

@@ -65,7 +65,7 @@ def test_only_what_shapes_machines_is_a_setting_and_its_spelling_does_not_count(
 
 def test_a_proxy_by_region_holds_there_alone():
     write("aws: {ssh_proxy_command: {US-East-1: ssh -W %h:%p jump, us-west-2: null}}")
-    found = [settings.proxy_command(region) for region in ("us-east-1", "us-west-2", "eu-west-1")]
+    found = [settings.SECTION.proxy_command(region) for region in ("us-east-1", "us-west-2", "eu-west-1")]
     assert found == ["ssh -W %h:%p jump", None, None]
 
 

@@ -6,6 +6,8 @@ from skystack.clouds.model import ClusterRef, Placement
 
 PREFIX = "skystack-"
 ID, NAME, OWNER, CREATED, DEADLINE = (PREFIX + word for word in ("id", "cluster", "owner", "created", "deadline"))
+# Only on what is in no region itself, such as a role.
+REGION = PREFIX + "region"
 NEVER = "never"
 
 

@@ -93,6 +93,10 @@ class Machines:
         """What jobs get their libraries from, unless that is the cloud's default image."""
         return self.container or (self.disk_from and "the cloned disk") or self.image
 
+    @property
+    def label_map(self) -> dict[str, str]:
+        return {key: value for key, _, value in (label.partition("=") for label in self.labels)}
+
     def setting(self, key: str) -> str | None:
         return next((pair.partition("=")[2] for pair in self.settings if pair.startswith(key + "=")), None)
 

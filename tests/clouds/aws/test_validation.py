@@ -73,7 +73,7 @@ def test_a_disk_has_a_default_size_and_keeps_the_one_that_it_has():
 
 
 @pytest.mark.parametrize("tier", disks.TIERS)
-@pytest.mark.parametrize("size", [1, 7, 8, 20, 256, disks.LARGEST])
+@pytest.mark.parametrize("size", [1, 7, 8, 20, 256, disks.MAX_SIZE])
 def test_every_disk_is_within_the_limits_of_gp3(size, tier):
     found = disk(size, tier)
     assert 3000 <= found.iops <= max(500 * size, 3000)

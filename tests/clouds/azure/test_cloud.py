@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from skystack.clouds import config, registry
-from skystack.clouds.azure import changes, credentials, disks, errors, images, instances, on_node, preflight, prices
+from skystack.clouds.azure import credentials, disks, errors, images, instances, on_node, preflight, prices, resources
 from skystack.clouds.features import Access, Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
@@ -164,15 +164,18 @@ def test_a_gpu_without_a_driver_is_noticed_unless_the_task_brings_its_image():
 
 
 def test_with_consent_only_a_declared_change_replaces_a_vm_and_drift_never_does():
-    assert (changes.replacing(may_replace=True), changes.replacing(may_replace=False)) == (["userData"], None)
+    both = [resources.VM_CHANGES.options(may_replace=given) for given in (True, False)]
+    assert [options.replace_on_changes for options in both] == [["userData"], None]
     for held in "userData", "networkProfile", "availabilitySet", "proximityPlacementGroup":
-        assert [held in changes.ignored(may_replace=given) for given in (True, False)] == [False, True]
+        assert [held in options.ignore_changes for options in both] == [False, True]
     others = {"instance_type": "x", "use_spot": True, "image": "a:b:c:1", "disk_size": 64, "disk_tier": "low"}
     others["network_tier"] = "best"
-    cloud, before = registry.load("azure"), changes.user_data(MACHINES)
+    cloud, before = registry.load("azure"), resources.replacement_key(MACHINES)
     assert set(others) == cloud.replacing - cloud.traits.immutable
-    assert before not in [changes.user_data(replace(MACHINES, **{field: value})) for field, value in others.items()]
-    assert changes.user_data(replace(MACHINES, count=2, ports=("80",), labels=("a=b",))) == before
+    assert before not in [
+        resources.replacement_key(replace(MACHINES, **{field: value})) for field, value in others.items()
+    ]
+    assert resources.replacement_key(replace(MACHINES, count=2, ports=("80",), labels=("a=b",))) == before
     assert base64.b64decode(before) == b'["Standard_NC24ads_A100_v4", false, null, null, null]'
 
 
@@ -310,9 +313,9 @@ finally:
     ],
 )
 def test_a_node_fails_loudly_when_its_identity_could_not_delete_it(granted, is_enough, monkeypatch):
-    monkeypatch.setattr(on_node.Vm, "ask_azure", lambda *_: json.dumps({"value": granted}).encode())
+    monkeypatch.setattr(on_node.Vm, "call_api", lambda *_: json.dumps({"value": granted}).encode())
     try:
-        outcome = on_node.insist(lambda: on_node.Vm({}).confirm("down"), patience=-1)
+        outcome = on_node.retry(lambda: on_node.Vm({}).require_permissions("down"), timeout=-1)
     except SystemExit as exit:
         outcome = exit.code
     assert outcome == (None if is_enough else "the VM's identity lacks Microsoft.Compute/virtualMachines/delete")

@@ -147,7 +147,9 @@ def must_not_connect(node):
 
 
 def test_sweep_goes_by_the_groups_marks_and_by_a_roles_only_without_the_group(monkeypatch):
-    earlier = json.dumps(cluster_tags.of(CLUSTER) | {cluster_tags.DEADLINE: "1700000060", tags.REGION: "eastus"})
+    earlier = json.dumps(
+        cluster_tags.of(CLUSTER) | {cluster_tags.DEADLINE: "1700000060", cluster_tags.REGION: "eastus"}
+    )
     role = {"properties": {"roleName": "skystack-abc-1700000000", "description": earlier}}
     groups = [{"name": "skystack-abc", "location": "eastus", "tags": cluster_tags.of(CLUSTER)}]
     monkeypatch.setattr(api, "listing", lambda path, *_: groups if path.endswith("Groups") else [role])

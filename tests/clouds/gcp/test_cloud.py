@@ -18,13 +18,13 @@ from skystack.clouds.gcp import (
     api,
     compute,
     identity,
+    instance_types,
     instances,
     lookups,
     on_node,
     preflight,
     reservations,
     self_stop,
-    series,
     tags,
 )
 from skystack.clouds.gcp.disks import Disk
@@ -109,7 +109,7 @@ def test_a_disk_is_of_a_type_that_its_series_takes(instance_type, kinds):
 
 def test_the_machines_that_insist_on_gvnic_are_given_it():
     names = "a3-ultragpu-8g", "a4-highgpu-8g", "n1-standard-4"
-    assert [series.nic_type(machines(name)) for name in names] == ["GVNIC", "GVNIC", None]
+    assert [instance_types.nic_type(machines(name)) for name in names] == ["GVNIC", "GVNIC", None]
 
 
 def test_a_hyperdisk_is_no_faster_than_its_size_allows_and_is_priced_by_its_speed():
@@ -149,7 +149,7 @@ def test_the_longest_marks_fit_a_description_and_read_back():
     cluster = ClusterRef("A." * 49 + "Bc", "0123456789ab", "gcp", "p", (place,), (), "o" * 63, 2 * 10**9, 3 * 10**9)
     text = tags.description(cluster_tags.of(cluster), place.region)
     assert (len(text) <= 256, len(tags.as_label(cluster.name))) == (True, 63)
-    assert cluster_tags.read(tags.carried({"description": text}), "gcp", "p", place) == cluster
+    assert cluster_tags.read(tags.of_resource({"description": text}), "gcp", "p", place) == cluster
     others = [{"description": f"copy of {text}"}, {"description": "skystack"}, {}, {"zone": "z", "description": text}]
     assert instances.own(cluster, others) == []
 
@@ -343,7 +343,7 @@ def test_a_node_that_could_not_delete_itself_says_why_and_stops_in_the_end(monke
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("GCE_METADATA_HOST", f"127.0.0.1:{server.server_port}")
         monkeypatch.setenv("GOOGLE_COMPUTE_CUSTOM_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setattr(on_node, "PATIENCE", -1)
+        monkeypatch.setattr(on_node, "RETRY_TIMEOUT", -1)
         shutdowns = []
         monkeypatch.setattr(on_node, "shut_down", lambda is_dry: shutdowns.append(is_dry))
         given = {"when_idle": "down", "instance": "projects/p/zones/z/instances/n"}

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from skystack.clouds.aws import api, permissions
 from skystack.clouds.aws.credentials import fingerprint
-from skystack.clouds.aws.tags import carried
+from skystack.clouds.aws.tags import of_resource
 from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError
@@ -53,7 +53,7 @@ class S3Store(BucketStore):
 
     def tags(self, address: Address) -> Tags:
         with self._client_ignoring_missing("s3:GetBucketTagging", address, "NoSuchTagSet") as client:
-            return carried(client.get_bucket_tagging(Bucket=address.name))
+            return of_resource(client.get_bucket_tagging(Bucket=address.name))
         return {}
 
     def create(self, address: Address, tags: Tags, location: BucketLocation) -> None:

@@ -68,7 +68,7 @@ class AwsCloud(Cloud):
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.aws import settings
 
-        return settings.of_machines(section)
+        return settings.SECTION.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         from skystack.clouds.aws import validation

@@ -27,8 +27,8 @@ def find_clusters(owner: str, only: str | None) -> Inventory:
     in_parallel(search_region, regions)
     # A caller who may not list roles gets no role for a cluster either.
     with search.recording_failure(), ignore("AccessDenied"):
-        for found in map(tags.carried, list(_roles_and_profiles())):
-            search.add(found, found.get(tags.REGION), tags.IAM)
+        for found in map(tags.of_resource, list(_roles_and_profiles())):
+            search.add(found, found.get(cluster_tags.REGION), tags.IAM)
     return search.inventory
 
 
@@ -37,7 +37,7 @@ def _search_region(search: ClusterSearch, region: str) -> None:
 
     def add(items: list[Json], *services: str) -> None:
         for item in items:
-            search.add(tags.carried(item), region, *services)
+            search.add(tags.of_resource(item), region, *services)
 
     add(instances.listed(region, owned) + [item for kind in leftovers.KINDS for item in kind.listed(ec2, owned)])
     # A caller who may not list these is refused a cloned disk, or `network_tier: best`, too.

@@ -19,13 +19,13 @@ class DiskImage(clones.DiskImage):
         identity.require_account(inputs["account"], "The cluster")
         (origin, node_id), region = clones.split(inputs["diskFrom"]), inputs["region"]
         reporter.step(f"Copying the disk of node {node_id}, which takes some minutes")
-        image_id = _of_instance(origin, node_id, inputs["marks"])
+        image_id = _create_image(origin, node_id, inputs["marks"])
         if region != origin:
             reporter.step(f"Copying its image to {region}")
             copy = Service("ec2", region).call(
-                "copy_image", SourceRegion=origin, SourceImageId=image_id, **_marked(inputs["marks"])
+                "copy_image", SourceRegion=origin, SourceImageId=image_id, **_name_and_tags(inputs["marks"])
             )
-            image_id = _finished(region, copy["ImageId"])
+            image_id = _wait_until_available(region, copy["ImageId"])
             try:
                 remove_all(origin, inputs["marks"][cluster_tags.ID])
             except CloudError as error:
@@ -33,14 +33,14 @@ class DiskImage(clones.DiskImage):
         return image_id, inputs | {"image": image_id}
 
 
-def _of_instance(region: str, node_id: str, given: Mapping[str, str]) -> str:
+def _create_image(region: str, node_id: str, image_tags: Mapping[str, str]) -> str:
     seen: list[Json] = []
 
-    def look() -> NodeState:
+    def node_state() -> NodeState:
         seen[:] = instances.listed(region, tags.filters({"instance-id": node_id}))
         return instances.as_node(seen[0]).state if seen else NodeState.GONE
 
-    clones.await_stop(node_id, look)
+    clones.await_stop(node_id, node_state)
     devices = {mapping["DeviceName"] for mapping in seen[0]["BlockDeviceMappings"]} - {seen[0]["RootDeviceName"]}
     made = Service("ec2", region).call(
         "create_image",
@@ -49,21 +49,21 @@ def _of_instance(region: str, node_id: str, given: Mapping[str, str]) -> str:
         NoReboot=True,
         # A disk that the user has attached would be copied too, and its copies would outlive the clone.
         BlockDeviceMappings=[{"DeviceName": device, "NoDevice": ""} for device in sorted(devices)],
-        **_marked(given),
+        **_name_and_tags(image_tags),
     )
-    return _finished(region, made["ImageId"])
+    return _wait_until_available(region, made["ImageId"])
 
 
-def _marked(given: Mapping[str, str]) -> Json:
-    pairs = [{"Key": key, "Value": value} for key, value in given.items()]
+def _name_and_tags(image_tags: Mapping[str, str]) -> Json:
+    pairs = [{"Key": key, "Value": value} for key, value in image_tags.items()]
     return {
         # The name of an image that has just been removed is not free at once.
-        "Name": f"{cluster_tags.PREFIX}{given[cluster_tags.ID]}-{os.urandom(4).hex()}",
+        "Name": f"{cluster_tags.PREFIX}{image_tags[cluster_tags.ID]}-{os.urandom(4).hex()}",
         "TagSpecifications": [{"ResourceType": kind, "Tags": pairs} for kind in ("image", "snapshot")],
     }
 
 
-def _finished(region: str, image_id: str) -> str:
+def _wait_until_available(region: str, image_id: str) -> str:
     seen: list[Json] = []
 
     def has_ended() -> bool:
@@ -80,15 +80,15 @@ def _finished(region: str, image_id: str) -> str:
 
 
 def listed(region: str, filters: list[Json]) -> tuple[list[Json], list[Json]]:
-    """The account's own images and snapshots."""
+    """Returns the account's own images and snapshots."""
     ec2 = Service("ec2", region)
     images = ec2.listing("describe_images", "Images", Owners=["self"], Filters=filters)
     snapshots = ec2.listing("describe_snapshots", "Snapshots", OwnerIds=["self"], Filters=filters)
     return [image for image in images if image["State"] != "deregistered"], snapshots
 
 
-def left_in(region: str, cluster_id: str) -> list[Found]:
-    """Images first, since each holds its snapshot."""
+def leftovers_in(region: str, cluster_id: str) -> list[Found]:
+    """Returns a cluster's images and snapshots in a region. Images come first, since each holds its snapshot."""
     ec2 = Service("ec2", region)
     images, snapshots = (
         [item for item in items if tags.value(item, cluster_tags.ID) == cluster_id]
@@ -101,10 +101,10 @@ def left_in(region: str, cluster_id: str) -> list[Found]:
 
 
 def remove_all(region: str, cluster_id: str) -> None:
-    """For a while after its image has gone, AWS says that a snapshot is in use."""
+    """Removes a cluster's images and snapshots. A snapshot stays in use for a while after its image has gone."""
 
     def is_done() -> bool:
-        for found in left_in(region, cluster_id):
+        for found in leftovers_in(region, cluster_id):
             found.remove()
         return True
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from skystack.clouds.machines import Machines
 
-DEFAULT_SIZE, LARGEST = 256, 16384
+DEFAULT_SIZE, MAX_SIZE = 256, 16384
 # IOPS and MiB/s. The first is what gp3 gives without a surcharge.
 TIERS = {"low": (3000, 125), "medium": (3500, 218), "high": (7000, 437), "ultra": (16000, 1000), "best": (16000, 1000)}
 IOPS_PER_GB = 500
@@ -28,7 +28,7 @@ class Disk:
 
     @property
     def price(self) -> float:
-        """USD an hour."""
+        """In USD an hour."""
         free_iops, free_throughput = TIERS["low"]
         speed = (self.iops - free_iops) * PER_IOPS + (self.throughput - free_throughput) * PER_MIB_S
         return (self.size * PER_GB + speed) / HOURS_A_MONTH

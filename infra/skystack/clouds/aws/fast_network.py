@@ -1,82 +1,63 @@
-"""What `network_tier: best` adds to a cluster: a placement group, EFA interfaces, and addresses for them."""
+"""What `network_tier: best` means for each instance type: Elastic Fabric Adapters, on some of its network cards."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
 
-import pulumi
-from pulumi_aws import ec2
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import Fabric, Speed
 
-from skystack.clouds.aws import efa
-from skystack.clouds.aws.network import Tags
-from skystack.clouds.graph import GraphInputs, PluginResource
+# The families whose sizes have EFA from Nxlarge up, by N.
+FAMILIES = {
+    3: "trn2",
+    4: "hpc7g p5",
+    8: "g4dn g5 g6 g6e g7 g7e gr6",
+    9: "c5n",
+    12: "hpc7a i3en m5zn",
+    16: "c6gn c7g c7gd c7gn c8gn m7g m7gd m8gn r7g r7gd r8gn",
+    24: "c8g c8gd inf1 m5dn m5n m8g m8gd p3dn p4d p4de r5dn r5n r8g r8gd",
+    32: "c6i c6id c6in hpc6id i4i m6i m6id m6idn m6in r6i r6id r6idn r6in trn1 trn1n",
+    48: "c6a c7a c7i c8a c8i hpc6a m6a m7a m7i m8a m8i p5e p5en p6-b200 p6-b300 r6a r7a r7i r8a r8i",
+    96: "hpc8a",
+}
+# The cards that take one, where that is not the first alone.
+CARDS = {
+    r"p5e?\.48xlarge": range(32),
+    r"(p5en|trn2)\.48xlarge|trn1n\..*": range(16),
+    r"p6-b300\..*": range(1, 17),
+    r"(p6-b200|trn1)\..*": range(8),
+    r"p4de?\..*|g[67]e\.48xlarge": range(4),
+    r"g[67]e\.24xlarge|g7\.(48xlarge|metal)|[cmr]8gn\..*48xl.*|([cmr]6id?n|hpc6id|hpc7a|hpc8a)\..*": range(2),
+}
 
-# These replace an instance.
-PROPERTIES = ["launchTemplate", "placementGroup"]
+
+def cards(instance_type: str) -> range:
+    """Returns the indexes of the network cards that take an EFA."""
+    family, _, size = instance_type.partition(".")
+    least = next((least for least, families in FAMILIES.items() if family in families.split()), None)
+    multiple = re.search(r"(\d+)xl", size)
+    if least is None or not (size == "metal" or (multiple and int(multiple[1]) >= least)):
+        return range(0)
+    return next((found for form, found in CARDS.items() if re.fullmatch(form, instance_type)), range(1))
 
 
-class EfaParts:
-    def __init__(self, inputs: GraphInputs, tags: Tags, options: pulumi.ResourceOptions) -> None:
-        self._inputs, self._tags, self._options = inputs, tags, options
-        machines = inputs.machines
-        # A group stays in the zone of its first instance. It is free, and stays empty where a reservation is taken.
-        name = f"skystack-group-{machines.zone or machines.region}"
-        self._group = ec2.PlacementGroup(name, strategy="cluster", tags=tags, opts=options)
-        self.shared = [self._group]
-        self.addresses: list[ec2.Eip] = []
+def interfaces(instance_type: str) -> list[tuple[int, int, str]]:
+    """Returns each interface's card, device and type. Only the first has an address, so the guest needs no routes."""
+    own = cards(instance_type)
+    # The provider takes any interface that is device 0 for the primary one.
+    return [(0, 0, "efa" if 0 in own else "interface"), *((card, 1, "efa-only") for card in own if card)]
 
-    def for_instances(
-        self, site: PluginResource, firewall: ec2.SecurityGroup, guard: pulumi.Resource
-    ) -> Mapping[str, Any]:
-        """An instance's properties that decide its network. Only a launch template can ask for EFA."""
-        machines, after_guard = self._inputs.machines, pulumi.ResourceOptions(depends_on=[guard])
-        if efa.needs_elastic_addresses(machines):
-            options = self._options.merge(after_guard)
-            names = (f"address-{rank}" for rank in range(machines.count))
-            self.addresses = [ec2.Eip(name, domain="vpc", tags=self._tags, opts=options) for name in names]
-        public = {} if self.addresses else self._public_address()
-        interfaces: list[Any] = [
-            {
-                "network_card_index": card,
-                "device_index": device,
-                "interface_type": kind,
-                "subnet_id": site["subnetId"],
-                "security_groups": [firewall.id],
-                "delete_on_termination": "true",
-                **public,
-            }
-            for card, device, kind in efa.interfaces(machines.instance_type)
-        ]
-        # The provider replaces an instance whose template has a new version. So none is ever made.
-        frozen = pulumi.ResourceOptions(replace_on_changes=["networkInterfaces", "tagSpecifications"])
-        template = ec2.LaunchTemplate(
-            "skystack-template",
-            network_interfaces=interfaces,
-            # Without the labels, which may change.
-            tag_specifications=[{"resource_type": "network-interface", "tags": self._inputs.tags}],
-            tags=self._tags,
-            opts=self._options.merge(after_guard).merge(frozen),
-        )
-        group = pulumi.Output.all(site["isReserved"], site["reservedGroup"], self._group.name)
-        return {
-            "launch_template": {"id": template.id, "version": "1"},
-            "placement_group": group.apply(lambda known: (known[1] or None) if known[0] else known[2]),
-        }
 
-    def _public_address(self) -> dict[str, str]:
-        """AWS refuses even `false` for an instance with several interfaces."""
-        machines = self._inputs.machines
-        if len(efa.interfaces(machines.instance_type)) > 1:
-            return {}
-        return {"associate_public_ip_address": "false" if machines.setting("use_internal_ips") else "true"}
+def needs_elastic_addresses(machines: Machines) -> bool:
+    """Whether the nodes need Elastic IPs. AWS gives an instance with several interfaces no public address."""
+    return len(interfaces(machines.instance_type)) > 1 and not machines.setting("use_internal_ips")
 
-    def associate(self, nodes: Sequence[ec2.Instance]) -> list[ec2.EipAssociation]:
-        options = self._options.merge(pulumi.ResourceOptions(delete_before_replace=True))
-        return [
-            ec2.EipAssociation(
-                f"association-{rank}",
-                allocation_id=address.allocation_id,
-                network_interface_id=nodes[rank].primary_network_interface_id,
-                opts=options,
-            )
-            for rank, address in enumerate(self.addresses)
-        ]
+
+def fabric(machines: Machines) -> Fabric:
+    kind = machines.instance_type
+    if not cards(kind):
+        return Fabric(Speed.USUAL, f"skystack knows of no EFA on {kind}, so the nodes get the usual network.")
+    if source := machines.own_software:
+        return Fabric(Speed.RDMA, f"the nodes get EFA, which works only if {source} has AWS's EFA software.")
+    if not machines.accelerator:
+        advice = "Install it in setup, or name an image that has it."
+        return Fabric(Speed.RDMA, f"the nodes get EFA, but the default image lacks AWS's EFA software. {advice}")
+    return Fabric(Speed.RDMA)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,11 +21,11 @@ if TYPE_CHECKING:
 
 class AwsAccess(Access):
     def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
-        from skystack.clouds.aws import efa
+        from skystack.clouds.aws import fast_network
 
         if machines.ttl:
             return not is_down
-        return is_down and bool(machines.network_tier) and efa.needs_elastic_addresses(machines)
+        return is_down and bool(machines.network_tier) and fast_network.needs_elastic_addresses(machines)
 
 
 class AwsCredentials(Credentials):
@@ -38,17 +39,20 @@ class AwsCredentials(Credentials):
         return {usual: Path(os.environ.get(name) or usual).expanduser() for usual, name in moved.items()}
 
     def registry_login(self, host: str) -> RegistryLogin | None:
-        from skystack.clouds.aws import registries
+        from skystack.clouds.common.boot_script import node_program
 
-        return registries.login(host)
+        ecr = re.fullmatch(r"\d{12}\.dkr\.ecr(?:-fips)?\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?", host)
+        advice = "Name a role with the policy AmazonEC2ContainerRegistryReadOnly in aws.remote_identity"
+        return RegistryLogin(node_program("aws"), {"region": ecr[1]}, advice) if ecr else None
 
 
 class AwsDiscovery(Discovery):
     def services(self, machines: Machines) -> Collection[str]:
-        from skystack.clouds.aws import settings, tags
+        from skystack.clouds.aws import tags
+        from skystack.clouds.common.settings import named_identity
 
         images = {machines.disk_from.partition("/")[0], str(machines.region)} if machines.disk_from else ()
-        others = [tags.IAM] * (not settings.named_profile(machines)) + [tags.EFA] * bool(machines.network_tier)
+        others = [tags.IAM] * (not named_identity(machines)) + [tags.EFA] * bool(machines.network_tier)
         return [*(tags.IMAGES_IN + region for region in images), *others]
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
@@ -64,14 +68,14 @@ class AwsDiscovery(Discovery):
 
 class AwsFastNetwork(FastNetwork):
     def changes_machines(self, machines: Machines) -> bool:
-        from skystack.clouds.aws import efa
+        from skystack.clouds.aws import fast_network
 
-        return bool(efa.cards(machines.instance_type))
+        return bool(fast_network.cards(machines.instance_type))
 
     def fabric(self, machines: Machines) -> Fabric:
-        from skystack.clouds.aws import efa
+        from skystack.clouds.aws import fast_network
 
-        return efa.fabric(machines)
+        return fast_network.fabric(machines)
 
 
 class AwsStorage(Storage):

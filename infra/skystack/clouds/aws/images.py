@@ -9,10 +9,10 @@ WITHOUT_DRIVER = ("V100", "K80", "K520", "M60", "INFERENTIA", "TRAINIUM", "GAUDI
 
 
 def lacks_driver(machines: Machines) -> bool:
-    """A part of a GPU needs NVIDIA's vGPU driver."""
+    """Whether the default image cannot drive the accelerator. A part of a GPU needs NVIDIA's vGPU driver."""
     return 0 < machines.gpu_count < 1 or (machines.gpu_name or "").upper().startswith(WITHOUT_DRIVER)
 
 
 def parameter(has_gpu: bool, arch: str) -> str:
-    """The public parameter that holds the image's id in each region."""
+    """Returns the public parameter that holds the image's id in each region."""
     return (WITH_NVIDIA if has_gpu else UBUNTU).format(arch=arch, debian_arch="amd64" if arch == "x86_64" else arch)

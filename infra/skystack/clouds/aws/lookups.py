@@ -73,7 +73,7 @@ def _reservation(inputs: Properties, zone: str | None, current: str | None, repo
 
 def _open_reservation(inputs: Properties, zone: str | None) -> Json:
     """Returns a reservation that the nodes will take unasked unless they are in another placement group, or {}."""
-    if inputs["isSpot"] or not settings.current().get("prioritize_reservations"):
+    if inputs["isSpot"] or not settings.SECTION.current().get("prioritize_reservations"):
         return {}
     for item in reservations.active(inputs["region"]):
         is_open = item.get("InstanceMatchCriteria") == "open"

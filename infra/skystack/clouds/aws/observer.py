@@ -41,7 +41,7 @@ class AwsObserver(SshObserver):
         searches += [partial(leftovers.tagged, kind, region, own_id) for region in self._regions for kind in kinds]
         for service in self._cluster.services:
             if service.startswith(tags.IMAGES_IN):
-                searches.append(partial(disk_image.left_in, service.removeprefix(tags.IMAGES_IN), own_id))
+                searches.append(partial(disk_image.leftovers_in, service.removeprefix(tags.IMAGES_IN), own_id))
         # A caller who names a profile may not be allowed to list roles.
         if tags.IAM in self._cluster.services:
             searches.append(partial(leftovers.identities, own_id))
@@ -92,7 +92,7 @@ class AwsObserver(SshObserver):
     def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.aws import settings
 
-        return SshLogin(settings.USER, settings.proxy_command(region))
+        return SshLogin(settings.USER, settings.SECTION.proxy_command(region))
 
 
 @contextmanager

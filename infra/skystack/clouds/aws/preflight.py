@@ -2,8 +2,9 @@
 
 import re
 
-from skystack.clouds.aws import disk_image, errors, identity, leftovers, lookups, permissions, settings
+from skystack.clouds.aws import disk_image, errors, identity, leftovers, lookups, permissions
 from skystack.clouds.aws.api import AwsError, Service
+from skystack.clouds.common.settings import named_identity
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
@@ -29,7 +30,7 @@ def check(machines: Machines) -> LaunchFailure | None:
     try:
         if machines.disk_from:
             # Without these permissions, not even a failed attempt's teardown could be verified.
-            disk_image.left_in(machines.region, "none")
+            disk_image.leftovers_in(machines.region, "none")
         if failure := _check_quota(machines) or _check_network(machines, machines.region) or _check_profile(machines):
             return failure
         if refusal := permissions.why_no_launch(machines.region):
@@ -82,7 +83,7 @@ def _check_network(machines: Machines, region: str) -> LaunchFailure | None:
 
 def _check_profile(machines: Machines) -> LaunchFailure | None:
     try:
-        if profile := settings.named_profile(machines):
+        if profile := named_identity(machines):
             Service("iam").call("get_instance_profile", InstanceProfileName=profile)
     except AwsError as error:
         # An ARN, for one, is no valid name.

@@ -22,7 +22,7 @@ def fits(reservation: Json, instance_type: str, zone: str | None) -> bool:
 
 def covered(offers: Sequence[Offer], count: int) -> Collection[Offer]:
     """Returns the offers that a reservation covers for `count` nodes. Makes no call unless the config file asks."""
-    given = settings.current()
+    given = settings.SECTION.current()
     named, takes_open = given.get("specific_reservations"), given.get("prioritize_reservations")
     if not (named or takes_open):
         return ()

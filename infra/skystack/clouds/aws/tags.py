@@ -1,23 +1,17 @@
-"""How a cluster's things are marked in an account. These are a stored format: see docs/formats.md."""
+"""The tags and IAM paths by which a cluster's resources are found. A stored format: see docs/formats.md."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from skystack.clouds import cluster_tags
 
-# On a role and its profile, which are in no region themselves.
-REGION = cluster_tags.PREFIX + "region"
 IAM_ROOT = "/skystack/"
-# Among a cluster's services if it has ever had a role of its own.
-IAM = "iam"
-# So is this, followed by a region, if it has ever had an image there.
-IMAGES_IN = "images:"
-# And this, if it has ever had `network_tier: best`.
-EFA = "efa"
+# A cluster's services say whether it has ever had a role of its own, an image in the region that follows, or EFA.
+IAM, IMAGES_IN, EFA = "iam", "images:", "efa"
 
 
 def iam_path(cluster_id: str) -> str:
-    """IAM lists by path and not by tag."""
+    """Returns the path of a cluster's role and profile. IAM lists by path and not by tag."""
     return f"{IAM_ROOT}{cluster_id}/"
 
 
@@ -26,12 +20,13 @@ def filters(wanted: Mapping[str, str | list[str]]) -> list[dict[str, Any]]:
 
 
 def of_cluster(cluster_id: str) -> list[dict[str, Any]]:
+    """Returns the filters that list a cluster's resources."""
     return filters({f"tag:{cluster_tags.ID}": cluster_id})
 
 
-def carried(item: Mapping[str, Any]) -> dict[str, str]:
+def of_resource(item: Mapping[str, Any]) -> dict[str, str]:
     return {tag["Key"]: tag["Value"] for tag in item.get("Tags") or item.get("TagSet") or ()}
 
 
 def value(item: Mapping[str, Any], key: str) -> str | None:
-    return carried(item).get(key)
+    return of_resource(item).get(key)

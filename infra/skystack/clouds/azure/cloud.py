@@ -67,7 +67,7 @@ class AzureCloud(Cloud):
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.azure import settings
 
-        return settings.of_machines(section)
+        return settings.SECTION.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         from skystack.clouds.azure import validation

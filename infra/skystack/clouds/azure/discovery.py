@@ -32,4 +32,4 @@ def _groups_and_roles(subscription: str) -> Iterator[tuple[str, str, dict[str, s
         # A role has no tags, so its description holds them.
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             found = {key: str(value) for key, value in json.loads(role["description"]).items()}
-            yield role["roleName"], found[tags.REGION], found
+            yield role["roleName"], found[cluster_tags.REGION], found

@@ -1,9 +1,9 @@
 """A node's OS disk. Azure has no faster kind for one than Premium SSD, whose speed grows with its size."""
 
-from skystack.clouds.azure import sizes
+from skystack.clouds.azure import instance_types
 from skystack.clouds.machines import Machines
 
-DEFAULT_SIZE, LARGEST = 256, 4095
+DEFAULT_SIZE, MAX_SIZE = 256, 4095
 PREMIUM, STANDARD = "Premium_LRS", "StandardSSD_LRS"
 # List prices of eastus in USD a month, by the size in GB that a disk is billed as.
 PRICES = {
@@ -14,10 +14,14 @@ HOURS_A_MONTH = 730
 
 
 def kind(machines: Machines) -> str:
-    return PREMIUM if machines.disk_tier != "low" and sizes.takes_premium_disks(machines.instance_type) else STANDARD
+    return (
+        PREMIUM
+        if machines.disk_tier != "low" and instance_types.takes_premium_disks(machines.instance_type)
+        else STANDARD
+    )
 
 
 def price(machines: Machines) -> float:
-    """USD an hour."""
+    """Returns the disk's price in USD an hour."""
     size = machines.disk_size or DEFAULT_SIZE
     return next(monthly for billed, monthly in PRICES[kind(machines)].items() if size <= billed) / HOURS_A_MONTH

@@ -1,25 +1,27 @@
 """What `network_tier: best` means for each size."""
 
-from skystack.clouds.azure import images, sizes
+from skystack.clouds.azure import images, instance_types
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Fabric, Speed
 
 
-def changes(machines: Machines) -> bool:
-    return sizes.has_accelerated_networking(machines.instance_type, machines.cpus or 0)
+def changes_machines(machines: Machines) -> bool:
+    return instance_types.has_accelerated_networking(machines.instance_type, machines.cpus or 0)
 
 
 def shares_infiniband(machines: Machines) -> bool:
-    """VMs reach each other over it only within one availability set, which takes no spot VMs."""
-    return sizes.has_infiniband(machines.instance_type) and not machines.use_spot
+    """Whether the VMs reach each other over InfiniBand. That takes an availability set, which takes no spot VMs."""
+    return instance_types.has_infiniband(machines.instance_type) and not machines.use_spot
 
 
 def fabric(machines: Machines) -> Fabric:
     size = machines.instance_type
-    if not changes(machines):
+    if not changes_machines(machines):
         return Fabric(Speed.USUAL, f"{size} has no faster network, so the nodes get the usual one.")
     if not shares_infiniband(machines):
-        lack = "as spot they share no InfiniBand" if sizes.has_infiniband(size) else f"{size} has no InfiniBand"
+        lack = (
+            "as spot they share no InfiniBand" if instance_types.has_infiniband(size) else f"{size} has no InfiniBand"
+        )
         return Fabric(Speed.FASTER, f"the nodes get accelerated networking and close placement, but {lack}.")
     if source := machines.own_software:
         return Fabric(Speed.RDMA, f"the nodes share InfiniBand, which works only if {source} has its drivers.")

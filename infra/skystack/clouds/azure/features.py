@@ -59,7 +59,7 @@ class AzureFastNetwork(FastNetwork):
     def changes_machines(self, machines: Machines) -> bool:
         from skystack.clouds.azure import fast_network
 
-        return fast_network.changes(machines)
+        return fast_network.changes_machines(machines)
 
     def fabric(self, machines: Machines) -> Fabric:
         from skystack.clouds.azure import fast_network

@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.azure import sizes
+from skystack.clouds.azure import instance_types
 from skystack.clouds.machines import Machines
 
 UBUNTU = "Canonical:ubuntu-24_04-lts:server{}:latest"
@@ -30,8 +30,8 @@ FORMS = (
 def default(machines: Machines) -> str:
     if NEEDS_GRID.match(machines.instance_type):
         return FOR_GRID
-    plain = "-arm64" if machines.arch == "arm64" else "-gen1" * sizes.is_first_generation(machines.instance_type)
-    return _with_driver(machines) or UBUNTU.format(plain)
+    generation = "-gen1" if instance_types.is_first_generation(machines.instance_type) else ""
+    return _with_driver(machines) or UBUNTU.format("-arm64" if machines.arch == "arm64" else generation)
 
 
 def needs_extension(machines: Machines) -> bool:
@@ -42,13 +42,13 @@ def lacks_driver(machines: Machines) -> bool:
     return bool(machines.accelerator) and not (machines.image or needs_extension(machines) or _with_driver(machines))
 
 
-def size(image: str) -> int:
-    """The smallest disk that holds it, in GB. 0 if that is not known."""
+def min_disk_size(image: str) -> int:
+    """Returns the size in GB of the smallest disk that holds the image, or 0 if that is not known."""
     return SIZES.get((reference(image) or {}).get("offer", "").lower(), 0)
 
 
 def reference(image: str) -> dict[str, str] | None:
-    """None for what is no image of Azure's."""
+    """Returns the fields of Azure's image reference, or None if the text names no image."""
     return next((found.groupdict() for form in FORMS if (found := re.fullmatch(form, image, re.I))), None)
 
 

@@ -1,4 +1,4 @@
-"""Where a cluster's VMs are connected: a network, a security group, and each node's interface and address."""
+"""A cluster's network: a virtual network, a security group, and each node's interface and address."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import pulumi
 from pulumi_azure_native import compute, network
 
 from skystack.clouds.azure import fast_network
-from skystack.clouds.common.settings import EVERYWHERE
+from skystack.clouds.common.settings import port_rules
 from skystack.clouds.machines import Machines
 
 RANGE = "10.96.0.0/20"
@@ -15,77 +15,92 @@ RANGE = "10.96.0.0/20"
 ADDRESS: dict[str, Any] = {"sku": {"name": "Standard"}, "public_ip_allocation_method": "Static"}
 
 
-class Connections:
+class ClusterNetwork:
     """Declares the network and the security group, and tells each VM how to join them."""
 
     def __init__(
-        self, machines: Machines, placed: Mapping[str, Any], options: pulumi.ResourceOptions, *, are_apart: bool
+        self,
+        machines: Machines,
+        in_group: Mapping[str, Any],
+        options: pulumi.ResourceOptions,
+        *,
+        has_separate_interfaces: bool,
     ) -> None:
-        """`placed` gives the group, the region and the tags.
+        """`in_group` gives the group, the region and the tags.
 
-        With `are_apart`, interfaces and addresses are resources of their own, as in the stacks that 0.1.0 has made.
+        In the stacks that 0.1.0 has made, interfaces and addresses are separate resources.
         """
-        self._machines, self._placed, self._options = machines, placed, options
+        self._machines, self._in_group, self._options = machines, in_group, options
         self._firewall = network.NetworkSecurityGroup(
-            "firewall", network_security_group_name="firewall", security_rules=_rules(machines), **placed, opts=options
+            "firewall",
+            network_security_group_name="firewall",
+            security_rules=_rules(machines),
+            **in_group,
+            opts=options,
         )
         self.shared: list[Any] = [self._firewall]
         self._subnet: Any = machines.setting("subnet_id")
         if not self._subnet:
-            self.shared.append(own := _own_network(placed, options))
+            self.shared.append(own := _own_network(in_group, options))
             self._subnet = pulumi.Output.concat(own.id, "/subnets/nodes")
-        self._interfaces = [self._interface(rank) for rank in range(machines.count)] if are_apart else []
+        self._interfaces = [self._interface(rank) for rank in range(machines.count)] if has_separate_interfaces else []
         self.shared += self._interfaces
 
     def profile(self, rank: int) -> dict[str, Any]:
-        """A VM's network profile.
+        """Returns a VM's network profile.
 
         Azure makes the interface and the address with the VM, and deletes them with it. Resources of their own could
         not be told to go with it: the VM that replaces it would find them gone.
         """
         if self._interfaces:
             return {"network_interfaces": [{"id": self._interfaces[rank].id}]}
-        link = {"name": "main", "primary": True, "subnet": {"id": self._subnet}}
+        ip_config = {"name": "main", "primary": True, "subnet": {"id": self._subnet}}
         if not self._machines.setting("use_internal_ips"):
-            link["public_ip_address_configuration"] = {"name": f"address-{rank}", "delete_option": "Delete", **ADDRESS}
+            ip_config["public_ip_address_configuration"] = {
+                "name": f"address-{rank}",
+                "delete_option": "Delete",
+                **ADDRESS,
+            }
         interface = {
             "name": f"interface-{rank}",
             "primary": True,
             "delete_option": "Delete",
             "enable_accelerated_networking": bool(self._machines.network_tier),
             "network_security_group": {"id": self._firewall.id},
-            "ip_configurations": [link],
+            "ip_configurations": [ip_config],
         }
         return {"network_api_version": "2020-11-01", "network_interface_configurations": [interface]}
 
     def _interface(self, rank: int) -> Any:
-        machines, placed, options = self._machines, self._placed, self._options
+        machines, in_group, options = self._machines, self._in_group, self._options
         # These come before the Guard, so another tier makes new ones and leaves those of running VMs alone.
-        fast = "-fast" * bool(machines.network_tier)
-        link = {"name": "main", "subnet": {"id": self._subnet}, "private_ip_allocation_method": "Dynamic"}
+        fast = "-fast" if machines.network_tier else ""
+        ip_config = {"name": "main", "subnet": {"id": self._subnet}, "private_ip_allocation_method": "Dynamic"}
         if not machines.setting("use_internal_ips"):
             name = f"address-{rank}{fast}"
-            address = network.PublicIPAddress(name, public_ip_address_name=name, **ADDRESS, **placed, opts=options)
-            link["public_ip_address"] = {"id": address.id}
+            address = network.PublicIPAddress(name, public_ip_address_name=name, **ADDRESS, **in_group, opts=options)
+            ip_config["public_ip_address"] = {"id": address.id}
         return network.NetworkInterface(
             f"interface-{rank}{fast}",
             network_interface_name=f"interface-{rank}{fast}",
-            ip_configurations=[link],
+            ip_configurations=[ip_config],
             enable_accelerated_networking=bool(fast) or None,
             network_security_group={"id": self._firewall.id},
-            **placed,
+            **in_group,
             opts=options,
         )
 
 
-def neighbourhood(machines: Machines, placed: Mapping[str, Any], options: pulumi.ResourceOptions) -> dict[str, Any]:
-    """What keeps the VMs together, by the property in which a VM names it."""
+def placement_groups(
+    machines: Machines, in_group: Mapping[str, Any], options: pulumi.ResourceOptions
+) -> dict[str, Any]:
+    """Declares what keeps the VMs close together, and returns it by the property in which a VM names it."""
     if not machines.network_tier:
         return {}
     # Each is bound to the hardware of its first VM.
     name = f"together-{machines.instance_type}"
     if not fast_network.shares_infiniband(machines):
-        group = compute.ProximityPlacementGroup(name, proximity_placement_group_name=name, **placed, opts=options)
+        group = compute.ProximityPlacementGroup(name, proximity_placement_group_name=name, **in_group, opts=options)
         return {"proximity_placement_group": group}
     own = compute.AvailabilitySet(
         name,
@@ -94,27 +109,26 @@ def neighbourhood(machines: Machines, placed: Mapping[str, Any], options: pulumi
         sku={"name": "Aligned"},
         platform_fault_domain_count=1,
         platform_update_domain_count=1,
-        **placed,
+        **in_group,
         opts=options,
     )
     return {"availability_set": own}
 
 
-def _own_network(placed: Mapping[str, Any], options: pulumi.ResourceOptions) -> Any:
+def _own_network(in_group: Mapping[str, Any], options: pulumi.ResourceOptions) -> Any:
     return network.VirtualNetwork(
         "network",
         virtual_network_name="network",
         address_space={"address_prefixes": [RANGE]},
         # Inline, since an update of a network has been known to delete subnets that were declared apart.
         subnets=[{"name": "nodes", "address_prefix": RANGE}],
-        **placed,
+        **in_group,
         opts=options,
     )
 
 
 def _rules(machines: Machines) -> list[dict[str, Any]]:
-    """Azure's own rules let the network's machines reach each other, and all of them the internet."""
-    wanted = {"ssh": (["22"], "ssh_ranges"), "ports": (list(machines.ports), "port_ranges")}
+    """Returns the inbound rules. Azure's own let the network's machines reach each other, and the internet."""
     return [
         {
             "name": name,
@@ -122,11 +136,10 @@ def _rules(machines: Machines) -> list[dict[str, Any]]:
             "direction": "Inbound",
             "access": "Allow",
             "protocol": "Tcp",
-            "source_address_prefixes": (machines.setting(sources) or EVERYWHERE).split(","),
+            "source_address_prefixes": ranges,
             "source_port_range": "*",
             "destination_address_prefix": "*",
             "destination_port_ranges": ports,
         }
-        for number, (name, (ports, sources)) in enumerate(wanted.items())
-        if ports
+        for number, (name, (ports, ranges)) in enumerate(port_rules(machines).items())
     ]

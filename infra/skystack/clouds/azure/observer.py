@@ -67,7 +67,9 @@ class AzureObserver(SshObserver):
     def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.azure import settings
 
-        return SshLogin(settings.USER, settings.proxy_command(region), host_key_alias=node.id.rpartition("/")[2])
+        return SshLogin(
+            settings.USER, settings.SECTION.proxy_command(region), host_key_alias=node.id.rpartition("/")[2]
+        )
 
     def _checked_id(self, node_id: str) -> str:
         """Returns the id, after checking that the node is this cluster's and the caller is in its subscription."""

@@ -1,5 +1,6 @@
 """Azure's part of the resource graph. The names here are in users' state, and must never change."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,66 +10,84 @@ import pulumi_azure_native
 from pulumi_azure_native import authorization, compute, managedidentity, resources
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.azure import boot_script, changes, credentials, disks, images, network, roles, settings, tags
-from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
+from skystack.clouds.azure import boot_script, credentials, disks, images, network, roles, settings, tags
+from skystack.clouds.common.resources import NodeChanges, VmGraph
+from skystack.clouds.graph import GraphInputs, PluginResource
+from skystack.clouds.machines import Machines
 
 # An evicted VM that was only deallocated would keep its disk and its quota. At -1 none is evicted for its price.
 SPOT = {"priority": "Spot", "eviction_policy": "Delete", "billing_profile": {"max_price": -1}}
+VM_CHANGES = NodeChanges(
+    # It holds the deadline and the boot script, and Azure refuses any change of it.
+    never_updated=["osProfile"],
+    # The provider would send these as updates, which restart the VM or are refused.
+    only_with_consent=[
+        "hardwareProfile", "storageProfile", "priority", "evictionPolicy", "billingProfile", "userData",
+        "networkProfile",
+        # Azure gives their ids back in other capitals.
+        "availabilitySet", "proximityPlacementGroup",
+    ],
+    # Not the profiles, which drift: a refresh finds a deallocated VM without its disk's size and kind.
+    replacing=["userData"],
+)  # fmt: skip
 
 
-class AzureGraph(CloudGraph):
+class AzureGraph(VmGraph):
     def __init__(self, inputs: GraphInputs) -> None:
-        super().__init__("skystack:azure:Cluster", inputs.name)
-        self._inputs, machines = inputs, inputs.machines
-        # No credentials are given to it: they would be kept in the state, expire, and block a destroy.
+        super().__init__(inputs)
+        machines = inputs.machines
         provider = pulumi_azure_native.Provider(
             "azure",
             subscription_id=inputs.account,
             # The SDK would say "public", whatever ARM_ENVIRONMENT does.
             environment=credentials.environment(),
-            opts=pulumi.ResourceOptions(parent=self),
+            opts=self._as_child,
         )
-        self._options = pulumi.ResourceOptions(parent=self, provider=provider)
-        labels = {key: value for key, _, value in (label.partition("=") for label in machines.labels)}
-        marked = {"location": machines.region, "tags": {**labels, **inputs.tags}}
+        self._use_provider(provider)
+        located = {"location": machines.region, "tags": {**machines.label_map, **inputs.tags}}
         name = inputs.cluster_id.apply(tags.group)
-        group = resources.ResourceGroup("group", resource_group_name=name, **marked, opts=self._options)
-        self._placed = {"resource_group_name": group.name, **marked}
+        group = resources.ResourceGroup("group", resource_group_name=name, **located, opts=self._options)
+        self._in_group = {"resource_group_name": group.name, **located}
 
         # What 0.1.0 has made stays as it is.
         existing = inputs.existing()
         has_interfaces = any(name.startswith("interface-") for name in existing)
         # Ahead of the Guard, whose delete then outwaits an orphan or a reservation that holds one. Pulumi would fail.
-        self._network = network.Connections(machines, self._placed, self._options, are_apart=has_interfaces)
-        self._together = network.neighbourhood(machines, self._placed, self._options)
-        self.shared = [group, *self._network.shared, *self._together.values()]
+        self._network = network.ClusterNetwork(
+            machines, self._in_group, self._options, has_separate_interfaces=has_interfaces
+        )
+        self._placement_groups = network.placement_groups(machines, self._in_group, self._options)
+        self.shared = [group, *self._network.shared, *self._placement_groups.values()]
         self._identity: Any = settings.named_identity(machines)
         self._rights: PluginResource | None = None
         if not self._identity:
             own = managedidentity.UserAssignedIdentity(
-                "identity", resource_name_="nodes", **self._placed, opts=self._options
+                "identity", resource_name_="nodes", **self._in_group, opts=self._options
             )
             self._identity, self.shared = own.id, [*self.shared, own]
             # Ahead of the VM too, or a client that is killed in between would leave one that cannot end itself.
             if "role" in existing:
-                self.shared.append(self._assignment(own, group))
+                self.shared.append(self._legacy_role(own, group))
             elif inputs.autostop or machines.ttl:
-                self._rights = self._ending("NodeRights", "rights", {"principal": own.principal_id}, ["hasRole"])
+                self._rights = self._self_stop_resource(
+                    "NodeRights", "rights", {"principal": own.principal_id}, ["hasRole"]
+                )
                 self.shared.append(self._rights)
 
-    def _ending(self, kind: str, name: str, given: Mapping[str, Any], outputs: Sequence[str] = ()) -> PluginResource:
-        """Declares one of the resources in endings.py."""
+    def _self_stop_resource(
+        self, kind: str, name: str, given: Mapping[str, Any], outputs: Sequence[str] = ()
+    ) -> PluginResource:
+        """Declares one of the resources that prepare Azure for autostop and a lifetime."""
         inputs = self._inputs
         cluster = {"account": inputs.account, "region": inputs.machines.region, "marks": dict(inputs.tags)}
-        options = pulumi.ResourceOptions(parent=self)
-        return PluginResource(f"skystack:azure:{kind}", name, {**cluster, **given}, outputs, options)
+        return self._plugin_resource(kind, name, {**cluster, **given}, outputs)
 
-    def _assignment(self, identity: Any, group: Any) -> Any:
-        """The role as 0.1.0 has declared it, for the stacks that have it."""
+    def _legacy_role(self, identity: Any, group: Any) -> Any:
+        """Declares the role and its assignment as 0.1.0 did, for the stacks that have it."""
         inputs = self._inputs
         subscription = pulumi.Output.concat("/subscriptions/", inputs.account)
-        marked = pulumi.Output.from_input({**inputs.tags, tags.REGION: inputs.machines.region})
-        description = marked.apply(lambda tags: json.dumps(tags, sort_keys=True))
+        role_tags = pulumi.Output.from_input({**inputs.tags, cluster_tags.REGION: inputs.machines.region})
+        description = role_tags.apply(lambda tags: json.dumps(tags, sort_keys=True))
         role = authorization.RoleDefinition(
             "role",
             scope=subscription,
@@ -93,7 +112,7 @@ class AzureGraph(CloudGraph):
         )
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
-        machines = self._inputs.machines
+        machines = self._machines
         if images.lacks_driver(machines):
             size = machines.instance_type
             pulumi.log.warn(f"The default image has no driver for a {size}. Name one that has in image_id.")
@@ -102,20 +121,13 @@ class AzureGraph(CloudGraph):
             self.fittings = [self._grid_driver(rank, vm) for rank, vm in enumerate(nodes)]
         if self._rights:
             wanted = [{"vm": vm.id, "rank": rank, "hasRole": self._rights["hasRole"]} for rank, vm in enumerate(nodes)]
-            shutdowns = [self._ending("Shutdown", f"shutdown-{given['rank']}", given) for given in wanted]
+            shutdowns = [self._self_stop_resource("Shutdown", f"shutdown-{given['rank']}", given) for given in wanted]
             self.fittings = [*self.fittings, *shutdowns]
         self.register_outputs({})
         return nodes
 
     def _vm(self, rank: int, guard: pulumi.Resource) -> Any:
-        inputs, machines = self._inputs, self._inputs.machines
-        options = pulumi.ResourceOptions(
-            depends_on=[guard],
-            ignore_changes=changes.ignored(may_replace=inputs.may_replace),
-            replace_on_changes=changes.replacing(may_replace=inputs.may_replace),
-            # Two at once would need twice the quota, and the same interface.
-            delete_before_replace=True,
-        )
+        inputs, machines = self._inputs, self._machines
         key = {"path": f"/home/{settings.USER}/.ssh/authorized_keys", "key_data": inputs.public_key}
         return compute.VirtualMachine(
             f"{tags.NODE}{rank}",
@@ -138,13 +150,13 @@ class AzureGraph(CloudGraph):
                     lambda known: boot_script.custom_data(known[0], known[1], inputs.autostop)
                 ),
             },
-            user_data=changes.user_data(machines),
+            user_data=replacement_key(machines),
             network_profile=self._network.profile(rank),
             identity={"type": "UserAssigned", "user_assigned_identities": [self._identity]},
-            **{name: {"id": holder.id} for name, holder in self._together.items()},
+            **{name: {"id": holder.id} for name, holder in self._placement_groups.items()},
             **(SPOT if machines.use_spot else {}),
-            **self._placed,
-            opts=self._options.merge(options),
+            **self._in_group,
+            opts=self._node_options(VM_CHANGES, guard),
         )
 
     def _grid_driver(self, rank: int, vm: Any) -> Any:
@@ -156,7 +168,18 @@ class AzureGraph(CloudGraph):
             type="NvidiaGpuDriverLinux",
             type_handler_version="1.6",
             auto_upgrade_minor_version=True,
-            **self._placed,
+            **self._in_group,
             # It can be neither changed nor removed while its VM is stopped.
             opts=self._options.merge(pulumi.ResourceOptions(deleted_with=vm, ignore_changes=["tags"])),
         )
+
+
+def replacement_key(machines: Machines) -> str:
+    """Returns the VM's user data: all that replaces it when it changes. A stored format.
+
+    No refresh reads it back, and cloud-init passes it over where there is custom data.
+    """
+    essentials = [machines.instance_type, machines.use_spot, machines.image, machines.disk_size, machines.disk_tier]
+    if machines.network_tier:
+        essentials.append(machines.network_tier)
+    return base64.b64encode(json.dumps(essentials).encode()).decode()

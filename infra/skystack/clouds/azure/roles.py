@@ -52,7 +52,7 @@ def delete(cluster: ClusterRef, role: str) -> None:
 
 def _define(cluster: ClusterRef, role: str) -> None:
     """Creates the custom role. It belongs to the subscription, so that it can be found when the group is gone."""
-    own_tags = {**cluster_tags.of(cluster), tags.REGION: cluster.placements[-1].region}
+    own_tags = {**cluster_tags.of(cluster), cluster_tags.REGION: cluster.placements[-1].region}
     definition = {
         "roleName": f"{tags.role_prefix(cluster.id)}{cluster.created_at}",
         "type": "CustomRole",

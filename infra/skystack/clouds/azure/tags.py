@@ -1,4 +1,4 @@
-"""How a cluster's things are named in a subscription. These are a stored format: see docs/formats.md."""
+"""The names by which a cluster's resources are found. A stored format: see docs/formats.md."""
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.model import ClusterRef
@@ -10,8 +10,6 @@ ROLES = "/providers/Microsoft.Authorization/roleDefinitions"
 ASSIGNMENTS = "/providers/Microsoft.Authorization/roleAssignments"
 # Pulumi adds the rank and a random ending, so a new node never has the id of an earlier one.
 NODE = "node-"
-# Among the marks of a role, which is in no region itself.
-REGION = cluster_tags.PREFIX + "region"
 
 
 def group(cluster_id: str) -> str:
@@ -23,5 +21,5 @@ def group_id(cluster: ClusterRef) -> str:
 
 
 def role_prefix(cluster_id: str) -> str:
-    """The cluster's birth follows, as Azure may still know the role of an attempt that has just failed."""
+    """Returns the start of a role's name. The creation time follows, as Azure may still know a failed attempt's."""
     return f"{group(cluster_id)}-"

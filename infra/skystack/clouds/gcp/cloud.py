@@ -75,7 +75,7 @@ class GcpCloud(Cloud):
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.gcp import settings
 
-        return settings.of_machines(section)
+        return settings.SECTION.of_machines(section)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         from skystack.clouds.gcp import validation

@@ -16,11 +16,11 @@ def find_clusters(owner: str, only: str | None) -> Inventory:
     if only:
         # A misspelt region would pass for an empty one.
         COMPUTE.call("GET", f"projects/{project}/regions/{only}")
-    search, owned = ClusterSearch("gcp", project, owner, regions), tags.having(cluster_tags.OWNER, owner)
+    search, owned = ClusterSearch("gcp", project, owner, regions), tags.label_filter(cluster_tags.OWNER, owner)
 
     def add(items: Iterable[Json], *services: str) -> None:
-        for found in map(tags.carried, items):
-            search.add(found, found.get(tags.REGION), *services)
+        for found in map(tags.of_resource, items):
+            search.add(found, found.get(cluster_tags.REGION), *services)
 
     # Descriptions come before labels, which cannot spell every name.
     # A caller who may not list service accounts, images or policies gets none for a cluster either.

@@ -14,20 +14,20 @@ from skystack.system.reporting import Reporter
 
 class DiskImage(clones.DiskImage):
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        node_id, given = clones.split(inputs["diskFrom"])[1], inputs["marks"]
+        node_id, image_tags = clones.split(inputs["diskFrom"])[1], inputs["marks"]
         reporter.step(f"Copying the disk of node {node_id}, which takes some minutes")
         seen: list[Json | None] = [None]
 
-        def look() -> NodeState:
+        def node_state() -> NodeState:
             seen[0] = instance = COMPUTE.find(node_id)
             return instances.as_node(instance).state if instance else NodeState.GONE
 
-        clones.await_stop(node_id, look)
+        clones.await_stop(node_id, node_state)
         assert seen[0]
         folder = f"projects/{inputs['account']}/global/images"
         image = {
-            "name": f"{tags.PREFIX}{given[cluster_tags.ID]}-{os.urandom(4).hex()}",
-            "description": tags.description(given, inputs["region"]),
+            "name": f"{tags.PREFIX}{image_tags[cluster_tags.ID]}-{os.urandom(4).hex()}",
+            "description": tags.description(image_tags, inputs["region"]),
             "sourceDisk": next(disk["source"] for disk in seen[0]["disks"] if disk.get("boot")),
             "storageLocations": [inputs["region"]],
         }
@@ -39,6 +39,6 @@ class DiskImage(clones.DiskImage):
 
 
 def listed(project: str) -> list[Found]:
-    """Candidates, whose marks the caller must check."""
+    """Returns the images that may be skystack's. The caller must check their tags."""
     images = COMPUTE.listing(f"projects/{project}/global/images", "items", filter=NAME_FILTER)
     return [Found(Leftover("image", compute.path_of(image["selfLink"])), image) for image in images]

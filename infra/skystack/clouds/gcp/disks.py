@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from skystack.clouds.gcp import series
+from skystack.clouds.gcp import instance_types
 from skystack.clouds.machines import Machines
 
-DEFAULT_SIZE, SMALLEST, LARGEST = 256, 10, 65536
+DEFAULT_SIZE, MIN_SIZE, MAX_SIZE = 256, 10, 65536
 STANDARD, BALANCED, SSD, HYPERDISK = "pd-standard", "pd-balanced", "pd-ssd", "hyperdisk-balanced"
 # The types for the tiers low, medium and above, by series or by series and kind. Every newer one takes only Hyperdisk.
 TYPES = {
@@ -34,7 +34,7 @@ class Disk:
     @classmethod
     def of(cls, machines: Machines) -> "Disk":
         name, size, tier = machines.instance_type, machines.disk_size or DEFAULT_SIZE, machines.disk_tier or "medium"
-        kinds = TYPES.get("-".join(name.split("-")[:2])) or TYPES.get(series.of(name))
+        kinds = TYPES.get("-".join(name.split("-")[:2])) or TYPES.get(instance_types.series(name))
         kind = kinds[{"low": 0, "medium": 1}.get(tier, 2)] if kinds and not name.endswith("-metal") else HYPERDISK
         if kind != HYPERDISK:
             return cls(size, kind)
@@ -43,7 +43,7 @@ class Disk:
 
     @property
     def price(self) -> float:
-        """USD an hour."""
+        """In USD an hour."""
         free_iops, free_throughput = SPEEDS["low"]
         iops, throughput = (self.iops or free_iops) - free_iops, (self.throughput or free_throughput) - free_throughput
         return (self.size * PER_GB[self.kind] + iops * PER_IOPS + throughput * PER_MIB_S) / HOURS_A_MONTH

@@ -1,6 +1,6 @@
 """What `network_tier: best` means for each series of machines."""
 
-from skystack.clouds.gcp import series
+from skystack.clouds.gcp import instance_types
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Fabric, Speed
 
@@ -15,26 +15,26 @@ GPU_DIRECT = ("a3-highgpu-8g", "a3-edgegpu-8g", "a3-megagpu-8g", "a3-ultragpu-8g
 def has_tier_1(machines: Machines) -> bool:
     kind = machines.instance_type
     # Bare metal takes no gVNIC, and few of C4's types with local SSDs have the tier.
-    is_apart = kind.endswith("-metal") or (series.of(kind) == "c4" and kind.endswith("-lssd"))
-    return not is_apart and (machines.cpus or 0) >= TIER_1.get(series.of(kind), float("inf"))
+    is_excluded = kind.endswith("-metal") or (instance_types.series(kind) == "c4" and kind.endswith("-lssd"))
+    return not is_excluded and (machines.cpus or 0) >= TIER_1.get(instance_types.series(kind), float("inf"))
 
 
 def wants_gvnic(machines: Machines) -> bool:
-    """Only with it does a machine reach more than 32 Gbps."""
+    """Whether the machines gain from gVNIC, without which none reaches more than 32 Gbps."""
     return has_tier_1(machines) or (bool(machines.accelerator) and not machines.instance_type.endswith("-metal"))
 
 
 def is_compact(machines: Machines) -> bool:
-    return series.of(machines.instance_type) in COMPACT
+    return instance_types.series(machines.instance_type) in COMPACT
 
 
-def changes(machines: Machines) -> bool:
+def changes_machines(machines: Machines) -> bool:
     return wants_gvnic(machines) or is_compact(machines)
 
 
 def fabric(machines: Machines) -> Fabric:
     kind = machines.instance_type
-    if not changes(machines):
+    if not changes_machines(machines):
         return Fabric(Speed.USUAL, f"{kind} has no faster network, so the nodes get the usual one.")
     parts = {
         "gVNIC": wants_gvnic(machines),
@@ -44,5 +44,5 @@ def fabric(machines: Machines) -> Fabric:
     gets = f"{kind} gets {', '.join(name for name, has in parts.items() if has)}"
     if kind in GPU_DIRECT:
         return Fabric(Speed.FASTER, f"{gets}. skystack does not set up GPUDirect, so NCCL uses one interface, by TCP.")
-    bill = " Google bills Tier_1 on top of the price shown." * has_tier_1(machines)
+    bill = " Google bills Tier_1 on top of the price shown." if has_tier_1(machines) else ""
     return Fabric(Speed.FASTER if wants_gvnic(machines) else Speed.USUAL, f"{gets}, and no RDMA.{bill}")

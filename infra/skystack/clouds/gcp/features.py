@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,9 +41,11 @@ class GcpCredentials(Credentials):
         return {f"~/.config/gcloud/{LOGIN_FILE}": key_file() or login_file()}
 
     def registry_login(self, host: str) -> RegistryLogin | None:
-        from skystack.clouds.gcp import registries
+        from skystack.clouds.common.boot_script import node_program
 
-        return registries.login(host)
+        is_artifact_registry = re.fullmatch(r"[a-z0-9-]+-docker\.pkg\.dev|([a-z]+\.)?gcr\.io", host)
+        advice = "Name a service account with the role roles/artifactregistry.reader in gcp.remote_identity"
+        return RegistryLogin(node_program("gcp"), {}, advice) if is_artifact_registry else None
 
 
 class GcpDiscovery(Discovery):
@@ -67,7 +70,7 @@ class GcpFastNetwork(FastNetwork):
     def changes_machines(self, machines: Machines) -> bool:
         from skystack.clouds.gcp import fast_network
 
-        return fast_network.changes(machines)
+        return fast_network.changes_machines(machines)
 
     def fabric(self, machines: Machines) -> Fabric:
         from skystack.clouds.gcp import fast_network

@@ -55,7 +55,7 @@ def _account(cluster: ClusterRef, *, is_needed: bool) -> str | None:
     for pause in (0, *RETRY_DELAYS) if is_needed else (0,):
         time.sleep(pause)
         for found in leftovers.in_iam(cluster.account):
-            if tags.carried(found.item).get(cluster_tags.ID) == cluster.id:
+            if tags.of_resource(found.item).get(cluster_tags.ID) == cluster.id:
                 return str(found.item["email"])
     if is_needed:
         raise CloudError(f"GCP does not list the service account of {cluster.name}.")

@@ -13,7 +13,7 @@ def project() -> str:
     """Returns the first project that the config file, a variable, the key, gcloud or this machine names."""
     credentials.require()
     variable = credentials.first_set(credentials.PROJECTS)
-    found = settings.current().get("project_id") or (variable and os.environ[variable].strip())
+    found = settings.SECTION.current().get("project_id") or (variable and os.environ[variable].strip())
     found = found or credentials.key().get("project_id") or credentials.gcloud_project() or _project_of_this_machine()
     if not found:
         raise CloudError(NO_PROJECT)
@@ -32,7 +32,7 @@ def confirmed_project() -> str:
 def describe(*, may_remember: bool) -> str:
     """Returns the line that `check` shows. A cached one spares a dry run the SDK."""
     credentials.require()
-    key = ascii((credentials.fingerprint(), credentials.gcloud_project(), settings.current().get("project_id")))
+    key = ascii((credentials.fingerprint(), credentials.gcloud_project(), settings.SECTION.current().get("project_id")))
     return identity_cache.cached("gcp-check", key, lambda: f"project {confirmed_project()}", refresh=not may_remember)
 
 

@@ -38,7 +38,7 @@ def as_node(instance: Json) -> Node:
 def listed(project: str, cluster_id: str | None, regions: Collection[str]) -> list[Json]:
     """Lists the instances of one cluster, or with no id those of all clusters."""
     try:
-        return compute.everywhere(project, "instances", tags.having(cluster_tags.ID, cluster_id), regions)
+        return compute.everywhere(project, "instances", tags.label_filter(cluster_tags.ID, cluster_id), regions)
     except ApiError as error:
         # A project that the caller may not see can be "not found" too.
         if isinstance(error, OtherAccountError) or error.status == 404:
@@ -50,7 +50,7 @@ def listed(project: str, cluster_id: str | None, regions: Collection[str]) -> li
 
 def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
     """Keeps the cluster's items. A filter is not trusted: an endpoint that ignored it would get all deleted."""
-    return [item for item in items if tags.carried(item).get(cluster_tags.ID) == cluster.id]
+    return [item for item in items if tags.of_resource(item).get(cluster_tags.ID) == cluster.id]
 
 
 def list_nodes(clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:

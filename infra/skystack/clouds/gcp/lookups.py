@@ -84,7 +84,7 @@ def _reservation(inputs: Properties, zone: str, current: str | None, reporter: R
 
 def _open_reservation(inputs: Properties, zone: str) -> Json:
     """Returns a reservation that the nodes will take unasked unless they have another placement policy, or {}."""
-    if inputs["isSpot"] or not settings.current().get("prioritize_reservations"):
+    if inputs["isSpot"] or not settings.SECTION.current().get("prioritize_reservations"):
         return {}
     found = _fitting(reservations.open_ones(inputs["project"], [inputs["region"]]), inputs, zone)
     return next((item for item in found if reservations.room(item) >= inputs.get("count", 1)), {})

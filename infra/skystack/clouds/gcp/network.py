@@ -1,12 +1,11 @@
-"""Where a cluster's instances are connected: its network, if it needs one of its own, and its firewall rules."""
+"""A cluster's network: a VPC if it needs its own, its firewall rules, and its placement policy."""
 
 from typing import Any
 
 import pulumi
 from pulumi_gcp import compute
 
-from skystack.clouds.common.settings import EVERYWHERE
-from skystack.clouds.gcp.settings import listed
+from skystack.clouds.common.settings import EVERYWHERE, port_rules
 from skystack.clouds.gcp.tags import PREFIX
 from skystack.clouds.machines import Machines
 
@@ -14,11 +13,13 @@ from skystack.clouds.machines import Machines
 CLOSING_PRIORITY = 65000
 
 
-def own_network(region: str, marked: pulumi.Output[str], options: pulumi.ResourceOptions) -> pulumi.Output[list[str]]:
-    """The paths of the network and its subnet."""
+def own_network(
+    region: str, description: pulumi.Output[str], options: pulumi.ResourceOptions
+) -> pulumi.Output[list[str]]:
+    """Declares a network and its subnet, and returns their paths."""
     # A new description would replace them.
     options = options.merge(pulumi.ResourceOptions(ignore_changes=["description"]))
-    network = compute.Network(f"{PREFIX}network", auto_create_subnetworks=False, description=marked, opts=options)
+    network = compute.Network(f"{PREFIX}network", auto_create_subnetworks=False, description=description, opts=options)
     subnet = compute.Subnetwork(
         f"{PREFIX}subnet",
         network=network.id,
@@ -26,19 +27,21 @@ def own_network(region: str, marked: pulumi.Output[str], options: pulumi.Resourc
         ip_cidr_range="10.96.0.0/20",
         # Without it, a node with no public address could not delete itself.
         private_ip_google_access=True,
-        description=marked,
+        description=description,
         opts=options,
     )
     return pulumi.Output.all(network.id, subnet.id).apply(list)
 
 
-def compact_policy(region: str, marked: pulumi.Output[str], options: pulumi.ResourceOptions) -> compute.ResourcePolicy:
-    """Without a count or a distance, so that the cluster can grow and Google places it as well as it can."""
+def compact_policy(
+    region: str, description: pulumi.Output[str], options: pulumi.ResourceOptions
+) -> compute.ResourcePolicy:
+    """Declares a policy that keeps the nodes close. It has no count or distance, so that the cluster can grow."""
     return compute.ResourcePolicy(
         f"{PREFIX}placement",
         region=region,
         group_placement_policy={"collocation": "COLLOCATED"},
-        description=marked,
+        description=description,
         opts=options.merge(pulumi.ResourceOptions(ignore_changes=["description"])),
     )
 
@@ -47,20 +50,18 @@ def firewall(
     machines: Machines,
     network: pulumi.Output[str],
     tag: pulumi.Output[str],
-    marked: pulumi.Output[str],
+    description: pulumi.Output[str],
     options: pulumi.ResourceOptions,
 ) -> list[compute.Firewall]:
-    def from_outside(ports: list[str], setting: str) -> dict[str, Any]:
-        return {"allows": [{"protocol": "tcp", "ports": ports}], "source_ranges": listed(machines, setting, EVERYWHERE)}
-
     rules: dict[str, dict[str, Any]] = {
-        "ssh": from_outside(["22"], "ssh_ranges"),
         "peers": {"allows": [{"protocol": "all"}], "source_tags": [tag]},
         "closed": {"denies": [{"protocol": "all"}], "source_ranges": [EVERYWHERE], "priority": CLOSING_PRIORITY},
     }
-    if machines.ports:
-        rules["ports"] = from_outside(list(machines.ports), "port_ranges")
+    for name, (ports, ranges) in port_rules(machines).items():
+        rules[name] = {"allows": [{"protocol": "tcp", "ports": ports}], "source_ranges": ranges}
     return [
-        compute.Firewall(PREFIX + name, network=network, target_tags=[tag], description=marked, **rule, opts=options)
+        compute.Firewall(
+            PREFIX + name, network=network, target_tags=[tag], description=description, **rule, opts=options
+        )
         for name, rule in rules.items()
     ]

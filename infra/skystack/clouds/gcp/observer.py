@@ -29,7 +29,7 @@ class GcpObserver(SshObserver):
 
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
-        found = leftovers.in_compute(project, tags.having(cluster_tags.ID, self._cluster.id), self._regions)
+        found = leftovers.in_compute(project, tags.label_filter(cluster_tags.ID, self._cluster.id), self._regions)
         # A caller who names a service account may not be allowed to list them.
         if tags.IAM in self._cluster.services:
             found += leftovers.in_iam(project)
@@ -103,4 +103,4 @@ class GcpObserver(SshObserver):
     def ssh_login(self, node: Node, region: str) -> SshLogin:
         from skystack.clouds.gcp import settings
 
-        return SshLogin(node.login or settings.USER, settings.proxy_command(region))
+        return SshLogin(node.login or settings.USER, settings.SECTION.proxy_command(region))

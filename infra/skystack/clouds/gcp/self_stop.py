@@ -21,14 +21,16 @@ from skystack.system import durations
 # No smaller predefined role may delete an instance.
 ROLE = "roles/compute.instanceAdmin.v1"
 # Seconds. Google wants a termination time to be 30 ahead when it gets the request.
-NOTICE = 45
+MIN_NOTICE = 45
 
 
 def termination_time(deadline: int, now: float) -> str:
-    return datetime.fromtimestamp(max(deadline, int(now) + NOTICE), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """Returns the deadline as Google takes it, or else the earliest time that Google accepts."""
+    return datetime.fromtimestamp(max(deadline, int(now) + MIN_NOTICE), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> SelfStopProgram:
+    """Checks the lifetime, and gives the node's account the role to delete it, or takes that back."""
     path = compute.path_of(instance["selfLink"])
     if cluster.deadline and not ends_by(instance, cluster.deadline):
         raise CloudError(f"GCP does not confirm that it will delete {path} at {durations.moment(cluster.deadline)}.")
@@ -38,7 +40,7 @@ def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> SelfSto
         if not account:
             raise CannotDestroyError(f"{path} has no service account.")
         try:
-            _allow(path, account, is_allowed=True)
+            _set_role(path, account, is_granted=True)
         except DeniedError as error:
             if error.status != 403:
                 raise
@@ -49,23 +51,24 @@ def prepare(cluster: ClusterRef, instance: Json, when_idle: WhenIdle) -> SelfSto
     elif account:
         # A teammate may have granted a role that this caller may not take back. The node no longer uses it.
         with suppress(DeniedError):
-            _allow(path, account, is_allowed=False)
+            _set_role(path, account, is_granted=False)
     return SelfStopProgram(boot_script.node_program("gcp"), argument)
 
 
 def ends_by(instance: Json, deadline: int) -> bool:
+    """Whether Google will delete the instance by the deadline."""
     scheduling = instance.get("scheduling", {})
     if scheduling.get("instanceTerminationAction") != "DELETE" or instance.get("deletionProtection"):
         return False
     moment = scheduling.get("terminationTime")
-    return bool(moment) and datetime.fromisoformat(moment).timestamp() <= deadline + NOTICE
+    return bool(moment) and datetime.fromisoformat(moment).timestamp() <= deadline + MIN_NOTICE
 
 
-def _allow(path: str, account: str, *, is_allowed: bool) -> None:
-    """Tries again while IAM does not know a new account, or somebody else is changing the policy."""
+def _set_role(path: str, account: str, *, is_granted: bool) -> None:
+    """Grants or revokes the role. Retries while IAM does not know a new account, or another write crosses this one."""
     for pause in (*grants.RETRY_DELAYS, None):
         try:
-            _write_policy(path, f"serviceAccount:{account}", is_allowed)
+            _write_policy(path, f"serviceAccount:{account}", is_granted)
             return
         except ApiError as error:
             if pause is None or error.status not in grants.RETRY_STATUSES:
@@ -73,22 +76,22 @@ def _allow(path: str, account: str, *, is_allowed: bool) -> None:
             time.sleep(pause)
 
 
-def _write_policy(path: str, member: str, is_allowed: bool) -> None:
-    """Leaves all else in the policy as it is."""
+def _write_policy(path: str, member: str, is_granted: bool) -> None:
+    """Adds or removes the member's binding, and leaves the rest of the instance's policy as it is."""
     # An earlier version leaves out conditions, which writing it back would erase.
     policy = COMPUTE.call("GET", f"{path}/getIamPolicy", optionsRequestedPolicyVersion="3")
-    if _allows(policy, member) == is_allowed:
+    if _has_role(policy, member) == is_granted:
         return
-    bindings = [{"role": ROLE, "members": [member]}] * is_allowed
+    bindings = [{"role": ROLE, "members": [member]}] if is_granted else []
     for binding in policy.get("bindings", ()):
         if members := [one for one in binding["members"] if one != member or not _is_the_role(binding)]:
             bindings.append({**binding, "members": members})
     written = COMPUTE.call("POST", f"{path}/setIamPolicy", {"policy": {**policy, "bindings": bindings}})
-    if _allows(written, member) != is_allowed:
+    if _has_role(written, member) != is_granted:
         raise CloudError(f"GCP does not confirm the change to the policy of {path}.")
 
 
-def _allows(policy: Json, member: str) -> bool:
+def _has_role(policy: Json, member: str) -> bool:
     return any(_is_the_role(binding) and member in binding["members"] for binding in policy.get("bindings", ()))
 
 

@@ -1,53 +1,42 @@
-"""How a cluster's things are marked in a project. These are a stored format: see docs/formats.md.
+"""The labels and descriptions by which a cluster's resources are found. A stored format: see docs/formats.md.
 
 Instances and disks have labels. Firewall rules, networks, service accounts and images have a description that holds
-the marks, and with them the cluster's name as it is spelt.
+the cluster's tags, and with them its name as it is spelt.
 """
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import cluster_tags
+from skystack.clouds.cluster_tags import CREATED, DEADLINE, ID, NAME, OWNER, REGION
 from skystack.clouds.gcp.compute import region_of
 
-# Among a cluster's services if it has ever had a service account of its own.
-IAM = "iam"
-# So is this, for a clone.
-IMAGES = "images"
-# And this, if it has ever had `network_tier: best`.
-PLACEMENT = "placement"
+# A cluster's services say whether it has ever had a service account of its own, a clone's image, or a network tier.
+IAM, IMAGES, PLACEMENT = "iam", "images", "placement"
 # Pulumi adds a random ending to each name.
 PREFIX = "skystack-"
-REGION = cluster_tags.PREFIX + "region"
 # Only the values are written, since a service account's description has at most 256 bytes.
-DESCRIBED = (
-    cluster_tags.NAME,
-    cluster_tags.ID,
-    cluster_tags.OWNER,
-    cluster_tags.CREATED,
-    cluster_tags.DEADLINE,
-    REGION,
-)
-WORD = "skystack"
+DESCRIPTION_KEYS = (NAME, ID, OWNER, CREATED, DEADLINE, REGION)
+DESCRIPTION_PREFIX = "skystack"
 
 
 def as_label(name: str) -> str:
     return re.sub("[^a-z0-9_-]", "_", name.lower())[:63]
 
 
-def description(given: Mapping[str, str], region: str) -> str:
-    return " ".join([WORD, *({**given, REGION: region}[key] for key in DESCRIBED)])
+def description(tags: Mapping[str, str], region: str) -> str:
+    return " ".join([DESCRIPTION_PREFIX, *({**tags, REGION: region}[key] for key in DESCRIPTION_KEYS)])
 
 
-def carried(item: Mapping[str, Any]) -> dict[str, str]:
-    """Its marks, and its region."""
+def of_resource(item: Mapping[str, Any]) -> dict[str, str]:
+    """Returns the cluster's tags on a resource, with its region."""
     if "zone" in item:
         return {**item.get("labels", {}), REGION: region_of(item["zone"])}
-    word, *values = item.get("description", "").split(" ")
-    return dict(zip(DESCRIBED, values, strict=True)) if word == WORD and len(values) == len(DESCRIBED) else {}
+    prefix, *values = item.get("description", "").split(" ")
+    is_ours = prefix == DESCRIPTION_PREFIX and len(values) == len(DESCRIPTION_KEYS)
+    return dict(zip(DESCRIPTION_KEYS, values, strict=True)) if is_ours else {}
 
 
-def having(key: str, value: str | None) -> str:
-    """A listing's filter. None takes any value."""
+def label_filter(key: str, value: str | None) -> str:
+    """Returns a listing's filter. A value of None matches any."""
     return f'labels.{key} = "{value}"' if value else f"labels.{key}:*"

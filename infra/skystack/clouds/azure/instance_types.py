@@ -11,19 +11,19 @@ def takes_premium_disks(size: str) -> bool:
 
 
 def is_first_generation(size: str) -> bool:
-    """It cannot boot an image that needs UEFI."""
+    """Whether the size cannot boot an image that needs UEFI."""
     parts = NAME.fullmatch(size)
     return bool(parts and not takes_premium_disks(size) and int(parts["version"] or 1) <= 3)
 
 
 def has_infiniband(size: str) -> bool:
-    """The NC sizes that have it are too old for today's drivers."""
+    """Whether the size has usable InfiniBand. The NC sizes that have it are too old for today's drivers."""
     parts = NAME.fullmatch(size)
     return bool(parts and "r" in parts["features"] and parts["family"] in ("ND", "HB", "HC", "HX"))
 
 
 def has_accelerated_networking(size: str, cpus: float) -> bool:
-    """Where that is certain. Older series have it only in some sizes, and confidential ones in some series."""
+    """Whether the size is sure to have it. Only some of the older and the confidential sizes do."""
     if not (parts := NAME.fullmatch(size)) or parts["family"] in ("DC", "EC"):
         return False
     version = int(parts["version"] or 1)

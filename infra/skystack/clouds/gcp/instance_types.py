@@ -10,20 +10,21 @@ ONLY_SPOT = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 SPOT_OR_RESERVED = ("a3-ultragpu", "a4")
 
 
-def of(instance_type: str) -> str:
+def series(instance_type: str) -> str:
     return instance_type.partition("-")[0]
 
 
 def attached_gpu(machines: Machines) -> str | None:
-    return ATTACHED.get((machines.gpu_name or "").upper()) if of(machines.instance_type) == "n1" else None
+    """Returns Google's name for the GPU, unless it comes with the machine type."""
+    return ATTACHED.get((machines.gpu_name or "").upper()) if series(machines.instance_type) == "n1" else None
 
 
 def nic_type(machines: Machines) -> str | None:
-    """These refuse any other as their first."""
+    """Returns the type that the first interface must have, if the machine type allows only one."""
     return "GVNIC" if machines.instance_type.startswith(("a3-ultragpu", "a4-")) else None
 
 
 def stops_for_maintenance(machines: Machines) -> bool:
-    """Google refuses to make these with its default, live migration."""
+    """Whether Google refuses to make the machines with its default, live migration."""
     kind = machines.instance_type
-    return bool(machines.accelerator) or machines.use_spot or of(kind) in NEVER_MIGRATED or kind.endswith("-metal")
+    return bool(machines.accelerator) or machines.use_spot or series(kind) in NEVER_MIGRATED or kind.endswith("-metal")
