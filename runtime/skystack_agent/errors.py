@@ -8,9 +8,10 @@ JOB_TOO_BIG = "too-big"
 MARKER_CHANGED = "marker"
 GOING_DOWN = "leaving"
 UNSAVED_WRITES = "unsaved"
-# The client sends advice under these two keys with a request to attach a bucket.
-NO_FUSE = "no-fuse"
-NO_BUCKET_ACCESS = "no-access"
+# The task would fail in the same way on any other node.
+BAD_TASK = "bad-task"
+# Retrying will not help until somebody fixes a login, a permission, or what is installed.
+NEEDS_USER = "needs-user"
 # Docker's failures.
 DOCKER_DOWN = "docker-down"
 NO_SUCH_CONTAINER = "no-container"
@@ -19,10 +20,15 @@ IMAGE_LACKS_BASH = "no-bash"
 WRONG_CPU = "wrong-cpu"
 PRIVATE_MOUNT = "private-mount"
 
+# The keys under which the client sends advice with a request to attach a bucket.
+NO_FUSE = "no-fuse"
+NO_BUCKET_ACCESS = "no-access"
+
 
 class AgentError(Exception):
     """A request cannot be met. The message is a clause, which the client prints after the node's name."""
 
-    def __init__(self, message: str, code: str = FAILED) -> None:
+    def __init__(self, message: str, code: str = FAILED, *, advice_key: str = "") -> None:
         super().__init__(message)
         self.code = code
+        self.advice_key = advice_key

@@ -11,6 +11,7 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from skystack_agent.errors import BAD_TASK, FAILED, AgentError
 from skystack_agent.node import RESERVE, SPARE_AGENT, Node, open_private, remove_file
 
 FILE_SIZE = 64 << 10
@@ -38,6 +39,12 @@ def is_full(error: Exception) -> bool:
 
 def explain(error: Exception) -> str:
     return f"there is no space left on the node's disk. {ADVICE}" if is_full(error) else str(error)
+
+
+def error_code(error: Exception) -> str:
+    if isinstance(error, AgentError):
+        return error.code
+    return BAD_TASK if is_full(error) else FAILED
 
 
 def allocate(descriptor: int, offset: int, length: int) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.errors import SkystackError, UnsavedError
+from skystack.errors import BAD_TASK, SkystackError, UnsavedError
 from skystack.task.model import Autostop
 from skystack_agent import processes
 from skystack_agent.autostop import watcher as autostop
@@ -192,8 +192,9 @@ def test_without_credentials_only_a_public_bucket_is_mounted_and_only_to_be_read
     with pytest.raises(SkystackError, match=r"s3://data cannot be mounted at ~/d: .*AccessDenied.*AWS_ACCESS_KEY_ID"):
         attach(node.agent, {"~/d": {"source": "s3://data"}})
     s3.public.add("data")
-    with pytest.raises(SkystackError, match="s3://data/typo cannot be copied to ~/c: there is nothing at"):
+    with pytest.raises(SkystackError, match="s3://data/typo cannot be copied to ~/c: there is nothing at") as raised:
         attach(node.agent, {"~/c": "s3://data/typo"})
+    assert (raised.value.code, raised.value.is_final) == (BAD_TASK, True)
     attach(node.agent, {"~/d": {"source": "s3://data"}})
     assert "Read-only file system" in node.run("cat ~/d/a && touch ~/d/b")
     attach(node.agent, {"~/d": {"source": "s3://data"}}, secrets=s3.keys)

@@ -1,5 +1,6 @@
 """Which failures of a launch no retry can mend, and what a managed job makes of them."""
 
+import errno
 import json
 from types import SimpleNamespace
 
@@ -9,8 +10,11 @@ from skystack.clouds import registry
 from skystack.engine import events as engine_events
 from skystack.errors import CloudError, EngineError, InputError, NoCapacityError, OtherAccountError, SkystackError
 from skystack.managed import events, failures
+from skystack.remote import connection
 from skystack.system.reporting import SILENT
-from skystack_agent.containers import create
+from skystack_agent import reserve
+from skystack_agent.buckets import rclone
+from skystack_agent.containers import create, docker, pull
 
 FINAL = {
     "aws": [
@@ -103,27 +107,36 @@ def test_whether_an_error_is_final_comes_through_the_engine_and_its_words_stay(e
     assert (reader.failure(), verdict(raised_from(reader.cause, EngineError("x")))) == (str(error), expected)
 
 
-PULL = "the image team/app:3 could not be pulled: "
+def pulled(failure, identity_note=""):
+    return pull.pull_error("team/app:3", failure, identity_note)
+
+
+def started(cause):
+    return create._start_error("app", docker.as_error(cause))
 
 
 @pytest.mark.parametrize(
-    ("said", "expected"),
+    ("on_node", "expected"),
     [
-        (PULL + "manifest unknown. Check the image's name and tag", "ends"),
-        (create._explain_failure("app", 'exec: "bash": executable file not found in $PATH'), "ends"),
-        (create._explain_failure("app", "exec format error"), "ends"),
-        (create._explain_failure("app", "unknown flag: --shm-sise"), "ends"),
-        ("s3://data/typo cannot be copied to /data: there is nothing at that address", "ends"),
-        ("[Errno 28] No space left on device", "ends"),
-        (PULL + "pull access denied for team/app, repository does not exist", "ends unless it has run"),
-        ("s3://data cannot be mounted at /data: StatusCode: 403, api error AccessDenied", "ends unless it has run"),
-        (PULL + "denied: not authorized. The node's identity was used. It needs a right", "tries a few times"),
-        (PULL + "toomanyrequests: You have reached your pull rate limit", "tries a few times"),
-        (PULL + "net/http: TLS handshake timeout", "tries a few times"),
+        (pulled("manifest unknown"), "ends"),
+        (started('exec: "bash": executable file not found in $PATH'), "ends"),
+        (started("exec format error"), "ends"),
+        (started("unknown flag: --shm-sise"), "ends"),
+        (rclone.as_error("ERROR : directory not found", ""), "ends"),
+        (OSError(errno.ENOSPC, "No space left on device"), "ends"),
+        (pulled("pull access denied for team/app, repository does not exist"), "ends unless it has run"),
+        (rclone.as_error("ERROR : StatusCode: 403, api error AccessDenied", ""), "ends unless it has run"),
+        (pulled("denied: not authorized", "The node's identity was used. It needs a right"), "tries a few times"),
+        (pulled("toomanyrequests: You have reached your pull rate limit"), "tries a few times"),
+        (pulled("net/http: TLS handshake timeout"), "tries a few times"),
     ],
 )
-def test_what_a_node_says_of_a_task(said, expected):
-    assert verdict(EngineError(f"Node i-1: {said}.")) == expected
+def test_what_a_node_says_of_a_task(on_node, expected):
+    error = connection.as_error(reserve.error_code(on_node), f"Node i-1: {on_node}.")
+    reader = engine_events.EventReader(SILENT, 60)
+    message = f"{error}{engine_events.code_line(error)}\n"
+    reader.read(json.dumps({"diagnosticEvent": {"severity": "error", "message": message}}).encode())
+    assert verdict(error) == verdict(raised_from(reader.cause, EngineError("x"))) == expected
 
 
 def test_offers_that_can_never_be_had_end_a_new_job_and_are_waited_for_in_a_recovery():

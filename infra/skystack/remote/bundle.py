@@ -43,8 +43,10 @@ finally:
     with suppress(OSError):
         os.unlink(partial)
 """
+# The exit code of FROM_MEMORY under a Python that is too old for the agent.
+PYTHON_TOO_OLD = 78
 # Python reads a zipapp only from a file, so these modules are handed to it one by one.
-FROM_MEMORY = """\
+FROM_MEMORY = f"""\
 import importlib.util, json, sys, zlib
 sources, module, argument = json.loads(zlib.decompress(sys.stdin.buffer.read()).decode())
 class Memory:
@@ -60,7 +62,9 @@ class Memory:
         exec(compile(self.get_data(module.__file__), module.__file__, "exec"), vars(module))
     def get_data(self, path):
         return sources[path[path.rindex("skystack_agent/") :]].encode()
-sys.version_info < (3, 8) and sys.exit("its python3 is older than 3.8")
+if sys.version_info < (3, 8):
+    print("its python3 is older than 3.8", file=sys.stderr)
+    sys.exit({PYTHON_TOO_OLD})
 sys.meta_path.insert(0, Memory())
 importlib.import_module(module).main(argument)
 """

@@ -8,10 +8,11 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import skystack_agent
-from skystack.errors import InputError, JobNotFoundError, SkystackError, UnreachableError, UnsavedError
+from skystack.errors import BAD_TASK, InputError, JobNotFoundError, SkystackError, UnreachableError, UnsavedError
 from skystack.remote import bundle
 from skystack.remote.transport import Transport
 from skystack.system import tracing
@@ -35,14 +36,22 @@ class GoingDownError(SkystackError):
     """Autostop has begun to take the node down."""
 
 
-ERROR_CLASSES = {
+# What the client raises for each of the agent's error codes.
+ERRORS: dict[str, Callable[[str], SkystackError]] = {
     errors.BAD_INPUT: InputError,
     errors.JOB_TOO_BIG: InputError,
     errors.NO_SUCH_JOB: JobNotFoundError,
     errors.MARKER_CHANGED: MarkerChangedError,
     errors.GOING_DOWN: GoingDownError,
     errors.UNSAVED_WRITES: UnsavedError,
+    errors.BAD_TASK: partial(SkystackError, code=BAD_TASK, is_final=True),
+    errors.NEEDS_USER: partial(SkystackError, is_final=True),
 }
+
+
+def as_error(code: str, message: str) -> SkystackError:
+    """Returns the client's error for one of the agent's codes."""
+    return ERRORS.get(code, SkystackError)(message)
 
 
 class Connection:
@@ -93,7 +102,7 @@ class Connection:
             except EOFError:
                 raise self.failure() from None
             if "error" in message:
-                raise ERROR_CLASSES.get(message["kind"], SkystackError)(f"Node {self.node_id}: {message['error']}.")
+                raise as_error(message["kind"], f"Node {self.node_id}: {message['error']}.")
             if listener and "result" not in message:
                 listener(message, data)
         return message["result"]
@@ -163,7 +172,9 @@ def connect(transport: Transport, node_id: str, reporter: Reporter) -> Connectio
     if connection.greeting["version"] > skystack_agent.VERSION:
         if connection.greeting["protocol"] > skystack_agent.PROTOCOL:
             connection.close()
-            raise SkystackError(f"Node {node_id} has an agent too new for this skystack. Upgrade skystack.")
+            raise SkystackError(
+                f"Node {node_id} has an agent too new for this skystack. Upgrade skystack.", is_final=True
+            )
         reporter.warn(f"Node {node_id} has a newer agent than this skystack, and keeps it.")
     return connection
 
@@ -177,5 +188,6 @@ def _install(transport: Transport, node_id: str) -> None:
             stderr.seek(0)
             cause = stderr.read().decode(errors="replace").strip().rpartition("\n")[2]
             if "No space left" in cause:
-                raise SkystackError(f"Node {node_id} has no space left for its agent. Free some with `skystack ssh`.")
+                advice = "Free some with `skystack ssh`."
+                raise as_error(errors.BAD_TASK, f"Node {node_id} has no space left for its agent. {advice}")
             raise UnreachableError(f"The agent could not be installed on node {node_id}: {cause}")

@@ -12,7 +12,7 @@ from skystack.storage.resolve import ResolvedBucket
 from skystack.system import home
 from skystack.system.reporting import Reporter
 from skystack_agent.buckets import rclone
-from skystack_agent.errors import AgentError
+from skystack_agent.errors import NEEDS_USER, AgentError
 from skystack_agent.wire import FILE, LINK
 
 
@@ -48,5 +48,7 @@ def upload(found: ResolvedBucket, mount: Mount, tree: Tree, reporter: Reporter) 
             capture_output=True,
         )
     if done.returncode:
-        cause = rclone.last_error(done.stderr.decode(errors="replace"), f"rclone ended with {done.returncode}")
-        raise SkystackError(f"{mount.source} could not be uploaded to {found.address}: {cause}.")
+        cause = rclone.as_error(done.stderr.decode(errors="replace"), f"rclone ended with {done.returncode}")
+        raise SkystackError(
+            f"{mount.source} could not be uploaded to {found.address}: {cause}.", is_final=cause.code == NEEDS_USER
+        )

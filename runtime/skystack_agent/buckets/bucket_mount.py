@@ -76,8 +76,8 @@ class BucketMount:
             if not self.server() or time.monotonic() > deadline:
                 self.stop()
                 if output := re.search("mount helper error: (.*)", self._log()):
-                    raise AgentError(output[1], NO_FUSE)
-                raise AgentError(self.last_error("rclone did not mount it"))
+                    raise AgentError(output[1], advice_key=NO_FUSE)
+                raise rclone.as_error(self._log(), "rclone did not mount it")
             time.sleep(0.03)
 
     def stop(self) -> None:

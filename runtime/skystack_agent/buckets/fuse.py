@@ -6,7 +6,7 @@ import os
 import sys
 from contextlib import suppress
 
-from skystack_agent.errors import NO_FUSE, AgentError
+from skystack_agent.errors import BAD_TASK, NO_FUSE, AgentError
 from skystack_agent.node import NODE_VARIABLE, Node
 
 DEVICE = "/dev/fuse"
@@ -48,7 +48,7 @@ def write_helper(node: Node, folder: str) -> bool:
     from skystack_agent.host.sudo import sudo
 
     if sys.platform != "linux" or not os.path.exists(DEVICE):
-        raise AgentError(f"the node has no {DEVICE}", NO_FUSE)
+        raise AgentError(f"the node has no {DEVICE}", BAD_TASK, advice_key=NO_FUSE)
     own = shlex.join([sys.executable, "-I", "-S", node.agent, "fuse", str(os.getuid()), str(os.getgid())]) + ' "$@" <&3'
     real = shutil.which("fusermount3") or shutil.which("fusermount")
     is_shared = not node.is_dedicated
@@ -59,7 +59,7 @@ def write_helper(node: Node, folder: str) -> bool:
     elif real:
         command, is_shared = shlex.quote(real) + ' "$@"', True
     else:
-        raise AgentError("a mount needs root, passwordless sudo, or the package fuse3", NO_FUSE)
+        raise AgentError("a mount needs root, passwordless sudo, or the package fuse3", BAD_TASK, advice_key=NO_FUSE)
     path = os.path.join(folder, "fusermount3")
     with open(path + ".new", "wb") as file:
         file.write(os.fsencode(HELPER.format(command)))

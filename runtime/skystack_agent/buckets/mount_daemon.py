@@ -13,7 +13,7 @@ import sys
 import time
 from contextlib import suppress
 
-from skystack_agent import processes
+from skystack_agent import processes, reserve
 from skystack_agent.buckets import bucket_mount, uploads
 from skystack_agent.buckets.bucket_mount import BucketMount
 from skystack_agent.database import PENDING, Database
@@ -33,7 +33,7 @@ def mount_all(node: Node) -> list[BucketMount]:
                 if not mount.is_up():
                     mount.start()
             except (AgentError, OSError) as error:
-                raise AgentError(f"{mount} cannot be mounted: {error}") from None
+                raise AgentError(f"{mount} cannot be mounted: {error}", reserve.error_code(error)) from None
     return mounts
 
 

@@ -16,7 +16,7 @@ from typing import IO, Any
 from skystack_agent.buckets import bucket_mount, mount_daemon, rclone, uploads
 from skystack_agent.buckets.bucket_mount import BucketMount
 from skystack_agent.database import PENDING, Database
-from skystack_agent.errors import NO_BUCKET_ACCESS, AgentError
+from skystack_agent.errors import BAD_TASK, NEEDS_USER, NO_BUCKET_ACCESS, AgentError
 from skystack_agent.host import daemons
 from skystack_agent.host.sudo import SudoFiles
 from skystack_agent.node import Node
@@ -76,9 +76,9 @@ class Attachment:
             return self._copy(access) if request["mode"] == "COPY" else self._mount(access)
         except AgentError as error:
             verb = "copied to" if request["mode"] == "COPY" else "mounted at"
-            advice = request["advice"].get(error.code)
+            advice = request["advice"].get(error.advice_key)
             cause = f"{error}. {advice.rstrip('.')}" if advice else error
-            raise AgentError(f"{request['url']} cannot be {verb} {self._destination}: {cause}") from None
+            raise AgentError(f"{request['url']} cannot be {verb} {self._destination}: {cause}", error.code) from None
 
     def _working_access(self) -> dict[str, Any]:
         """The first with which the bucket can be read. New rights take a while to hold everywhere."""
@@ -92,7 +92,8 @@ class Attachment:
                 except AgentError as error:
                     cause = cause or error
             if time.monotonic() >= deadline:
-                raise AgentError(str(cause or "the node has no credentials for it"), NO_BUCKET_ACCESS)
+                cause = cause or AgentError("the node has no credentials for it", NEEDS_USER)
+                raise AgentError(str(cause), cause.code, advice_key=NO_BUCKET_ACCESS)
             self._wire.send({"waiting": "its rights to " + self._request["url"]})
             again, cause = time.monotonic() + 3, None
             while time.monotonic() < again:
@@ -136,7 +137,7 @@ class Attachment:
                 is_folder = json.load(printed)["IsDir"]
             with self._rclone(access, "lsf", self._remote, *FAIL_FAST, until_output=True) as printed:
                 if not printed.read(1):
-                    raise AgentError("there is nothing at that address")
+                    raise AgentError("there is nothing at that address", BAD_TASK)
         target = self._place
         # Outside the node's folder, a copy would stay on somebody's own machine for good.
         if node.is_guest and self._destination.startswith("/"):
@@ -188,7 +189,7 @@ class Attachment:
                 process.wait()
             if code:
                 with open(log, errors="replace") as file:
-                    raise AgentError(rclone.last_error(file.read(), f"rclone ended with {code}"))
+                    raise rclone.as_error(file.read(), f"rclone ended with {code}")
             with open(out, "rb") as file:
                 yield file
 

@@ -11,7 +11,7 @@ import zipfile
 from contextlib import suppress
 from typing import Any
 
-from skystack_agent.errors import AgentError
+from skystack_agent.errors import BAD_TASK, FAILED, NEEDS_USER, AgentError
 from skystack_agent.node import open_private
 from skystack_agent.tools.install import download
 
@@ -29,6 +29,7 @@ REMOTE = "bucket"
 # Holds a bucket's marks in stores that have no tags. Jobs do not see it.
 MARKS_OBJECT = ".skystack-bucket"
 WITHOUT_MARKS = ("--exclude", "/" + MARKS_OBJECT)
+ERROR_CODES = {"directory not found|NoSuchBucket": BAD_TASK, r"\b403\b|AccessDenied|not authorized": NEEDS_USER}
 
 
 def find(folder: str) -> str:
@@ -82,6 +83,12 @@ def configure(folder: str, access: dict[str, Any]) -> dict[str, str]:
         file.write("\n".join(lines) + "\n")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("RCLONE_")}
     return {**inherited, **access["environment"], "RCLONE_CONFIG": path}
+
+
+def as_error(log: str, otherwise: str) -> AgentError:
+    """Returns the last failure in rclone's log as an error with a code."""
+    cause = last_error(log, otherwise)
+    return AgentError(cause, next((code for words, code in ERROR_CODES.items() if re.search(words, cause)), FAILED))
 
 
 def last_error(log: str, otherwise: str) -> str:

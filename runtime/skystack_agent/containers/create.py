@@ -19,7 +19,7 @@ from skystack_agent.containers.docker import Docker
 from skystack_agent.containers.state import Container
 from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT, TOOLS
 from skystack_agent.database import PENDING, Database
-from skystack_agent.errors import IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
+from skystack_agent.errors import BAD_TASK, IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
 from skystack_agent.multinode import peers
 from skystack_agent.node import STATE, Node, remove_file
 from skystack_agent.tools.install import write_program
@@ -119,7 +119,7 @@ def _ensure_running(
         if not is_made:
             with suppress(AgentError):
                 engine("rm", "--force", "--volumes", name)
-        raise AgentError(_explain_failure(image, error)) from None
+        raise _start_error(image, error) from None
     return container
 
 
@@ -180,13 +180,15 @@ def _create(node: Node, container: Container, options: list[str]) -> None:
     container.docker("create", "--no-healthcheck", *options, *ours, container.image, "-c", IDLE)
 
 
-def _explain_failure(image: str, error: AgentError) -> str:
+def _start_error(image: str, error: AgentError) -> AgentError:
+    """Turns Docker's failure to start a container into an error for the user."""
     if error.code == IMAGE_LACKS_BASH:
-        return f"the image {image} has no bash on its PATH, which setup and run need. Add it, or choose another image"
+        advice = "Add it, or choose another image"
+        return AgentError(f"the image {image} has no bash on its PATH, which setup and run need. {advice}", BAD_TASK)
     if error.code == WRONG_CPU:
-        return f"the image {image} is not built for this machine's CPU ({os.uname().machine})"
+        return AgentError(f"the image {image} is not built for this machine's CPU ({os.uname().machine})", BAD_TASK)
     advice = ". Run `sudo mount --make-rshared /` on the host" if error.code == PRIVATE_MOUNT else ""
-    return f"no container of {image} could be started: {error}{advice}"
+    return AgentError(f"no container of {image} could be started: {error}{advice}", error.code)
 
 
 def _write_tools(node: Node, container: Container | None) -> None:
@@ -227,7 +229,7 @@ def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
         container.start()
         return container.bash(scripts.read("container/link_mounts"), "link", *words).splitlines()
     except AgentError as error:
-        raise AgentError(f"a mount cannot be put into the container: {error}") from None
+        raise AgentError(f"a mount cannot be put into the container: {error}", error.code) from None
 
 
 def send(wire: Wire, node: Node, path: str) -> None:

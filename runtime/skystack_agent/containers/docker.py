@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -27,6 +28,7 @@ ERROR_CODES = {
     '"bash": executable file not found': errors.IMAGE_LACKS_BASH,
     "exec format error": errors.WRONG_CPU,
     "not a shared or slave mount": errors.PRIVATE_MOUNT,
+    "^(unknown .*flag|invalid argument)|No space left on device": errors.BAD_TASK,
 }
 BOOT_TIMEOUT = 20
 GPU_HOOK = "nvidia-container-runtime-hook"
@@ -119,12 +121,16 @@ def _settings_for_gpus() -> str:
 
 def _install(node: Node, what: str, script: str, step: Callable[[str], None]) -> None:
     if not node.is_dedicated:
-        raise AgentError(f"the task names a container image, and this host lacks {what}. Install it there")
+        raise AgentError(
+            f"the task names a container image, and this host lacks {what}. Install it there", errors.NEEDS_USER
+        )
     step(f"Installing {what}")
     try:
         _run(["sudo", "-n", "sh", "-c", script], 1200)
     except AgentError as error:
-        raise AgentError(f"{what} could not be installed ({error}). Choose a machine image that has it") from None
+        raise AgentError(
+            f"{what} could not be installed ({error}). Choose a machine image that has it", error.code
+        ) from None
 
 
 def _run(command: list[str], timeout: float) -> str:
@@ -136,8 +142,13 @@ def _run(command: list[str], timeout: float) -> str:
         raise AgentError(str(error)) from None
     if done.returncode:
         cause = cause_in(done.stderr.decode(errors="replace")) or f"exit code {done.returncode}"
-        raise AgentError(cause, next((code for words, code in ERROR_CODES.items() if words in cause), errors.FAILED))
+        raise as_error(cause)
     return os.fsdecode(done.stdout).strip()
+
+
+def as_error(cause: str) -> AgentError:
+    codes = (code for words, code in ERROR_CODES.items() if re.search(words, cause))
+    return AgentError(cause, next(codes, errors.FAILED))
 
 
 def cause_in(stderr: str) -> str:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from skystack_agent.containers.docker import Docker, cause_in
-from skystack_agent.errors import AgentError
+from skystack_agent.errors import BAD_TASK, FAILED, NEEDS_USER, AgentError
 from skystack_agent.node import Node
 
 # The name under which Docker looks for a login to its own registry.
@@ -26,15 +26,19 @@ ADVICE = {
         "Check the image's name, and the login in SKYPILOT_DOCKER_USERNAME, _PASSWORD and _SERVER"
     ),
 }
+ERROR_CODES = {
+    "manifest unknown|no matching manifest|not found|invalid reference|no space left": BAD_TASK,
+    "denied|unauthorized|no basic auth": NEEDS_USER,
+}
 
 
 def pull(node: Node, docker: Docker, spec: dict[str, Any], step: Callable[[str], None]) -> None:
-    image, login, notes = spec["image"], spec["login"], []
+    image, login, identity_note = spec["image"], spec["login"], ""
     step(f"Pulling {image}")
     if not login and spec["identity"]:
         # The image may be public, so it is tried in any case.
         login, failure = _login_by_identity(spec["identity"])
-        notes.append(f"The node's identity {failure or 'was used'}. {spec['identity']['advice']}")
+        identity_note = f"The node's identity {failure or 'was used'}. {spec['identity']['advice']}"
     logins = {}
     if login:
         logins[HUB.get(spec["registry"], spec["registry"])] = {"auth": base64.b64encode(login.encode()).decode()}
@@ -46,8 +50,18 @@ def pull(node: Node, docker: Docker, spec: dict[str, Any], step: Callable[[str],
         os.symlink(f"/proc/{os.getpid()}/fd/{file.fileno()}", os.path.join(folder, "config.json"))
         failure = _follow([*docker.words, "--config", folder, "pull", "--", image], f"Pulling {image}", step)
     if failure:
-        advice = [text for pattern, text in ADVICE.items() if re.search(pattern, failure, re.I)]
-        raise AgentError(". ".join([f"the image {image} could not be pulled: {failure}", *(notes or advice[:1])]))
+        raise pull_error(image, failure, identity_note)
+
+
+def pull_error(image: str, failure: str, identity_note: str) -> AgentError:
+    """Turns what `docker pull` has printed into an error with advice and a code."""
+    advice = next((text for words, text in ADVICE.items() if re.search(words, failure, re.I)), "")
+    code = next((code for words, code in ERROR_CODES.items() if re.search(words, failure)), FAILED)
+    # The permissions of a node's own identity take a while to reach the registry.
+    if code == NEEDS_USER and identity_note:
+        code = FAILED
+    sentences = f"the image {image} could not be pulled: {failure}", identity_note or advice
+    return AgentError(". ".join(filter(None, sentences)), code)
 
 
 def _follow(command: list[str], title: str, step: Callable[[str], None]) -> str | None:

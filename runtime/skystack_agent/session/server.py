@@ -11,7 +11,7 @@ from typing import IO, Any
 import skystack_agent
 from skystack_agent import reserve
 from skystack_agent.database import PENDING, Database
-from skystack_agent.errors import FAILED, MARKER_CHANGED, AgentError
+from skystack_agent.errors import MARKER_CHANGED, AgentError
 from skystack_agent.jobs import change_queue, scheduler
 from skystack_agent.jobs.allocation import eligible_gpus
 from skystack_agent.multinode import peers
@@ -38,9 +38,7 @@ def serve(node: Node) -> None:
             except BrokenPipeError:
                 raise
             except (AgentError, OSError, sqlite3.OperationalError) as error:
-                wire.send(
-                    {"error": reserve.explain(error), "kind": error.code if isinstance(error, AgentError) else FAILED}
-                )
+                wire.send({"error": reserve.explain(error), "kind": reserve.error_code(error)})
                 # The client may be in the middle of a file, and what follows would be no request.
                 if not isinstance(error, AgentError):
                     return

@@ -17,7 +17,7 @@ from typing import Any, Dict, NamedTuple, Tuple
 
 from skystack_agent.buckets import fuse
 from skystack_agent.database import Database
-from skystack_agent.errors import AgentError
+from skystack_agent.errors import BAD_TASK, AgentError
 from skystack_agent.host.sudo import SudoFiles
 from skystack_agent.node import Node
 from skystack_agent.sync import file_index
@@ -104,7 +104,7 @@ class Receiver:
         """Returns what this tree is to have on the node, and the files of it that a mount covers."""
         root = self._node.locate(manifest.destination)
         if self._owner == WORKDIR_OWNER and self._in_buckets([root]):
-            raise AgentError("a bucket is mounted where the workdir would go")
+            raise AgentError("a bucket is mounted where the workdir would go", BAD_TASK)
         wanted = manifest.paths(root)
         covered = [path for path in self._claimed_by_others() & wanted.keys() if wanted[path][0] != FOLDER]
         for path in {*covered, *self._in_buckets(wanted)}:
@@ -267,7 +267,9 @@ class Receiver:
             if seen and FOLDER in (kind, seen):
                 self._resolve_clash(path, root, seen)
             elif seen and self._is_host_file(path):
-                raise AgentError(f"{path} is the host's own file, and a mount would replace it; move one of them")
+                raise AgentError(
+                    f"{path} is the host's own file, and a mount would replace it. Move one of them", BAD_TASK
+                )
             elif seen and self._stays(path, sent, seen):
                 continue
             if kind == FILE:
@@ -287,7 +289,7 @@ class Receiver:
         holds_bucket = any(place.startswith(path + "/") for place in self._buckets)
         if not is_inside or holds_bucket or os.path.islink(path):
             have, want = ("folder", "file") if seen == FOLDER else ("file or link", "folder")
-            raise AgentError(f"{path} is a {have} on the node and a {want} here; move one of them")
+            raise AgentError(f"{path} is a {have} on the node and a {want} here. Move one of them", BAD_TASK)
         self._move_aside(path)
 
     def _stays(self, path: str, sent: str, seen: str) -> bool:

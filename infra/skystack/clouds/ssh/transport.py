@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from skystack.clouds import config
 from skystack.clouds.ssh.pools import Host
-from skystack.errors import CloudError
+from skystack.errors import BAD_TASK, CloudError
 from skystack.remote import bundle
 from skystack.remote.ssh import SshTransport, path_option
 from skystack_agent.host.pool_host import ANSWER
@@ -124,7 +124,8 @@ def call(host: Host, request: str, **arguments: object) -> Any:
     _, found, answer = output.decode(errors="replace").partition("\n" + ANSWER)
     if not found:
         cause = KEY_CHANGED if "IDENTIFICATION HAS CHANGED" in said else said.rpartition("\n")[2].rstrip(".")
-        raise CloudError(f"Host {host.name} does not answer: {cause or 'the connection was lost'}.")
+        code = BAD_TASK if process.returncode == bundle.PYTHON_TOO_OLD else ""
+        raise CloudError(f"Host {host.name} does not answer: {cause or 'the connection was lost'}.", code=code)
     message = json.loads(answer.partition("\n")[0])
     if "error" in message:
         raise CloudError(f"Host {host.name}: {message['error']}.")
