@@ -24,6 +24,7 @@ def has_any(cluster: ClusterRef) -> bool:
 
 
 def addresses(cluster: ClusterRef, kind: str) -> list["Address"]:
+    """Lists the cluster's buckets of one kind: USED or TEMPORARY."""
     from skystack.task.buckets import split_url
 
     urls = (service.removeprefix(kind) for service in cluster.services if service.startswith(kind))
@@ -36,7 +37,7 @@ def marks_for(cluster: ClusterRef, *, persistent: bool) -> "Tags":
 
 
 def leftovers(cluster: ClusterRef) -> list[Leftover]:
-    """Its temporary buckets that still carry its id, in whichever store they are. Raises CloudError."""
+    """Lists the temporary buckets that still carry the cluster's id, in any store. Raises CloudError."""
     if not any(service.startswith(TEMPORARY) for service in cluster.services):
         return []
     from skystack.clouds.buckets import store

@@ -76,12 +76,13 @@ def watch_new_job(record: Record) -> None:
 
 
 def watch_new_nodes(cluster: ClusterRef) -> None:
-    """Call it before creating nodes that are to end by themselves. The watch outlives a launch that is killed."""
+    """Starts the watch before the nodes are created, if they need one. It outlives a launch that is killed."""
     if may_need(cluster) and _feature(cluster).is_needed(cluster):
         watch(cluster)
 
 
 def watch(cluster: ClusterRef) -> None:
+    """Has the supervisor call `check` for the cluster every minute, with this process's credentials."""
     from skystack.engine import command
     from skystack.supervisor import watches
     from skystack.supervisor.secrets import Environment

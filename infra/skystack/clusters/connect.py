@@ -1,4 +1,4 @@
-"""Reaching a cluster's stack, its key and its nodes."""
+"""Opens a cluster's stack, fetches its key, and connects to its nodes."""
 
 import threading
 import time
@@ -24,11 +24,11 @@ _fetching: dict[str, threading.Lock] = {}
 
 
 class NoKeyError(UnreachableError):
-    """The record may be out of date, as with a node that does not answer: somebody has destroyed or remade it."""
+    """The state has no key for the cluster. Somebody may have destroyed it, or made another of its name."""
 
 
 def stack_of(name: str, reporter: Reporter, *, waits: bool = True) -> "Stack":
-    """In the backend that the cluster was made in, whichever one is current."""
+    """Returns the cluster's stack in the backend that it was created in, whichever backend is current."""
     from skystack.engine.backend import Backend
     from skystack.engine.stack import Stack
 
@@ -37,7 +37,7 @@ def stack_of(name: str, reporter: Reporter, *, waits: bool = True) -> "Stack":
 
 
 def key_file(cluster: ClusterRef, reporter: Reporter) -> Path:
-    """The cluster's private key, fetched from its state if this machine has no copy."""
+    """Returns the file of the cluster's private key, fetched from its state if this machine has no copy."""
     file = index.key_file(cluster.id)
     # Sessions with all nodes are opened at once, and one engine will do.
     with _fetching.setdefault(cluster.id, threading.Lock()):
@@ -55,12 +55,12 @@ def transport_to(cluster: ClusterRef, node: Node, reporter: Reporter) -> Transpo
     # Whatever has learnt a node's new address comes by here.
     if options and config.wants_ssh_config() and (record := index.get(cluster.name)) and node.id in record.node_ids:
         rank = record.node_ids.index(node.id)
-        ssh_config.publish(cluster.id, cluster.name + f"-worker{rank}" * bool(rank), options, reporter)
+        ssh_config.publish(cluster.id, f"{cluster.name}-worker{rank}" if rank else cluster.name, options, reporter)
     return transport
 
 
 def close_connections(cluster: ClusterRef) -> None:
-    """A shared connection to a node that has gone down would stall the next session."""
+    """Closes the shared SSH connections. One to a node that has gone down would stall the next session."""
     record = index.get(cluster.name)
     for node in record.nodes if record else ():
         with suppress(SkystackError):
@@ -69,7 +69,7 @@ def close_connections(cluster: ClusterRef) -> None:
 
 def open_agent(cluster: ClusterRef, node: Node, reporter: Reporter, *, may_be_booting: bool = False) -> Agent:
     # A node's SSH server comes up a while after the cloud calls it running.
-    deadline = time.monotonic() + registry.load(cluster.cloud).traits.boot_timeout * may_be_booting
+    deadline = time.monotonic() + (registry.load(cluster.cloud).traits.boot_timeout if may_be_booting else 0)
     while True:
         try:
             return Agent(transport_to(cluster, node, reporter), node.id, reporter, expiry.job_lifetime(cluster))
@@ -83,7 +83,7 @@ def open_agent(cluster: ClusterRef, node: Node, reporter: Reporter, *, may_be_bo
 def open_agents(
     cluster: ClusterRef, nodes: Sequence[Node], reporter: Reporter, sessions: ExitStack, *, may_be_booting: bool = False
 ) -> list[Agent]:
-    """Sessions with all these nodes, which `sessions` closes."""
+    """Opens a session with each of these nodes. `sessions` closes them."""
     shared = parallel.SharedReporter(reporter)
     return parallel.each(
         lambda node: sessions.enter_context(open_agent(cluster, node, shared, may_be_booting=may_be_booting)), nodes

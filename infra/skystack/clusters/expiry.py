@@ -19,13 +19,13 @@ def lifetime_reason(cluster: ClusterRef) -> str | None:
 
 
 def reason(record: Record) -> str | None:
-    """Goes by the nodes as last seen."""
+    """Says why the cluster has ended by itself, going by its nodes as last seen. Returns None if it has not."""
     has_vanished = bool(record.nodes) and not record.has_nodes
     return lifetime_reason(record.cluster) or (IDLE if has_vanished and (record.autostop or {}).get("down") else None)
 
 
 def is_over(record: Record) -> bool:
-    """It has ended, and the cloud has no node of it left, so nobody's work is in what remains."""
+    """Whether the cluster has ended and has no node left, so that what remains holds nobody's work."""
     is_empty = not record.extra_nodes and all(node.state is NodeState.GONE for node in record.nodes)
     return is_empty and bool(reason(record))
 
@@ -37,6 +37,7 @@ def ended_error(name: str, ending: str) -> SkystackError:
 
 
 def job_lifetime(cluster: ClusterRef, *, has_downloads: bool = False) -> Lifetime | None:
+    """Returns when jobs must have ended. That is before the deadline, since the cloud's timer waits for nothing."""
     if not cluster.deadline:
         return None
     tenth = (cluster.deadline - cluster.created_at) / 10

@@ -17,7 +17,7 @@ RECONNECT_PAUSES = (0.1, 0.5, 1, 2, 4)
 
 
 def open_session(cluster: str, reporter: Reporter) -> tuple[Record, Agent]:
-    """A session with the head node: at its remembered address, or else at the one it has now."""
+    """Connects to the head node at its remembered address, or else at the one that it has now."""
     record = lookup.require(cluster, reporter)
     if record.nodes and record.status is not Status.STOPPED:
         with suppress(UnreachableError, CloudError):
@@ -42,7 +42,11 @@ def stream_log(
     offset: int = 0,
     waits_on: Callable[[float], bool] = lambda silent_for: False,
 ) -> Job:
-    """Goes on where it was when the connection drops: for a few seconds, and then for as long as `waits_on` says."""
+    """Sends a job's output to the reporter, and returns the job.
+
+    After a dropped connection it goes on where it was. It retries for a few seconds, and then for as long as `waits_on`
+    returns True.
+    """
     pauses, silent_since = list(RECONNECT_PAUSES), 0.0
     if follow and agent.job(job_id).status == "PENDING":
         found = agent.condition()

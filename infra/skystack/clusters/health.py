@@ -1,4 +1,4 @@
-"""A cluster's status, from what the cloud and the agents say."""
+"""Works out a cluster's status from what the cloud and the agents report."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,29 +8,29 @@ from skystack.clouds import registry
 from skystack.clouds.features import Discovery
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import client_stop
-from skystack.clusters.record import ABSENT, DOWN, UNFINISHED, Record, Status
+from skystack.clusters.record import ABSENT, DOWN, SETUP_FAILED, SETUP_UNFINISHED, UNFINISHED, Record, Status
 from skystack.errors import CloudError, SkystackError
 from skystack.system.reporting import SILENT
 
 NodeListing = list[Node] | CloudError
 
-SETUP_UNFINISHED = "setup has not finished"
 STATE_PHRASES = {NodeState.FAILED: "has died", NodeState.UNKNOWN: "is in an unknown state"}
 
 
 def describe(node: Node) -> str:
-    return f"node {node.id} {STATE_PHRASES.get(node.state, f'is {node.state}')}" + f" ({node.cause})" * bool(node.cause)
+    text = f"node {node.id} {STATE_PHRASES.get(node.state, f'is {node.state}')}"
+    return f"{text} ({node.cause})" if node.cause else text
 
 
 def match_nodes(expected: Sequence[str], seen: Sequence[Node]) -> tuple[tuple[Node, ...], tuple[str, ...]]:
-    """The expected nodes as they are now, and the ids of any others."""
+    """Returns the expected nodes as they are now, and the ids of any others."""
     by_id = {node.id: node for node in seen}
     nodes = tuple(by_id.pop(node_id, Node(node_id, NodeState.GONE)) for node_id in expected)
     return nodes, tuple(node.id for node in by_id.values() if node.state not in ABSENT)
 
 
 def list_nodes(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[float], None] = time.sleep) -> list[Node]:
-    """The cluster's nodes. A missing one may only be new, so its absence is confirmed by a second look."""
+    """Lists the cluster's nodes. A missing one may only be new, so its absence is confirmed by a second listing."""
     cloud = registry.load(cluster.cloud)
     seen = cloud.observer(cluster).nodes()
     if cloud.traits.visibility_delay and (not seen or set(expected) - {node.id for node in seen}):
@@ -40,7 +40,7 @@ def list_nodes(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[fl
 
 
 def running_workers(record: Record) -> list[Node]:
-    """As the cloud lists them now."""
+    """Lists the workers that the cloud calls running now."""
     return (
         [node for node in with_current_nodes(record).nodes[1:] if node.state is NodeState.RUNNING]
         if record.nodes[1:]
@@ -49,7 +49,7 @@ def running_workers(record: Record) -> list[Node]:
 
 
 def status_of(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> tuple[Status, str | None]:
-    """UP here means that only the agents are left to ask."""
+    """Returns the status and its reason, going by the cloud alone. The agents may still contradict UP."""
     if extra and is_settled:
         return Status.INIT, f"more nodes than expected: {', '.join(extra)}"
     if not is_settled or not nodes:
@@ -63,7 +63,7 @@ def status_of(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> 
 def list_nodes_of_many(
     records: Sequence[Record], sleep: Callable[[float], None] = time.sleep
 ) -> dict[str, NodeListing]:
-    """As `look`, for many clusters at once, by cluster id."""
+    """Does `list_nodes` for many clusters in few calls. The result is by cluster id."""
     found: dict[str, NodeListing] = {}
     for cloud in map(registry.load, {record.cluster.cloud for record in records}):
         own = [record for record in records if record.cluster.cloud == cloud.name]
@@ -81,9 +81,9 @@ def _may_be_late(record: Record, seen: NodeListing) -> bool:
 
 
 def with_current_nodes(record: Record, seen: NodeListing | None = None, *, read_only: bool = False) -> Record:
-    """The record with its nodes as the cloud lists them now, or as a survey just did. Raises CloudError.
+    """Returns the record with its nodes as the cloud lists them now, or as in `seen`. Raises CloudError.
 
-    Unless it only looks, it also stops nodes that are due and cannot stop themselves.
+    Unless `read_only`, it also stops nodes that are due to stop and cannot stop themselves.
     """
     if isinstance(seen, CloudError):
         raise seen
@@ -100,7 +100,7 @@ def with_current_nodes(record: Record, seen: NodeListing | None = None, *, read_
 
 
 def refreshed(record: Record, seen: NodeListing | None = None, *, thorough: bool) -> Record:
-    """Unless thorough, the agents are not asked about nodes that were up and have not changed."""
+    """Returns the record with its current status. Unless `thorough`, agents of unchanged nodes are not asked."""
     try:
         now = with_current_nodes(record, seen)
     except CloudError as error:
@@ -125,7 +125,7 @@ def _with_agent_status(record: Record, earlier_reason: str | None) -> Record:
         )
     except SkystackError as error:
         return replace(record, status=Status.INIT, reason=f"the agent does not answer: {error}")
-    where = [f" on node {node.id}" * (len(found) > 1) for node in record.nodes]
+    where = [f" on node {node.id}" if len(found) > 1 else "" for node in record.nodes]
     faults = (
         f"autostop does not work{w}: {f.autostop_failure}"
         for f, w in zip(found, where, strict=True)
@@ -133,7 +133,7 @@ def _with_agent_status(record: Record, earlier_reason: str | None) -> Record:
     )
     record = replace(record, autostop=encode(found[0].autostop), reason=next(faults, None))
     if any(one.marker is None for one in found):
-        reason = earlier_reason if (earlier_reason or "").startswith("setup") else SETUP_UNFINISHED
+        reason = SETUP_FAILED if earlier_reason == SETUP_FAILED else SETUP_UNFINISHED
         return replace(record, status=Status.INIT, reason=reason)
     for node, one in zip(record.nodes, found, strict=True):
         if one.gang_failure:

@@ -1,4 +1,4 @@
-"""The local SQLite index of clusters. The backend and the cloud can rebuild all of it but the ledger."""
+"""The local SQLite index of clusters. The backend and the cloud can rebuild all of it but the usage history."""
 
 import json
 import os
@@ -77,7 +77,7 @@ def put(record: Record) -> None:
 
 
 def put_if_unchanged(before: Record | None, after: Record) -> None:
-    """Writes unless somebody else has meanwhile. For readers, who hold no lock."""
+    """Writes a record unless somebody else has changed it meanwhile. It is for callers that hold no lock."""
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
         now = next(iter(_select(db, "name = ?", after.name)), None)
@@ -87,7 +87,7 @@ def put_if_unchanged(before: Record | None, after: Record) -> None:
 
 
 def update(cluster_id: str, **changes: Any) -> None:
-    """Does nothing for a cluster that this machine does not know."""
+    """Changes some fields of a record. It does nothing for a cluster that this machine does not know."""
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
         for record in _select(db, "id = ?", cluster_id):
@@ -112,7 +112,7 @@ def spans() -> list[usage.Span]:
 
 
 def key_file(cluster_id: str) -> Path:
-    """A private copy of the key that the cluster's state holds."""
+    """Returns where this machine keeps its copy of the cluster's private key."""
     return home.folder("keys") / cluster_id
 
 
@@ -121,7 +121,7 @@ def managed_job_file(name: str) -> Path:
 
 
 def managed_job_of(name: str) -> str | None:
-    """The managed job that the cluster belongs to, as in "managed job 3"."""
+    """Names the managed job that the cluster belongs to, as in "managed job 3"."""
     try:
         return managed_job_file(name).read_text()
     except FileNotFoundError:
@@ -129,13 +129,13 @@ def managed_job_of(name: str) -> str | None:
 
 
 def latest_backend() -> str | None:
-    """The one that the index last caught up with."""
+    """Returns the backend that the index was last synced with."""
     with _open() as db:
         return next((url for (url,) in db.execute("SELECT url FROM backends ORDER BY rowid DESC")), None)
 
 
 def stack_versions(backend: str) -> dict[str, str]:
-    """Its stacks as they then were."""
+    """Returns a stamp for each of the backend's stacks, as of the last sync."""
     with _open() as db:
         row = db.execute("SELECT stamps FROM backends WHERE url = ?", (backend,)).fetchone()
     return dict(json.loads(row[0])) if row else {}

@@ -10,7 +10,7 @@ from skystack.system.reporting import Reporter
 
 
 def sync_index(reporter: Reporter, *, thorough: bool) -> None:
-    """Reads only the stacks that have changed since it last looked. If thorough, also those that held no cluster."""
+    """Reads the stacks that have changed since the last sync. If `thorough`, also those that held no cluster."""
     own, latest = f"file://{home.location() / 'state'}", index.latest_backend()
     # Whatever changes skystack's own backend also keeps this index.
     if not thorough and latest == own and os.environ.get("PULUMI_BACKEND_URL", own) == own:
@@ -60,7 +60,7 @@ def _sync(reporter: Reporter, thorough: bool) -> None:
 
 
 def _mention_other_organizations(stacks: list[str], reporter: Reporter) -> None:
-    """`stacks` are given as ORG/NAME. A teammate with another default would otherwise never learn of them."""
+    """Tells the user of stacks, given as ORG/NAME, that their default organisation hides."""
     known = {f"{record.backend.rpartition('#')[2]}/{record.name}" for record in index.records()}
     if others := sorted({stack.partition("/")[0] for stack in set(stacks) - known}):
         reporter.note(

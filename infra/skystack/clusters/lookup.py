@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def locked(name: str, verb: str, reporter: Reporter, *, waits: bool = True) -> Iterator[None]:
+    """Holds the cluster's lock, and first ends any engine that a killed holder has left."""
     hooks.current().before_change(names.checked(name))
     with locks.hold(name, verb, reporter, waits=waits) as was_abandoned:
         if was_abandoned:
@@ -64,7 +65,7 @@ def add_organization(record: Record | None, reporter: Reporter) -> None:
 
 
 def hint_at_organizations(name: str, reporter: Reporter) -> str:
-    """For a cluster that was not found: a sentence, led by a space, if another organisation has a stack of its name."""
+    """Returns a sentence, led by a space, if another Pulumi organisation has a stack of this name."""
     from skystack.engine.stack import list_stacks
 
     backend, others = stack_of(name, reporter).backend, []
@@ -80,7 +81,7 @@ def hint_at_organizations(name: str, reporter: Reporter) -> str:
 
 
 def from_state(stack: "Stack", state: "State | None") -> Record | None:
-    """None if the state holds no cluster. The nodes have not been looked at."""
+    """Builds a record from a stack's state, without asking the cloud. Returns None if it holds no cluster."""
     if state is None or state.cluster is None or state.ending:
         return None
     claim, guard, runtime = (state.outputs(kind) for kind in ("Claim", "Guard", "Runtime"))
@@ -99,7 +100,7 @@ def from_state(stack: "Stack", state: "State | None") -> Record | None:
 
 
 def with_local_fields(stored: Record, known: Record | None) -> Record:
-    """With what Pulumi's state does not know of this life of the cluster."""
+    """Adds what Pulumi's state does not know of the cluster, such as an autostop that was set later."""
     if not known or known.cluster.life != stored.cluster.life:
         return shared_autostop.applied(stored)
     remembered = {name: getattr(known, name) for name in ("autodown", "autostop", "only_stops", "is_stuck")}
@@ -129,6 +130,7 @@ def require(name: str, reporter: Reporter) -> Record:
 
 
 def confirm_owner(record: Record | None, reporter: Reporter) -> None:
+    """Asks before the caller changes somebody else's cluster."""
     try:
         own = config.owner()
     except InputError:
@@ -139,7 +141,7 @@ def confirm_owner(record: Record | None, reporter: Reporter) -> None:
 
 
 def confirm_if_replaced(known: Record | None, found: Record, reporter: Reporter) -> None:
-    """For a cluster that has turned out to be another than the one that the index had under its name."""
+    """Asks again if the cluster is another than the one that the index had under its name."""
     if not known or known.cluster.id != found.cluster.id:
         confirm_owner(found, reporter)
 
@@ -149,13 +151,13 @@ def machines_of(record: Record) -> Machines | None:
 
 
 def finished_machines(state: "State | None") -> Machines | None:
-    """Those of the last update that got as far as the Runtime's end."""
+    """Returns the machines of the last update that got as far as the Runtime's end."""
     runtime = state.outputs("Runtime") if state else {}
     return decode(Machines, runtime["machines"], "machines") if runtime else None
 
 
 def reconciled(record: Record, reporter: Reporter, seen: health.NodeListing | None = None) -> Record | None:
-    """The cluster of this name as the backend has it now: somebody else may have changed, destroyed or remade it."""
+    """Returns the cluster as the backend has it now. Somebody else may have changed, destroyed or remade it."""
     stack = stack_of(record.name, reporter)
     stored = from_state(stack, stack.state())
     # A cluster that the state has lost keeps its record until it is gone, since nothing else leads to it.
@@ -184,7 +186,7 @@ def was_renamed(record: Record, reporter: Reporter) -> bool:
 
 
 def require_current(name: str, reporter: Reporter) -> Record:
-    """As the cloud has it now, and not the index's memory of an earlier cluster of the name."""
+    """Returns the cluster as the cloud has it now. Raises ClusterNotFoundError."""
     record = require(name, reporter)
     now: Record | None = health.refreshed(record, thorough=True)
     if now and not now.has_nodes:
@@ -196,7 +198,7 @@ def require_current(name: str, reporter: Reporter) -> Record:
 
 
 def ending_in_state(state: "State | None") -> str | None:
-    """Asks the cloud if the cluster may have taken itself down. Raises CloudError."""
+    """Says why a stack's cluster has ended by itself, if it has. It may ask the cloud. Raises CloudError."""
     if state is None or (cluster := state.cluster) is None:
         return None
     if ending := state.ending or expiry.lifetime_reason(cluster):

@@ -6,6 +6,12 @@ from typing import Any
 
 from skystack.clouds.model import ClusterRef, Node, NodeState
 
+# Values of `Record.reason` that code compares. They are stored, and the plugin tells the client its progress by them.
+SETUP_UNFINISHED = "setup has not finished"
+SETUP_FAILED = "setup failed"
+NO_ANSWER = "a node does not answer"
+NO_GPUS = "a node lacks its GPUs"
+UNGUARDED = "nothing is armed to end it"
 UNFINISHED = "provisioning has not finished"
 UNVERIFIED = "its teardown is not verified"
 STACK_LEFT = "its machines are gone, and its stack is left"
@@ -79,7 +85,7 @@ class Record:
 
     @property
     def lacks_organization(self) -> bool:
-        """True for a cluster on Pulumi Cloud that an earlier skystack has recorded."""
+        """Whether this is a cluster on Pulumi Cloud that was recorded without its organisation."""
         return self.backend.startswith(("https://", "http://")) and "#" not in self.backend
 
     def to_json(self) -> dict[str, Any]:

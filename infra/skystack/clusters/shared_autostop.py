@@ -17,7 +17,7 @@ FORMAT = 1
 
 @contextmanager
 def _file(record: Record) -> Iterator[tuple["StateFiles | None", str]]:
-    """The node is the authority, so nothing fails for want of the copy."""
+    """Yields the backend's files and the copy's name. Errors are ignored, since the node has the real setting."""
     from skystack.engine import backend_files
     from skystack.engine.backend import Backend
 
@@ -38,6 +38,7 @@ def publish(record: Record) -> None:
 
 
 def applied(record: Record) -> Record:
+    """Returns the record with the autostop of the backend's copy, if there is one."""
     with _file(record) as (store, name):
         found = json.loads(store.read(name) or b"{}") if store else {}
         if (found.get("version"), found.get("life")) == (FORMAT, record.cluster.life):

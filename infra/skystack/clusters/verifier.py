@@ -43,7 +43,7 @@ class StillThere:
     @property
     def words(self) -> list[str]:
         return [
-            f"node {i.id} ({i.state}{f': {i.cause}' * bool(i.cause)})" if isinstance(i, Node) else f"{i.kind} {i.id}"
+            f"node {i.id} ({i.state}{f': {i.cause}' if i.cause else ''})" if isinstance(i, Node) else f"{i.kind} {i.id}"
             for i in self.items
         ]
 
@@ -65,6 +65,7 @@ Verdict = Reached | StillThere | Unknown
 
 
 def verdict(goal: Goal, seen: Sequence[Item], terminating_is_irreversible: bool) -> Verdict:
+    """Compares a listing with the goal."""
     accepted = {NodeState.GONE}
     if terminating_is_irreversible:
         accepted.add(NodeState.TERMINATING)
@@ -92,7 +93,7 @@ class Verifier:
     buckets: Callable[[], Sequence[Leftover]] = list
 
     def poll(self, goal: Goal, timeout: float, *, may_be_new: bool, spare: Collection[str] = ()) -> Verdict:
-        """Asks for what is left to go, or to stop, until the goal is reached or the time is up.
+        """Deletes or stops what is left, until the goal is reached or the time is up.
 
         Where something may have just been made, a clean listing counts only after the visibility delay.
         """
@@ -101,7 +102,7 @@ class Verifier:
         pause, pushed = 0.1, set[Item]()
         while True:
             asked_at = self.clock()
-            found = self._look(goal, spare)
+            found = self._list(goal, spare)
             if isinstance(found, Reached):
                 if asked_at >= credible_from:
                     return found
@@ -111,7 +112,7 @@ class Verifier:
                 return found
             if goal is Goal.REMAINS_GONE and isinstance(found, StillThere) and found.has_node:
                 return found
-            refusal = self._push(goal, found.items) if isinstance(found, StillThere) else None
+            refusal = self._request_goal(goal, found.items) if isinstance(found, StillThere) else None
             # What was just asked for gets one more look, however late it is.
             is_new = isinstance(found, StillThere) and not pushed.issuperset(found.items)
             pushed.update(found.items if isinstance(found, StillThere) else ())
@@ -121,11 +122,13 @@ class Verifier:
             self.sleep(max(min(pause, began + timeout - self.clock()), 0.05))
             pause = min(pause * 2, 10)
 
-    def _look(self, goal: Goal, spare: Collection[str]) -> Verdict:
+    def _list(self, goal: Goal, spare: Collection[str]) -> Verdict:
         # Nodes cost the most and hold the rest, so they go first, and also while the rest cannot be listed.
         listings: list[Callable[[], Sequence[Item]]] = [self.observer.nodes]
-        listings += [self.observer.leftovers] * (goal not in (Goal.STOPPED, Goal.ORPHANS_GONE))
-        listings += [self.buckets] * (goal in (Goal.ALL_GONE, Goal.REMAINS_GONE))
+        if goal not in (Goal.STOPPED, Goal.ORPHANS_GONE):
+            listings.append(self.observer.leftovers)
+        if goal in (Goal.ALL_GONE, Goal.REMAINS_GONE):
+            listings.append(self.buckets)
         for listing in listings:
             try:
                 seen = [item for item in listing() if item.id not in spare]
@@ -135,7 +138,7 @@ class Verifier:
                 return found
         return Reached()
 
-    def _push(self, goal: Goal, items: Sequence[Item]) -> CloudError | None:
+    def _request_goal(self, goal: Goal, items: Sequence[Item]) -> CloudError | None:
         refusal = None
         for item in items:
             try:
@@ -152,7 +155,7 @@ class Verifier:
 
 
 def check_once(cluster: ClusterRef) -> Verdict:
-    """One look that touches nothing, for a cluster that nobody has just made."""
+    """Lists once what is left of a cluster, and changes nothing. A cluster that was just created may be missed."""
     try:
         cloud = registry.load(cluster.cloud)
         observer = cloud.observer(cluster)
@@ -174,7 +177,7 @@ def timeout_for(cloud: Cloud) -> float:
 def verify(
     cluster: ClusterRef, goal: Goal, reporter: Reporter, *, may_be_new: bool = True, spare: Collection[str] = ()
 ) -> None:
-    """Raises NotVerifiedError unless the cloud confirms the goal."""
+    """Deletes or stops what is left until the cloud confirms the goal. Raises NotVerifiedError if it does not."""
     cloud = registry.load(cluster.cloud)
     verifier = Verifier(cloud, cloud.observer(cluster), reporter, buckets=lambda: bucket_records.leftovers(cluster))
     found = verifier.poll(goal, timeout_for(cloud), may_be_new=may_be_new, spare=spare)

@@ -11,6 +11,7 @@ from skystack.clouds import registry
 from skystack.clouds.base import WhenIdle, why_cannot_stop
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import client_stop, index, shared_autostop
+from skystack.clusters.record import UNGUARDED
 from skystack.compiler.codec import encode
 from skystack.errors import CannotDestroyError, CloudError, SkystackError, UnreachableError
 from skystack.remote.agent import Agent
@@ -18,9 +19,6 @@ from skystack.remote.connection import GoingDownError
 from skystack.system import durations, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop
-
-# A cluster's reason in the index, which is how a launch learns of the failure from inside the engine.
-UNGUARDED = "nothing is armed to end it"
 
 
 class ArmingError(SkystackError):
@@ -45,7 +43,7 @@ def arm(
 def arm_node(
     cluster: ClusterRef, agent: Agent, autostop: Autostop | None, reporter: Reporter, *, is_awaited: bool, is_head: bool
 ) -> None:
-    """As `arm`, for one node. If that leaves nothing to end a node that was never set up, the node is stopped."""
+    """Sets autostop on one node. If that fails and nothing would end a node that was never set up, it is stopped."""
     try:
         _change(cluster, [_NodeArming(cluster, agent, reporter, is_awaited, is_head=is_head)], autostop, reporter)
     except ArmingError as error:
@@ -123,7 +121,8 @@ class _NodeArming:
             client_stop.watch(self._cluster)
         else:
             client_stop.unwatch(self._cluster)
-        lesser = ("autostop",) * only_stops + ("lifetime",) * bool((argument or {}).get("lifetime_only_stops"))
+        stops = {"autostop": only_stops, "lifetime": (argument or {}).get("lifetime_only_stops")}
+        lesser = tuple(name for name in stops if stops[name])
         known = index.get(self._cluster.name)
         if autostop or earlier or lesser or (known and known.only_stops):
             index.update(self._cluster.id, autostop=encode(autostop), only_stops=lesser)
@@ -157,12 +156,13 @@ def _undo(nodes: Sequence[_NodeArming], before: Autostop | None) -> bool:
 
 
 def _in_order(nodes: Sequence[_NodeArming], autostop: Autostop | None) -> list[list[_NodeArming]]:
-    """A worker that has an autostop while its head has none would take the silence for the head's end."""
+    """Groups the nodes in the order of arming. A worker armed before its head would take the head for gone."""
     head, workers = [node for node in nodes if node.is_head], [node for node in nodes if not node.is_head]
     return [head, workers] if autostop else [workers, head]
 
 
 def _what_holds(cluster: ClusterRef, before: Autostop | None, is_undone: bool) -> str:
+    """Returns a sentence on the autostop that the cluster has after a failed change."""
     if not before:
         return "It has no autostop."
     if not is_undone:

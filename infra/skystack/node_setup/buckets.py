@@ -34,11 +34,12 @@ COMMON = {"vfs_cache_max_size": "10G", "vfs_cache_poll_interval": "10s", "use_se
 
 
 def keys(wanted: Sequence[Bucket]) -> list[str]:
-    """What tells one mount from another on a node."""
+    """Returns the key by which a node tells each mount from the others."""
     return [hashing.bucket_digest(replace(bucket, uploads=(), persistent=True, is_named=False)) for bucket in wanted]
 
 
 def flags(bucket: Bucket) -> list[str]:
+    """Returns rclone's flags for a mount."""
     given = {**COMMON, **TUNING.get(bucket.mode, {}), **from_pairs(bucket.tuning)}
     if not any(digit in given.get("vfs_write_back", "1") for digit in "123456789"):
         given["vfs_write_back"] = AT_ONCE
@@ -46,7 +47,7 @@ def flags(bucket: Bucket) -> list[str]:
 
 
 def grant(cluster: ClusterRef, found: Sequence[ResolvedBucket], reporter: Reporter) -> None:
-    """The cluster's own identity gets these buckets, and loses all others that it has had."""
+    """Lets the cluster's own identity use these buckets, and no others that it has had."""
     cloud = registry.load(cluster.cloud)
     own = [one for one in found if one.address.store in cloud.traits.bucket_stores[:1]]
     writable = {one.address for one in own if one.may_write}
@@ -61,7 +62,7 @@ def grant(cluster: ClusterRef, found: Sequence[ResolvedBucket], reporter: Report
 
 
 class Buckets:
-    """For one launch. The nodes' threads share it."""
+    """The buckets of one launch. The nodes' threads share it."""
 
     def __init__(self, cluster: ClusterRef, machines: Machines, payload: Payload, reporter: Reporter) -> None:
         self._cluster, self._machines, self._payload, self._reporter = cluster, machines, payload, reporter
@@ -70,15 +71,15 @@ class Buckets:
         self._requests: list[dict[str, Any]] | None = None
 
     def prepare(self) -> list[ResolvedBucket]:
-        """Can be repeated."""
+        """Creates and fills the buckets, and grants access. It can be repeated."""
         from skystack.storage import upload
 
         found = resolve.find(self._payload.runtime.buckets, self._cluster.cloud)
         for one in found:
-            if not self._ways(one):
+            if not self._access_methods(one):
                 raise InputError(f"The nodes would have no credentials for {one.url}. {self._advice(one)}")
         for one in {one.address: one for one in found if one.bucket.is_named}.values():
-            (self._reconsider if one.exists else self._create)(one)
+            (self._update_persistence if one.exists else self._create)(one)
         for one in found:
             for mount in one.bucket.uploads:
                 upload.upload(one, mount, self._payload.scan(mount), self._reporter)
@@ -86,7 +87,7 @@ class Buckets:
         return found
 
     def attach(self, agent: Agent) -> None:
-        """During a node's setup, once it has the files that may hold its credentials."""
+        """Mounts or copies the buckets on a node. The node must have the files that may hold its credentials."""
         if not self._payload.runtime.buckets:
             return
         with self._lock:
@@ -96,7 +97,7 @@ class Buckets:
             self._send(agent, request)
 
     def remount(self, agent: Agent) -> None:
-        """For a node that needs no setup. Its mounts get the credentials of today."""
+        """Gives the mounts of a node that needs no setup the current credentials."""
         mounted = [bucket for bucket in self._payload.runtime.buckets if bucket.mode != "COPY"]
         for one in resolve.find(mounted, self._cluster.cloud):
             self._send(agent, self._request(one))
@@ -118,13 +119,14 @@ class Buckets:
             # Another launch of the same task may have come first.
             with suppress(CloudError):
                 if bucket_records.MADE in one.store.tags(one.address):
-                    return self._reconsider(one)
+                    return self._update_persistence(one)
             raise
         fate = "stays until `skystack storage delete`" if persistent else f"goes with {cluster.name}"
         self._reporter.note(f"Made the bucket {one.address}{'' if of_job else f', which {fate}'}.")
         return None
 
-    def _reconsider(self, one: ResolvedBucket) -> None:
+    def _update_persistence(self, one: ResolvedBucket) -> None:
+        """Makes an existing bucket persistent if the task now asks for that, or warns that it cannot change."""
         cluster = self._cluster
         try:
             carried = one.store.tags(one.address)
@@ -153,7 +155,7 @@ class Buckets:
             "mode": bucket.mode,
             "flags": flags(bucket),
             "is_read_only": bucket.read_only,
-            "ways": [asdict(way) for way in self._ways(one)],
+            "ways": [asdict(way) for way in self._access_methods(one)],
             "rights_take": self._cloud.traits.grant_delay if self._is_granted(one) else 0,
             "ends_at": lifetime.jobs_end_by if lifetime else None,
             "patience": flush.timeout(),
@@ -164,8 +166,8 @@ class Buckets:
         is_own = self._machines.setting(config.IDENTITY) in (None, config.UPLOAD)
         return is_own and one.address.store in self._cloud.traits.bucket_stores[:1]
 
-    def _ways(self, one: ResolvedBucket) -> list[BucketAccess]:
-        """In the order in which the node tries them."""
+    def _access_methods(self, one: ResolvedBucket) -> list[BucketAccess]:
+        """Lists the ways to reach a bucket, in the order in which the node tries them."""
         cluster, store, address = self._cluster, one.store, one.address
         identity = self._machines.setting(config.IDENTITY)
         ways = [store.task_access(address, {**from_pairs(self._payload.runtime.envs), **self._payload.secrets})]
@@ -193,5 +195,5 @@ class Buckets:
         if cloud.traits.is_this_machine:
             return f"For access, set up this machine's credentials for {one.address.store}, or {secrets}."
         setting = f"`{cloud.name}.{config.IDENTITY}: {config.UPLOAD}` in {config.path()}"
-        first = "let the nodes' identity use it, " * (one.address.store in cloud.traits.bucket_stores[:1])
+        first = "let the nodes' identity use it, " if one.address.store in cloud.traits.bucket_stores[:1] else ""
         return f"For access, {first}set {setting}, which sends your credentials to the nodes, or {secrets}."

@@ -29,7 +29,7 @@ class CloneSource:
     disk: str
 
     def narrowed(self, task: Task) -> Task:
-        """On this one's cloud, and with its region and its disk's size where the task names none."""
+        """Restricts the task to the source's cloud, and fills in the source's region and disk size."""
         cloud, size = self.machines.cloud, self.machines.disk_size or 0
         if not (here := [one for one in task.resources if one.cloud in (None, cloud)]):
             raise InputError(f"{FLAG}: {self.name} is on {cloud}, and its disk cannot go to another cloud.")
@@ -43,6 +43,7 @@ class CloneSource:
         return replace(task, resources=tuple(map(filled, large)))
 
     def fitting(self, ranked: Sequence[Candidate]) -> list[Candidate]:
+        """Keeps the offers that can boot the source's disk."""
         cloud, arch = self.machines.cloud, self.machines.arch or "x86_64"
         if found := [one for one in ranked if (one.offer.cloud, one.offer.arch or "x86_64") == (cloud, arch)]:
             return found
@@ -50,7 +51,7 @@ class CloneSource:
 
 
 def find_source(name: str, clone: str | None, task: Task, reporter: Reporter) -> CloneSource:
-    """Refuses a source that cannot be copied, and a clone that is there already as something else."""
+    """Finds the cluster to copy. Refuses one that cannot be copied, and a clone that exists with another disk."""
     if name == clone:
         raise InputError(f"{FLAG}: a cluster cannot be a clone of itself. Name a new one with -c.")
     record = lookup.require_current(name, reporter)

@@ -44,7 +44,7 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
 
 
 def loss(record: Record | None, after: Machines) -> str | None:
-    """The change that would leave behind what is in the cluster's containers, if there is one."""
+    """Names the change that would lose what is in the cluster's containers, if there is one."""
     before = record and lookup.machines_of(record)
     return (
         containers.describe_loss(containers.for_machines(before, {}), containers.for_machines(after, {}))
@@ -54,7 +54,7 @@ def loss(record: Record | None, after: Machines) -> str | None:
 
 
 def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -> None:
-    """The node would refuse too, but only halfway through an update."""
+    """Refuses to replace a container that has jobs. The node would refuse too, but halfway through an update."""
     if record and record.nodes and record.nodes[0].state is NodeState.RUNNING and (change := loss(record, after)):
         with connect.open_agent(record.cluster, record.nodes[0], reporter, may_be_booting=True) as agent:
             if not agent.is_idle():
@@ -65,7 +65,7 @@ def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -
 
 
 def login_command(command: str | None) -> str:
-    """A command line for the host. It stays there if there is no container, as after a failed pull."""
+    """Returns a command line that runs a command or a shell in the container, or on the host if there is none."""
     words = shlex.join(filter(None, [command]))
     on_host = f"eval {words}" if command else "exec bash -l"
     return f"if [ -x ~/{CONTAINER_ENTRY} ]; then exec ~/{CONTAINER_ENTRY} {words}; else {on_host}; fi"

@@ -28,7 +28,7 @@ def may_bring_driver(machines: Machines, setup: str) -> bool:
 def shortage(
     agent: Agent, machines: Machines, reporter: Reporter, *, waits: bool, sleep: Callable[[float], None] = time.sleep
 ) -> str | None:
-    """A sentence about the GPUs that the node lacks, if any. With `waits`, a VM's driver gets time to load.
+    """Returns a sentence about the GPUs that the node lacks, if any. With `waits`, a VM's driver gets time to load.
 
     Only the number counts, since clouds and drivers have different names for one GPU.
     """

@@ -1,4 +1,4 @@
-"""Makes a gang of a cluster's nodes: they know of each other, reach each other by SSH, and share one Ray."""
+"""Connects a cluster's nodes: they know each other's addresses, reach each other by SSH, and share one Ray."""
 
 import hmac
 from collections.abc import Mapping, Sequence
@@ -59,7 +59,7 @@ class NodeGroup:
             agents[0].assemble()
 
     def form(self, agents: Sequence[Agent]) -> None:
-        """All of it, for nodes that have been set up."""
+        """Runs all three stages, on nodes that have been set up."""
         if self._is_needed:
             self.enlist(0, agents[0], had_peers=True)
             parallel.each(lambda rank: self.enlist(rank, agents[rank], had_peers=True), range(1, len(agents)))
@@ -67,5 +67,5 @@ class NodeGroup:
             self.assemble(agents)
 
     def _secret(self, purpose: str) -> bytes:
-        """The same for every client and for a worker that comes later. The cluster's own key goes to no node."""
+        """Derives a secret that is the same for every client and node. The cluster's own key goes to no node."""
         return hmac.digest(self._key, purpose.encode(), "sha256")

@@ -35,7 +35,7 @@ class Payload:
     _surveys: dict[Path, Listing] = field(default_factory=dict, repr=False, compare=False)
 
     def for_cluster(self, name: str, machines: Machines) -> "Payload":
-        """With the credential files that these machines are to get, as private mounts. Raises InputError."""
+        """Adds the credential files that these machines are to get, as private mounts. Raises InputError."""
         sources = [self.project.locate(mount.source) for mount in self.runtime.local_files]
         workdir = self.project.locate(self.runtime.workdir) if self.runtime.workdir else None
         credentials.refuse_forbidden(name, sources, workdir)
@@ -63,7 +63,7 @@ class Payload:
         return scan(self.project.locate(mount.source))
 
     def refuse_missing_files(self) -> None:
-        """Files in the user's home need not exist for `compile`, and must before anything is made."""
+        """Raises InputError for a missing file. Files in the user's home need not exist for `compile`."""
         for mount in self.runtime.local_files:
             if not (path := self.project.locate(mount.source)).exists():
                 raise InputError(f"file_mounts.{mount.destination}: {path} does not exist.")
@@ -76,11 +76,12 @@ class Payload:
             check_workdir(path)
 
     def marker(self, hashes: Hashes, key: str, *, setup_done: bool = True) -> Marker:
+        """Returns the marker that a node has once it is ready for this payload."""
         private = hashing.private_hash(key, self.secrets, self.private_mounts)
         return Marker(hashes.machines, hashes.runtime, private, setup_done or not self.runtime.setup)
 
     def fetched(self, task: Task, reporter: Reporter) -> "Payload":
-        """With a git workdir checked out, which it must be before it is synced."""
+        """Checks out a git workdir, which must happen before it is synced."""
         return replace(self, runtime=pinned(self.runtime, task, reporter))
 
     def workdir(self) -> Workdir | None:
@@ -123,7 +124,7 @@ class Payload:
 
 
 def pinned(runtime: RuntimeSpec, task: Task, reporter: Reporter) -> RuntimeSpec:
-    """With the commit that the ref means now. Only the task has the URL's login. Raises InputError."""
+    """Resolves a git workdir's ref to a commit. Only the task has the URL's login. Raises InputError."""
     if not (runtime.git and isinstance(task.workdir, GitSource)):
         return runtime
     commit = checkouts.fetch(task.workdir, reporter)

@@ -11,7 +11,7 @@ from skystack.clouds import credentials, registry
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health, index
-from skystack.clusters.record import Status
+from skystack.clusters.record import NO_ANSWER, NO_GPUS, SETUP_FAILED, SETUP_UNFINISHED, Status
 from skystack.compiler import hashing
 from skystack.compiler.codec import from_pairs
 from skystack.compiler.compile import UNHASHED
@@ -31,9 +31,6 @@ from skystack_agent.jobs import settings
 from skystack_agent.jobs.logs import Prefixer
 from skystack_agent.multinode.peers import node_name
 
-SETUP_FAILED = "setup failed"
-NO_ANSWER = "a node does not answer"
-NO_GPUS = "a node lacks its GPUs"
 # What pip and uv say when a package has no release for this Python. pip says the same of a misspelt name.
 NO_RELEASE = re.compile(rb"No matching distribution found|requires a different Python|matching Python [A-Za-z]+ tag")
 
@@ -43,12 +40,12 @@ def fresh_key() -> str:
 
 
 def meets(found: Marker | None, wanted: Marker) -> bool:
-    """A finished setup also meets a wish to skip it."""
+    """Whether a node's marker is the wanted one. A finished setup also satisfies `--no-setup`."""
     return found in (wanted, replace(wanted, setup_done=True))
 
 
 def drifted(marker: Marker) -> Marker:
-    """For files that changed between hashing and sending. It meets no wish, so the next launch sets up again."""
+    """Returns a marker for files that changed between hashing and sending. It makes the next launch set up again."""
     return replace(marker, private=marker.private + "+drifted")
 
 
@@ -110,9 +107,9 @@ def make_ready(
 
     Without an autostop, the cluster keeps the one that its head node has, unless that is to be reset.
     """
-    index.update(cluster.id, nodes=tuple(nodes), status=Status.INIT, reason=health.SETUP_UNFINISHED)
+    index.update(cluster.id, nodes=tuple(nodes), status=Status.INIT, reason=SETUP_UNFINISHED)
     reporter, ranks = parallel.SharedReporter(reporter), range(len(nodes))
-    gang, kept_autostop = NodeGroup(cluster, machines, nodes, reporter), Future[Autostop | None]()
+    group, kept_autostop = NodeGroup(cluster, machines, nodes, reporter), Future[Autostop | None]()
     setup = JobSpec(name="setup", run=payload.runtime.setup or "", cpus=0, gpus=machines.gpu_count, key=fresh_key())
     request = replace(payload.request(setup, cluster.name, machines, nodes), is_forced=options.is_forced)
     buckets, variables = Buckets(cluster, machines, payload, reporter), {**request.envs, **request.secrets}
@@ -123,7 +120,7 @@ def make_ready(
         return bool(found.marker and meets(replace(found.marker, machines=wanted.machines), wanted))
 
     def take_turn(head: Agent, found: Condition) -> Condition:
-        """The head's condition once changes may be sent. If it has `after`, they are to be staged."""
+        """Waits until changes may be sent, and returns the head's condition. If that has `after`, stage them."""
         # Earlier jobs that name no Python get the node's, so a change of that waits here.
         if found.after is None or (may_stage and found.stages_setup and found.python == _python(payload)):
             return found
@@ -138,6 +135,7 @@ def make_ready(
         return replace(found, after=None, staged=None)
 
     def meet(rank: int) -> tuple[Agent, Condition]:
+        """Connects to a node, tells it its peers, and arms it."""
         try:
             agent = sessions.enter_context(_first_contact(cluster, machines, nodes[rank], reporter))
             found = agent.condition(stays=True, with_mounts=True)
@@ -145,10 +143,10 @@ def make_ready(
                 # Before the nodes are enlisted, which holds up all jobs.
                 found = take_turn(agent, found)
                 kept_autostop.set_result(None if resets_autostop else found.autostop)
-            gang.enlist(rank, agent, had_peers=bool(found.peers))
+            group.enlist(rank, agent, had_peers=bool(found.peers))
         except Exception as error:
             if not rank:
-                gang.port.set_exception(error)
+                group.port.set_exception(error)
             raise
         # Before all else, so that a setup that fails or hangs is covered too.
         policy = autostop or kept_autostop.result()
@@ -157,6 +155,7 @@ def make_ready(
         return agent, found
 
     def prepare(rank: int) -> None:
+        """Brings one node up to date, now or by staging the change for its turn."""
         (agent, found), after = met[rank], met[0][1].after
         if found.staged and after is None:
             agent.catch_up()
@@ -164,7 +163,7 @@ def make_ready(
             (found,) = refresh([agent], [found], payload, reporter, after)
         if found.marker and holds(found) and not is_setup_due(found, payload, options):
             buckets.remount(agent)
-            gang.join(agent, variables)
+            group.join(agent, variables)
             agent.mark(replace(found.marker, machines=wanted.machines), replacing=found.marker)
         elif after is None:
             set_up(rank, agent)
@@ -198,7 +197,7 @@ def make_ready(
         buckets.attach(agent)
         if machines.container:
             agent.link_mounts(payload.runtime.destinations)
-        gang.join(agent, variables)
+        group.join(agent, variables)
         if plan and plan.runs:
             if plan.cause:
                 reporter.note(f"Setup runs again: {plan.cause}.")
@@ -216,7 +215,7 @@ def make_ready(
         met = parallel.each(meet, ranks)
         # A setup may be waiting for one that has failed.
         parallel.each(prepare, ranks, fails_fast=True)
-        gang.assemble([agent for agent, _ in met])
+        group.assemble([agent for agent, _ in met])
     index.update(cluster.id, status=Status.UP, reason=None, extra_nodes=())
 
 
@@ -246,7 +245,7 @@ def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter
 
 
 def _may_be_running(cluster: ClusterRef, node: Node) -> bool:
-    """False once the cloud says otherwise, so that a preempted node is not waited for."""
+    """Whether the cloud may still be running the node. A preempted one is not waited for."""
     try:
         return any(
             seen.id == node.id and seen.state is NodeState.RUNNING for seen in health.list_nodes(cluster, [node.id])

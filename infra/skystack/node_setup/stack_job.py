@@ -72,18 +72,23 @@ class StackJob:
     key: str
 
     def look(self, cluster: ClusterRef, head: Node, found: Condition, reporter: Reporter) -> Comparison:
-        """Compares with what the head has said. Only a workdir that 0.1.0 sent takes a session with it."""
+        """Compares the stack with what the head has reported. It connects only for a workdir that 0.1.0 sent."""
         record = found.stack or NO_RECORD
-        if record.workdir or not self.workdir.path:
-            return self._comparison(record, record.workdir in (None, self.workdir.fingerprint))
+        if comparison := self._by_fingerprint(record):
+            return comparison
         with connect.open_agent(cluster, head, reporter) as agent:
             return self.compare(agent, reporter)
 
     def compare(self, head: Agent, reporter: Reporter) -> Comparison:
         record = head.condition().stack or NO_RECORD
-        if record.workdir or not self.workdir.path:
-            return self._comparison(record, record.workdir in (None, self.workdir.fingerprint))
+        if comparison := self._by_fingerprint(record):
+            return comparison
         return self._comparison(record, self._was_sent(head.sent_workdir(), record, reporter))
+
+    def _by_fingerprint(self, record: StackRecord) -> Comparison | None:
+        if self.workdir.path and not record.workdir:
+            return None
+        return self._comparison(record, record.workdir in (None, self.workdir.fingerprint))
 
     def drift(
         self,
@@ -93,7 +98,7 @@ class StackJob:
         head: Comparison,
         reporter: Reporter,
     ) -> list[str]:
-        """The reasons for an update that lie in the nodes' files and setup. `found` has looked at the mounts.
+        """Lists the reasons for an update that lie in the nodes' files and setup. `found` must include the mounts.
 
         What a job has written to a synced file is no reason, nor what the stack's running job has deleted.
         """
@@ -131,7 +136,7 @@ class StackJob:
         return is_own and self._is_same(sent)
 
     def edits(self, sent: SentWorkdir) -> list[str]:
-        """The files in which a local workdir differs from what was sent, each led by +, - or ~."""
+        """Lists the files in which a local workdir differs from what was sent, each led by +, - or ~."""
         project, runtime = self.payload.project, self.payload.runtime
         assert runtime.workdir
         files = CountedFiles(project, runtime.workdir, self.task)
@@ -146,7 +151,7 @@ class StackJob:
         marks |= {name: "-" for name in before if files.counts(name) and not os.path.lexists(files.root / name)}
         return [f"{marks[name]} {os.path.relpath(files.root / name, project.root)}" for name in sorted(marks)]
 
-    def make_way(self, head: Agent, reporter: Reporter) -> Comparison:
+    def end_earlier_jobs(self, head: Agent, reporter: Reporter) -> Comparison:
         """Ends the stack's jobs unless the declared one is the latest. Call it before files or setup change.
 
         Returns what was found before.
@@ -202,7 +207,7 @@ def _end(head: Agent, job_ids: Sequence[int], reporter: Reporter) -> None:
 
 
 def warn_of_end(found: Comparison | None, reporter: Reporter) -> None:
-    """Warns, for a job that is changed or dropped, that the earlier one is ended. None if the node was not asked."""
+    """Warns that an update ends the stack's earlier job. `found` is None if the node was not asked."""
     if found is None or found.record == NO_RECORD:
         reporter.warn(f"{ENDS_JOB}, if that still runs.")
     elif found.jobs_to_end:

@@ -48,7 +48,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
     check_nodes_are_up(cluster, nodes)
     with connect.open_agent(cluster, nodes[0], reporter) as agent:
         agent.condition(stays=True)
-        found = declared.make_way(agent, reporter)
+        found = declared.end_earlier_jobs(agent, reporter)
         if found.has_job:
             job_id = found.record.job_id
             assert job_id

@@ -165,7 +165,7 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     # The earlier job must not see the new files or the new setup, whatever has called for them.
     if declared and not is_new_head:
         with connect.open_agent(cluster, nodes[0], reporter, may_be_booting=True) as head:
-            has_workdir = declared.make_way(head, reporter).has_workdir
+            has_workdir = declared.end_earlier_jobs(head, reporter).has_workdir
     is_forced = inputs["forceSetup"] or inputs.get("forcedSetups") != state.get("forcedSetups")
     make_ready(
         cluster,

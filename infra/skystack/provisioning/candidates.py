@@ -1,4 +1,4 @@
-"""What a launch could deploy: its task compiled against a cluster's machines, or against each offer in turn."""
+"""Compiles a launch's task against the machines that a cluster has, or against each offer in turn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -47,7 +47,7 @@ class SpecBuilder:
 
     @cached_property
     def candidates(self) -> Sequence[Candidate]:
-        """Best first. Capacity that the account has reserved is paid for whether or not it is used."""
+        """The offers, best first. Reserved capacity leads, since it is paid for whether or not it is used."""
         ranked = rank(self._task, self._runtime.destinations, self._reporter, may_refresh=True)
         ranked = list(self._policy.allowed_candidates(ranked, self._task, self._amendments))
         ranked = self._original.fitting(ranked) if self._original else ranked
@@ -76,7 +76,7 @@ class SpecBuilder:
         return self._compiled(self._placer.take(candidate))
 
     def anew(self, compiled: Compiled) -> Compiled:
-        """For machines that are about to be made. Their source may be long gone, so a clone is not cloned unasked."""
+        """Returns the spec for machines that are about to be created. A clone's disk is copied again only if asked."""
         if self._original or not compiled.spec.machines.disk_from:
             return compiled
         self._reporter.warn("Without --clone-disk-from, the new nodes get blank disks.")
@@ -84,7 +84,7 @@ class SpecBuilder:
         return self._compiled(Choice(machines, compiled.spec.price, compiled.resources))
 
     def _keeps_ports(self, record: Record, resources: Resources) -> bool:
-        """A task that says nothing of ports closes none, and no task closes one while something runs."""
+        """Whether open ports stay open: they do if the task says nothing of ports, or if something is running."""
         if "ports" not in resources.places and self._policy.allow_ports:
             return True
         is_in_use = _has_work(record, self._reporter)
@@ -110,7 +110,7 @@ class SpecBuilder:
         return compile_task(self._task, self._runtime, choice)
 
     def _warn_of_network(self, choice: Choice) -> None:
-        """Once, though a launch compiles several times and failover may go through many zones."""
+        """Warns about the network tier once, though a launch compiles several times."""
         if choice.machines not in self._network_warnings:
             warning = network_tier.warning(choice.machines, choice.resources)
             if warning and warning not in self._network_warnings.values():

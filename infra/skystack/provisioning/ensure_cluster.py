@@ -1,4 +1,4 @@
-"""From a task to a head node that is ready for its job. `launch` and `run` both go this way."""
+"""Makes a cluster ready for a task's job, doing only what is needed. `launch` and `run` both use it."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -101,7 +101,10 @@ class Launcher:
     def make_ready(
         self, sessions: ExitStack, before_making: Callable[[str], None], *, may_replace: bool, until_up: bool
     ) -> Ready:
-        """Needs the cluster's lock. `before_making` gets the id that the cluster will have if it has to be made."""
+        """Creates, starts or updates the cluster as needed. The caller must hold the cluster's lock.
+
+        `before_making` is called with the id that the cluster will have if it has to be created.
+        """
         name, record = self._name, index.get(self._name)
         compiled = self._options.for_record(record)
         if head := self._confirmed_head(record, compiled, sessions):
@@ -150,7 +153,7 @@ class Launcher:
         is_fresh: bool = False,
         repeats_setup: bool = False,
     ) -> Head | None:
-        """The head node, if all nodes say that they are ready for just this spec.
+        """Returns the head node if all nodes confirm that they are ready for exactly this spec.
 
         It syncs the workdir and restores the mounts, and starts no engine.
         """

@@ -31,14 +31,14 @@ class BrokenMachineError(NoCapacityError):
 @dataclass(frozen=True)
 class Attempt:
     offer: Offer
-    setback: LaunchFailure
+    failure: LaunchFailure
 
     def __str__(self) -> str:
-        offer, scope = self.offer, self.setback.scope
+        offer, scope = self.offer, self.failure.scope
         # A cause that holds for a whole region is not one zone's.
         zone = None if scope in (Scope.REGION, Scope.QUOTA, Scope.WHOLE_REGION, Scope.CLOUD) else offer.zone
         where = offer.cloud if scope is Scope.CLOUD_QUOTA else Placement(offer.region, zone).within(offer.cloud)
-        return f"{where} {offer.instance_type}{' (spot)' * offer.use_spot}: {self.setback.cause}"
+        return f"{where} {offer.instance_type}{' (spot)' if offer.use_spot else ''}: {self.failure.cause}"
 
     def rules_out(self, other: Offer) -> bool:
         tried = self.offer
@@ -47,7 +47,7 @@ class Attempt:
         in_market = in_region and other.use_spot == tried.use_spot
         is_same_type = in_market and other.instance_type == tried.instance_type
         is_as_large = _model(other) == _model(tried) and (other.cpus or 0) >= (tried.cpus or 0)
-        match self.setback.scope:
+        match self.failure.scope:
             case Scope.NOTHING:
                 return False
             case Scope.ZONE:
@@ -95,11 +95,11 @@ class Failover:
                 if compiled.spec.price > agreed * PRICE_JUMP:
                     self.reporter.confirm(f"The next offer costs more. Launch {self.name} {compiled.description}?")
                     agreed = compiled.spec.price
-                if self._insist(compiled):
+                if self._try_offer(compiled):
                     return compiled
-            is_final = all(attempt.setback.is_final for attempt in self.attempts)
+            is_final = all(attempt.failure.is_final for attempt in self.attempts)
             is_denied = is_final and all(
-                attempt.setback.is_denial or attempt.setback.scope is Scope.CLOUD for attempt in self.attempts
+                attempt.failure.is_denial or attempt.failure.scope is Scope.CLOUD for attempt in self.attempts
             )
             if not self.until_up or is_denied:
                 kind = BrokenMachineError if self._broken_in else NoCapacityError
@@ -111,13 +111,13 @@ class Failover:
             self.sleep(pause)
 
     def refuse_if_hopeless(self, first: Compiled) -> None:
-        """Before a cluster is given up for another, as far as that can be told without making anything."""
+        """Raises NoCapacityError if every offer is sure to fail. Call it before giving up a cluster for another."""
         self.attempts = []
         for compiled in self._open_options(first):
             machines = compiled.spec.machines
-            if not (setback := registry.load(machines.cloud).feature(Capacity).preflight_replacement(machines)):
+            if not (failure := registry.load(machines.cloud).feature(Capacity).preflight_replacement(machines)):
                 return
-            self._note(machines.offer(compiled.spec.price), setback, is_last=True)
+            self._record_attempt(machines.offer(compiled.spec.price), failure, is_last=True)
         raise NoCapacityError(self._report(f"Nothing could take the place of {self.name}, so it stays as it is."))
 
     def _open_options(self, first: Compiled) -> Iterator[Compiled]:
@@ -126,16 +126,17 @@ class Failover:
             if not candidate.problem and not any(attempt.rules_out(candidate.offer) for attempt in self.attempts):
                 yield self.options.for_candidate(candidate)
 
-    def _insist(self, compiled: Compiled) -> bool:
+    def _try_offer(self, compiled: Compiled) -> bool:
+        """Tries an offer, again after a passing failure. Returns whether the cluster is up."""
         for pause in *PAUSES, None:
-            setback = self._attempt(compiled, is_last=pause is None)
-            if setback is None:
+            failure = self._attempt(compiled, is_last=pause is None)
+            if failure is None:
                 return True
-            if setback.scope is Scope.EVERYTHING:
+            if failure.scope is Scope.EVERYTHING:
                 error = SkystackError(self._report(f"{self.name} could not be made, and nothing of it is left."))
-                error.is_final = setback.is_final
+                error.is_final = failure.is_final
                 raise error
-            if pause is None or setback.scope is not Scope.NOTHING:
+            if pause is None or failure.scope is not Scope.NOTHING:
                 break
             self.sleep(pause)
         return False
@@ -143,31 +144,31 @@ class Failover:
     def _attempt(self, compiled: Compiled, *, is_last: bool) -> LaunchFailure | None:
         machines = compiled.spec.machines
         offer = machines.offer(compiled.spec.price)
-        if setback := registry.load(machines.cloud).preflight(machines):
-            return self._note(offer, setback, is_last)
+        if failure := registry.load(machines.cloud).preflight(machines):
+            return self._record_attempt(offer, failure, is_last)
         self.reporter.step(f"Provisioning {self.name}{f' {compiled.description}' * bool(offer.price)}")
-        if (setback := self.make(compiled)) is None:
+        if (failure := self.make(compiled)) is None:
             return None
-        setback = self._note(offer, setback, is_last)
+        failure = self._record_attempt(offer, failure, is_last)
         try:
             self.clear()
         except NotVerifiedError as error:
             report = self._report("No other offer is tried while this one may be running.")
             raise NotVerifiedError(f"{report}\n{error}") from error
-        return setback
+        return failure
 
-    def _note(self, offer: Offer, setback: LaunchFailure, is_last: bool) -> LaunchFailure:
-        if (is_last or setback.wait) and setback.scope is Scope.NOTHING:
-            setback = setback._replace(scope=Scope.WHOLE_REGION)
-        if setback.is_broken:
+    def _record_attempt(self, offer: Offer, failure: LaunchFailure, is_last: bool) -> LaunchFailure:
+        if (is_last or failure.wait) and failure.scope is Scope.NOTHING:
+            failure = failure._replace(scope=Scope.WHOLE_REGION)
+        if failure.is_broken:
             # One may be a bad host. A second points to the image, and every further try would be paid for.
             if offer.cloud in self._broken_in:
-                setback = setback._replace(scope=Scope.EVERYTHING)
+                failure = failure._replace(scope=Scope.EVERYTHING)
             self._broken_in.add(offer.cloud)
-        self.attempts.append(Attempt(offer, setback))
-        if setback.scope is not Scope.EVERYTHING:
+        self.attempts.append(Attempt(offer, failure))
+        if failure.scope is not Scope.EVERYTHING:
             self.reporter.warn(str(self.attempts[-1]))
-        return setback
+        return failure
 
     def _report(self, lead: str) -> str:
         return "\n  ".join([f"{lead} Tried:", *(str(attempt).replace("\n", "\n    ") for attempt in self.attempts)])
@@ -191,11 +192,11 @@ def retry_until_propagated(
         try:
             return update(first_failure is not None)
         except EngineError as error:
-            setback = cloud.classify(str(error))
+            failure = cloud.classify(str(error))
             if first_failure is None:
                 first_failure = clock()
-            if clock() - first_failure >= setback.wait:
+            if clock() - first_failure >= failure.wait:
                 raise
-        reporter.step(f"Waiting for {cloud.name} to catch up: {setback.cause}")
+        reporter.step(f"Waiting for {cloud.name} to catch up: {failure.cause}")
         sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE)

@@ -1,4 +1,4 @@
-"""What `launch` and `exec` share: reading what the caller gave, and getting a job onto the head node."""
+"""Reads the task that `launch` or `exec` was given, and submits its job to the head node."""
 
 import dataclasses
 import json
@@ -80,7 +80,7 @@ class Head:
         client_stop.watch_new_job(self.record)
         return job_id
 
-    def attend(self, job_id: int | None, detach: bool) -> Job | None:
+    def follow_job(self, job_id: int | None, detach: bool) -> Job | None:
         if job_id is None:
             return None
         if detach:

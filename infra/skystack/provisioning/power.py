@@ -1,4 +1,4 @@
-"""`stop` and `start`."""
+"""Starts a cluster's nodes, and ends their jobs before they are stopped."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from functools import partial
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health, index
-from skystack.clusters.record import ABSENT, Record, Status
+from skystack.clusters.record import ABSENT, UNGUARDED, Record, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.errors import NoCapacityError, NotVerifiedError, SkystackError
 from skystack.node_setup import arming
@@ -55,7 +55,7 @@ def stopped_again_unless_armed(before: Record | None, reporter: Reporter) -> Ite
             raise
         now = index.get(before.name)
         is_unguarded = isinstance(error, arming.ArmingError) and not error.is_guarded
-        if not (now and now.cluster.id == before.cluster.id and (is_unguarded or now.reason == arming.UNGUARDED)):
+        if not (now and now.cluster.id == before.cluster.id and (is_unguarded or now.reason == UNGUARDED)):
             raise
         reporter.step(f"Stopping {before.name} again")
         end_jobs(health.with_current_nodes(now), reporter)

@@ -1,4 +1,4 @@
-"""The slow way to a ready cluster, taken when its nodes do not confirm the hashes."""
+"""Creates or updates a cluster with Pulumi. This is the slow path, for nodes that do not confirm the hashes."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from functools import partial
 from skystack.clouds import registry
 from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
 from skystack.clusters import connect, expiry, health, index, lookup
-from skystack.clusters.record import ABSENT, DOWN, Record
+from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
@@ -16,9 +16,9 @@ from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.engine.stack import Stack, StackChangedError
 from skystack.engine.state import State
 from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, has_code, is_final
-from skystack.node_setup import arming, containers
+from skystack.node_setup import containers
 from skystack.node_setup.payload import Payload
-from skystack.node_setup.prepare import NO_ANSWER, NO_GPUS, SetupOptions, make_ready
+from skystack.node_setup.prepare import SetupOptions, make_ready
 from skystack.provisioning import power
 from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover, retry_until_propagated
@@ -29,7 +29,7 @@ from skystack.system.reporting import Reporter
 
 @dataclass(frozen=True, kw_only=True)
 class Provisioner:
-    """Needs the cluster's lock."""
+    """One launch's provisioning. The caller of `run` must hold the cluster's lock."""
 
     name: str
     # The id that the cluster gets if it has to be made.
@@ -71,7 +71,7 @@ class Provisioner:
             self._must_start_over(record, state, spec)
 
     def _head_agrees(self, record: Record, spec: ClusterSpec) -> bool:
-        """The index may be behind what somebody else has deployed."""
+        """Starts the nodes, and asks the head whether it has this spec. The index may be out of date."""
         head = self._bring_up(record)[0]
         with connect.open_agent(record.cluster, head, self.reporter, may_be_booting=True) as agent:
             found = agent.marker()
@@ -81,6 +81,7 @@ class Provisioner:
         return power.start_nodes(record.cluster, record.node_ids, self.reporter, until_up=self.until_up)
 
     def _revive(self, record: Record, spec: ClusterSpec) -> None:
+        """Starts and prepares the nodes of a cluster whose state needs no change."""
         nodes, payload = self._bring_up(record), self.payload.for_cluster(self.name, spec.machines)
         key = connect.key_file(record.cluster, self.reporter).read_text()
         wanted = payload.marker(spec.hashes, key, setup_done=self.setup.runs)
@@ -91,6 +92,7 @@ class Provisioner:
         )
 
     def _follow_state(self, known: Record | None) -> Compiled:
+        """Reads the stack's state, and then updates the cluster, replaces it or creates it."""
         stack = connect.stack_of(self.name, self.reporter)
         state = stack.state_when_unlocked()
         stack.check_is_cluster(state)
@@ -133,7 +135,7 @@ class Provisioner:
         return failover.run(compiled)
 
     def _clear_attempt(self) -> None:
-        """Unless somebody else has taken it up, and it may hold their work."""
+        """Destroys a failed attempt, unless somebody else has finished it since."""
         state = None
         # Whatever keeps the state from being read is for the teardown to report.
         with suppress(SkystackError, OSError):
@@ -143,6 +145,7 @@ class Provisioner:
         tear_down(self.name, self.reporter, only=self.new_id, judged=state)
 
     def _make(self, compiled: Compiled) -> LaunchFailure | None:
+        """Tries to create the cluster. Returns why its machines could not be had, or None if it is up."""
         stack = connect.stack_of(self.name, self.reporter)
         if (state := stack.state()) is None:
             stack.backend.secrets_provider()
@@ -160,10 +163,10 @@ class Provisioner:
             if made.reason == NO_GPUS:
                 return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
-            if made.is_settled and made.reason not in (NO_ANSWER, arming.UNGUARDED):
+            if made.is_settled and made.reason not in (NO_ANSWER, UNGUARDED):
                 raise EngineError(str(error), advice=_billing_reminder(made)) from error
-            setback = registry.load(compiled.spec.machines.cloud).classify(str(error))
-            return setback._replace(is_final=setback.is_final or is_final(error))
+            failure = registry.load(compiled.spec.machines.cloud).classify(str(error))
+            return failure._replace(is_final=failure.is_final or is_final(error))
         return None
 
     def _up(
@@ -192,7 +195,7 @@ class Provisioner:
         tear_down(self.name, self.reporter, only=record.cluster.id)
 
     def _clearable(self, record: Record | None) -> Record:
-        """The record of a cluster that has ended. Raises SkystackError unless this launch may make it anew."""
+        """Returns the record of a cluster that has ended. Raises SkystackError unless this launch may replace it."""
         if not record or record.is_declared:
             raise SkystackError(
                 f"{self.name} is declared in a stack file, and is over. "
@@ -204,6 +207,7 @@ class Provisioner:
         return record
 
     def _let_go_of(self, known: Record) -> None:
+        """Forgets a cluster that its stack no longer holds, once it is verified gone or renamed."""
         self._refuse_untracked_nodes(known)
         if not known.has_nodes:
             verify(known.cluster, Goal.ALL_GONE, self.reporter)
@@ -217,6 +221,7 @@ class Provisioner:
             )
 
     def _must_start_over(self, record: Record, state: State, spec: ClusterSpec) -> bool:
+        """Whether the cluster must be destroyed and created again. Raises if that needs consent."""
         before = lookup.machines_of(record)
         # No node has ever been handed over, so there is nothing to lose and every offer is open again.
         if not before or not (record.nodes or state.outputs("Runtime")):

@@ -56,7 +56,7 @@ class Resize:
             verify(now.cluster, Goal.ORPHANS_GONE, reporter, spare=now.node_ids)
 
     def _take_back(self, stack: Stack, reporter: Reporter) -> None:
-        """A new worker that no agent has reached would be left running by autostop."""
+        """Deletes the workers of a failed update. Autostop would not end one that no agent has reached."""
         reporter.step("Removing the workers that were just made")
         verify(self.record.cluster, Goal.ORPHANS_GONE, reporter, spare=self.record.node_ids)
         # The next launch does this too, if it fails here.

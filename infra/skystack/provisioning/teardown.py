@@ -39,8 +39,9 @@ def tear_down(
     may_discard: bool = False,
     judged: State | None = None,
 ) -> bool:
-    """Needs the cluster's lock. False if there was no cluster, or none with the id `only`.
+    """Destroys a cluster and verifies that. Returns False if there was none, or none with the id `only`.
 
+    The caller must hold the cluster's lock.
     A declared cluster that had ended by itself leaves a note of that in its stack, unless told otherwise.
     `judged` is the state by which the caller found that nothing is lost. If it has changed, raises OvertakenError.
     """
@@ -141,7 +142,7 @@ def _tear_down(
 
 
 def _settled_state(stack: Stack) -> State | None:
-    """Tries twice, so that one lost request does not lead to a teardown without Pulumi's lock."""
+    """Reads the state, with one retry, so that one lost request does not cause a teardown without Pulumi's lock."""
     try:
         return stack.state_when_unlocked()
     except UnreadableStateError:
@@ -152,7 +153,10 @@ def _settled_state(stack: Stack) -> State | None:
 
 
 def _destroy(stack: Stack, state: State, record: Record | None, reporter: Reporter) -> None:
-    """Given the cluster's record, raises StackLeftError if the machines go and the stack cannot be emptied."""
+    """Runs `pulumi destroy`, and deletes through the cloud's API if that fails.
+
+    Given the cluster's record, it raises StackLeftError if the machines are gone and the stack cannot be emptied.
+    """
     cluster = state.cluster
     if cluster and not state.ending:
         # With another account's credentials a provider would find nothing, and drop it from the state.
@@ -179,7 +183,7 @@ def _destroy(stack: Stack, state: State, record: Record | None, reporter: Report
 
 
 def _empty(stack: Stack, state: State, record: Record | None) -> None:
-    """For a cluster that is verified gone. A wrong passphrase, for one, keeps Pulumi from writing its stack."""
+    """Empties the stack of a cluster that is verified gone. That can fail, as with a wrong passphrase."""
     try:
         stack.empty(state)
     except EngineError as error:
@@ -214,7 +218,7 @@ def clean_up_ended(record: Record, reporter: Reporter) -> Record | None:
 
 
 def delete_nodes(record: Record) -> None:
-    """Asks the cloud ahead of a teardown. A runner may kill this process before the engine is done."""
+    """Asks the cloud to delete the nodes ahead of a teardown. A CI runner may kill this process before it ends."""
     with suppress(SkystackError):
         observer = registry.load(record.cluster.cloud).observer(record.cluster)
         for node in observer.nodes():

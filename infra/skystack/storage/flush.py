@@ -1,4 +1,4 @@
-"""Has a cluster's nodes upload their cached writes before they stop or go."""
+"""Has a cluster's nodes upload their cached writes before they are stopped or destroyed."""
 
 import os
 from collections.abc import Callable, Collection
@@ -33,7 +33,10 @@ def save(
     may_discard: bool = False,
     keeps_disks: bool = False,
 ) -> None:
-    """Ends the jobs of the nodes that have a writable mount. Raises UnsavedError. A silent node earns a warning."""
+    """Ends the jobs on nodes with a writable mount, and waits for their uploads. Raises UnsavedError.
+
+    A node that does not answer causes only a warning.
+    """
     if not bucket_records.has_any(cluster) or os.environ.get(SAVED_VARIABLE) == cluster.id:
         return
     may_discard = may_discard or os.environ.get(DISCARD_VARIABLE) == "1" or cluster.is_expired
@@ -77,7 +80,7 @@ def save(
 
 
 def _end_jobs_on_head(cluster: ClusterRef, nodes: Collection[Node], reporter: Reporter) -> None:
-    """To the head, a rank that a worker has cancelled first would be a failure."""
+    """Ends the jobs from the head first. It would count a rank that a worker has cancelled as a failure."""
     record = index.get(cluster.name)
     for head in (node for node in nodes if record and node.id in record.node_ids[:1]):
         with suppress(SkystackError), connect.open_agent(cluster, head, reporter) as agent:

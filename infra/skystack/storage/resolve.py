@@ -1,4 +1,4 @@
-"""Which bucket a task means, and whether it is there."""
+"""Finds out which bucket a task means, and whether it exists."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class ResolvedBucket(NamedTuple):
 
 
 def find(wanted: Sequence[Bucket], cloud: str) -> list[ResolvedBucket]:
-    """Changes nothing. Raises InputError and CloudError."""
+    """Resolves each bucket's store and address, and changes nothing. Raises InputError and CloudError."""
     stores, found = cache(buckets.store), []
     # A name that the task gives twice is one bucket, even if only one of them says where.
     stated = {bucket.name: bucket.store for bucket in wanted if bucket.is_named and bucket.store}
@@ -51,7 +51,10 @@ def find(wanted: Sequence[Bucket], cloud: str) -> list[ResolvedBucket]:
 
 
 def service_entries(wanted: Sequence[Bucket], cloud: str) -> list[str]:
-    """For the cluster's services. Only a bucket that is still to be made can come to go with the cluster."""
+    """Returns the entries that record these buckets among a cluster's services.
+
+    Only a bucket that is still to be created can be temporary.
+    """
     found = find(wanted, cloud)
     temporary = (one for one in found if one.exists is False and not one.bucket.persistent)
     return [
@@ -72,7 +75,10 @@ def _exists(bucket: Bucket, address: Address, store: BucketStore) -> bool | None
 
 
 def _store_for(name: str, cloud: str) -> str:
-    """After a move to another cloud, a new and empty bucket of the same name would lose the checkpoints."""
+    """Chooses the store for a bucket name, preferring one that has it already.
+
+    After a move to another cloud, a new and empty bucket of the same name would lose the checkpoints.
+    """
     own = registry.load(cloud).traits.bucket_stores[:1]
     usable = [*own, *(one for one in PREFERRED if one not in own and buckets.store(one).is_set_up())]
     if not usable:

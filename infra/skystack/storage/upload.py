@@ -17,14 +17,14 @@ from skystack_agent.wire import FILE, LINK
 
 
 def upload(found: ResolvedBucket, mount: Mount, tree: Tree, reporter: Reporter) -> None:
-    """A file that the bucket has with the same checksum is not sent again."""
+    """Uploads a mount's files, except those that the bucket has with the same checksum."""
     reporter.step(f"Uploading {mount.source} to {found.address}")
     root, folder = tree.root, mount.destination
     entries = [entry for entry in tree.entries if "/.git/" not in f"/{entry.name}/"]
     names = [entry.name for entry in entries if entry.kind == FILE]
-    if odd := [entry.name for entry in entries if entry.kind == LINK or not entry.name.isprintable()]:
-        more = f" and {len(odd) - 1} more" * (len(odd) > 1)
-        reporter.warn(f"{odd[0]!r}{more} in {mount.source} is not uploaded: a bucket takes no links or such names.")
+    if skipped := [entry.name for entry in entries if entry.kind == LINK or not entry.name.isprintable()]:
+        more = f" and {len(skipped) - 1} more" if len(skipped) > 1 else ""
+        reporter.warn(f"{skipped[0]!r}{more} in {mount.source} is not uploaded: a bucket takes no links or such names.")
     if not (way := found.store.caller_access(found.address)):
         raise SkystackError(
             f"{mount.source} cannot be uploaded: there are no credentials for {found.address}.", is_final=True

@@ -7,7 +7,7 @@ from skystack.errors import SkystackError
 
 
 def connect(path: Path, schema: str, known: int, too_new: type[SkystackError] = SkystackError) -> sqlite3.Connection:
-    """`schema` brings a new or older file to the `known` format."""
+    """Opens a database, and runs `schema` on a new or older one to bring it to the `known` format."""
     if not path.exists():
         path.touch(0o600)
     db = sqlite3.connect(path, timeout=120)

@@ -10,7 +10,7 @@ AMOUNT = r"(?:\d{1,15}(?:\.\d{0,15})?|\.\d{1,15})"
 
 
 def parse(text: str) -> int | None:
-    """Seconds, rounded up. A bare number is minutes, as in SkyPilot."""
+    """Returns the seconds, rounded up, or None if the text is no duration. A bare number is minutes, as in SkyPilot."""
     text = text.strip().lower()
     if re.fullmatch(AMOUNT, text, re.ASCII):
         text += "m"
@@ -21,15 +21,16 @@ def parse(text: str) -> int | None:
 
 
 def exact(seconds: float) -> str:
-    """In the form that `parse` reads, such as 1h30m."""
+    """Formats seconds as `parse` reads them, such as 1h30m."""
     rest, text = round(seconds), ""
     for unit in "dhms":
         count, rest = divmod(rest, UNITS[unit])
-        text += f"{count}{unit}" * bool(count)
+        text += f"{count}{unit}" if count else ""
     return text or "0m"
 
 
 def rough(seconds: float) -> str:
+    """Formats seconds in one unit, rounded down, such as 3h."""
     for unit in "dhm":
         if seconds >= 2 * UNITS[unit]:
             return f"{int(seconds // UNITS[unit])}{unit}"

@@ -11,7 +11,7 @@ def location() -> Path:
 
 
 def folder(*parts: str) -> Path:
-    """A folder below the home that only its owner can enter, made if need be."""
+    """Returns a folder below the home that only its owner can enter, and creates it if need be."""
     path = location()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     for part in parts:
@@ -21,7 +21,7 @@ def folder(*parts: str) -> Path:
 
 
 def cluster_folder(name: str) -> Path:
-    """The cluster's Pulumi work directory. It may not exist."""
+    """Returns the cluster's Pulumi work directory, which may not exist."""
     return location() / "clusters" / name
 
 
@@ -36,7 +36,7 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> Non
 
 
 def write_once(path: Path, content: str) -> None:
-    """Of several callers at once, one wins, and nobody ever reads half of it."""
+    """Writes a file atomically unless it exists. Of several callers at once, one wins."""
     draft = path.with_name(f".{path.name}.draft{os.urandom(4).hex()}")
     write_atomically(draft, content)
     try:
@@ -48,6 +48,7 @@ def write_once(path: Path, content: str) -> None:
 
 
 def seconds(variable: str, default: float) -> float:
+    """Reads a number of seconds from an environment variable."""
     text = os.environ.get(variable)
     if not text:
         return default

@@ -1,4 +1,4 @@
-"""The same work on all of a cluster's nodes at once."""
+"""Runs the same work on all of a cluster's nodes at once."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,11 @@ Result = TypeVar("Result")
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], *, fails_fast: bool = False) -> list[Result]:
-    """Raises the first failure: when all have ended, or at once. The caller then closes what the rest wait on."""
+    """Calls `work` on each item in a thread, and returns the results in order.
+
+    It raises the first failure when all have ended, or with `fails_fast` at once. The caller must then close what the
+    other threads wait on.
+    """
     if len(items) < 2:
         return [work(item) for item in items]
     ended: SimpleQueue[tuple[int, Result | Exception]] = SimpleQueue()

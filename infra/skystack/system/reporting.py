@@ -5,19 +5,19 @@ class Reporter:
     """Says nothing and agrees to everything. Subclass it to watch or to ask."""
 
     def step(self, text: str) -> None:
-        """Work begins that takes a while. It lasts until the next step."""
+        """Announces work that takes a while. It lasts until the next step."""
 
     def note(self, text: str) -> None:
-        """Something worth keeping on the screen."""
+        """Shows something that is worth keeping on the screen."""
 
     def warn(self, text: str) -> None:
-        """Something is off, and the verb goes on."""
+        """Shows a problem that does not stop the verb."""
 
     def output(self, data: bytes) -> None:
-        """What setup or a job printed."""
+        """Passes on what setup or a job has printed."""
 
     def confirm(self, question: str) -> None:
-        """Called before machines are made, started, stopped or destroyed. Raise to refuse."""
+        """Asks before machines are created, started, stopped or destroyed. Raise to refuse."""
 
 
 SILENT = Reporter()

@@ -1,4 +1,4 @@
-"""What Ctrl-C, SIGTERM and SIGHUP do while a command that cleans up after itself is at work."""
+"""Handles Ctrl-C, SIGTERM and SIGHUP for commands that must clean up after themselves."""
 
 import signal
 import threading
@@ -9,14 +9,14 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def ignored() -> AbstractContextManager[None]:
-    """Ignores them. A runner follows SIGINT with SIGTERM, which must not stop the teardown that the first began."""
+    """Ignores these signals. A CI runner follows SIGINT with SIGTERM, which must not stop the teardown."""
     # Ignored, which children inherit. A terminal signals the whole group, and each is in that for its first moment.
     return _handled_by(signal.SIG_IGN)
 
 
 @contextmanager
 def interrupted_once() -> Iterator[Callable[[], None]]:
-    """Makes the first of them a KeyboardInterrupt, and ignores the rest. The function ignores them from then on."""
+    """Turns the first signal into a KeyboardInterrupt, and ignores the rest. Yields a function that ignores all."""
     numbers = _in_use()
 
     def ignore() -> None:
@@ -32,7 +32,7 @@ def interrupted_once() -> Iterator[Callable[[], None]]:
 
 
 def _in_use() -> list[signal.Signals]:
-    """Only the main thread has handlers, and a signal that is ignored, as under nohup, stays so."""
+    """Lists the signals to handle. Only the main thread has handlers, and an ignored one, as under nohup, stays so."""
     is_main = threading.current_thread() is threading.main_thread()
     return [number for number in STOP_SIGNALS if is_main and signal.getsignal(number) is not signal.SIG_IGN]
 

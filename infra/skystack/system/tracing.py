@@ -17,7 +17,7 @@ VARIABLE = "SKYSTACK_TRACE_SPANS"
 
 @contextmanager
 def span(kind: str, name: str) -> Iterator[None]:
-    """The name must hold no secret."""
+    """Records how long the block takes. The name must hold no secret."""
     began = time.time()
     try:
         yield
@@ -26,7 +26,7 @@ def span(kind: str, name: str) -> Iterator[None]:
 
 
 def record(kind: str, name: str, began: float, lane: int | None = None) -> None:
-    """A span that ends now. Those that may overlap need lanes of their own."""
+    """Records a span that ends now. Spans that may overlap need different lanes."""
     if not (spans := os.environ.get(VARIABLE)):
         return
     event = {"ph": "X", "cat": kind, "name": name, "ts": round(began * 1e6), "dur": round((time.time() - began) * 1e6)}
@@ -38,6 +38,7 @@ def record(kind: str, name: str, began: float, lane: int | None = None) -> None:
 
 @contextmanager
 def written_to(path: Path, command: str) -> Iterator[None]:
+    """Collects the spans of the block, from all processes, and writes them to `path`."""
     import tempfile
 
     try:

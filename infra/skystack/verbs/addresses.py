@@ -14,7 +14,7 @@ from skystack.system.reporting import SILENT, Reporter
 
 
 def _running_head(cluster: str, reporter: Reporter) -> tuple[Record, Node, str]:
-    """Setup need not have succeeded: a failed one is a reason to log in."""
+    """Returns the running head node and its address. Setup need not have succeeded."""
     known = lookup.require(cluster, reporter)
     now = health.with_current_nodes(known)
     if not now.nodes or not (address := now.nodes[0].outer_address):
@@ -25,19 +25,19 @@ def _running_head(cluster: str, reporter: Reporter) -> tuple[Record, Node, str]:
 
 
 def ip(cluster: str, *, reporter: Reporter = SILENT) -> str:
-    """The head node's public address, or its private one if it has no other."""
+    """Returns the head node's public address, or its private one if it has no other."""
     return _running_head(cluster, reporter)[2]
 
 
 def endpoints(cluster: str, *, reporter: Reporter = SILENT) -> dict[int, str]:
-    """ADDRESS:PORT on the head node, for each port that the task opens."""
+    """Returns ADDRESS:PORT on the head node for each port that the task opens."""
     record, head, _ = _running_head(cluster, reporter)
     ports = each_port(record.machines.get("ports", ()))
     return registry.load(record.cluster.cloud).observer(record.cluster).endpoints(head, ports) if ports else {}
 
 
 def ssh_command(cluster: str, command: str | None = None, *, reporter: Reporter = SILENT) -> list[str]:
-    """The program and arguments that log in to the head node, or run a shell command there or in its container."""
+    """Returns the command line that logs in to the head node, or runs a shell command there or in its container."""
     record, head, _ = _running_head(cluster, reporter)
     transport = connect.transport_to(record.cluster, head, reporter)
     if not record.machines.get("container"):

@@ -30,7 +30,7 @@ class AutostopOptions:
         if self.wait_for not in (None, *WAIT_FOR):
             raise InputError(f"--wait-for: expected one of {', '.join(WAIT_FOR)}.")
 
-    def over(self, given: Autostop | None) -> Autostop | None:
+    def merged_with(self, given: Autostop | None) -> Autostop | None:
         if given is None and self.idle_minutes is None:
             if self.wait_for:
                 raise InputError("--wait-for needs an autostop. Give -i too.")
@@ -41,10 +41,10 @@ class AutostopOptions:
             given, idle_minutes=minutes, down=given.down or self.down, wait_for=self.wait_for or given.wait_for
         )
 
-    def applied(self, task: Task) -> Task:
+    def apply_to(self, task: Task) -> Task:
         alternatives = (
-            replace(one, autostop=self.over(one.autostop), places={"autostop": "-i", **one.places})
-            if self.over(one.autostop)
+            replace(one, autostop=self.merged_with(one.autostop), places={"autostop": "-i", **one.places})
+            if self.merged_with(one.autostop)
             else one
             for one in task.resources
         )
@@ -63,46 +63,46 @@ def autostop(
     """Has a running cluster stop, or with `down` destroy itself, after so many idle minutes: by default 5."""
     if cancel and (idle_minutes is not None or down or wait_for):
         raise InputError("--cancel cannot go with -i, --down or --wait-for.")
-    wish = AutostopOptions(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+    options = AutostopOptions(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
     hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
     lookup.confirm_owner(known, reporter)
     if not cancel:
-        confirm(known, wish, reporter)
+        confirm(known, options, reporter)
     with lookup.locked(cluster, "autostop", reporter):
-        return change(cluster, None if cancel else wish, reporter)
+        return change(cluster, None if cancel else options, reporter)
 
 
-def confirm(record: Record, wish: AutostopOptions, reporter: Reporter) -> None:
-    """Refuses what the cluster's cloud cannot do."""
+def confirm(record: Record, options: AutostopOptions, reporter: Reporter) -> None:
+    """Refuses an autostop that the cloud cannot do, and asks before one that destroys."""
     cloud = registry.load(record.cluster.cloud)
     if "autostop" not in cloud.supported_fields:
         raise InputError(f"Autostop is not supported on {cloud.name}.")
-    if not wish.down and (obstacle := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
+    if not options.down and (obstacle := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
         raise InputError(f"{record.name}: {obstacle}. Add --down.")
-    if wish.down:
-        idle = durations.exact((wish.idle_minutes or 0) * 60)
+    if options.down:
+        idle = durations.exact((options.idle_minutes or 0) * 60)
         reporter.confirm(f"Destroy {record.name} and its disks once it has been idle for {idle}?")
 
 
 def cancel_if_asked(record: Record, agents: Sequence[Agent], resources: Resources, reporter: Reporter) -> None:
-    """As in SkyPilot, `autostop: false` cancels the cluster's autostop, which a task without the field keeps."""
+    """Cancels the autostop if the task says `autostop: false`. As in SkyPilot, leaving the field out keeps it."""
     if "autostop" in resources.places and not resources.autostop and agents[0].condition(stays=True).autostop:
         arming.arm(record.cluster, agents, None, reporter, is_awaited=False)
         autodown.call_off(record)
 
 
-def change(cluster: str, wish: AutostopOptions | None, reporter: Reporter) -> Record:
-    """Needs the cluster's lock."""
+def change(cluster: str, options: AutostopOptions | None, reporter: Reporter) -> Record:
+    """Sets or cancels a running cluster's autostop. The caller must hold the cluster's lock."""
     known = index.get(cluster)
     record, agent = head_node.open_session(cluster, reporter)
     with agent, ExitStack() as sessions:
         lookup.confirm_if_replaced(known, record, reporter)
         before = agent.condition(stays=True).autostop
-        if wish or before:
+        if options or before:
             # The task's hook stays.
             kept = replace(before, down=False) if before and before != autodown.ON_THE_NODE else None
-            after = wish.over(kept) if wish else None
+            after = options.merged_with(kept) if options else None
             workers = connect.open_agents(record.cluster, health.running_workers(record), reporter, sessions)
             arming.arm(record.cluster, [agent, *workers], after, reporter, is_awaited=False)
         else:

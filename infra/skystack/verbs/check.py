@@ -1,4 +1,4 @@
-"""`check`."""
+"""`check`: tells which clouds can be used."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""`cost-report`: an estimate from list prices and the ledger. The cloud's bill is the authority."""
+"""`cost-report`: an estimate from list prices and the usage history. The cloud's bill is the authority."""
 
 import time
 from collections import defaultdict
@@ -19,7 +19,7 @@ HOUR, DAY = 3600, 86400
 
 @dataclass(frozen=True)
 class Cost:
-    """Of one life of a cluster, in USD."""
+    """What one cluster has cost, in USD."""
 
     name: str
     id: str
@@ -40,7 +40,7 @@ class Cost:
 
 
 def cost_report(*, days: float | None = 30, reporter: Reporter = SILENT) -> list[Cost]:
-    """What each cluster has cost in the last so many days, or ever, newest first. Gone ones are included."""
+    """Estimates what each cluster, gone ones too, has cost in the last so many days or ever. Newest come first."""
     statuses = {record.cluster.id: record.status for record in status(reporter=reporter)}
     now = time.time()
     since = 0 if days is None else now - days * DAY
@@ -60,7 +60,7 @@ def summed(spans: Sequence[Span], cluster_status: str, since: float, now: float)
             registry.load(machines.cloud).feature(Prices).disk_price(machines) if registry.has(machines.cloud) else 0
         )
         hours = max((span.ended or now) - max(span.began, since), 0) / HOUR
-        running += hours * bool(span.running)
+        running += hours if span.running else 0
         machine_cost += hours * span.running * span.price
         disk_cost += hours * span.disks * disk_price
     return Cost(

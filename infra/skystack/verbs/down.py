@@ -1,4 +1,4 @@
-"""`down`."""
+"""`down`: destroys a cluster, and verifies that it is gone."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
         try:
             existed = tear_down(cluster, reporter, may_discard=discard_unsaved)
             done = Teardown(cluster, "gone" if existed else "absent")
-            ownership.revoke(cluster, done.result * purge)
+            ownership.revoke(cluster, done.result if purge else "")
             if not existed and (hint := lookup.hint_at_organizations(cluster, reporter)):
                 reporter.warn(hint.strip())
             return done

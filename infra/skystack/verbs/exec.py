@@ -1,4 +1,4 @@
-"""`exec`."""
+"""`exec`: runs a job on a cluster that is up."""
 
 import dataclasses
 from contextlib import ExitStack
@@ -55,7 +55,7 @@ def exec(
             if has_setup and (cause := head.condition.setup_due):
                 reporter.warn(f"Setup is out of date: {cause}. `skystack launch` runs it again.")
             job_id = head.submit(job_spec(loaded, resources, machines), payload)
-        return Launched(cluster, record.config_hash, False, head.attend(job_id, detach), detach)
+        return Launched(cluster, record.config_hash, False, head.follow_job(job_id, detach), detach)
 
 
 def _ready_head(record: Record, agent: Agent, sessions: ExitStack, reporter: Reporter) -> Head:
@@ -80,7 +80,7 @@ def _ready_head(record: Record, agent: Agent, sessions: ExitStack, reporter: Rep
 
 
 def _fitting(task: Task, record: Record) -> tuple[Resources, Machines]:
-    """The first of the task's alternatives that the cluster meets."""
+    """Returns the first of the task's alternatives that the cluster satisfies."""
     machines = lookup.machines_of(record)
     problem = None
     for resources in (dataclasses.replace(one, ttl=None, autostop=None) for one in task.resources):

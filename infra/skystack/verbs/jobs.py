@@ -10,13 +10,13 @@ from skystack.system.reporting import SILENT, Reporter
 
 
 def queue(cluster: str, *, skip_finished: bool = False, reporter: Reporter = SILENT) -> list[Job]:
-    """The cluster's jobs, oldest first."""
+    """Lists the cluster's jobs, oldest first."""
     with head_node.open_session(cluster, reporter)[1] as agent:
         return [job for job in agent.jobs() if job.is_live or not skip_finished]
 
 
 def job(cluster: str, job_id: int | None = None, *, reporter: Reporter = SILENT) -> Job:
-    """One job, or the latest. Raises JobNotFoundError."""
+    """Returns one job, or the latest. Raises JobNotFoundError."""
     with head_node.open_session(cluster, reporter)[1] as agent:
         return agent.job(job_id)
 

@@ -1,4 +1,4 @@
-"""`launch`."""
+"""`launch`: makes a cluster ready for a task, and runs its job."""
 
 from contextlib import ExitStack
 
@@ -44,10 +44,10 @@ def launch(
     A failed job is a result. A failed setup raises SetupFailedError, and running out of offers NoCapacityError.
     """
     name = names.generate() if cluster is None else names.checked(cluster)
-    loaded = AutostopOptions(idle_minutes, down, wait_for).applied(read_task(task, command, overrides, envs, secrets))
+    loaded = AutostopOptions(idle_minutes, down, wait_for).apply_to(read_task(task, command, overrides, envs, secrets))
     is_down_at_once = down and not all(resources.autostop for resources in loaded.resources)
     fallback = ON_THE_NODE if is_down_at_once else None
-    launching = Launcher(
+    launcher = Launcher(
         name,
         loaded,
         reporter,
@@ -59,7 +59,7 @@ def launch(
     hooks.current().wait_for_turn(name, reporter)
     # Asked before the lock is taken, so that an open question holds nobody up.
     known = lookup.find(name, reporter)
-    proposed = launching.proposal(known)
+    proposed = launcher.proposal(known)
     lookup.confirm_owner(known, reporter)
     _confirm(name, known, proposed, reporter)
     if known and is_down_at_once:
@@ -70,15 +70,15 @@ def launch(
     with Autodown(name, reporter, is_wanted=is_down_at_once, in_background=detach) as autodown, ExitStack() as sessions:
         with lookup.locked(name, "launch", reporter):
             try:
-                ready = launching.make_ready(sessions, autodown.arm, may_replace=replace, until_up=retry_until_up)
+                ready = launcher.make_ready(sessions, autodown.arm, may_replace=replace, until_up=retry_until_up)
             except KeyboardInterrupt:
                 if not is_down_at_once:
                     _leave_interrupted(name, proposed, reporter)
                 raise
             cancel_if_asked(ready.head.record, ready.head.agents, ready.compiled.resources, reporter)
-            job_id = ready.head.submit(ready.compiled.spec.job, launching.payload)
+            job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload)
             autodown.arm(ready.head.record.cluster.id)
-        job = ready.head.attend(job_id, detach)
+        job = ready.head.follow_job(job_id, detach)
     return Launched(name, ready.compiled.spec.hashes.config, ready.was_provisioned, job, detach)
 
 

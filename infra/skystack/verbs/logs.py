@@ -81,7 +81,7 @@ def download_logs(
 
 
 def log_folder(parent: Path, job_id: int, submitted_at: float) -> Path:
-    """Named by the job's time too, since a later cluster of the same name counts its jobs from 1 again."""
+    """Returns the folder for a job's log. Its name has the time, since a later cluster counts jobs from 1 again."""
     name = f"{int(job_id)}-{time.strftime('%Y-%m-%d-%H-%M-%S', time.gmtime(submitted_at))}"
     return parent.expanduser().absolute() / name
 
@@ -107,7 +107,7 @@ class _Writer(Reporter):
 
 @contextmanager
 def saving_output(path: Path) -> Iterator[Reporter]:
-    """A reporter whose output goes to this file. An earlier copy stays unless this one arrives whole."""
+    """Yields a reporter whose output goes to this file. An earlier copy stays unless this one arrives whole."""
     partial = path.with_name(f".{os.urandom(6).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -26,18 +26,18 @@ def offers(
     clone_disk_from: str | None = None,
     reporter: Reporter = SILENT,
 ) -> list[Offer]:
-    """Where `launch` would run the task, best first. Raises what `launch` would refuse, and changes no cluster.
+    """Lists where `launch` would run the task, best first. Raises what `launch` would refuse, and changes nothing.
 
     For a `cluster` that exists and keeps its machines, those are the only offer.
     """
     name = names.generate() if cluster is None else names.checked(cluster)
-    loaded = AutostopOptions(idle_minutes, down, wait_for).applied(read_task(task, command, overrides, envs, secrets))
-    launching = Launcher(name, loaded, reporter, setup=setup, force_setup=force_setup, clone_disk_from=clone_disk_from)
+    loaded = AutostopOptions(idle_minutes, down, wait_for).apply_to(read_task(task, command, overrides, envs, secrets))
+    launcher = Launcher(name, loaded, reporter, setup=setup, force_setup=force_setup, clone_disk_from=clone_disk_from)
     known = None if cluster is None else lookup.find(name, reporter)
-    proposed = launching.proposal(known)
+    proposed = launcher.proposal(known)
     proposed.check_deployable()
     if cluster is not None:
-        launching.check(may_replace=replace)
+        launcher.check(may_replace=replace)
 
     first = []
     if known and not expiry.reason(known) and (machines := lookup.machines_of(known)):
@@ -45,6 +45,6 @@ def offers(
         if first == [machines.offer(known.price)]:
             reporter.note(f"{name} exists, and its kind of machine fits the task.")
             return first
-    found = [candidate.offer for candidate in launching.candidates if not candidate.problem]
+    found = [candidate.offer for candidate in launcher.candidates if not candidate.problem]
     # Two alternatives may be met by one offer. Comparing thousands takes time, so it is done only where needed.
     return list(dict.fromkeys([*first, *found])) if first or len(loaded.resources) > 1 else found

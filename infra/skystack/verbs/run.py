@@ -78,12 +78,12 @@ def run(
     name = names.generate() if cluster is None else names.checked(cluster)
     paths = {remote: os.fspath(local) for remote, local in (downloads or {}).items()}
     download.check(paths)
-    launching = Launcher(name, _with_lifetime(read_task(task, command, overrides, envs, secrets), reporter), reporter)
-    launching.proposal(None).check_deployable()
+    launcher = Launcher(name, _with_lifetime(read_task(task, command, overrides, envs, secrets), reporter), reporter)
+    launcher.proposal(None).check_deployable()
     hooks.current().wait_for_turn(name, reporter)
     throwaway = _Throwaway(Run(cluster=name), paths, reporter)
     try:
-        throwaway.work(launching, retry_until_up)
+        throwaway.work(launcher, retry_until_up)
     except (KeyboardInterrupt, BrokenPipeError):
         throwaway.result.outcome = "interrupted"
     except (SkystackError, OSError) as error:
@@ -103,15 +103,15 @@ class _Throwaway:
         self.cluster_id = ""
         self._may_have_job = False
 
-    def work(self, launching: Launcher, until_up: bool) -> None:
+    def work(self, launcher: Launcher, until_up: bool) -> None:
         with ExitStack() as sessions:
             with lookup.locked(self._name, "run", self._reporter):
                 self._refuse_namesake()
-                ready = launching.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
+                ready = launcher.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
                 cluster, self._may_have_job = ready.head.record.cluster, True
                 # The node ends the job early enough for its results to be fetched.
                 ready.head.agent.lifetime = expiry.job_lifetime(cluster, has_downloads=bool(self._downloads))
-                job_id = ready.head.submit(ready.compiled.spec.job, launching.payload)
+                job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload)
             self.result.outcome = "lost"
             if job_id is not None:
                 self.result.job = head_node.stream_log(
@@ -157,7 +157,7 @@ class _Throwaway:
             self.result.teardown_error = str(error)
 
     def _may_be_back(self, silent_for: float) -> bool:
-        """A gap in the network is no reason to destroy a long job."""
+        """Whether to keep waiting for a silent node. A gap in the network is no reason to destroy a long job."""
         record = self._record()
         if not record or record.cluster.is_expired or silent_for > LONGEST_SILENCE:
             return False
@@ -174,7 +174,7 @@ class _Throwaway:
         return record if record and record.cluster.id == self.cluster_id else None
 
     def _refuse_namesake(self) -> None:
-        """It may hold somebody's work, or be another run's."""
+        """Refuses a cluster that has this name already. It may hold somebody's work, or be another run's."""
         known = lookup.find(self._name, self._reporter)
         record = known and lookup.reconciled(known, self._reporter)
         if record and (record.is_declared or not expiry.reason(record) or record.has_nodes):
@@ -191,6 +191,7 @@ class _Throwaway:
 
 
 def _with_lifetime(task: Task, reporter: Reporter) -> Task:
+    """Gives the task the default lifetime where it has none, and removes its autostop."""
     rules, alternatives = policy.current(), []
     usual = rules.default_ttl or min(DEFAULT_TTL, rules.max_ttl or DEFAULT_TTL)
     for one in task.resources:

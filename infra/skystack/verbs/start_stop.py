@@ -65,7 +65,7 @@ def start(
     if idle_minutes is None and (down or wait_for):
         raise InputError("--down and --wait-for need an autostop. Give -i too.")
     hooks.current().wait_for_turn(cluster, reporter)
-    wish, known = autostop.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
+    options, known = autostop.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
     if ending := expiry.reason(known):
         raise SkystackError(f"{cluster} is over: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:
@@ -73,7 +73,7 @@ def start(
         return known
     lookup.confirm_owner(known, reporter)
     if idle_minutes is not None:
-        autostop.confirm(known, wish, reporter)
+        autostop.confirm(known, options, reporter)
     if known.status is not Status.UP:
         reporter.confirm(f"Start {cluster}?")
     with lookup.locked(cluster, "start", reporter):
@@ -101,7 +101,7 @@ def start(
         index.put(record)
         if idle_minutes is not None:
             with power.stopped_again_unless_armed(found_at_first, reporter):
-                record = autostop.change(cluster, wish, reporter)
+                record = autostop.change(cluster, options, reporter)
     if record.status is not Status.UP:
         reporter.warn(f"{cluster} is running, but {record.reason}. {record.repair_advice}")
     return record

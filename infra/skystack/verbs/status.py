@@ -21,7 +21,7 @@ MAX_THREADS = 16
 
 
 def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -> list[Record]:
-    """The clusters that match these names or globs, or all. With `refresh`, the backend and clouds are asked."""
+    """Lists the clusters that match these names or globs, or all. With `refresh`, the backend and clouds are asked."""
     sync_index(reporter, thorough=refresh)
     _resume_watches()
     records = [r for r in index.records() if not clusters or any(fnmatchcase(r.name, c) for c in clusters)]
@@ -67,6 +67,7 @@ def _with_reminder(record: Record) -> Record:
 
 
 def _unless_over(record: Record, reporter: Reporter) -> Record | None:
+    """Cleans up a cluster that has ended by itself, and returns what is left of it."""
     if not (ending := expiry.reason(record)) or locks.holder_of(record.name):
         return record
     # Its controller tells a preemption from the end of its idle time, and removes it.
@@ -85,7 +86,7 @@ def is_glob(pattern: str) -> bool:
 
 
 def expand(patterns: Sequence[str], reporter: Reporter, *, owner: str | None = None) -> list[str]:
-    """Names as they are, and globs as the names of the clusters that match: all, or one owner's."""
+    """Replaces each glob with the names of the clusters that match it: all, or one owner's."""
     if any(map(is_glob, patterns)):
         sync_index(reporter, thorough=False)
     known = [record.name for record in index.records() if owner in (None, record.cluster.owner)]
@@ -94,7 +95,7 @@ def expand(patterns: Sequence[str], reporter: Reporter, *, owner: str | None = N
 
 
 def _as_it_stands(record: Record, refresh: bool) -> Record | None:
-    """None if the cloud is to be asked."""
+    """Returns the record if it can be shown without asking the cloud."""
     if holder := locks.holder_of(record.name):
         return replace(record, reason=f"{holder} is working on it") if record.status is Status.INIT else record
     if not registry.has(record.cluster.cloud):

@@ -38,7 +38,7 @@ class StorageListing:
 
 
 def storage_ls(*, reporter: Reporter = SILENT) -> StorageListing:
-    """The buckets that skystack has made, in every store that is set up."""
+    """Lists the buckets that skystack has made, in every store that is set up."""
     result = StorageListing([], [])
     for name in PREFERRED:
         if (store := buckets.store(name)).is_set_up():
@@ -63,25 +63,25 @@ def storage_delete(*names: str, reporter: Reporter = SILENT) -> list[StoredBucke
         raise CloudError(
             "\n".join([*listing.failures, "Nothing was deleted. Give a bucket's URL to ask only its store."])
         )
-    doomed = list(dict.fromkeys(bucket for name in names for bucket in _meant(name, listing.buckets)))
-    meant = input_files.snapshot_names("buckets", [bucket.url for bucket in doomed])
-    doomed = [bucket for bucket in doomed if bucket.url in meant]
-    for bucket in doomed:
+    targets = list(dict.fromkeys(bucket for name in names for bucket in _matching(name, listing.buckets)))
+    meant = input_files.snapshot_names("buckets", [bucket.url for bucket in targets])
+    targets = [bucket for bucket in targets if bucket.url in meant]
+    for bucket in targets:
         if bucket.used_by:
             raise SkystackError(f"{bucket.url} may be in use. Run `skystack down {' '.join(bucket.used_by)}` first.")
-    if doomed:
+    if targets:
         owner = config.owner()
-        words = (bucket.url + f" (of {bucket.owner})" * (bucket.owner != owner) for bucket in doomed)
+        words = (one.url if one.owner == owner else f"{one.url} (of {one.owner})" for one in targets)
         reporter.confirm(f"Delete {', '.join(words)}, with all files?")
         hooks.current().before_change()
-    for bucket in doomed:
+    for bucket in targets:
         reporter.step(f"Deleting {bucket.url}")
         delete_verified(_address(bucket.url))
         reporter.note(f"{bucket.url} is gone (verified).")
-    return doomed
+    return targets
 
 
-def _meant(name: str, made: Collection[StoredBucket]) -> list[StoredBucket]:
+def _matching(name: str, made: Collection[StoredBucket]) -> list[StoredBucket]:
     if is_glob(name) and "://" not in name:
         return [bucket for bucket in made if fnmatchcase(bucket.name, name) and bucket.owner == config.owner()]
     found = [bucket for bucket in made if bucket.name == name]

@@ -72,9 +72,9 @@ def sweep(
     owner = config.owner() if owner is None else config.checked_owner(Value(owner, "--owner"))
     result = Sweep(owner, [], [], [])
     clusters = merged(_discover(infra, owner, result.failures, reporter))
-    if (strange := set(also) - {cluster.id for cluster in clusters}) and not result.failures:
-        raise InputError(f"--also: nothing of {owner} has the id {', '.join(sorted(strange))}.")
-    known, doomed = {record.cluster.id for record in index.records()}, []
+    if (unknown := set(also) - {cluster.id for cluster in clusters}) and not result.failures:
+        raise InputError(f"--also: nothing of {owner} has the id {', '.join(sorted(unknown))}.")
+    known, to_remove = {record.cluster.id for record in index.records()}, []
     with ThreadPoolExecutor(MAX_THREADS) as pool:
         for cluster, left in zip(clusters, pool.map(check_once, clusters), strict=True):
             if isinstance(left, Unknown):
@@ -85,10 +85,11 @@ def sweep(
                     standing = "starting"
                 find = _find(cluster, standing, left, cluster.id in known)
                 (result.kept if standing in ("live", "starting") else result.found).append(find)
-                doomed += [cluster] * (find in result.found)
-        if delete and doomed:
-            reporter.step(f"Removing {', '.join(cluster.name for cluster in doomed)}")
-            result.found[:] = pool.map(_remove, doomed, result.found)
+                if find in result.found:
+                    to_remove.append(cluster)
+        if delete and to_remove:
+            reporter.step(f"Removing {', '.join(cluster.name for cluster in to_remove)}")
+            result.found[:] = pool.map(_remove, to_remove, result.found)
     for find in result.found:
         if find.is_gone:
             _bring_state_up_to_date(find, reporter)
@@ -102,7 +103,7 @@ def judge(cluster: ClusterRef, has_node: bool, grace: float, now: float) -> Stan
 
 
 def merged(sightings: Iterable[ClusterRef]) -> list[ClusterRef]:
-    """One for each id. Where its things disagree, the latest birth and the longest life hold."""
+    """Returns one reference for each id. Where a cluster's tags disagree, the latest times hold."""
     by_id: dict[tuple[str, str], ClusterRef] = {}
     for new in sightings:
         old = by_id.get((new.cloud, new.id), new)
@@ -171,7 +172,7 @@ def _remove(cluster: ClusterRef, find: FoundCluster) -> FoundCluster:
 
 
 def _bring_state_up_to_date(find: FoundCluster, reporter: Reporter) -> None:
-    """Where there still is one."""
+    """Removes a swept cluster's stack and record, if they still exist."""
     try:
         record = lookup.find(find.name, reporter) if names.CLUSTER_NAME.fullmatch(find.name) else None
         if record and record.cluster.id == find.id and (now := clean_up_ended(record, reporter)):

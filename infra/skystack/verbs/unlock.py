@@ -1,4 +1,4 @@
-"""`unlock`."""
+"""`unlock`: shows and clears Pulumi's lock on a cluster's stack."""
 
 import time
 from dataclasses import dataclass

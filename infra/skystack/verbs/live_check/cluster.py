@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import yaml
 
 from skystack.clouds import config, config_flags, registry
-from skystack.clouds.model import ClusterRef, NodeState
+from skystack.clouds.model import ClusterRef
 from skystack.clusters import health, index
-from skystack.clusters.record import Record, Status
+from skystack.clusters.record import Record
 from skystack.compiler import names, policy
 from skystack.compiler.compile import Compiled
 from skystack.errors import CloudError, InputError, SkystackError
@@ -45,7 +45,7 @@ class NotApplicableError(Exception):
 
 
 class Log(Reporter):
-    """Passes progress on and keeps it for the report, with what jobs print. The one question has been asked."""
+    """Passes progress on, and keeps it for the report together with what jobs print. It asks no questions."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -91,8 +91,6 @@ class TrialCluster:
         self.token = os.urandom(8).hex()
         # What has been learnt of the node, for the report.
         self.facts: dict[str, str] = {}
-        # A node without the right to stop itself is stopped by the next client that looks at its cluster.
-        self.was_stopped_by_a_look = False
         # The setting that says who may reach the port. It stays, since a launch keeps a port open under a job.
         self.port_setting: str | None = None
         self._file, self._workdir = folder / "task.yaml", folder / "workdir"
@@ -115,13 +113,13 @@ class TrialCluster:
 
     def plan(self) -> Launcher:
         """Ranks the offers, and from then on allows none that costs much more than the first."""
-        launching = Launcher(self.name, read_task(self._write("true"), None, self._overrides, None, None), self.log)
-        self.first: Compiled = launching.proposal(None)
+        launcher = Launcher(self.name, read_task(self._write("true"), None, self._overrides, None, None), self.log)
+        self.first: Compiled = launcher.proposal(None)
         self.first.check_deployable()
         self.price_limit = self.first.spec.price * PRICE_MARGIN
         if self.price_limit and "max_hourly_cost" in self.cloud.supported_fields:
             self._resources["max_hourly_cost"] = round(self.price_limit, 6)
-        return launching
+        return launcher
 
     @property
     def record(self) -> Record:
@@ -130,7 +128,7 @@ class TrialCluster:
         raise StepFailedError(f"There is no cluster {self.name}.")
 
     def reference(self) -> ClusterRef:
-        """The cluster's, or before the launch that of one like it, of which the cloud has nothing."""
+        """Returns the cluster's reference, or before the launch that of a similar cluster that does not exist."""
         if record := index.get(self.name):
             return record.cluster
         placement = self.first.spec.machines.placement
@@ -157,7 +155,7 @@ class TrialCluster:
         return run_on(self.name, command=command, reporter=self.log)
 
     def output_of(self, launched: Launched) -> str:
-        """What the job has printed. Raises StepFailedError unless it has succeeded."""
+        """Returns what the job has printed. Raises StepFailedError unless it has succeeded."""
         text = self.log.printed.decode(errors="replace").strip()
         if launched.job and launched.exit_code:
             ending = f"ended as {launched.job.status} with the code {launched.job.exit_code}"
@@ -180,14 +178,9 @@ class TrialCluster:
             time.sleep(pause)
             pause = min(pause * 1.2, 5)
 
-    def as_the_cloud_has_it(self) -> Record:
-        """Opens no session with the node, which would keep it from being idle."""
-        record = self.record
-        seen = health.list_nodes(record.cluster, record.node_ids)
-        now = health.with_current_nodes(record, seen)
-        if now.status is Status.STOPPED and any(node.state is NodeState.RUNNING for node in seen):
-            self.was_stopped_by_a_look = True
-        return now
+    def current_record(self) -> Record:
+        """Returns the record with its current nodes. It opens no session, which would count as activity."""
+        return health.with_current_nodes(self.record)
 
     def _write(self, run: str | None, port: int | None = None, mounts: Mapping[str, object] | None = None) -> Path:
         ports = {"ports": [port] if port else []} if "ports" in self.cloud.supported_fields else {}
@@ -205,7 +198,7 @@ class TrialCluster:
 
 @contextmanager
 def task_folder() -> Iterator[Path]:
-    """A temporary folder for the task file, with an empty `workdir` in it."""
+    """Yields a temporary folder for the task file, with an empty `workdir` in it."""
     with tempfile.TemporaryDirectory(prefix="skystack-check-") as name:
         folder = Path(name).resolve()
         (folder / "workdir").mkdir()

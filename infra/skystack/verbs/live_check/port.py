@@ -53,7 +53,7 @@ def reach_a_port(trial: TrialCluster) -> str:
 
 
 def _narrowest_source(trial: TrialCluster, port: int) -> str | None:
-    """This machine's address as the node sees it. None where skystack has no firewall to put that in."""
+    """Returns this machine's address as the node sees it, or None where skystack makes no firewall."""
     cloud, record = trial.cloud, trial.record
     if "ports" not in cloud.supported_fields:
         raise NotApplicableError(f"{cloud.name} opens no ports.")

@@ -1,4 +1,4 @@
-"""Takes out of a report what tells whose account, network or machine it was.
+"""Removes from a report whatever identifies the account, the network or the machine.
 
 Two nets: the values that this run knows to be private, and the shapes that such values have in the clouds' errors.
 """
@@ -112,7 +112,7 @@ class Redactor:
                 self._labels[value.lower()] = label
 
     def learn(self, record: Record) -> None:
-        """A cluster has other addresses after each start."""
+        """Adds a cluster's account and addresses. It has other addresses after each start."""
         self.add("<account>", record.cluster.account)
         for node in record.nodes:
             self.add("<address>", node.address, node.public_address)
@@ -145,7 +145,7 @@ class Redactor:
 
 
 def _texts(value: object) -> Iterator[str]:
-    """All the text in a section of the config file."""
+    """Yields all the text in a section of the config file."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
@@ -154,7 +154,7 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _without_ipv6(found: re.Match[str]) -> str:
-    """A time of day, and the `::` in Pulumi's names, look much the same."""
+    """Redacts a match only if it is an IPv6 address. A time of day and Pulumi's `::` look much the same."""
     with suppress(ValueError):
         if int(ipaddress.IPv6Address(found[0])) > 1:
             return "<address>"

@@ -30,7 +30,7 @@ class LiveStep:
 
 @dataclass
 class LiveCheck:
-    """Apart from the report's path, it holds no more of what is private than the report does."""
+    """The result of a live check. Apart from the report's path, it is redacted like the report."""
 
     cloud: str
     cluster: str
@@ -56,7 +56,7 @@ class LiveCheck:
 
 
 def environment(cloud: Cloud, machines: Machines) -> dict[str, str]:
-    """What a reader of a bug report asks first. Nothing in it tells whose account or machine it is."""
+    """Returns the versions and kinds of machine that a bug report needs. Nothing in it identifies the user."""
     found = {
         "skystack": skystack.__version__,
         "Python": platform.python_version(),

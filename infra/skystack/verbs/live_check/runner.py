@@ -80,7 +80,7 @@ def _report_path(given: str | os.PathLike[str] | None, trial: TrialCluster) -> P
 
 
 def _require_backend(trial: TrialCluster) -> None:
-    """Once a launch has begun, a teardown that cannot read the backend cannot tell that nothing was made."""
+    """Refuses an unreadable backend. After a launch, the teardown could not tell that nothing was created."""
     try:
         connect.stack_of(trial.name, trial.log).state()
     except UnreadableStateError as error:

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 from skystack.clouds import buckets, config
 from skystack.clouds.base import why_cannot_stop
+from skystack.clouds.features import ClientStop
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, lookup
 from skystack.clusters.record import Record, Status
@@ -120,7 +121,7 @@ def stop_and_start(trial: TrialCluster) -> str:
     expect(stopped.status is Status.STOPPED, f"After stop, the status is {stopped.status}: {stopped.reason}.")
     trial.wait_for(
         "the node to finish stopping",
-        lambda: _is_stopped(trial.as_the_cloud_has_it()),
+        lambda: _is_stopped(trial.current_record()),
         trial.cloud.traits.state_change_timeout,
     )
     trial.log.announce(f"{trial.name} is stopped.")
@@ -136,8 +137,8 @@ def stop_when_idle(trial: TrialCluster) -> str:
     _await_idle_node(trial, "stop itself", _is_stopped)
     trial.log.announce(f"{trial.name} is stopped.")
     expect(_start(trial).autostop, "The autostop did not outlast the stop.")
-    if trial.was_stopped_by_a_look:
-        raise NotApplicableError("With your role a node cannot stop itself. It was stopped when skystack next looked.")
+    if trial.cloud.feature(ClientStop).is_needed(trial.record.cluster):
+        raise NotApplicableError("With your role a node cannot stop itself. This machine stopped it when it was idle.")
     return "The idle node stopped itself, and kept its autostop when it was started."
 
 
@@ -147,14 +148,14 @@ def destroy_when_idle(trial: TrialCluster) -> str:
     # Where the caller may not give the node that right, `autostop` warns that it will stop instead.
     caveat = " ".join(trial.log.warnings)
     _await_idle_node(trial, "destroy itself", lambda now: not now.has_nodes or bool(caveat and _is_stopped(now)))
-    if caveat and trial.as_the_cloud_has_it().has_nodes:
+    if caveat and trial.current_record().has_nodes:
         raise NotApplicableError(f"The idle node only stopped, as skystack had warned: {caveat}")
     trial.log.announce(f"{trial.name} has destroyed itself.")
     return "The idle node destroyed itself."
 
 
 def _is_stopped(record: Record) -> bool:
-    """The status says so while a node is still stopping, too."""
+    """Whether the nodes have finished stopping. The status is STOPPED while they are still stopping, too."""
     return all(node.state is NodeState.STOPPED for node in record.nodes)
 
 
@@ -178,7 +179,7 @@ def _start(trial: TrialCluster) -> Record:
 def _await_idle_node(trial: TrialCluster, act: str, has_acted: Callable[[Record], bool]) -> None:
     seconds = STEP_TIMEOUT + trial.cloud.traits.state_change_timeout
     try:
-        trial.wait_for(f"the node to {act}", lambda: has_acted(trial.as_the_cloud_has_it()), seconds)
+        trial.wait_for(f"the node to {act}", lambda: has_acted(trial.current_record()), seconds)
     except StepFailedError as error:
         now = health.refreshed(trial.record, thorough=True)
         raise StepFailedError(f"{error} Its status is {now.status}{f': {now.reason}' if now.reason else ''}.") from None
