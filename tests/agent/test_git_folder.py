@@ -141,7 +141,7 @@ def test_a_worktree_or_a_moved_checkout_is_the_same_workdir(node):
 
 def as_it_lies(root):
     workdir = Workdir(root, "source")
-    workdir._seen = list_files(root, copy_all=True), None
+    workdir._listing = list_files(root, copy_all=True), None
     return workdir
 
 

@@ -90,14 +90,14 @@ def test_each_kind_of_ref_is_found_and_a_missing_one_is_named(repository):
 
 def test_a_login_is_used_here_and_is_neither_stored_nor_sent_in_the_clear(repository, monkeypatch):
     commit = repository.commit({"a": "1"})
-    with pytest.raises(SkystackError, match="A private one needs"):
+    with pytest.raises(SkystackError, match="A private repository needs"):
         checkouts.fetch(GitSource(repository.url), SILENT)
     assert checkouts.fetch(GitSource(repository.url, login=TOKEN), SILENT) == commit
 
     git(".", "config", "--global", "credential.helper", "store")
     monkeypatch.setenv("GIT_TOKEN", TOKEN)
     repository.logins.clear()
-    with pytest.raises(SkystackError, match=r"is for https://github\.com, and SKYSTACK_GIT_TOKEN_HOST"):
+    with pytest.raises(SkystackError, match=r"sent to https://github\.com\. SKYSTACK_GIT_TOKEN_HOST"):
         checkouts.fetch(GitSource(repository.url), SILENT)
     host, plain_host = (url.split("/")[2] for url in (repository.url, repository.plain_url))
     for named, url in (host[:-1], repository.url), (plain_host, repository.plain_url):

@@ -150,8 +150,8 @@ def test_only_a_cloud_that_the_task_names_needs_no_credentials(monkeypatch):
         ("instance_type: host", "instance_type: host is listed only with GPUs attached: P4:1, P4:2."),
         ("region: us-eest-1", 'region: aws lists no region "us-eest-1". Did you mean us-east-1?'),
         ("infra: aws/us-west-2/use1-az1", 'infra: aws/us-west-2 lists no zone "use1-az1". It has usw2-az1.'),
-        ("accelerators: T4, region: us-west-2", "region: aws has T4:1 not in us-west-2, but in us-east-1."),
-        ("accelerators: T4, zone: use1-az2", "zone: aws has T4:1 not in use1-az2, but in use1-az1."),
+        ("accelerators: T4, region: us-west-2", "region: aws does not offer T4:1 in us-west-2, only in us-east-1."),
+        ("accelerators: T4, zone: use1-az2", "zone: aws does not offer T4:1 in use1-az2, only in use1-az1."),
     ],
 )
 def test_when_nothing_fits_the_demand_that_failed_is_named_with_what_comes_closest(resources, message):

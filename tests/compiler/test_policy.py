@@ -174,7 +174,7 @@ def test_a_callable_may_be_a_module(monkeypatch, tmp_path):
 def test_a_broken_policy_fails_closed_and_spares_status_and_down(policy, cause):
     set_policy(**policy)
     task({"infra": "local"})
-    with pytest.raises(PolicyError, match="until the policy is mended") as refused:
+    with pytest.raises(PolicyError, match="until the policy is fixed") as refused:
         skystack.launch(TASK, "dev")
     assert cause in str(refused.value)
     assert (skystack.status(), skystack.down("dev").result) == ([], "absent")

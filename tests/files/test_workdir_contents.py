@@ -148,7 +148,7 @@ def test_without_git_only_a_repository_is_refused_and_the_remedy_works(repo, mon
     write("plain", {".gitignore": "b", "a": "", "b": ""})
     monkeypatch.setenv("PATH", "/nowhere")
     assert workdir("plain") == "a"
-    with pytest.raises(InputError, match=r"git is not on PATH.*\.skyignore that names \.git"):
+    with pytest.raises(InputError, match=r"git is not on PATH.*\.skyignore to the source that lists \.git"):
         workdir(repo)
     write(repo, {".skyignore": ".git\nsrc/*\n!a.py"})
     assert workdir(repo) == "src/a.py"
@@ -156,7 +156,7 @@ def test_without_git_only_a_repository_is_refused_and_the_remedy_works(repo, mon
 
 def test_a_damaged_repository_is_refused_with_gits_words(repo):
     write(repo, {".git/index": "damaged" * 9})
-    with pytest.raises(InputError, match=r"git cannot read the repository .*repo: .*index"):
+    with pytest.raises(InputError, match=r"git failed in the repository .*repo: .*index"):
         workdir(repo)
 
 

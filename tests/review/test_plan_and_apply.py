@@ -84,7 +84,7 @@ def test_each_kind_of_line_is_what_pulumi_previews(team):
         team.git("checkout", ".")
 
     declare(team, **base | moved)
-    assert "no consent" in agreed_line(team)["refusal"]
+    assert "To allow it, run `skystack compile --replace`" in agreed_line(team)["refusal"]
     assert "would replace the nodes" in team.pulumi("preview", "-s", "dev", code="fails").text
     assert outcomes(team, code=1) == {"dev": "refused"}
     team.git("checkout", ".")

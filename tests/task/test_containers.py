@@ -71,8 +71,8 @@ def test_a_container_runs_on_the_usual_machine_image_unless_the_task_names_one_t
     ("fields", "message"),
     [
         ({"image": "docker:"}, "image_id: expected an image's name"),
-        ({"image": "docker:--privileged"}, 'image_id: "--privileged" is no name of a container image'),
-        ({"image": "docker:a b"}, "is no name of a container image"),
+        ({"image": "docker:--privileged"}, 'image_id: "--privileged" is not a valid name for a container image'),
+        ({"image": "docker:a b"}, "is not a valid name for a container image"),
         ({"options": ["-e 'A=b"]}, "run_options.*cannot be split into words: no closing quotation"),
         ({"options": ["--ipc=host --rm"]}, "--rm is not supported"),
         ({"options": ["-itd"]}, "-d is not supported"),

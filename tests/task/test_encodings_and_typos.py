@@ -161,7 +161,7 @@ def test_a_task_that_cannot_be_read_says_why(content, cause):
 
 @pytest.mark.parametrize("entry", ["{TOKEN:hunter2}", "{TOKEN=hunter2}", "{TOKEN hunter2}", "['secrets:A=hunter2']"])
 def test_a_secret_that_has_run_into_its_name_is_not_shown(entry):
-    with pytest.raises(InputError, match=r"YAML:1: secrets.*not a valid name") as raised:
+    with pytest.raises(InputError, match=r"YAML:1: secrets.*name is not valid") as raised:
         task(f"secrets: {entry}")
     assert "hunter2" not in str(raised.value)
 

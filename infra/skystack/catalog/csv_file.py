@@ -1,4 +1,4 @@
-"""A CSV file, however an editor or a spreadsheet saved it: its notes, its header and its lines."""
+"""Reads a CSV file, however an editor or a spreadsheet saved it: its notes, its header and its lines."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ def decode(data: bytes, origin: str) -> str:
 
 
 def notes(text: str) -> dict[str, str]:
-    """The `# key: value` lines at the top. Of those with one key, the first counts."""
+    """Returns the `# key: value` lines at the top. If a key is repeated, the first counts."""
     found: dict[str, str] = {}
     for line in text[:10_000].split("\n"):
         if not line.startswith(("#", '"#')):
@@ -40,7 +40,7 @@ def _normalise_name(name: str) -> str:
 
 
 class CsvFile:
-    """Columns are found by name, in any order and case."""
+    """The text of a CSV file, whose columns are found by name, in any order and case."""
 
     def __init__(self, text: str, origin: str, required: Sequence[str]) -> None:
         self.origin = origin
@@ -66,7 +66,7 @@ class CsvFile:
         return self.header.index(_normalise_name(name)) if _normalise_name(name) in self.header else None
 
     def lines(self) -> Iterator[tuple[int, list[str]]]:
-        """The cells below the header, with their line's number. A blank line has one empty cell."""
+        """Yields the number and the cells of each line below the header. A blank line has one empty cell."""
         if self._has_quotes:
             return self._quoted_lines()
         # Twice as fast as the csv module, which would find the same.
@@ -85,5 +85,5 @@ class CsvFile:
 
 
 def is_blank(cells: Sequence[str]) -> bool:
-    """Or a comment, which a spreadsheet's #N/A or #DIV/0! is not."""
+    """Whether a line is empty or a comment. A spreadsheet's #N/A or #DIV/0! is neither."""
     return bool(re.match(r"\s*($|#(?![A-Z]))", "".join(cells)))

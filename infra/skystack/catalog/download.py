@@ -21,7 +21,10 @@ class DownloadError(SkystackError):
 
 
 def urls(cloud: str) -> list[str]:
-    """In the order to try. A mirror that the user names is the only one."""
+    """Returns the addresses of a cloud's price list, in the order to try.
+
+    A mirror that the user names is the only one.
+    """
     mirror = os.environ.get("SKYSTACK_CATALOG_URL")
     if mirror and not mirror.lower().startswith(("https://", "http://", "file://")):
         raise InputError("SKYSTACK_CATALOG_URL must begin with https://, http:// or file://.")
@@ -31,7 +34,7 @@ def urls(cloud: str) -> list[str]:
 
 
 def fetch(url: str, silence: float, deadline: float) -> bytes:
-    """Gives up after `silence` seconds without a byte, or `deadline` seconds in all."""
+    """Downloads a file. Raises DownloadError after `silence` seconds without a byte, or `deadline` seconds in all."""
     # In a thread, because a socket's timeout covers neither the name's look-up nor an answer that trickles.
     outcome: queue.SimpleQueue[bytes | Exception] = queue.SimpleQueue()
     has_answered = threading.Event()

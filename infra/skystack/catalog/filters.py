@@ -1,4 +1,4 @@
-"""A task's demands, as filters that narrow one cloud's rows in turn."""
+"""A task's resources as filters, which narrow one cloud's catalog rows in turn."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,29 +12,27 @@ from skystack.task.model import Accelerator, Quantity, Resources
 
 # As in SkyPilot: the vCPUs for a task that gives no size, and the memory for one that gives none.
 DEFAULT_CPUS, DEFAULT_MEMORY = Quantity(8, "+"), Quantity(4, "x")
-# Of a host that GPUs are attached to. It is what GCP's standard hosts have.
+# The default for a host that GPUs are attached to, which is what GCP's standard hosts have.
 DEFAULT_HOST_MEMORY = Quantity(3.75, "x")
 IsZoneName = Callable[[str, str], bool]
 Filter = Callable[[Sequence[Row]], list[Row]]
 
 
 class NoMatch(NamedTuple):
-    """The demand that no row met, and the rows that met all those before it."""
+    """The name of the filter that no row passed, and the rows that passed all the filters before it."""
 
-    demand: str
+    filter_name: str
     closest: Sequence[Row]
 
 
 def filter_rows(rows: Sequence[Row], resources: Resources, cloud: Cloud) -> list[Row] | NoMatch:
-    """The accelerator's name must be whole by now."""
+    """Returns the rows that meet the resources. A short accelerator name must already have been expanded."""
     kept = list(rows)
-    for demand, keep in (
-        *_machine_filters(resources, cloud),
-        *_place_and_price_filters(resources, cloud.feature(Prices).is_zone_name),
-    ):
+    is_zone_name = cloud.feature(Prices).is_zone_name
+    for filter_name, keep in (*_machine_filters(resources, cloud), *_place_and_price_filters(resources, is_zone_name)):
         before, kept = kept, keep(kept)
         if not kept:
-            return NoMatch(demand, before)
+            return NoMatch(filter_name, before)
     return kept
 
 
@@ -43,7 +41,7 @@ def price_of(row: Row, resources: Resources) -> float | None:
 
 
 def zones_of(row: Row, zone: str | None, is_zone_name: IsZoneName) -> Collection[str | None]:
-    """Those of the row's zones that meet the demand."""
+    """Returns the row's zones that match `zone`, which are all of them if it is None."""
     if zone is None:
         return row.zones or (None,)
     zone = zone.lower()
@@ -90,7 +88,7 @@ def _place_and_price_filters(resources: Resources, is_zone_name: IsZoneName) -> 
 
 
 def _shape_filter(is_wanted: Callable[[Shape], bool]) -> Filter:
-    """Judges each shape once, since it has a row in every region."""
+    """Returns a filter that tests each shape only once, although it has a row in every region."""
 
     def keep(rows: Sequence[Row]) -> list[Row]:
         wanted = set(filter(is_wanted, {row.shape for row in rows}))
@@ -110,14 +108,14 @@ def has_gpu(shape: Shape, wanted: Accelerator) -> bool:
 
 
 def _without_attached_gpus(rows: Sequence[Row]) -> list[Row]:
-    """A type that is listed with a choice of GPUs gets none unless the task asks."""
+    """Keeps the rows of a named instance type as it is sold. A type with a choice of GPUs gets none."""
     if bare := [row for row in rows if row.shape.gpu is None]:
         return bare
     return list(rows) if len({row.shape.accelerator for row in rows} - {None}) <= 1 else []
 
 
 def _is_default_host(shape: Shape, cloud: Cloud, *, has_cpus: bool) -> bool:
-    """False for a host that is too small to feed its GPUs. A type that comes with its GPUs is sized for them."""
+    """Whether a host is large enough to feed its attached GPUs. A type that comes with its GPUs always is."""
     if (least := cloud.feature(Prices).default_host_cpus.get(shape.accelerator or "")) is None:
         return True
     has_enough_cpus = has_cpus or matching.has_size(shape.cpus, Quantity(least, "+"))

@@ -1,4 +1,4 @@
-"""`gpus list`."""
+"""`gpus list`: the catalog's GPU prices, and the free GPUs of clouds that have a fixed number."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from skystack.task.model import Accelerator, Overrides, Resources
 
 @dataclass(frozen=True)
 class GpuPrice:
-    """A machine with GPUs in one region. None is "no figure"."""
+    """A machine with GPUs in one region. A figure that the catalog lacks is None."""
 
     accelerator: str
     count: float | None
@@ -36,12 +36,11 @@ class GpuPrice:
 
 
 def list_gpus(name: str | None = None, *, infra: str | None = None, all_regions: bool = False) -> list[GpuPrice]:
-    """The catalog's GPU machines by name, count and price. Needs no credentials and no network.
+    """Lists the catalog's GPU machines by name, count and price. Needs no credentials and no network.
 
     `name` and `infra` are written as in a task. Each machine comes in its cheapest region, or in all.
     """
-    given = {key: value for key, value in {"gpus": name, "infra": infra}.items() if value}
-    asked, *others = reader.from_command(None, Overrides(given, {}, {}), registry.names).resources
+    asked, *others = _resources(name, infra)
     if others:
         raise InputError(f'Name one GPU, not "{name}".')
     wanted = asked.accelerator
@@ -61,6 +60,11 @@ def list_gpus(name: str | None = None, *, infra: str | None = None, all_regions:
         text = f"{infra or 'The catalog'} lists no {name}" + (f", only {near}." if near else ".")
         raise InputError("\n".join([text, *starter_hint(*by_cloud)]))
     return sorted(kept, key=_order)
+
+
+def _resources(name: str | None, infra: str | None) -> Sequence[Resources]:
+    given = {key: value for key, value in {"gpus": name, "infra": infra}.items() if value}
+    return reader.from_command(None, Overrides(given), registry.names).resources
 
 
 def _rows_in_place(asked: Resources) -> dict[str, list[Row]]:
@@ -92,9 +96,9 @@ def _prices(cloud: str, rows: Sequence[Row], all_regions: bool) -> list[GpuPrice
     for row in rows:
         price, spot_price = lowest.get((row.shape, row.region), (None, None))
         lowest[row.shape, row.region] = _lower(price, row.price), _lower(spot_price, row.spot_price)
-    standing = {region: place for place, region in enumerate(source.main_regions(cloud))}
+    region_rank = {region: place for place, region in enumerate(source.main_regions(cloud))}
     kept: dict[tuple[Shape, str | None], GpuPrice] = {}
-    for shape, region in sorted(lowest, key=lambda key: (standing.get(key[1], len(standing)), key[1])):
+    for shape, region in sorted(lowest, key=lambda key: (region_rank.get(key[1], len(region_rank)), key[1])):
         price, spot_price = lowest[shape, region]
         name, _, _, _, gpu, count, gpu_memory = shape
         here = GpuPrice(gpu or "", count, gpu_memory, cloud, region, name, shape.cpus, shape.memory, price, spot_price)
@@ -109,18 +113,18 @@ def _lower(*prices: float | None) -> float | None:
 
 
 def _order(gpu: GpuPrice) -> tuple[str, float, bool, float]:
-    """A machine that is sold only as spot comes after the others."""
+    """Returns the sort key. A machine that is sold only as spot comes after the others."""
     price = gpu.spot_price if gpu.price is None else gpu.price
     return gpu.accelerator.upper(), gpu.count or math.inf, gpu.price is None, price or 0
 
 
 def free_gpus(name: str | None = None, *, infra: str | None = None, reporter: Reporter = SILENT) -> list[Stock] | None:
-    """Asks the clouds that are set up. `name` and `infra` are written as in a task.
+    """Lists the free GPUs of the clouds that are set up and have a fixed number.
 
-    None if no such cloud was asked. Raises CloudError only for a cloud that `infra` names.
+    `name` and `infra` are written as in a task. Returns None if no such cloud was asked. Raises CloudError only for a
+    cloud that `infra` names.
     """
-    given = {key: value for key, value in {"gpus": name, "infra": infra}.items() if value}
-    asked = reader.from_command(None, Overrides(given, {}, {}), registry.names).resources[0]
+    asked = _resources(name, infra)[0]
     answers = []
     for cloud in filter(registry.has, [asked.cloud] if asked.cloud else config.allowed_clouds()):
         try:
@@ -128,7 +132,7 @@ def free_gpus(name: str | None = None, *, infra: str | None = None, reporter: Re
         except CloudError as error:
             if asked.cloud:
                 raise
-            # That the user has no credentials for a cloud is no news.
+            # Having no credentials for a cloud is not worth a warning.
             if not isinstance(error, OtherAccountError):
                 reporter.warn(f"What is free on {cloud} is unknown: {error}")
     if all(answer is None for answer in answers):

@@ -9,14 +9,14 @@ from skystack.clouds.features import Prices
 from skystack.clouds.prices import Record, Row, Shape
 from skystack.errors import InputError
 
-# Read where a list has them.
+# The columns that are read if a list has them.
 OPTIONAL = ("GpuInfo",)
 # A list that lost more than this share of its machines and regions is more likely broken than true.
 MAX_LOSS = 0.5
 
 
 def convert(cloud: str, data: bytes, origin: str) -> list[Row]:
-    """Raises InputError if the list cannot be trusted."""
+    """Turns a downloaded price list into rows. Raises InputError if the list cannot be trusted."""
     text = csv_file.decode(data, origin)
     if text.lstrip().startswith("<"):
         raise InputError(f"{origin}: is a web page, not a price list.")
@@ -34,7 +34,7 @@ def convert(cloud: str, data: bytes, origin: str) -> list[Row]:
 
 
 def check_not_shrunk(new: Sequence[Row], old: Sequence[Row], origin: str) -> None:
-    # Not by rows, whose number follows how many zones share a spot price.
+    # Rows are not counted, since their number depends on how many zones share a spot price.
     now, before = (len({(row.shape.instance_type, row.region) for row in rows}) for rows in (new, old))
     if now < before * (1 - MAX_LOSS):
         raise InputError(
@@ -44,7 +44,7 @@ def check_not_shrunk(new: Sequence[Row], old: Sequence[Row], origin: str) -> Non
 
 
 class _Records:
-    """Remembers the line that is being read, for an importer's errors."""
+    """The lines of a price list as records. It remembers the current line's number, for errors."""
 
     def __init__(self, found: csv_file.CsvFile, columns: Sequence[str]) -> None:
         self._sheet, self.line = found, 0
@@ -67,7 +67,7 @@ def _is_for_sale(row: Row) -> bool:
 
 
 def _merged(rows: Iterable[Row]) -> list[Row]:
-    """Zones with the same prices share a row."""
+    """Joins the zones that have the same prices into one row."""
     zones: dict[Row, set[str]] = defaultdict(set)
     for row in rows:
         zones[Row(_with_gpu_memory(row.shape), row.region, (), row.price, row.spot_price)].update(row.zones)
@@ -75,7 +75,7 @@ def _merged(rows: Iterable[Row]) -> list[Row]:
 
 
 def _with_gpu_memory(shape: Shape) -> Shape:
-    """Azure's list gives none."""
+    """Fills in the memory of a well-known GPU, which some lists, such as Azure's, do not give."""
     if shape.gpu is None or shape.gpu_memory or not shape.gpu_count:
         return shape
     whole = matching.GPU_MEMORY.get(shape.gpu.upper())

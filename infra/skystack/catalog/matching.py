@@ -1,4 +1,4 @@
-"""What is known of accelerators by name alone."""
+"""Whether a GPU's name or a machine's size meets what a task asks for. Needs no catalog."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ GPU_MEMORY: dict[str, float | None] = {
     "MI25": 16, "MI300X": 192, "P4": 8, "P40": 24, "P100": 16, "RTXPRO6000": 96, "T4": 16, "T4G": 16, "V100": 16,
     "V100-32GB": 32,
 }  # fmt: skip
-# By how a name begins. Every other is NVIDIA's.
+# By the start of a GPU's name. All other GPUs are NVIDIA's.
 GPU_MAKERS = {
     "amd": ("MI", "RADEON", "V520", "V620", "V710"),
     "aws": ("INFERENTIA", "TRAINIUM"),
@@ -28,13 +28,16 @@ def gpu_maker(name: str) -> str:
 
 
 def gpu_name_matches(typed: str, name: str) -> bool:
-    """A well-known name is never short for another: L4 is not L40S, even on a cloud without the L4."""
+    """Whether `typed` is this GPU's name or is short for it.
+
+    A well-known name is never short for another: L4 is not L40S, even on a cloud without the L4.
+    """
     typed, name = typed.upper(), name.upper()
     return is_same_gpu(typed, name) or (typed not in GPU_MEMORY and typed in name)
 
 
 def matching_gpu_names(typed: str, names: Iterable[str]) -> list[str]:
-    """The name itself if it is there, else all that it is short for."""
+    """Returns the typed name if it is among `names`, and otherwise all the names that it is short for."""
     found = {name.upper(): name for name in names if gpu_name_matches(typed, name)}
     return [found[typed.upper()]] if typed.upper() in found else sorted(found.values())
 
@@ -46,7 +49,7 @@ ROUNDING = 0.001
 
 
 def still_fits(offer: Offer, resources: Resources) -> bool:
-    """For machines that a cluster has: larger ones will do. A size that the offer does not give is not judged."""
+    """Whether a cluster's existing machines meet the resources. Larger ones do, and an unknown size is not checked."""
     cpus, memory = resources.cpus, resources.memory
     if cpus and offer.cpus is not None and offer.cpus < cpus.value:
         return False
@@ -66,7 +69,7 @@ def _has_enough_gpus(offer: Offer, wanted: Accelerator) -> bool:
         return False
     if wanted.memory is None:
         return gpu_name_matches(wanted.name, name)
-    # A cloud without a list repeats the demand as its offer.
+    # A cloud without a catalog repeats the task's accelerator as its offer.
     if name.upper() == wanted.name.upper():
         return True
     has = offer.accelerator_memory
@@ -78,7 +81,7 @@ def is_made_by(name: str, wanted: Accelerator) -> bool:
 
 
 def has_gpu_memory(listed: float | None, count: float | None, wanted: Quantity) -> bool:
-    """The demand is about the whole GPU, and a machine with part of one lists the memory of that part."""
+    """Whether the whole GPU has the wanted memory. A machine with part of a GPU lists the memory of that part."""
     if listed is None or count is None:
         return False
     whole = listed / min(count, 1)
@@ -88,7 +91,7 @@ def has_gpu_memory(listed: float | None, count: float | None, wanted: Quantity) 
 
 
 def has_gpu_count(count: float | None, wanted: float) -> bool:
-    """Never more than the demand rounded up, so that nobody who asks for one GPU pays for eight."""
+    """Whether the count is the wanted one, or that rounded up. Nobody who asks for one GPU should pay for eight."""
     return count is not None and wanted - ROUNDING <= count <= math.ceil(wanted)
 
 

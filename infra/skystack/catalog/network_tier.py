@@ -15,12 +15,12 @@ MAX_PRICE_RATIO = 1.6
 
 
 def is_wanted(resources: Resources, count: int) -> bool:
-    """It is the network between nodes, so one node has no use for it."""
+    """Whether the task asks for the fastest network between its nodes, for which one node has no use."""
     return resources.network_tier == BEST and count > 1
 
 
 def tier(machines: Machines, resources: Resources, *, is_declared: bool) -> str | None:
-    """`machines` have their new count, and the tier that they had."""
+    """Returns the network tier for `machines`, which have their new count and their previous tier."""
     if is_wanted(resources, machines.count):
         return BEST if registry.load(machines.cloud).feature(FastNetwork).changes_machines(machines) else None
     # A cluster that shrinks to its head keeps that head.
@@ -29,7 +29,7 @@ def tier(machines: Machines, resources: Resources, *, is_declared: bool) -> str 
 
 
 def speed(offer: Offer, resources: Resources, count: int) -> Speed:
-    """Any offer is as good as the fastest for a task that does not ask."""
+    """Returns the speed by which an offer is ranked. If the task does not ask for one, all offers count as fastest."""
     if not is_wanted(resources, count):
         return Speed.RDMA
     machines = replace(Machines.of(offer, count), disk_size=resources.disk_size)
@@ -37,7 +37,7 @@ def speed(offer: Offer, resources: Resources, count: int) -> Speed:
 
 
 def price_bands(offers: Iterable[Offer]) -> dict[float, float]:
-    """For each price, the lowest of those that count as about the same. Speed decides only within a band."""
+    """Maps each price to the lowest of those that count as about the same. Speed decides only within such a band."""
     bands: dict[float, float] = {}
     lowest = None
     for price in sorted({offer.price for offer in offers}):
@@ -46,6 +46,7 @@ def price_bands(offers: Iterable[Offer]) -> dict[float, float]:
 
 
 def warning(machines: Machines, resources: Resources) -> str | None:
+    """Returns a warning if these machines will not get the fastest network."""
     if not is_wanted(resources, machines.count):
         return None
     caveat = registry.load(machines.cloud).feature(FastNetwork).fabric(machines).caveat

@@ -1,4 +1,4 @@
-"""Why no row of a cloud meets a task: the demand that failed, and what comes closest."""
+"""Explains why no catalog row meets a task: the filter that failed, and what comes closest."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from skystack.clouds.prices import Row, Shape
 from skystack.errors import did_you_mean
 from skystack.task.model import Resources
 
-# The field whose file and line a demand's message gives, where the names differ.
+# The field whose file and line a filter's message gives, where the names differ.
 FIELDS = {"gpu_count": "accelerator", "attached_gpu": "instance_type", "default_memory": "cpus"}
 MAX_LISTED = 8
 
@@ -22,6 +22,7 @@ def short_list(words: Iterable[str]) -> str:
 
 
 def with_location(resources: Resources, field: str, text: str) -> str:
+    """Puts the file and line of a field before the text, if the task gives that field."""
     return f"{resources.places[field]}: {text}" if field in resources.places else text
 
 
@@ -35,6 +36,7 @@ def unknown_gpu(typed: str, names: Iterable[str]) -> str:
 
 
 def unknown_place(cloud: str, rows: Sequence[Row], resources: Resources, is_zone_name: IsZoneName) -> str | None:
+    """Returns a message if the cloud has no such region or zone at all."""
     region, zone = resources.region, resources.zone
     regions = sorted({row.region for row in rows})
     if region and region.lower() not in regions:
@@ -49,13 +51,13 @@ def unknown_place(cloud: str, rows: Sequence[Row], resources: Resources, is_zone
 
 
 def explain(cloud: str, resources: Resources, miss: NoMatch) -> str:
-    text: str = getattr(_Explanation(cloud, resources, miss.closest), miss.demand)()
-    return with_location(resources, FIELDS.get(miss.demand, miss.demand), text)
+    text: str = getattr(_Explanation(cloud, resources, miss.closest), miss.filter_name)()
+    return with_location(resources, FIELDS.get(miss.filter_name, miss.filter_name), text)
 
 
 @dataclass(frozen=True)
 class _Explanation:
-    """A method for each demand."""
+    """The messages, with a method named after each filter."""
 
     cloud: str
     asked: Resources
@@ -82,7 +84,8 @@ class _Explanation:
 
     def gpu_count(self) -> str:
         if not self._gpus:
-            return f"{self.cloud} does not say how many GPUs its {self._shapes[0].gpu} types have. Name one by type."
+            gpu = self._shapes[0].gpu
+            return f"{self.cloud} does not say how many GPUs its {gpu} types have. Name one in instance_type."
         return f"{self._subject} does not offer {self.asked.accelerator}, only {self._gpus}."
 
     def attached_gpu(self) -> str:
@@ -119,11 +122,12 @@ class _Explanation:
 
     def region(self) -> str:
         regions = short_list(row.region for row in sorted(self.rows, key=self._cheapest_first))
-        return f"{self.cloud} has {self._machine} not in {self.asked.region}, but in {regions}."
+        return f"{self.cloud} does not offer {self._machine} in {self.asked.region}, only in {regions}."
 
     def zone(self) -> str:
         zones = short_list(zone for row in sorted(self.rows, key=self._cheapest_first) for zone in row.zones)
-        return f"{self.cloud} has {self._machine} not in {self.asked.zone}" + (f", but in {zones}." if zones else ".")
+        lead = f"{self.cloud} does not offer {self._machine} in {self.asked.zone}"
+        return f"{lead}, only in {zones}." if zones else f"{lead}."
 
     def use_spot(self) -> str:
         lead = f"{self.cloud} lists no {'spot' if self.asked.use_spot else 'on-demand'} price for {self._machine}."
@@ -143,14 +147,14 @@ class _Explanation:
             f"({row.shape.instance_type} in {row.region}), which is above ${self.asked.max_hourly_cost:g}."
         )
 
-    def _size(self, demand: str, wanted: float, size_of: Callable[[Shape], float | None]) -> str:
-        sized = [(abs(size - wanted), shape.instance_type, shape) for shape in self._shapes if (size := size_of(shape))]
+    def _size(self, size: str, wanted: float, size_of: Callable[[Shape], float | None]) -> str:
+        sized = [(abs(has - wanted), shape.instance_type, shape) for shape in self._shapes if (has := size_of(shape))]
         nearest = [shape for _, _, shape in sorted(sized, key=lambda entry: entry[:2])[:2]]
         closest = short_list(f"{s.instance_type} ({s.cpus or 0:g} vCPUs, {s.memory or 0:g} GB)" for s in nearest)
         if self.asked.instance_type:
-            return f"{closest or self._subject} does not have {demand}."
+            return f"{closest or self._subject} does not have {size}."
         with_gpu = f"{self.asked.accelerator} and " if self.asked.accelerator else ""
-        return f"{self.cloud} has no machine with {with_gpu}{demand}." + (f" Closest: {closest}." if closest else "")
+        return f"{self.cloud} has no machine with {with_gpu}{size}." + (f" Closest: {closest}." if closest else "")
 
     def _cheapest_first(self, row: Row) -> tuple[bool, float, str]:
         price = filters.price_of(row, self.asked)

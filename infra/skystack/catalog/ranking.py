@@ -17,6 +17,8 @@ from skystack.task.model import Resources, Task
 
 @dataclass(frozen=True)
 class Candidate:
+    """An offer for one of a task's alternatives."""
+
     offer: Offer
     # The alternative that it meets.
     resources: Resources
@@ -26,10 +28,10 @@ class Candidate:
 
 @tracing.span("catalog", "rank")
 def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_refresh: bool = False) -> list[Candidate]:
-    """One for each alternative, type and zone. Never empty.
+    """Returns a candidate for each alternative, instance type and zone, best first. Raises InputError if there is none.
 
-    Those with a problem come last, and only from clouds that the task names. Only with `may_refresh` are
-    stale prices fetched anew.
+    Those with a problem come last, and only from clouds that the task names. Stale prices are fetched again only with
+    `may_refresh`.
     """
     set_up, not_set_up = _check_clouds() if any(resources.cloud is None for resources in task.resources) else ([], [])
     candidates: list[Candidate] = []
@@ -46,9 +48,11 @@ def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_ref
         candidates += found
         reasons += why_not
     if not candidates:
-        lead = "No cloud is set up, and this machine does not fit" if _only_last_resort(set_up) else "Nothing fits"
-        hint = ["A dry run that names a cloud, as with --infra aws, needs no credentials."] * _only_last_resort(set_up)
-        raise InputError("\n  ".join([f"{lead} the task:", *dict.fromkeys([*reasons, *not_set_up]), *hint]))
+        lead, lines = "Nothing fits the task:", list(dict.fromkeys([*reasons, *not_set_up]))
+        if _only_last_resort(set_up):
+            lead = "No cloud is set up, and this machine does not fit the task:"
+            lines.append("A dry run that names a cloud, as with --infra aws, needs no credentials.")
+        raise InputError("\n  ".join([lead, *lines]))
 
     for cloud in set_up:
         if (problem := mount_problem(cloud, task)) in reasons:
@@ -63,7 +67,7 @@ def rank(task: Task, destinations: Sequence[str], reporter: Reporter, *, may_ref
 
 
 def offers_of(cloud: Cloud, resources: Resources) -> list[Offer]:
-    """One cloud's offers that meet the demands. A listed cloud's come cheapest first."""
+    """Returns one cloud's offers that meet the resources. Those from the catalog come cheapest first."""
     offers, _ = _search(cloud, resources)
     return [offer for offer in offers if offer.arch != "arm64"] or offers if _prefers_x86(resources) else offers
 
@@ -94,7 +98,7 @@ def _fastest_first(candidates: Sequence[Candidate], task: Task, reporter: Report
 
 
 def _prefers_x86(resources: Resources) -> bool:
-    """Who asks for a GPU by its memory has not chosen the host, and most software is built for x86."""
+    """Whether the task names a GPU only by its memory. It has then not chosen a host, and most software needs x86."""
     return bool(resources.accelerator and resources.accelerator.memory and not resources.instance_type)
 
 
@@ -106,11 +110,9 @@ def _from_clouds(
     for cloud in clouds:
         problems = unsupported_on_cloud(cloud, resources)
         offers, why_not = ([], problems) if problems else _search(cloud, resources)
-        problem = (
-            (cloud.feature(Capacity).why_unusable(resources, destinations) or mount_problem(cloud, task))
-            if offers
-            else None
-        )
+        problem = None
+        if offers:
+            problem = cloud.feature(Capacity).why_unusable(resources, destinations) or mount_problem(cloud, task)
         if problem and resources.cloud is None:
             offers, why_not = [], [problem]
         candidates += [Candidate(offer, resources, problem) for offer in offers]
@@ -121,6 +123,7 @@ def _from_clouds(
 
 
 def _search(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
+    """Returns a cloud's offers or, if it has none, the reasons."""
     if cloud.traits.uses_catalog:
         # Imported here, since a relaunch reads no catalog.
         from skystack.catalog import search
@@ -152,7 +155,7 @@ def _refresh(clouds: Sequence[Cloud], reporter: Reporter) -> None:
 
 
 def _check_clouds() -> tuple[list[Cloud], list[str]]:
-    """The clouds that are set up, and a line on each that is not."""
+    """Returns the clouds that are set up, and a line about each that is not."""
     usable: list[Cloud] = []
     failures: list[str] = []
     allowed = config.allowed_clouds()
@@ -164,8 +167,8 @@ def _check_clouds() -> tuple[list[Cloud], list[str]]:
             usable.append(cloud)
         except CloudError as error:
             failures.append(f"{cloud.name} is not set up: {error}")
-    if barred := [name for name in registry.names() if name not in allowed]:
-        failures.append(f"{config.path()}: allowed_clouds leaves out {', '.join(barred)}.")
+    if excluded := [name for name in registry.names() if name not in allowed]:
+        failures.append(f"{config.path()}: allowed_clouds leaves out {', '.join(excluded)}.")
     return usable, failures
 
 

@@ -1,4 +1,4 @@
-"""Fetching prices at a launch, when they are stale or missing and the network allows."""
+"""Fetches prices during a launch, if they are stale or missing and the network allows."""
 
 import time
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ RETRY_AFTER = 3600
 
 
 def is_due(now: float, fetched: float | None, tried: float | None) -> bool:
-    """A time that lies far ahead comes from a wrong clock, and holds nothing off."""
+    """Whether to fetch prices now. A time far in the future comes from a wrong clock, and does not delay that."""
     is_fresh = fetched is not None and abs(now - fetched) < STALE_AFTER
     return not is_fresh and (tried is None or abs(now - tried) >= RETRY_AFTER)
 
 
 def refresh_if_stale(clouds: Sequence[str], reporter: Reporter) -> None:
-    """A failure costs a note, and the prices at hand are used."""
+    """Fetches the prices of these clouds where that is due. A failure is reported, and the old prices are used."""
     if source.named():
         return
     for cloud in clouds:

@@ -13,7 +13,7 @@ from skystack.task.model import Resources
 
 
 def search_catalog(cloud: Cloud, resources: Resources) -> tuple[list[Offer], list[str]]:
-    """The offers, cheapest first; or, if there are none, the lines that say why."""
+    """Returns the offers, cheapest first, or if there are none, the lines that say why."""
     found = _search(cloud, resources)
     if isinstance(found, list):
         return found, []
@@ -21,6 +21,7 @@ def search_catalog(cloud: Cloud, resources: Resources) -> tuple[list[Offer], lis
 
 
 def starter_hint(*clouds: str) -> list[str]:
+    """Returns a line of advice if any of these clouds has only its starter table."""
     names = ", ".join(prices.cloud for prices in source.price_lists(*clouds) if prices.kind == "starter")
     hint = f"The prices of {names} are from a small starter table. Fetch them all with `skystack catalog update`."
     return [hint] if names else []
@@ -57,11 +58,11 @@ def _offers(
             key = row.shape, row.region, zone
             if price >= prices.get(key, 0):
                 prices[key] = price
-    standing = {region: place for place, region in enumerate(main_regions)}
+    region_rank = {region: place for place, region in enumerate(main_regions)}
 
     def order(entry: tuple[tuple[Shape, str, str | None], float]) -> tuple[float, int, str, str, str]:
         (shape, region, zone), price = entry
-        return price, standing.get(region, len(standing)), region, shape.instance_type, zone or ""
+        return price, region_rank.get(region, len(region_rank)), region, shape.instance_type, zone or ""
 
     spot = bool(resources.use_spot)
     return [

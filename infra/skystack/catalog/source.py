@@ -53,7 +53,7 @@ def imported(cloud: str) -> Path:
 
 
 def clouds() -> list[str]:
-    """Those that have prices."""
+    """Lists the clouds that have prices."""
     return table("named", file).clouds if (file := named()) else list(filter(starter_table, registry.names()))
 
 
@@ -70,7 +70,7 @@ def rows(cloud: str) -> list[Row]:
 
 
 def price_lists(*names: str) -> list[PriceList]:
-    """Where the prices of these clouds, or of all, are from, and how old they are."""
+    """Returns where the prices of these clouds, or of all, are from, and how old they are."""
     return [prices for name in names or clouds() if (prices := price_list(name.lower()))]
 
 

@@ -1,4 +1,4 @@
-"""What a valid task may ask for that skystack cannot honour. Such a task is refused, never trimmed."""
+"""Finds what a valid task asks for that skystack cannot do. Such a task is refused, never trimmed."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
@@ -25,10 +25,10 @@ NO_SERVICE_HINT = " With --no-service, the task runs once, on one cluster."
 
 
 def unsupported(task: Task) -> list[str]:
-    """One line for each such field. Looks at no cloud and no local path."""
+    """Returns a line for each unsupported field. Calls no cloud and reads no local path."""
     place = task.places
     sections = [key for key, value in task.sections.items() if value and key != "config"]
-    found = [f"{place[key]}: is not supported.{NO_SERVICE_HINT * (key in REPLICATING)}" for key in sections]
+    found = [f"{place[key]}: is not supported.{NO_SERVICE_HINT if key in REPLICATING else ''}" for key in sections]
     found += [f"{place['config']}.{path}: is not supported." for path in _unsupported_config(task)]
     for destination, source in task.file_mounts.items():
         if isinstance(source, Storage):
@@ -43,16 +43,16 @@ def unsupported(task: Task) -> list[str]:
 
 
 def unsupported_pipeline(pipeline: Pipeline) -> list[str]:
-    group = [f"{pipeline.parallel_at}: tasks that run side by side are not supported."] * bool(pipeline.parallel_at)
-    return group + [line for task in pipeline.tasks for line in unsupported(task)]
+    found = [f"{pipeline.parallel_at}: tasks that run side by side are not supported."] if pipeline.parallel_at else []
+    return found + [line for task in pipeline.tasks for line in unsupported(task)]
 
 
 def warn_of_managed_job_fields(task: Task, reporter: Reporter) -> None:
-    """As in SkyPilot, one file serves for trying a task out and for running it as a managed job."""
+    """Warns of fields that only a managed job uses. As in SkyPilot, one file serves both kinds of launch."""
     if place := next((one.places["job_recovery"] for one in task.resources if one.job_recovery), None):
-        reporter.warn(f"{place}: holds only for `skystack jobs launch`. This cluster is not recovered.")
+        reporter.warn(f"{place}: applies only to `skystack jobs launch`. This cluster is not recovered.")
     if place := next((one.places["priority"] for one in task.resources if one.priority), None):
-        reporter.warn(f"{place}: holds only for `skystack jobs launch`.")
+        reporter.warn(f"{place}: applies only to `skystack jobs launch`.")
 
 
 def _unsupported_storage(storage: Storage) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _unsupported_storage(storage: Storage) -> Iterator[str]:
 
 
 def _unsupported_config(task: Task) -> Iterator[str]:
-    """What `config` says for one cloud holds only there, and does not choose it."""
+    """Yields the unsupported keys of `config`. A cloud's section applies only there, and does not select it."""
     for name, section in task.config.items():
         if isinstance(section, Mapping) and registry.has(name):
             yield from (f"{name}.{key}" for key in section if key not in registry.load(name).traits.task_config)
@@ -93,7 +93,7 @@ def unsupported_resources(resources: Resources) -> list[str]:
 
 
 def mount_problem(cloud: Cloud, task: Task, machines: Machines | None = None) -> str | None:
-    """Why the task's buckets cannot be mounted on these machines, or on any that it would get from this cloud."""
+    """Returns why the task's buckets cannot be mounted on these machines, or on any from this cloud."""
     mounted = [
         path for path, source in task.file_mounts.items() if not isinstance(source, str) and source.mode != "COPY"
     ]
@@ -103,13 +103,14 @@ def mount_problem(cloud: Cloud, task: Task, machines: Machines | None = None) ->
 
 
 def unsupported_on_cloud(cloud: Cloud, resources: Resources) -> list[str]:
+    """Returns a line for each field of the resources that this cloud does not support."""
     if cloud.traits.has_docker and set(resources.image_id or ()) == {"docker"}:
         resources = replace(resources, image_id=None)
     if "docker" in (resources.image_id or {}) and not (cloud.traits.runs_containers or cloud.traits.has_docker):
         return [f"{resources.places['image_id']}: container images are not supported on {cloud.name}."]
     stops = resources.autostop and not resources.autostop.down and "autostop" in cloud.supported_fields
-    if stops and (obstacle := why_cannot_stop(cloud, bool(resources.use_spot))):
-        return [f"{resources.places['autostop']}: {obstacle}. Add `down: true`, or --down."]
+    if stops and (reason := why_cannot_stop(cloud, bool(resources.use_spot))):
+        return [f"{resources.places['autostop']}: {reason}. Add `down: true`, or --down."]
     return [
         f"{resources.places[field.name]}: is not supported on {cloud.name}."
         for field in fields(resources)

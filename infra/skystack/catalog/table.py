@@ -23,7 +23,10 @@ Line = tuple[int, list[str]]
 
 
 class Table:
-    """A cloud's lines are converted when they are first asked for, since most commands need one cloud."""
+    """A catalog file.
+
+    A cloud's lines are converted when they are first asked for, since most commands need one cloud.
+    """
 
     def __init__(self, text: str, origin: str) -> None:
         self.origin = origin
@@ -31,7 +34,7 @@ class Table:
         if (version := self.notes.get("format", str(FORMAT))) != str(FORMAT):
             raise InputError(f"{origin}: has format {version}, and this skystack reads {FORMAT}. Upgrade skystack.")
         found = csv_file.CsvFile(text, origin, REQUIRED)
-        # Where the comma parts no cells, a spreadsheet may use it as the decimal mark.
+        # Where commas do not separate the cells, a spreadsheet may use it as the decimal mark.
         self._has_decimal_comma = found.delimiter != "," and bool(re.search(r"\d,\d+\b(?![-a-z])", text))
         width = len(found.header)
         # A column that is not there reads the empty cell that is added to each line.
@@ -113,12 +116,12 @@ class Table:
         except ValueError:
             if not text.strip():
                 return None
-            value = self._dressed_figure(text.strip())
+            value = self._formatted_figure(text.strip())
         if not 0 <= value < math.inf:
             raise ValueError(f'{column}: expected a number such as 1.25, or an empty cell, found "{text}".')
         return value
 
-    def _dressed_figure(self, text: str) -> float:
+    def _formatted_figure(self, text: str) -> float:
         bare = text.removeprefix("$")
         try:
             return float(bare.replace(",", ".") if self._has_decimal_comma else bare)
@@ -128,7 +131,7 @@ class Table:
 
 def _zones(text: str) -> tuple[str, ...]:
     if not re.fullmatch(r"[\w\s.,;-]*", text, re.ASCII):
-        raise ValueError(f"zones: expected names parted by spaces, found {text!r}.")
+        raise ValueError(f"zones: expected names separated by spaces, found {text!r}.")
     return tuple(re.findall(r"[^\s,;]+", text.lower()))
 
 

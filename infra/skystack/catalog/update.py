@@ -1,4 +1,7 @@
-"""`catalog update`."""
+"""`catalog update`, which imports price lists into skystack's home.
+
+An imported file starts with its own checksum, which tells whether somebody has edited it.
+"""
 
 import fcntl
 import hashlib
@@ -17,7 +20,7 @@ from skystack.system.reporting import SILENT, Reporter
 
 
 class Timeouts(NamedTuple):
-    """Seconds for each address: without a byte, and in all."""
+    """The seconds to wait for each address: without a byte, and in all."""
 
     silence: float
     deadline: float
@@ -50,7 +53,7 @@ def update_catalog(*clouds: str, force: bool = False, reporter: Reporter = SILEN
     return [update(name, UPDATE_TIMEOUTS, reporter, force=force) for name in names]
 
 
-def update(cloud: str, patience: Timeouts, reporter: Reporter, *, force: bool = False) -> CatalogUpdate:
+def update(cloud: str, timeouts: Timeouts, reporter: Reporter, *, force: bool = False) -> CatalogUpdate:
     file = source.imported(cloud)
     kept = CatalogUpdate(cloud, "kept", f"{file} was edited. `skystack catalog update {cloud} --force` replaces it.")
     if not force and is_edited(cloud):
@@ -59,7 +62,7 @@ def update(cloud: str, patience: Timeouts, reporter: Reporter, *, force: bool = 
     failures = []
     for url in download.urls(cloud):
         try:
-            rows = importing.convert(cloud, download.fetch(url, *patience), url)
+            rows = importing.convert(cloud, download.fetch(url, *timeouts), url)
             with _import_lock():
                 if not force:
                     # The download took a while.
@@ -94,19 +97,22 @@ def write_imported(cloud: str, rows: Sequence[Row], url: str, now: float) -> Non
 
 
 def is_edited(cloud: str) -> bool:
-    """A file or link that the user put there counts as edited too."""
+    """Whether the user has changed a cloud's imported file, or put a file or link of their own there."""
     file = source.imported(cloud)
     if file.is_symlink():
         return True
     if not file.exists():
         return False
-    seal, _, content = file.read_bytes().partition(b"\n")
-    return seal != _checksum_line(content)
+    checksum, _, content = file.read_bytes().partition(b"\n")
+    return checksum != _checksum_line(content)
 
 
 @contextmanager
 def _import_lock() -> Iterator[None]:
-    """Held from the last look at the old file until the new one is in place. Readers need no lock."""
+    """Locks the imported files from the last check of an old one until the new one is in place.
+
+    Readers need no lock.
+    """
     with open(home.folder("catalog") / ".lock", "a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

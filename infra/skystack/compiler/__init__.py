@@ -1,1 +1,1 @@
-"""Task and offer into a cluster spec, its hashes and its stack file."""
+"""Compiles a task and an offer into a cluster spec, its hashes and its stack file."""

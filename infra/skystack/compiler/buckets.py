@@ -1,4 +1,4 @@
-"""A task's storage into the spec's buckets."""
+"""Compiles a task's storage into the spec's buckets."""
 
 import os
 import re
@@ -79,7 +79,7 @@ class _BucketCompiler:
         return replace(bucket, is_named=True, persistent=storage.persistent, uploads=self._uploads(local))
 
     def _at_url(self, bucket: Bucket, url: str) -> Bucket:
-        """`persistent` says nothing here, since such a bucket is never skystack's to delete."""
+        """Completes a bucket that is given by its URL. `persistent` is ignored, since skystack never deletes one."""
         address, path = buckets.split_url(url) or self._refuse("this kind of URL is not supported.")
         if not buckets.NAME.fullmatch(address.name):
             self._refuse(f"{address.name!r} is not the name of a bucket.")
@@ -92,7 +92,7 @@ class _BucketCompiler:
         return replace(bucket, store=address.store, account=address.account, name=address.name, path=path)
 
     def _uploads(self, local: CompileUpload) -> tuple[Mount, ...]:
-        """A lone folder's content goes to the top of the bucket. The items of a list keep their names."""
+        """Returns what is uploaded. A single folder's content goes to the top, and a list's items keep their names."""
         source = self._storage.source
         if source is None:
             return ()

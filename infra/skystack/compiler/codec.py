@@ -1,4 +1,4 @@
-"""Spec values to plain data and back, in a form that survives Pulumi's rewriting of a stack file."""
+"""Converts spec values to plain data and back, in a form that survives Pulumi's rewriting of a stack file."""
 
 import types
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def encode(value: Any, kind: Any = None) -> Any:
-    """Leaves out fields at their default, so a field that is added later changes no hash."""
+    """Returns plain data. Fields at their default are left out, so that adding a field later changes no hash."""
     if is_dataclass(value):
         pairs = ((field, getattr(value, field.name)) for field in fields(value))
         return {field.name: encode(item, field.type) for field, item in pairs if item != field.default}
@@ -55,7 +55,7 @@ def from_pairs(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def differences(before: Any, after: Any, path: str = "") -> list[str]:
-    """The paths at which two encoded values differ."""
+    """Returns the paths at which two encoded values differ."""
     if not (isinstance(before, dict) and isinstance(after, dict)):
         return [path] if before != after else []
     keys = dict.fromkeys([*before, *after])

@@ -1,4 +1,4 @@
-"""Task into spec."""
+"""Compiles a task into a cluster spec."""
 
 import json
 import os
@@ -35,28 +35,30 @@ UNHASHED = "unhashed-"
 
 @dataclass(frozen=True)
 class Compiled:
+    """A spec, with the task and the alternative that it was compiled from."""
+
     spec: ClusterSpec
     task: Task
     resources: Resources
 
     @property
     def description(self) -> str:
-        """Where, on what and for how much, as part of a sentence."""
+        """Where the cluster runs, on what and for how much, as part of a sentence."""
         machines = self.spec.machines
         cloud = registry.load(machines.cloud)
         words = [machines.instance_type, machines.accelerator, machines.use_spot and "spot"]
-        what = f" ({', '.join(word for word in words if word)})" * cloud.traits.uses_catalog
+        what = f" ({', '.join(word for word in words if word)})" if cloud.traits.uses_catalog else ""
         hourly = (self.spec.price + cloud.feature(Prices).disk_price(machines)) * machines.count
         lifetime = f", with a lifetime of {durations.exact(machines.ttl)}" if machines.ttl else ""
-        nodes = f"as {machines.count} nodes " * (machines.count > 1)
+        nodes = f"as {machines.count} nodes " if machines.count > 1 else ""
         return f"{nodes}on {machines.placement.within(machines.cloud)}{what} for ${hourly:.2f} an hour{lifetime}"
 
     def check_deployable(self) -> None:
-        """A spec compiles anywhere. This says whether it can be deployed from here."""
+        """Raises InputError if the spec cannot be deployed from this machine. It compiles anywhere."""
         cloud = registry.load(self.spec.machines.cloud)
-        obstacle = cloud.feature(Capacity).why_unusable(self.resources, self.spec.runtime.destinations)
-        if obstacle := obstacle or mount_problem(cloud, self.task, self.spec.machines):
-            raise InputError(obstacle)
+        problem = cloud.feature(Capacity).why_unusable(self.resources, self.spec.runtime.destinations)
+        if problem := problem or mount_problem(cloud, self.task, self.spec.machines):
+            raise InputError(problem)
 
 
 def load_task(path: Path | None, command: str | None, overrides: Overrides) -> Task:
@@ -71,6 +73,7 @@ def load_task(path: Path | None, command: str | None, overrides: Overrides) -> T
 
 
 def check_runnable(task: Task) -> None:
+    """Raises InputError if the task has an unsupported field, or a variable without a value."""
     if problems := unsupported(task):
         raise InputError("\n".join(problems))
     for name, value in task.envs.items():
@@ -81,30 +84,28 @@ def check_runnable(task: Task) -> None:
 def compile_runtime(
     task: Task, project: Project, directory: Path, known_digest: Callable[[str], str | None] = lambda _: None
 ) -> RuntimeSpec:
-    """The part of a spec that does not depend on the machines. It reads the mounts whose digest is not known."""
+    """Compiles the part of a spec that does not depend on the machines. Reads the mounts whose digest is not known."""
     check_runnable(task)
 
-    def upload(source: str, place: str) -> Mount:
+    def mount_of(source: str, place: str, destination: str = "") -> Mount:
         stored = project.spec_path(source, directory)
-        digest = None if is_private(stored) else known_digest(stored) or _digest(project, stored, place)
-        return Mount(destination="", source=stored, digest=digest)
-
-    mounts = []
-    for destination, source in task.file_mounts.items():
-        if not isinstance(source, str):
-            continue
-        stored, place = project.spec_path(source, directory), task.places[f"file_mounts.{destination}"]
         if destination.endswith("/") and project.locate(stored).is_file():
             raise InputError(f"{place}: a file's destination is its full path, without a / at the end.")
         digest = None if is_private(stored) else known_digest(stored) or _digest(project, stored, place)
-        mounts.append(Mount(destination=normalise(destination), source=stored, digest=digest))
+        return Mount(destination=destination and normalise(destination), source=stored, digest=digest)
+
+    mounts = [
+        mount_of(source, task.places[f"file_mounts.{destination}"], destination)
+        for destination, source in task.file_mounts.items()
+        if isinstance(source, str)
+    ]
     return RuntimeSpec(
         setup=task.setup if task.setup and task.setup.strip() else None,
         envs=to_pairs(task.envs),
         secrets=tuple(sorted(task.secrets)),
         mounts=tuple(sorted(mounts, key=lambda mount: mount.destination)),
         workdir=stored_workdir(task, project, directory),
-        buckets=buckets.compile_buckets(task, upload),
+        buckets=buckets.compile_buckets(task, mount_of),
         git=GitWorkdir(url=task.workdir.url, ref=task.workdir.ref) if isinstance(task.workdir, GitSource) else None,
     )
 
@@ -125,7 +126,7 @@ def _digest(project: Project, stored: str, place: str) -> str:
     try:
         return hashing.mount_digest(path, project.stack_folder)
     except OSError:
-        # Equal to no other hash, so nothing is skipped.
+        # This equals no other digest, so nothing is skipped.
         return UNHASHED + os.urandom(8).hex()
 
 
@@ -155,13 +156,13 @@ def job_spec(
         return None
     gpu = resources.accelerator
     cpus, gpus = float(resources.cpus.value if resources.cpus else DEFAULT_JOB_CPUS), float(gpu.count if gpu else 0)
-    is_listed = registry.load(machines.cloud).traits.uses_catalog
-    if is_listed and not gpu and resources.instance_type:
+    uses_catalog = registry.load(machines.cloud).traits.uses_catalog
+    if uses_catalog and not gpu and resources.instance_type:
         gpus = machines.gpu_count
     code = [task.workdir.url, task.workdir.ref] if isinstance(task.workdir, GitSource) else []
     key = hashing.fingerprint([task.run, config_hash, cpus, gpus, rerun, *code])
-    # A listed machine has one model, which the driver may spell otherwise than the catalog.
-    name = gpu.name if gpu and not is_listed else None
+    # A machine from the catalog has one GPU model, which the driver may spell otherwise than the catalog.
+    name = gpu.name if gpu and not uses_catalog else None
     return JobSpec(
         name=task.name, run=task.run, cpus=cpus, gpus=gpus, gpu_name=name, nodes=task.num_nodes, rerun=rerun, key=key
     )
@@ -223,6 +224,9 @@ def recorded_amendments(spec: ClusterSpec | None) -> Amendments:
 
 
 def check_hashed(runtime: RuntimeSpec, project: Project) -> None:
+    """Raises InputError if a mount could not be hashed, since a stack file needs its real digest."""
     for mount in runtime.local_files:
         if mount.digest and mount.digest.startswith(UNHASHED):
-            raise InputError(f"{project.locate(mount.source)}: could not be read whole. Try again.")
+            raise InputError(
+                f"{project.locate(mount.source)}: could not be read completely, perhaps because it changed. Try again."
+            )

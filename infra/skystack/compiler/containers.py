@@ -25,7 +25,10 @@ class Container(NamedTuple):
 
 
 def with_container(machines: Machines, kept: Machines, task: Task, resources: Resources) -> Machines:
-    """Run options count only beside an image, so that the config file's change no other cluster's hash."""
+    """Returns the machines with the task's container image, or else that of `kept`, and its run options.
+
+    Run options are kept only with an image, so that those in the config file do not change the hash of other clusters.
+    """
     has_docker = registry.load(machines.cloud).traits.has_docker
     image = (resources.container_in(machines.region) or kept.container) if has_docker else None
     settings = from_pairs(machines.settings)
@@ -38,7 +41,7 @@ def with_container(machines: Machines, kept: Machines, task: Task, resources: Re
     if not image:
         settings.pop(OF_TASK + RUN_OPTIONS, None)
     elif resources.image_id and not re.fullmatch(r"\w[\w.:/@\[\]-]*", image, re.ASCII):
-        raise InputError(f'{resources.places["image_id"]}: "{image}" is no name of a container image.')
+        raise InputError(f'{resources.places["image_id"]}: "{image}" is not a valid name for a container image.')
     else:
         _check_login_is_complete(task)
     return replace(machines, container=image, settings=to_pairs(settings))
@@ -53,7 +56,7 @@ def _check_login_is_complete(task: Task) -> None:
 
 
 def for_machines(machines: Machines, variables: Mapping[str, str]) -> Container | None:
-    """As in SkyPilot, the login's server leads a name that has no registry of its own."""
+    """Returns the machines' container. As in SkyPilot, an image without a registry is taken from the login's server."""
     if not (image := machines.container):
         return None
     server = login_server(variables.get(SERVER, ""))
@@ -64,5 +67,5 @@ def for_machines(machines: Machines, variables: Mapping[str, str]) -> Container 
 
 
 def describe_loss(before: Container | None, after: Container | None) -> str | None:
-    """The change in words, if it leaves behind what is in a container."""
+    """Describes the change if it discards an existing container, and otherwise returns None."""
     return f"{before} -> {after or '(none)'}" if before and before != after else None

@@ -29,7 +29,7 @@ def fingerprint(value: object) -> str:
 
 
 def tree_digest(tree: Tree, stack_folder: Path | None) -> str:
-    """Counts what git would carry to another machine: names, content, exec bits and link targets.
+    """Hashes what git would carry to another machine: names, content, exec bits and link targets.
 
     Compiling changes the stack files and committing changes `.git`, so neither counts.
     """
@@ -44,12 +44,12 @@ def tree_digest(tree: Tree, stack_folder: Path | None) -> str:
 
 
 def mount_digest(root: Path, stack_folder: Path | None) -> str:
-    """The digest of the tree there. For an untouched one, that takes a look at each file and nothing more."""
+    """Returns the digest of a mount's source. If nothing in it has changed, that takes only a `stat` of each file."""
     found = list_files(root)
-    seal = found.stat_digest()
+    stat_digest = found.stat_digest()
     return digests.cached_tree_digest(
         found.root,
-        seal and fingerprint([seal, str(stack_folder)]),
+        stat_digest and fingerprint([stat_digest, str(stack_folder)]),
         lambda: tree_digest(hash_listing(found), stack_folder),
     )
 
@@ -63,7 +63,7 @@ def machines_hash(machines: Machines) -> str:
 
 
 def bucket_digest(bucket: Bucket) -> str:
-    """Counts what is uploaded, and not where that lies or what the bucket holds."""
+    """Hashes a bucket's settings and uploads, but neither the uploads' local paths nor what the bucket holds."""
     uploads = tuple(replace(mount, source="") for mount in bucket.uploads if mount.digest)
     return fingerprint(encode(replace(bucket, uploads=uploads)))
 
@@ -79,7 +79,7 @@ def config_hashes(machines: Machines, runtime: RuntimeSpec) -> Hashes:
 
 
 def private_hash(key: str, secrets: Mapping[str, str], mounts: Mapping[str, Tree]) -> str:
-    """Keyed, so that whoever sees it cannot try guesses at a secret. Whole modes count here."""
+    """Hashes the secrets and the private mounts, with whole file modes. It is keyed, so nobody can test guesses."""
     files = {destination: tree.entries for destination, tree in mounts.items()}
     content = _canonical({"secrets": dict(secrets), "mounts": files})
     return "v1-" + hmac.new(key.encode(), content, "sha256").hexdigest()[:32]

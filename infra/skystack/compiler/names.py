@@ -1,4 +1,4 @@
-"""Cluster names and ids."""
+"""Cluster names and ids. Commands that compile nothing need them too, so this imports little."""
 
 import os
 import re
@@ -11,6 +11,7 @@ CLUSTER_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
 
 
 def checked(name: str) -> str:
+    """Returns the name, or raises InputError if a cluster cannot have it."""
     if not CLUSTER_NAME.fullmatch(name):
         raise InputError(
             f"{name!r} is not a valid cluster name. A name starts with a letter, ends with a letter or "

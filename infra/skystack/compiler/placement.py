@@ -25,17 +25,21 @@ PLACING = ("cloud", "region", "zone", "instance_type", "use_spot")
 
 @dataclass(frozen=True)
 class Pin:
+    """The machines that a cluster has, which it keeps while they meet its task."""
+
     machines: Machines
     price: float
-    # The task is all there is to say about the cluster, as in a project. Otherwise a modest task may run
-    # on larger machines, and what it leaves out stays as it is.
+    # Whether the task fully describes the cluster, as in a project. Otherwise a small task may run on larger
+    # machines, and the fields that it leaves out keep their values.
     is_declared: bool = False
-    # Whether the open ports stay so for a task with these resources. Asked only if the task leaves one of them out.
+    # Whether the open ports stay open for a task with these resources. Called only if the task leaves one out.
     keeps_ports: Callable[[Resources], bool] = lambda _: False
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The machines that were chosen for a task."""
+
     machines: Machines
     price: float
     # The alternative that the machines meet.
@@ -51,7 +55,7 @@ def _is_placed_as_asked(machines: Machines, resources: Resources) -> bool:
 
 
 def can_run_job(machines: Machines, resources: Resources) -> bool:
-    """Whether a job may go to these machines. The agent judges how much of them it asks for."""
+    """Whether a job may go to these machines. The agent checks whether they have enough CPUs and GPUs for it."""
     image = resources.container_in(machines.region)
     if image and image != machines.container and registry.load(machines.cloud).traits.has_docker:
         return False
@@ -66,6 +70,7 @@ def can_run_job(machines: Machines, resources: Resources) -> bool:
 
 
 def satisfies(pin: Pin, resources: Resources) -> bool:
+    """Whether the pinned machines still meet these resources."""
     machines = pin.machines
     if not _is_placed_as_asked(machines, resources) or not registry.has(machines.cloud):
         return False
@@ -80,16 +85,16 @@ def satisfies(pin: Pin, resources: Resources) -> bool:
     if resources.image_id and not has_image:
         return False
     stops = resources.autostop and not resources.autostop.down
-    if stops and why_cannot_stop(registry.load(machines.cloud), machines.use_spot):
+    if stops and why_cannot_stop(cloud, machines.use_spot):
         return False
     if pin.is_declared and _asks_for_less(machines, resources):
         return False
-    is_honoured = not unsupported_on_cloud(registry.load(machines.cloud), resources)
-    return is_honoured and matching.still_fits(machines.offer(pin.price), resources)
+    is_supported = not unsupported_on_cloud(cloud, resources)
+    return is_supported and matching.still_fits(machines.offer(pin.price), resources)
 
 
 def _asks_for_less(machines: Machines, resources: Resources) -> bool:
-    """A reviewer who sees GPUs or `use_spot` go from a task expects them to go from the cluster."""
+    """Whether the task no longer asks for the machines' GPUs or spot price. A reviewer then expects them to go."""
     if machines.use_spot and not resources.use_spot:
         return True
     wanted = resources.accelerator.count if resources.accelerator else 0
@@ -98,6 +103,8 @@ def _asks_for_less(machines: Machines, resources: Resources) -> bool:
 
 @dataclass(frozen=True)
 class Placer:
+    """Chooses the machines for a task."""
+
     task: Task
     # Called only when the pin will not do, since ranking reads the catalog and asks the clouds.
     ranked: Callable[[], Sequence[Candidate]]
@@ -116,19 +123,21 @@ class Placer:
                 raise InputError(f"{self.task.places.get('envs.' + variable, 'envs')}: {error}.") from None
 
     def choose(self, pin: Pin | None) -> Choice:
+        """Keeps the pinned machines if they meet the task, and otherwise takes the best offer."""
         for resources in self.task.resources:
             if pin and satisfies(pin, resources):
-                return self._dress(pin.machines, pin.price, resources, pin)
+                return self._configure(pin.machines, pin.price, resources, pin)
         best = self.ranked()[0]
         offer = (
             _offer_in_same_place(pin, best, self.task.num_nodes) if pin and not best.problem else None
         ) or best.offer
-        return self._dress(Machines.of(offer, 1), offer.price, best.resources, None)
+        return self._configure(Machines.of(offer, 1), offer.price, best.resources, None)
 
     def take(self, candidate: Candidate) -> Choice:
-        return self._dress(Machines.of(candidate.offer, 1), candidate.offer.price, candidate.resources, None)
+        return self._configure(Machines.of(candidate.offer, 1), candidate.offer.price, candidate.resources, None)
 
-    def _dress(self, machines: Machines, price: float, resources: Resources, pin: Pin | None) -> Choice:
+    def _configure(self, machines: Machines, price: float, resources: Resources, pin: Pin | None) -> Choice:
+        """Adds the task's count, disk, image, ports, lifetime, labels and settings to an offer's machines."""
         for key in resources.labels or {}:
             if "=" in key or not key:
                 raise InputError(f"{resources.places['labels']}: {key!r} cannot be a label's key.")
@@ -138,7 +147,7 @@ class Placer:
             kept = replace(machines, count=1, disk_tier=None, image=None, container=None, ttl=None)
             kept = replace(kept, labels=(), settings=())
         tier = resources.disk_tier if "disk_tier" in cloud.supported_fields else None
-        dressed = replace(
+        configured = replace(
             machines,
             count=self.task.num_nodes if "num_nodes" in self.task.places else kept.count,
             # A disk cannot shrink, so it keeps its size when the task no longer gives one.
@@ -150,9 +159,9 @@ class Placer:
             labels=kept.labels if resources.labels is None else to_pairs(resources.labels),
             settings=self._settings(kept, resources),
         )
-        dressed = containers.with_container(dressed, kept, self.task, resources)
-        network = network_tier.tier(dressed, resources, is_declared=bool(pin and pin.is_declared))
-        return Choice(cloud.shape(replace(dressed, network_tier=network), resources), price, resources)
+        configured = containers.with_container(configured, kept, self.task, resources)
+        network = network_tier.tier(configured, resources, is_declared=bool(pin and pin.is_declared))
+        return Choice(cloud.shape(replace(configured, network_tier=network), resources), price, resources)
 
     def _settings(self, kept: Machines, resources: Resources) -> tuple[str, ...]:
         found = {key: text for key, text in self.settings(kept.cloud).items() if not key.startswith(OF_TASK)}
@@ -171,7 +180,7 @@ def _ports(resources: Resources, pin: Pin | None) -> tuple[str, ...]:
 
 
 def _offer_in_same_place(pin: Pin, best: Candidate, count: int) -> Offer | None:
-    """Another size where the cluster already is. A move would leave its buckets and its quota behind."""
+    """Returns the best offer where the cluster already is. A move would leave its buckets and quota behind."""
     machines, asked = pin.machines, best.resources
     is_elsewhere = asked.region not in (None, machines.region) or asked.zone not in (None, machines.zone)
     if best.offer.cloud != machines.cloud or is_elsewhere:

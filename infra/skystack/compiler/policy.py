@@ -1,4 +1,4 @@
-"""The admin policy: the config file's `policy` key, and what it has against machines. See docs/policy.md."""
+"""The admin policy in the config file: what it changes in a task, and what it refuses. See docs/policy.md."""
 
 import importlib
 import os
@@ -38,28 +38,31 @@ class PolicyRequest:
 
 @dataclass(frozen=True)
 class Amendments:
-    """Both map a field of `resources`, `labels.KEY` or `envs.NAME` to a value as it would be typed."""
+    """What a policy changes in a task. It is data, so that a stack file can hold it for a machine without the policy.
 
-    # For machines that have none: `ttl` and labels only.
+    Both fields map a field of `resources`, `labels.KEY` or `envs.NAME` to a value as it would be typed.
+    """
+
+    # Used only where the task gives no value. They can be `ttl` and labels.
     defaults: Mapping[str, str] = field(default_factory=dict)
-    # Whatever the task says.
+    # Used whatever the task says.
     forced: Mapping[str, str] = field(default_factory=dict)
 
-    def beside(self, other: "Amendments") -> "Amendments":
-        """What these have filled in is no gap for the other to fill."""
+    def merged_with(self, other: "Amendments") -> "Amendments":
+        """Merges two sets. These defaults win, since they are already filled in, and the other's forced values win."""
         return Amendments({**other.defaults, **self.defaults}, {**self.forced, **other.forced})
 
     def apply_to(self, task: Task) -> Task:
-        """Raises InputError."""
+        """Returns the task with the forced values. Raises InputError."""
         if not self.forced:
             return task
         labels, envs = _with_prefix(LABEL, self.forced), _with_prefix(ENV, self.forced)
         given = {key: Value(text, ORIGIN, key) for key, text in self.forced.items() if not key.startswith((LABEL, ENV))}
         for key in given.keys() - FIELDS:
-            given[key].fail(f"is no field of resources, and no {LABEL}KEY or {ENV}NAME.{did_you_mean(key, FIELDS)}")
+            given[key].fail(f"is not a field of resources, {LABEL}KEY or {ENV}NAME.{did_you_mean(key, FIELDS)}")
         for name in envs:
             if not variables.NAME.fullmatch(name) or name in task.secrets:
-                raise InputError(f"{ORIGIN}: {ENV}{name}: is a secret of the task, or is no valid name.")
+                raise InputError(f"{ORIGIN}: {ENV}{name}: is a secret of the task, or is not a valid name.")
         layers, _ = read_resources(None, given, registry.names)
         if len(layers) > 1:
             raise InputError(f"{ORIGIN}: accelerators: expected a single one.")
@@ -69,14 +72,14 @@ class Amendments:
     def fill_defaults(self, machines: Machines) -> Machines:
         if not self.defaults:
             return machines
-        honours = registry.load(machines.cloud).supported_fields
-        if "ttl" in self.defaults and "ttl" in honours and not machines.ttl:
+        supported = registry.load(machines.cloud).supported_fields
+        if "ttl" in self.defaults and "ttl" in supported and not machines.ttl:
             machines = replace(machines, ttl=quantities.lifetime(Value(self.defaults["ttl"], ORIGIN, "ttl")))
-        labels = _with_prefix(LABEL, self.defaults) if "labels" in honours else {}
+        labels = _with_prefix(LABEL, self.defaults) if "labels" in supported else {}
         return replace(machines, labels=to_pairs(labels | from_pairs(machines.labels)))
 
     def without_unused_defaults(self, machines: Machines) -> "Amendments":
-        """Without the defaults that these machines, as the task has them, do not need."""
+        """Drops the defaults that these machines, as the task has them, do not need."""
         items = self.defaults.items()
         return replace(
             self, defaults={k: v for k, v in items if Amendments({k: v}).fill_defaults(machines) != machines}
@@ -103,6 +106,8 @@ def _overlay(below: Resources, above: Resources, labels: Mapping[str, str]) -> R
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
+    """The config file's `policy` key. The default one allows everything."""
+
     # USD an hour for all of a cluster's nodes.
     max_hourly_cost: float | None = None
     allowed_clouds: tuple[str, ...] | None = None
@@ -115,11 +120,11 @@ class Policy:
     max_ttl: int | None = None
     default_ttl: int | None = None
     python: Value | None = None
-    # Where it stands. Empty on a machine that has none.
+    # Its file and line. Empty on a machine that has no policy.
     origin: str = ""
 
     def amendments(self, cluster: str, task: Task) -> Amendments:
-        """Runs the callable, which may raise PolicyError."""
+        """Returns what the policy changes in a task. Runs its function, which may raise PolicyError."""
         defaults = {LABEL + key: value for key, value in self.default_labels.items()}
         defaults |= {"ttl": durations.exact(self.default_ttl)} if self.default_ttl else {}
         return Amendments(defaults, _call_policy_function(self.python, cluster, task) if self.python else {})
@@ -127,35 +132,37 @@ class Policy:
     def allowed_candidates(
         self, candidates: Sequence[Candidate], task: Task, amendments: Amendments
     ) -> Sequence[Candidate]:
-        """Never empty."""
+        """Returns the candidates that the policy allows. Raises PolicyError if there is none."""
         if not self.origin:
             return candidates
         found = [
-            self.objections(amendments.fill_defaults(_draft_machines(one, task)), one.offer.price) for one in candidates
+            self.violations(amendments.fill_defaults(_draft_machines(one, task)), one.offer.price) for one in candidates
         ]
-        if kept := [one for one, objections in zip(candidates, found, strict=True) if not objections]:
+        if kept := [one for one, violations in zip(candidates, found, strict=True) if not violations]:
             return kept
-        # Those of the offer that comes nearest are the ones worth mending.
-        raise self._refusal(min(found, key=len))
+        # The offer with the fewest violations is the one worth fixing.
+        raise self._error(min(found, key=len))
 
     def finalise(self, choice: Choice, amendments: Amendments, advice: str = "") -> Choice:
-        """With the defaults filled in. Raises PolicyError."""
+        """Fills in the defaults and enforces the policy. Raises PolicyError."""
         if (machines := amendments.fill_defaults(choice.machines)) != choice.machines:
             choice = replace(choice, machines=registry.load(machines.cloud).shape(machines, choice.resources))
         self.enforce(choice.machines, choice.price, advice)
         return choice
 
     def enforce(self, machines: Machines, price: float, advice: str = "") -> None:
-        """`advice` is for machines that are of the wrong kind or in the wrong place."""
+        """Raises PolicyError if the machines break a rule. `advice` is added if they are of the wrong kind or place."""
         if self.max_hourly_cost is not None or self.allowed_gpus is not None:
             machines, price = with_catalog_values(machines, price)
-        if objections := self.objections(machines, price):
-            raise self._refusal(objections + [advice] * bool(advice and list(self._against_offer(machines, price))))
+        if violations := self.violations(machines, price):
+            if advice and any(self._offer_violations(machines, price)):
+                violations.append(advice)
+            raise self._error(violations)
 
-    def objections(self, machines: Machines, price: float) -> list[str]:
-        return [*self._against_offer(machines, price), *self._against_terms(machines)]
+    def violations(self, machines: Machines, price: float) -> list[str]:
+        return [*self._offer_violations(machines, price), *self._option_violations(machines)]
 
-    def _against_offer(self, machines: Machines, price: float) -> Iterator[str]:
+    def _offer_violations(self, machines: Machines, price: float) -> Iterator[str]:
         cloud, region, gpu = machines.cloud, machines.region, machines.gpu_name
         hourly = round(price * machines.count, 6)
         if self.max_hourly_cost is not None and not hourly <= self.max_hourly_cost:
@@ -168,7 +175,7 @@ class Policy:
         if gpu and not _allows(self.allowed_gpus, gpu):
             yield _not_among(f"The GPU {gpu}", "allowed_gpus", self.allowed_gpus)
 
-    def _against_terms(self, machines: Machines) -> Iterator[str]:
+    def _option_violations(self, machines: Machines) -> Iterator[str]:
         if machines.ports and not self.allow_ports:
             yield f"No port may be opened, and the task opens {', '.join(machines.ports)}."
         labels = from_pairs(machines.labels)
@@ -180,12 +187,12 @@ class Policy:
         if self.max_ttl and machines.ttl and machines.ttl > self.max_ttl:
             yield f"The lifetime is {durations.exact(machines.ttl)}. Give one{limit} in resources.ttl, or with --ttl."
 
-    def _refusal(self, objections: Sequence[str]) -> PolicyError:
-        return PolicyError("\n  ".join([f"The policy at {self.origin} refuses this:", *objections]))
+    def _error(self, violations: Sequence[str]) -> PolicyError:
+        return PolicyError("\n  ".join([f"The policy at {self.origin} refuses this:", *violations]))
 
 
 def with_catalog_values(machines: Machines, price: float) -> tuple[Machines, float]:
-    """With the catalog's GPU, and at least its price. Those of a stack file may be old, or edited."""
+    """Returns the machines with the catalog's GPU, and at least its price. A stack file's may be old or edited."""
     if not registry.load(machines.cloud).traits.uses_catalog:
         return machines, price
     # Imported here, since a relaunch without a policy reads no catalog.
@@ -249,7 +256,10 @@ READERS: dict[str, Reader] = {
 
 
 def current() -> Policy:
-    """Raises PolicyError for one that cannot be read, since to go on without it would allow everything."""
+    """Reads this machine's policy.
+
+    An unreadable one is a PolicyError, since going on without it would allow everything.
+    """
     if (section := config.entries().get("policy")) is None:
         return Policy()
     try:
@@ -260,12 +270,12 @@ def current() -> Policy:
         if policy.max_ttl and (policy.default_ttl or 0) > policy.max_ttl:
             section.entries()["default_ttl"].fail("is longer than max_ttl.")
     except InputError as error:
-        raise PolicyError(f"{error}\nNothing is launched or deployed until the policy is mended.") from None
+        raise PolicyError(f"{error}\nNothing is launched or deployed until the policy is fixed.") from None
     return policy
 
 
 def _call_policy_function(target: Value, cluster: str, task: Task) -> dict[str, str]:
-    """What the callable sets. Whatever goes wrong in it is a PolicyError."""
+    """Returns the values that the policy's function sets. Whatever goes wrong in it becomes a PolicyError."""
     request = PolicyRequest(cluster, replace(task, secrets=dict.fromkeys(task.secrets)))
     try:
         # Standard output may be promised to JSON.
@@ -278,7 +288,7 @@ def _call_policy_function(target: Value, cluster: str, task: Task) -> dict[str, 
         cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise PolicyError(
             f"{target.place}: {target.text()} failed: {cause}\n"
-            "Nothing is launched or deployed until the policy is mended."
+            "Nothing is launched or deployed until the policy is fixed."
         ) from error
     return forced
 

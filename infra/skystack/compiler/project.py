@@ -10,12 +10,14 @@ from skystack.errors import InputError
 # Every project has this name, so a cluster's name alone finds its stack in a backend.
 NAME = "skystack"
 FILE = "Pulumi.yaml"
-# So this file's random id is what tells one project's clusters from another's.
+# Since the names are the same, this file's random id tells one project's clusters from another's.
 ID_FILE = "infra/project-id"
 
 
 @dataclass(frozen=True)
 class Project:
+    """A skystack project, or the current directory outside of one."""
+
     root: Path
     # None for the current directory of a `launch` outside any project.
     stack_folder: Path | None = None
@@ -25,7 +27,7 @@ class Project:
 
     @classmethod
     def around(cls, folder: Path) -> "Project":
-        """The nearest skystack project, or else the folder itself."""
+        """Returns the nearest skystack project, or else the folder itself."""
         folder = folder.resolve()
         for root in folder, *folder.parents:
             if not os.path.isfile(root / FILE):
@@ -43,7 +45,7 @@ class Project:
         return cls(folder)
 
     def identity(self) -> str:
-        """Empty if it has none."""
+        """Returns the project's id, which is empty if it has none."""
         from skystack.task.input_files import read_text
 
         return read_text(self.root / ID_FILE).strip() if os.path.isfile(self.root / ID_FILE) else ""
@@ -57,10 +59,11 @@ class Project:
         return self.stack_folder
 
     def locate(self, stored: str) -> Path:
+        """Returns the local path for a path in a spec."""
         return self.root / os.path.expanduser(stored)
 
     def spec_path(self, typed: str, directory: Path) -> str:
-        """How the spec names a path: from the project if it is in that or in its repository, else from the home."""
+        """Returns how a spec names a path: from the project if it is in that or its repository, else from the home."""
         path = Path(os.path.normpath(directory.resolve() / os.path.expanduser(typed)))
         home = Path.home()
         # Run from the home itself, `~/.netrc` is still no part of a project.
@@ -89,8 +92,10 @@ class Project:
 
 
 def is_private(stored: str) -> bool:
+    """Whether a spec's path is in the user's home, so that its content stays out of the stack file."""
     return stored.startswith("~")
 
 
 def lies_outside(path: Path, within: Path | None) -> bool:
+    """Whether a path resolves to a place outside `within`. Without that, nothing does."""
     return within is not None and not Path(os.path.realpath(path)).is_relative_to(within)

@@ -1,4 +1,4 @@
-"""Whether a stack file's spec may be deployed as it is. `pulumi up` and `plan` both ask here."""
+"""Compiles a stack's task again, to check that its stack file is up to date. `pulumi up` and `plan` both do."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +25,8 @@ ADVICE = "Run `skystack compile`, review the change, and try again."
 
 
 class StaleError(InputError):
+    """A stack file is not what its task compiles to."""
+
     def __init__(self, message: str, fresh: ClusterSpec | None = None) -> None:
         super().__init__(message)
         # What the task compiles to now, where that can be told.
@@ -34,10 +36,10 @@ class StaleError(InputError):
 def check_up_to_date(
     project: Project, name: str, spec: ClusterSpec, policy: Policy, within: Path | None = None
 ) -> Compiled:
-    """Raises StaleError or PolicyError. Given `within`, it asks no cloud and reads no file outside that folder.
+    """Compiles the spec's task, and raises StaleError if the result differs, or PolicyError if it is not allowed.
 
-    The settings and amendments that were reviewed count, whatever this machine's config file says. Its policy may
-    refuse them, and cannot change them.
+    Given `within`, it asks no cloud and reads no file outside that folder. The settings and amendments that were
+    reviewed count, whatever this machine's config file says. Its policy may refuse them, but cannot change them.
     """
     assert spec.source
     try:
@@ -57,12 +59,13 @@ def check_up_to_date(
 def _recompile(
     project: Project, name: str, spec: ClusterSpec, policy: Policy, within: Path | None
 ) -> tuple[Compiled, bool]:
+    """Returns the fresh result, and whether the policy now amends the task differently."""
     source = spec.source
     assert source
     if lies_outside(project.root / source.task, within):
         raise InputError(f"{source.task}: lies outside the repository.")
     task, recorded = load_source(project, source), recorded_amendments(spec)
-    amendments = recorded.beside(policy.amendments(name, task))
+    amendments = recorded.merged_with(policy.amendments(name, task))
     task = amendments.apply_to(task)
 
     def known_digest(stored: str) -> str | None:
@@ -76,7 +79,8 @@ def _recompile(
 
     runtime = compile_runtime(task, project, project.root / source.directory, known_digest)
     check_hashed(runtime, project)
-    placer = Placer(task, ranked, lambda cloud: from_pairs(spec.machines.settings * (cloud == spec.machines.cloud)))
+    settings = from_pairs(spec.machines.settings)
+    placer = Placer(task, ranked, lambda cloud: settings if cloud == spec.machines.cloud else {})
     choice = placer.choose(Pin(spec.machines, spec.price, is_declared=True))
     amendments = amendments.without_unused_defaults(choice.machines)
     choice = Policy().finalise(choice, amendments)
@@ -86,5 +90,5 @@ def _recompile(
 def _mismatch_error(
     name: str, spec: ClusterSpec, causes: Sequence[str], is_amended: bool, fresh: ClusterSpec | None = None
 ) -> StaleError:
-    task = f"{spec.source and spec.source.task}{', as the policy amends it,' * is_amended}"
+    task = f"{spec.source and spec.source.task}{', as the policy amends it,' if is_amended else ''}"
     return StaleError(f"{task} no longer matches the stack {name}: {', '.join(causes)}. {ADVICE}", fresh)

@@ -10,42 +10,41 @@ from skystack.compiler.spec import Consent
 from skystack.errors import SkystackError
 from skystack.system import durations
 
-# It is armed in the request that makes a node, so it cannot change afterwards.
+# The lifetime is set in the request that makes a node, so it cannot change afterwards.
 LIFETIME = "ttl"
 TASK_NAMES = {"count": "num_nodes"}
 
 
 def destructive_changes(before: Machines, after: Machines) -> list[str]:
-    """The changes that replace or remove a node, in words."""
+    """Describes the changes that replace or remove a node."""
     cloud = registry.load(before.cloud)
     names = [*sorted(cloud.replacing), LIFETIME] if before.cloud == after.cloud else ["cloud"]
     if after.count < before.count:
         names.append("count")
-    if (
-        cloud.traits.has_sized_disks
-        and before.cloud == after.cloud
-        and (after.disk_size or 0) < (before.disk_size or 0)
-    ):
+    is_shrunk = before.cloud == after.cloud and (after.disk_size or 0) < (before.disk_size or 0)
+    if is_shrunk and cloud.traits.has_sized_disks:
         names.append("disk_size")
     return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
 
 def keeps_head(before: Machines, after: Machines) -> bool:
-    """At most, workers are removed."""
+    """Whether the change keeps the head node, so that at most workers are removed."""
     return not destructive_changes(replace(before, count=after.count), after)
 
 
 def with_actual_disk_size(accepted: Machines, finished: Machines | None) -> Machines:
-    """An update that failed may not have grown the disk, and going back must not read as shrinking it."""
+    """Returns `accepted` with the disk size that it surely has.
+
+    An update that failed may not have grown the disk, and going back must not count as shrinking it.
+    """
     sizes = [side.disk_size for side in (accepted, finished) if side and side.disk_size]
     return replace(accepted, disk_size=min(sizes, default=None))
 
 
 def immutable_changes(before: Machines, after: Machines) -> list[str]:
-    """Those of them that need the stack to be destroyed first."""
-    names = (
-        [*sorted(registry.load(before.cloud).traits.immutable), LIFETIME] if before.cloud == after.cloud else ["cloud"]
-    )
+    """Describes the changes that need the stack to be destroyed first."""
+    cloud = registry.load(before.cloud)
+    names = [*sorted(cloud.traits.immutable), LIFETIME] if before.cloud == after.cloud else ["cloud"]
     return describe_changes((name, before.value(name), after.value(name)) for name in names)
 
 

@@ -10,6 +10,8 @@ FORMAT = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Mount:
+    """A local file or folder that is copied to the nodes."""
+
     destination: str
     # Relative to the project root, which it may leave, or starting with ~ or /.
     source: str
@@ -19,6 +21,8 @@ class Mount:
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
+    """A bucket that is mounted on the nodes, or copied to them."""
+
     destination: str
     # None where the task leaves it open: it is then the one that has the bucket, or else the cluster's cloud's.
     store: str | None = None
@@ -39,6 +43,8 @@ class Bucket:
 
 @dataclass(frozen=True, kw_only=True)
 class GitWorkdir:
+    """A workdir that is fetched from a git repository."""
+
     url: str
     ref: str | None = None
     # What the ref meant when a launch or an update began, so that setup, the job and all nodes get the same.
@@ -48,6 +54,8 @@ class GitWorkdir:
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeSpec:
+    """What is put on the nodes and run there before a job."""
+
     setup: str | None = None
     # Sorted, as NAME=VALUE: Pulumi gives some keys of a map a meaning of its own.
     envs: tuple[str, ...] = ()
@@ -69,13 +77,15 @@ class RuntimeSpec:
 
     @property
     def local_files(self) -> list[Mount]:
-        """The mounts, and the uploads, each of which gets a destination that only tells it from the others."""
+        """The mounts and the buckets' uploads. An upload gets a made-up destination that tells it from the others."""
         uploads = ((bucket, number, one) for bucket in self.buckets for number, one in enumerate(bucket.uploads))
         return [*self.mounts, *(replace(one, destination=f"{b.destination}.source[{n}]") for b, n, one in uploads)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSpec:
+    """The task's `run`. Its key changes whenever the job must run again."""
+
     name: str | None = None
     run: str
     cpus: float
@@ -88,6 +98,8 @@ class JobSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Hashes:
+    """The config hash and its two layers."""
+
     config: str
     machines: str
     runtime: str
@@ -108,6 +120,8 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSpec:
+    """All that is needed to deploy a cluster."""
+
     version: int
     # None for a cluster that `launch` made.
     source: Source | None = None

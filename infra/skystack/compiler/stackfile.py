@@ -56,7 +56,7 @@ class StackFile:
 
     @property
     def revival(self) -> str | None:
-        """The life of the cluster after whose end it may be made again."""
+        """The life of the cluster that may be made again after it has ended."""
         return str(self.config[REVIVAL]) if self.config.get(REVIVAL) else None
 
     def set(self, key: str, value: object) -> None:
@@ -74,7 +74,9 @@ class StackFile:
 
 
 def _styled(value: Any) -> Any:
-    """Sorted as Pulumi sorts, with scripts as blocks and all that a YAML reader might retype in quotes."""
+    """Prepares a value for YAML: keys in Pulumi's order, scripts as blocks, and quotes where a reader might change a
+    type.
+    """
     if isinstance(value, dict):
         return {key: _styled(value[key]) for key in sorted(value)}
     if isinstance(value, list):

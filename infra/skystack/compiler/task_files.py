@@ -17,7 +17,7 @@ NO_STACK_LINE = re.compile(r"^#\s*skystack:\s*no-stack\b", re.MULTILINE)
 
 
 def in_stack_folder(project: Project, within: Path | None = None) -> dict[Path, str]:
-    """The text of each task file there, by its path. Given `within`, no file outside that folder is read."""
+    """Returns the text of each task file in the stack folder, by path. No file outside `within` is read."""
     folder = project.require_stack_folder()
     # Stack files may also lie in the project's own folder, among YAML of every other kind.
     is_dedicated = not project.root.is_relative_to(folder)
@@ -36,7 +36,7 @@ def in_stack_folder(project: Project, within: Path | None = None) -> dict[Path, 
 
 
 def uncompiled(project: Project, compiled: Iterable[str], within: Path | None = None) -> list[str]:
-    """The tasks that are neither among the `compiled` ones nor say that they need no stack.
+    """Lists the tasks that are neither among the `compiled` ones nor say that they need no stack.
 
     All paths are relative to the project's root.
     """
@@ -62,6 +62,6 @@ def _yaml_files(folder: Path, *, is_recursive: bool) -> Iterator[Path]:
 
 @lru_cache(maxsize=4096)
 def _is_task(text: str) -> bool:
-    """Whether most of its keys are a task's. A task with a mistyped key is one, and a model's settings are not."""
+    """Whether most of a file's keys are a task's. A task with a mistyped key is one, and a model's settings are not."""
     keys = [key for one in document.parse(text, "") if one.is_map for key in one.entries()]
     return 2 * sum(key in FIELDS for key in keys) >= len(keys) and any(key in FIELDS and key != "name" for key in keys)

@@ -1,4 +1,4 @@
-"""What of a stack's workdir counts for its job. Its digest is taken at each update, and is in no stack file."""
+"""Which files of a stack's workdir count for its job. Their digest is taken at each update, and is in no stack file."""
 
 import os
 import re
@@ -28,7 +28,7 @@ OUTPUT = re.compile(
 
 @dataclass(frozen=True)
 class WorkdirVersion:
-    """Both fields are empty for a stack without a workdir."""
+    """Identifies the content of a workdir. Both fields are empty for a stack without one."""
 
     # The path as the spec has it, or a git workdir's URL.
     path: str = ""
@@ -41,7 +41,10 @@ class WorkdirVersion:
 
 
 def version(project: Project, runtime: RuntimeSpec, task: str) -> WorkdirVersion:
-    """The workdir as it is now. `task` is the stack's task file. A git workdir must be pinned. Raises InputError."""
+    """Returns the workdir's current version. Raises InputError.
+
+    `task` is the stack's task file. A git workdir must be pinned to a commit.
+    """
     if runtime.git:
         assert runtime.git.commit
         return WorkdirVersion(runtime.git.url, runtime.git.commit)
@@ -51,7 +54,7 @@ def version(project: Project, runtime: RuntimeSpec, task: str) -> WorkdirVersion
 
 
 class CountedFiles:
-    """The files of a local workdir whose edits run the job. The others travel too."""
+    """The files of a local workdir whose edits run the job again. The other files are still sent."""
 
     def __init__(self, project: Project, workdir: str, task: str | None) -> None:
         self.root = project.locate(workdir).resolve()
@@ -72,28 +75,28 @@ class CountedFiles:
         if BOOKKEEPING.search(name) or (path + "/").startswith(self._deploying):
             return False
         folder, _, base = path.rpartition("/")
-        if base.endswith((".yaml", ".yml")) and self._is_of_stacks(Path(path)):
+        if base.endswith((".yaml", ".yml")) and self._is_stack_or_task_file(Path(path)):
             return False
         if folder in self._output_folders and OUTPUT.fullmatch(base):
             return bool(self._repository and self._repository.tracks(path))
         return True
 
     def digest(self) -> str:
-        found = self._survey()
-        seal = found.stat_digest()
+        found = self._listing()
+        stat_digest = found.stat_digest()
         # The same folder may be a mount too, whose digest is cached under its own path.
         return digests.cached_tree_digest(
-            found.root / ".git/workdir", seal, lambda: hashing.tree_digest(hash_listing(found), None)
+            found.root / ".git/workdir", stat_digest, lambda: hashing.tree_digest(hash_listing(found), None)
         )
 
     def tree(self) -> Tree:
-        return hash_listing(self._survey())
+        return hash_listing(self._listing())
 
-    def _survey(self) -> Listing:
+    def _listing(self) -> Listing:
         found = list_files(self.root, is_workdir=True)
         return replace(found, items=[item for item in found.items if self.counts(item[0])])
 
-    def _is_of_stacks(self, path: Path) -> bool:
+    def _is_stack_or_task_file(self, path: Path) -> bool:
         folder = self._project.require_stack_folder()
         if path.parent == folder and hashing.STACK_FILE.fullmatch(path.name):
             return True

@@ -233,7 +233,7 @@ if __name__ == "__main__":
 
 def _has_plugin(name: str, version: str) -> bool:
     folder = pulumi_home() / "plugins" / f"resource-{name}-v{version}"
-    # Pulumi marks an unfinished download while_running the folder, and prefers a plugin on PATH.
+    # Pulumi marks an unfinished download beside the folder, and prefers a plugin on PATH.
     is_whole = folder.is_dir() and not Path(f"{folder}.partial").exists()
     return is_whole or bool(shutil.which(f"pulumi-resource-{name}"))
 

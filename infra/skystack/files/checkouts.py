@@ -41,10 +41,12 @@ CREDENTIAL_HELPER = (
 )
 # A task file may be a stranger's, so it has no say in where the token goes.
 TOKEN_HOST, DEFAULT_TOKEN_HOST = "SKYSTACK_GIT_TOKEN_HOST", "github.com"
+# What git says when trying again will not help.
+FINAL_FAILURES = "Authentication failed|Permission denied|could not read Username|not found"
 
 
 def fetch(source: GitSource, reporter: Reporter) -> str:
-    """The commit that the ref means now, checked out. Raises InputError if there is none."""
+    """Checks out the commit that the ref points to now, and returns its id. Raises InputError if there is none."""
     name, commit = (None, source.ref) if COMMIT.fullmatch(source.ref or "") else _resolve_ref(source)
     if commit and _touch_if_present(_folder(source, commit)):
         return commit
@@ -53,15 +55,16 @@ def fetch(source: GitSource, reporter: Reporter) -> str:
 
 
 def folder(source: GitSource, commit: str) -> Path:
+    """Returns the checkout of a commit, which is fetched if it is missing."""
     if not COMMIT.fullmatch(commit):
-        raise InputError(f"workdir: {commit!r} is no commit's id.")
+        raise InputError(f"workdir: {commit!r} is not the full id of a commit.")
     if not _touch_if_present(_folder(source, commit)):
         _check_out(source, None, commit)
     return _folder(source, commit)
 
 
 def _folder(source: GitSource, commit: str) -> Path:
-    """Never changed once it is there, so that any number of commands can read it."""
+    """Returns the path of a checkout. That never changes once it exists, so any number of commands can read it."""
     key = hashlib.sha256(ascii((source.url, source.ref)).encode()).hexdigest()[:16]
     return _cache_folder() / f"{key}-{commit}"
 
@@ -78,7 +81,7 @@ def _touch_if_present(checkout: Path) -> bool:
 
 
 def _resolve_ref(source: GitSource) -> tuple[str | None, str | None]:
-    """The ref's full name, and its commit. Neither for what may be the start of a commit's id."""
+    """Returns the ref's full name and its commit. Both are None if it may be the start of a commit's id."""
     ref = source.ref or "HEAD"
     names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/heads/{ref}", f"refs/tags/{ref}"]
     listing = _git(source, _cache_folder(), "ls-remote", "--symref", "--", source.url, *names, names[-1] + "^{}")
@@ -100,23 +103,23 @@ def _missing_ref_error(source: GitSource) -> InputError:
 
 def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
     _remove_unused()
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=_cache_folder()) as around:
-        draft = Path(around, "checkout")
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=_cache_folder()) as scratch:
+        draft = Path(scratch, "checkout")
 
         def git(*words: str) -> str:
             return _git(source, draft, *words)
 
         kind = "sha256" if len(commit or "") == 64 else "sha1"
-        _git(source, Path(around), "init", "--template=", f"--object-format={kind}", draft.name)
+        _git(source, Path(scratch), "init", "--template=", f"--object-format={kind}", draft.name)
         git("remote", "add", "--", "origin", source.url)
-        # What a Mac has found out about its own disk.
+        # git on a Mac records these facts about its own disk, which do not hold on a node.
         config = draft / ".git/config"
         config.write_bytes(re.sub(rb"\t(ignorecase|precomposeunicode) = .*\n", b"", config.read_bytes()))
         if name:
-            kept_as = "refs/remotes/origin/HEAD" if name == "HEAD" else name
-            kept_as = re.sub("^refs/heads/", "refs/remotes/origin/", kept_as)
-            git("fetch", "--depth=1", "--", "origin", f"+{name}:{kept_as}")
-            commit = git("rev-parse", "--verify", kept_as + "^{commit}")
+            local_ref = "refs/remotes/origin/HEAD" if name == "HEAD" else name
+            local_ref = re.sub("^refs/heads/", "refs/remotes/origin/", local_ref)
+            git("fetch", "--depth=1", "--", "origin", f"+{name}:{local_ref}")
+            commit = git("rev-parse", "--verify", local_ref + "^{commit}")
         else:
             commit = _fetch_commit(source, draft, commit)
         git("checkout", "--detach", commit)
@@ -126,7 +129,7 @@ def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
             git("symbolic-ref", "HEAD", name)
             git("config", f"branch.{branch}.remote", "origin")
             git("config", f"branch.{branch}.merge", name)
-        # It has the URL as the user's settings rewrite it.
+        # This file has the URL as the user's settings rewrite it, which may include a login.
         (draft / ".git/FETCH_HEAD").unlink(missing_ok=True)
         try:
             draft.rename(_folder(source, commit))
@@ -137,7 +140,10 @@ def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
 
 
 def _fetch_commit(source: GitSource, draft: Path, commit: str | None) -> str:
-    """A short id, or a server that hands out only refs, takes the whole history."""
+    """Fetches a commit and returns its full id.
+
+    A short id, or a server that gives only refs, needs the whole history.
+    """
     if commit:
         with suppress(SkystackError):
             _git(source, draft, "fetch", "--depth=1", "--", "origin", commit)
@@ -153,7 +159,7 @@ def _remove_unused() -> None:
     for checkout in _cache_folder().iterdir():
         with suppress(OSError):
             if time.time() - checkout.stat().st_mtime > MAX_UNUSED_SECONDS:
-                # Half of one must never pass for a whole one.
+                # Renamed first, so that a half-removed checkout is never taken for a complete one.
                 shutil.rmtree(checkout.rename(checkout.with_name(f"old-{os.urandom(8).hex()}")))
 
 
@@ -175,20 +181,22 @@ def _git(source: GitSource, folder: Path, *words: str) -> str:
     except FileNotFoundError:
         raise SkystackError("A git workdir needs `git` on this machine's PATH. Install it.", is_final=True) from None
     if done.returncode:
-        said = " ".join(re.sub(r"://[^/\s]*@", "://", done.stderr.decode(errors="replace")).split())[-500:]
-        advice = " A private one needs your git's own login, GIT_TOKEN or GIT_SSH_KEY_PATH."
-        if os.environ.get("GIT_TOKEN") and _is_web(source) and not _token_for(source):
-            advice = f" GIT_TOKEN was not used: it is for https://{_token_host()}, and {TOKEN_HOST} changes that."
-        raise SkystackError(
-            f"workdir: `git {words[0]}` failed for the repository {source.url}: {said.rstrip('.')}."
-            + (advice if words[0] in ("ls-remote", "fetch") else ""),
-            is_final=bool(re.search("Authentication failed|Permission denied|could not read Username|not found", said)),
-        )
+        reason = " ".join(re.sub(r"://[^/\s]*@", "://", done.stderr.decode(errors="replace")).split())[-500:]
+        message = f"workdir: `git {words[0]}` failed for the repository {source.url}: {reason.rstrip('.')}."
+        if words[0] in ("ls-remote", "fetch"):
+            message += f" {_login_advice(source)}"
+        raise SkystackError(message, is_final=bool(re.search(FINAL_FAILURES, reason)))
     return os.fsdecode(done.stdout).strip()
 
 
+def _login_advice(source: GitSource) -> str:
+    if os.environ.get("GIT_TOKEN") and _is_web(source) and not _token_for(source):
+        return f"GIT_TOKEN was not used: it is only sent to https://{_token_host()}. {TOKEN_HOST} changes that."
+    return "A private repository needs a login that git knows, or GIT_TOKEN or GIT_SSH_KEY_PATH."
+
+
 def _login(source: GitSource) -> tuple[list[str], dict[str, str]]:
-    """Settings and variables for a login that git would not find by itself. The variables' names are SkyPilot's."""
+    """Returns git settings and variables for a login that git would not find by itself. The names are SkyPilot's."""
     if not _is_web(source):
         key = os.path.expanduser(os.environ.get("GIT_SSH_KEY_PATH", ""))
         command = shlex.join(["ssh", "-oIdentitiesOnly=yes", "-i", os.path.abspath(key)])
@@ -199,7 +207,7 @@ def _login(source: GitSource) -> tuple[list[str], dict[str, str]]:
     if not (user or password):
         return [], {}
     # For this host alone, so that a redirect gets nothing. The user's own helpers would store the password.
-    settings = ["credential.helper="] * bool(password)
+    settings = ["credential.helper="] if password else []
     settings.append(f"credential.{address.scheme}://{address.netloc}.helper={CREDENTIAL_HELPER}")
     return settings, {"SKYSTACK_GIT_USER": user or "x-access-token", "SKYSTACK_GIT_PASSWORD": password}
 

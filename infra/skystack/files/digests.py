@@ -29,6 +29,8 @@ def has_settled(changed_ns: int, now_ns: int) -> bool:
 
 
 class DigestCache:
+    """The digests of the files below one root, by their stamps."""
+
     def __init__(self, root: Path) -> None:
         self._name = _cache_name(root, "json")
         self._known: dict[str, object] = {}
@@ -36,8 +38,8 @@ class DigestCache:
         with suppress(OSError, ValueError, TypeError):
             self._known = dict(json.loads((home.location() / "digests" / self._name).read_bytes()))
 
-    def digest(self, path: str, seen: Stamp) -> str:
-        key = _key(seen)
+    def digest(self, path: str, file_stamp: Stamp) -> str:
+        key = _key(file_stamp)
         digest = self._known.get(key)
         if isinstance(digest, str):
             self._current[key] = digest
@@ -45,14 +47,15 @@ class DigestCache:
         began = time.time_ns()
         with open(path, "rb", buffering=0) as file:
             # file_digest first clears a buffer that is larger than most files.
-            is_small = seen[2] < SMALL
+            is_small = file_stamp[2] < SMALL
             digest = (hashlib.sha256(file.read()) if is_small else hashlib.file_digest(file, "sha256")).hexdigest()
-        self.learn(seen, digest, began)
+        self.learn(file_stamp, digest, began)
         return digest
 
-    def learn(self, seen: Stamp, digest: str, read_after_ns: int) -> None:
-        if has_settled(seen[4], read_after_ns):
-            self._current[_key(seen)] = digest
+    def learn(self, file_stamp: Stamp, digest: str, read_after_ns: int) -> None:
+        """Caches a digest, unless the file had changed so recently that another write could have gone unnoticed."""
+        if has_settled(file_stamp[4], read_after_ns):
+            self._current[_key(file_stamp)] = digest
 
     def save(self) -> None:
         if self._current != self._known:
@@ -61,17 +64,17 @@ class DigestCache:
             self._known = dict(self._current)
 
 
-def cached_tree_digest(root: Path, seal: str | None, compute: Callable[[], str]) -> str:
-    """A digest of all below the root, computed again unless the seal is the last one's."""
+def cached_tree_digest(root: Path, stat_digest: str | None, compute: Callable[[], str]) -> str:
+    """Returns the digest of a whole tree. It is computed only if `stat_digest` differs from the last time."""
     name = _cache_name(root, "whole")
     with suppress(OSError, ValueError, TypeError):
-        sealed, known = json.loads((home.location() / "digests" / name).read_bytes())
-        if seal and sealed == seal and isinstance(known, str):
+        cached_for, known = json.loads((home.location() / "digests" / name).read_bytes())
+        if stat_digest and cached_for == stat_digest and isinstance(known, str):
             return known
     digest = compute()
-    if seal:
+    if stat_digest:
         with suppress(OSError):
-            home.write_atomically(home.folder("digests") / name, json.dumps([seal, digest]))
+            home.write_atomically(home.folder("digests") / name, json.dumps([stat_digest, digest]))
     return digest
 
 
@@ -85,5 +88,5 @@ def _cache_name(root: Path, kind: str) -> str:
     return f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:32]}.v{FORMAT}.{kind}"
 
 
-def _key(seen: Stamp) -> str:
-    return "%d %d %d %d %d" % seen  # noqa: UP031
+def _key(file_stamp: Stamp) -> str:
+    return "%d %d %d %d %d" % file_stamp  # noqa: UP031

@@ -51,8 +51,8 @@ class Repository:
         top = find_root(folder)
         return cls.at(top) if top else None
 
-    def ask(self, *words: str, within: Path | None = None) -> bytes:
-        """Returns git's output. Raises InputError."""
+    def run(self, *words: str, within: Path | None = None) -> bytes:
+        """Runs git in this repository, and returns its output. Raises InputError."""
         # Told where the repository is, git does not mind who owns it, as in a container it often is another user.
         where = f"--git-dir={self.git_dir}", f"--work-tree={self.top}", "-C", str(within or self.top)
         return run(self.top, *where, *words)
@@ -67,7 +67,7 @@ class Repository:
         """Whether a rule hides this folder, and nothing in it is tracked."""
         if folder == self.top or self.tracks(str(folder)):
             return False
-        return bool(self.ask("check-ignore", "--no-index", "--", f"./{folder.relative_to(self.top)}"))
+        return bool(self.run("check-ignore", "--no-index", "--", f"./{folder.relative_to(self.top)}"))
 
     def ignored_in(self, folder: Path) -> set[str]:
         """Returns the paths of the ignored files and folders there. git does not look into another repository."""
@@ -76,7 +76,7 @@ class Repository:
         return found if _version(self.top) >= (2, 32) else found | self._ignored_in(folder)
 
     def _ignored_in(self, folder: Path, *flags: str) -> set[str]:
-        listing = self.ask("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *flags, within=folder)
+        listing = self.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", *flags, within=folder)
         names = sorted(os.fsdecode(listing).split("\0")[:-1])
         # A folder that is listed along with its content matches no rule itself, and a job may expect to find it.
         return {
@@ -87,45 +87,48 @@ class Repository:
 
     def has_content_of(self, file: str) -> bool:
         """Whether an object holds this file as it is now: in a commit, the index or a stash, even a dropped one."""
-        name = self.ask("hash-object", "--no-filters", "--", file).decode().strip()
-        return bool(os.path.getsize(file) and self.ask("rev-parse", "--quiet", "--verify", f"{name}^{{blob}}"))
+        name = self.run("hash-object", "--no-filters", "--", file).decode().strip()
+        return bool(os.path.getsize(file) and self.run("rev-parse", "--quiet", "--verify", f"{name}^{{blob}}"))
 
     def exclude_files(self) -> list[Path]:
         """Returns the user's file of ignore rules, then the repository's. They need not exist."""
         usual = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git/ignore")
-        personal = self.ask("config", "--path", "--default", usual, "core.excludesFile")
+        personal = self.run("config", "--path", "--default", usual, "core.excludesFile")
         return [self.top / os.fsdecode(personal).rstrip("\n"), self.common_dir / "info/exclude"]
 
     def gitignores_above(self, folder: Path) -> list[Path]:
-        """Returns those of the folder's parents, from the top down."""
+        """Returns the `.gitignore` files of the folder's parents, from the top down."""
         files = (parent / ".gitignore" for parent in reversed(folder.parents) if parent.is_relative_to(self.top))
         return [file for file in files if file.is_file()]
 
     @cached_property
     def _tracked(self) -> list[bytes]:
-        """Sorted, as the index is."""
-        return self.ask("ls-files", "-z").split(b"\0")[:-1]
+        """The paths in the index, which are sorted."""
+        return self.run("ls-files", "-z").split(b"\0")[:-1]
 
 
 def _environment() -> dict[str, str]:
-    """The variables with which git reads the repository that it is pointed at, and fetches nothing."""
+    """Returns the variables with which git reads only the repository that it is given, and fetches nothing."""
     # A hook sets GIT_DIR, GIT_INDEX_FILE and more for its own repository. The user's settings stay.
     kept = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG_|EXEC_PATH)", name)}
     return kept | OFFLINE
 
 
 def run(top: Path, *words: str, stdin: bytes = b"", ok_codes: Collection[int] = (0, 1)) -> bytes:
-    """Runs git on behalf of the repository at `top`, and returns its output. Raises InputError."""
+    """Runs git for the repository at `top`, and returns its output. Raises InputError.
+
+    Many of git's commands exit with 1 to answer "no", so by default that is not a failure.
+    """
     try:
         done = subprocess.run(["git", *SETTINGS, *words], env=_environment(), input=stdin, capture_output=True)
     except FileNotFoundError:
         raise InputError(
-            f"{top} is a git repository, and git is not on PATH to say which of its files travel. "
-            "Install git, or give the source a .skyignore that names .git and all else that is to stay here."
+            f"{top} is a git repository, and git is not on PATH to say which of its files to send. "
+            "Install git, or add a .skyignore to the source that lists .git and everything else to leave out."
         ) from None
     if done.returncode not in ok_codes:
         reason = " ".join(done.stderr.decode(errors="replace").split()).removeprefix("fatal: ").rstrip(".")
-        raise InputError(f"git cannot read the repository {top}: {reason}.")
+        raise InputError(f"git failed in the repository {top}: {reason}.")
     return done.stdout
 
 

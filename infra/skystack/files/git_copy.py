@@ -80,7 +80,7 @@ def _alternate_stores(objects: Path, seen: set[Path]) -> set[Path]:
 
 
 def _log_without_logins(path: str) -> str:
-    """`git pull URL` notes its arguments as they were typed."""
+    """Returns the path of a log, or of a copy without logins. `git pull URL` logs its arguments as typed."""
     with suppress(FileNotFoundError, IsADirectoryError), open(path, "rb") as file:
         if b"://" in (content := file.read()) and _without_logins(content) != content:
             return _cached_clean_copy(content, _without_logins)
@@ -88,10 +88,13 @@ def _log_without_logins(path: str) -> str:
 
 
 def _refs_as_files(repository: Repository) -> dict[str, str]:
-    """Reftables cannot be cleaned of logins or merged with a worktree's, and a node's git may be too old for them."""
-    branch = repository.ask("symbolic-ref", "--quiet", "HEAD")
-    head = b"ref: " + branch if branch else repository.ask("rev-parse", "HEAD")
-    refs = repository.ask("for-each-ref", "--format=%(objectname) %(refname)")
+    """Returns HEAD and the refs of a reftable as plain files.
+
+    Reftables cannot be cleaned of logins or merged with a worktree's, and a node's git may be too old for them.
+    """
+    branch = repository.run("symbolic-ref", "--quiet", "HEAD")
+    head = b"ref: " + branch if branch else repository.run("rev-parse", "HEAD")
+    refs = repository.run("for-each-ref", "--format=%(objectname) %(refname)")
     return {"HEAD": _cached_clean_copy(head, _without_logins), "packed-refs": _cached_clean_copy(refs, _without_logins)}
 
 

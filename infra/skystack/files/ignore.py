@@ -31,11 +31,11 @@ class Pattern(NamedTuple):
     ignores: bool
     folders_only: bool
     # It is matched against the last part of a name, at any depth.
-    floats: bool
+    any_depth: bool
 
 
 def _parse(line: str) -> Pattern | None:
-    """None for a line that matches nothing. As in git, that includes a malformed one."""
+    """Compiles one line. Returns None for a comment, a blank line and, as in git, a malformed pattern."""
     line = re.sub(r"(?<!\\) +$", "", line)
     glob = line.removeprefix("!").removesuffix("/")
     if not glob or line.startswith("#"):
@@ -55,7 +55,7 @@ def _translate(token: re.Match[str]) -> str:
     if token["members"] is None:
         return WILDCARDS[str(token.lastgroup)]
     members = re.sub(r"\[:([a-z]+):\]|\\?(.)", _member, token["members"])
-    return f"(?!/)[{'^' * bool(token['negated'])}{members}]"
+    return f"(?!/)[^{members}]" if token["negated"] else f"(?!/)[{members}]"
 
 
 def _member(match: re.Match[str]) -> str:
@@ -68,50 +68,54 @@ class RuleFile:
     def __init__(self, prefix: str, patterns: list[Pattern]) -> None:
         self._start, self._patterns = len(prefix), patterns
         # Most names match no pattern, which two searches tell sooner than a hundred.
-        self._any_floating, self._any_other = (
-            re.compile("|".join(p.regex.pattern for p in patterns if p.floats is floats) or "(?!)", re.DOTALL).fullmatch
-            for floats in (True, False)
+        self._matches_name, self._matches_path = (
+            re.compile(
+                "|".join(p.regex.pattern for p in patterns if p.any_depth is any_depth) or "(?!)", re.DOTALL
+            ).fullmatch
+            for any_depth in (True, False)
         )
 
     def ignores(self, name: str, is_folder: bool) -> bool | None:
         last = name.rfind("/") + 1
-        if self._any_floating(name, last) or self._any_other(name, self._start):
-            for regex, ignores, folders_only, floats in self._patterns:
-                if (is_folder or not folders_only) and regex.fullmatch(name, last if floats else self._start):
+        if self._matches_name(name, last) or self._matches_path(name, self._start):
+            for regex, ignores, folders_only, any_depth in self._patterns:
+                if (is_folder or not folders_only) and regex.fullmatch(name, last if any_depth else self._start):
                     return ignores
         return None
 
 
 @dataclass(frozen=True)
 class Rules:
+    """The ignore files that apply in a folder."""
+
     file_name: str
-    # The deepest comes first, and the first that has a say decides.
-    sheets: tuple[RuleFile, ...] = ()
+    # The deepest comes first, and the first with a matching pattern decides.
+    files: tuple[RuleFile, ...] = ()
 
     @classmethod
     def inherited(cls, files: Sequence[Path], folders: Sequence[str]) -> "Rules":
         """Returns the rules of these files that name no path, and that match none of these folders' names."""
-        patterns = [one for file in reversed(files) for one in _patterns(file) if one.floats]
+        patterns = [one for file in reversed(files) for one in _patterns(file) if one.any_depth]
         return cls(GITIGNORE, (RuleFile("", [one for one in patterns if not any(map(one.regex.fullmatch, folders))]),))
 
     def extended(self, prefix: str, file: Path) -> "Rules":
         patterns = _patterns(file)
-        return Rules(self.file_name, (RuleFile(prefix, patterns), *self.sheets)) if patterns else self
+        return Rules(self.file_name, (RuleFile(prefix, patterns), *self.files)) if patterns else self
 
     def ignores(self, name: str, is_folder: bool) -> bool:
-        for sheet in self.sheets:
-            if (verdict := sheet.ignores(name, is_folder)) is not None:
-                return verdict
+        for file in self.files:
+            if (is_ignored := file.ignores(name, is_folder)) is not None:
+                return is_ignored
         return False
 
 
 def git_can_read(file: Path) -> bool:
-    """False for a link, for UTF-16 as PowerShell writes it, and for lines that end in a lone CR."""
+    """Whether git obeys this ignore file. It skips links, and misreads UTF-16 and lines that end in a lone CR."""
     return not file.is_symlink() and file.is_file() and not re.search(rb"\0|\r[^\n]", file.read_bytes())
 
 
 def _patterns(file: Path) -> list[Pattern]:
-    """The last line comes first."""
+    """Returns a file's patterns, last line first."""
     return list(filter(None, map(_parse, reversed(_lines(file))))) if os.path.isfile(file) else []
 
 

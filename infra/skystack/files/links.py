@@ -23,12 +23,12 @@ CREDENTIAL = re.compile(
 
 class Target(NamedTuple):
     path: str
-    # If so, the node gets what is at the path in place of the link. If not, it gets a link to the path.
+    # Whether the node gets a copy of what is at the path. If not, it gets a link to the path.
     is_followed: bool = False
 
 
 class Links:
-    """For one look at one mount."""
+    """Resolves the links of one mount, during one listing of it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -38,7 +38,7 @@ class Links:
         self._real_folder = cache(os.path.realpath)
 
     def target(self, name: str, path: str) -> Target:
-        """Decides about the link at `path`, which the mount calls `name`. Raises InputError."""
+        """Decides what the node gets for the link at `path`, which the mount calls `name`. Raises InputError."""
         text, folder = os.readlink(path), os.path.dirname(name)
         # A link that dangles here has no file of the user's behind it, and may be meant for the node.
         if text.startswith(SYSTEM) or not os.path.exists(path) or not (text.startswith("/") or ".." in text):
@@ -63,7 +63,7 @@ class Links:
         return Target(real, is_followed=True)
 
     def refuse_credential(self, name: str, real: str) -> None:
-        """For anything that is reached through a link. Raises InputError."""
+        """Raises InputError if a path that is reached through a link may hold a credential."""
         if CREDENTIAL.search(real, len(self._limit) - 1):
             raise self._refusal(name, f"leads through a link to {real}, which may hold a credential")
 
@@ -80,7 +80,10 @@ class Links:
 
     @cached_property
     def _limit(self) -> str:
-        """The mount's repository, or else the folder that holds the mount. Never the user's whole home."""
+        """The folder that links may not leave: the mount's repository, or else its parent.
+
+        Never the user's whole home.
+        """
         # Hugging Face's cache has each model's files in `blobs`, and links to them in `snapshots/COMMIT`.
         models = (one.parent for one in self._root.parents if one.name == "snapshots")
         model = next((one for one in models if (one / "blobs").is_dir()), None)

@@ -1,4 +1,4 @@
-"""Which files of a workdir or a mount travel, told without reading their content."""
+"""Lists the files of a workdir or a mount that go to a node, without reading their content."""
 
 import hashlib
 import marshal
@@ -23,12 +23,14 @@ from skystack.system import home, tracing
 
 # A name relative to the root, which itself is ""; the type and mode; and a file's stamp or a link's target.
 Item = tuple[str, int, Stamp | str]
-# What is kept in a folder whose data is not in git.
+# The placeholders that people commit in a folder whose data is not in git.
 NOT_DATA = re.compile(r"(^|/)(\.git/.*|\.(git[a-z]+|skyignore|keep|DS_Store)|README[^/]*|[^/]*\.dvc)$")
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The files below a root, with what `stat` said of each."""
+
     root: Path
     # Sorted, with each folder before what it holds.
     items: list[Item]
@@ -39,9 +41,12 @@ class Listing:
     withheld: Sequence[str] = ()
 
     def stat_digest(self) -> str | None:
-        """Equal for two surveys only if nothing has changed. None while a write could still go unnoticed."""
-        lately = self.began_ns - 2 * SECOND
-        recent = (seen[4] for _, _, seen in self.items if not isinstance(seen, str) and seen[4] >= lately)
+        """Returns a digest that is equal for two listings only if no file has changed.
+
+        It is None while a file is so new that another write could go unnoticed.
+        """
+        recent_after = self.began_ns - 2 * SECOND
+        recent = (seen[4] for _, _, seen in self.items if not isinstance(seen, str) and seen[4] >= recent_after)
         if not all(has_settled(changed, self.began_ns) for changed in recent):
             return None
         # Later versions of marshal write equal values in more than one way.
@@ -50,10 +55,10 @@ class Listing:
 
 @tracing.span("files", "survey")
 def list_files(root: Path, *, is_workdir: bool = False, copy_all: bool = False) -> Listing:
-    """Looks at a mount's source or a workdir, and follows it if it is a link. Raises InputError.
+    """Lists a mount's source or a workdir, and follows it if it is a link. Raises InputError.
 
-    A workdir in a repository is what git sees, and its links stay links. A mount obeys only the ignore files within
-    it, so that its digest is the same for every user. Of a whole folder, nothing is left out or changed.
+    A workdir in a repository is what git sees, and its links stay links. A mount obeys only the ignore files within it,
+    so that its digest is the same for every user. With `copy_all`, nothing is left out or changed.
     """
     root, began = root.resolve(), time.time_ns()
     try:
@@ -72,7 +77,7 @@ def list_files(root: Path, *, is_workdir: bool = False, copy_all: bool = False) 
 
 
 def check_workdir(root: Path) -> None:
-    """Raises InputError if git would hide all of a workdir. Quick for one with a committed file, as most have."""
+    """Raises InputError if git would ignore all of a workdir. This is quick if it has a committed file, as most do."""
     root = root.resolve()
     repository = None if (root / SKYIGNORE).is_file() else Repository.around(root)
     if repository and repository.top != root:
@@ -87,12 +92,12 @@ def unreadable_error(error: OSError) -> InputError:
 
 @dataclass(frozen=True)
 class _Scope:
-    """What holds in a folder, and below it."""
+    """The rules that apply in a folder and below it."""
 
     rules: Rules
-    # Its tracked files travel whatever the rules say.
+    # This repository's tracked files are sent whatever the rules say.
     repository: Repository | None = None
-    # Then git has read the ignore files, and the rules have only those that it cannot read.
+    # If so, git has applied the ignore files, and `rules` has only those that git cannot read.
     has_asked_git: bool = False
     # The folder is ignored, and is entered only for its tracked files.
     is_ignored: bool = False
@@ -165,7 +170,7 @@ class _Walk:
             if ignored_by_git and child.path in ignored_by_git:
                 self._ignored.append(name)
                 continue
-            if scope.is_ignored or (rules.sheets and rules.ignores(name, child.is_dir(follow_symlinks=False))):
+            if scope.is_ignored or (rules.files and rules.ignores(name, child.is_dir(follow_symlinks=False))):
                 if not (scope.repository and scope.repository.tracks(child.path)):
                     self._ignored.append(name)
                     continue
@@ -177,7 +182,7 @@ class _Walk:
                 continue
 
     def _nested_scope(self, folder: Path, outer: _Scope) -> _Scope:
-        """For a submodule, or another repository within the source."""
+        """Returns the scope for a submodule, or for another repository within the source."""
         repository = Repository.at(folder)
         if repository and self._is_workdir:
             self._ignored_by_git |= repository.ignored_in(folder)
@@ -210,7 +215,10 @@ class _Walk:
             self.items.append((name, mode, target.path))
 
     def _add_git(self, folder: Path, name: str, rules: Rules) -> None:
-        """Rules can leave out all of a `.git`, or LFS's cache in it. Without any other part it would be broken."""
+        """Adds a `.git`.
+
+        Rules can leave out all of it or LFS's cache, but without any other part it would be broken.
+        """
         if rules.ignores(name, True) or rules.ignores(f"{name}/HEAD", False):
             return
         if not (repository := Repository.at(folder)):

@@ -19,7 +19,7 @@ LOGIN_VARIABLES = (
 
 
 def remember(file: Path) -> None:
-    """Notes a `--secret-file` for good, since a later command without that flag must not send it either."""
+    """Records a `--secret-file` permanently, since a later command without that flag must not send it either."""
     if not (path := file.resolve()).is_file():
         return
     records = home.folder("secret-files", f"v{FORMAT}")
@@ -33,7 +33,7 @@ def remember(file: Path) -> None:
 
 
 class SecretFiles:
-    """Those that exist now. They are known by their inodes, so also under another name."""
+    """The secret files that exist now. They are recognised by inode, so a second name does not hide one."""
 
     def __init__(self) -> None:
         paths = [path for name in LOGIN_VARIABLES for path in os.environ.get(name, "").split(os.pathsep) if path]
@@ -46,7 +46,7 @@ class SecretFiles:
                 self._inodes.add((info.st_dev, info.st_ino))
 
     def within(self, folder: Path) -> list[str]:
-        """The paths of those that lie in a folder."""
+        """Returns the paths of the secret files in a folder."""
         real = (Path(path).resolve() for path in self._paths)
         return [str(path) for path in real if path.is_relative_to(folder) and path.is_file()]
 

@@ -1,4 +1,4 @@
-"""A local file or folder as a list of entries."""
+"""A local file or folder as a list of entries, each with the digest of its content."""
 
 import stat
 from collections.abc import Callable, Mapping
@@ -23,6 +23,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
+    """What a node gets of one file or folder."""
+
     root: Path
     # Sorted, with each folder before what it holds.
     entries: tuple[Entry, ...]
@@ -37,6 +39,7 @@ def scan(root: Path, *, is_workdir: bool = False) -> Tree:
 
 @tracing.span("files", "digests")
 def hash_listing(found: Listing) -> Tree:
+    """Returns the tree for a listing. Only files whose digest is not cached are read."""
     cache = DigestCache(found.root)
     tree = Tree(found.root, tuple(map(Entry._make, entry_rows(found, cache.digest))), found.elsewhere)
     cache.save()
@@ -44,7 +47,7 @@ def hash_listing(found: Listing) -> Tree:
 
 
 def entry_rows(found: Listing, digest: Callable[[str, Stamp], str] | None) -> list[tuple[str, str, int, str]]:
-    """The fields of each entry. Without a way to get digests, they are empty."""
+    """Returns the fields of each entry. If `digest` is None, the files' digests are empty."""
     root, elsewhere, made = str(found.root), found.elsewhere, []
     for name, mode, seen in found.items:
         if isinstance(seen, str):

@@ -1,4 +1,4 @@
-"""A workdir as one look found it. Nodes that share it get the same files, for one survey and one round of hashing."""
+"""A task's workdir: its files for a sync, and warnings about its scripts."""
 
 import re
 import threading
@@ -16,7 +16,10 @@ Rows = list[tuple[str, str, int, str]]
 
 
 class Workdir:
-    """With a commit, the root is a git checkout, and none of it is ignored. Any thread may call it."""
+    """A workdir that is listed and hashed once, so that all nodes get the same files. Any thread may call it.
+
+    With a commit, the root is a git checkout, and none of it is ignored.
+    """
 
     def __init__(self, root: Path, source: str, commit: str | None = None) -> None:
         self._root, self.source, self.commit = root, source, commit
@@ -24,13 +27,13 @@ class Workdir:
         self._rows: dict[bool, Rows] = {}
 
     def listing(self) -> tuple[Listing, str | None]:
-        """The survey and its seal. Raises InputError."""
+        """Returns the listing and its stat digest. Raises InputError."""
         with self._lock:
-            return self._seen
+            return self._listing
 
     @property
     def repository(self) -> str | None:
-        """Which folder of which repository it is: the same in every worktree, and after the checkout is moved."""
+        """Identifies the workdir's repository and folder, alike in every worktree and after the checkout is moved."""
         root = self._root.resolve()
         if self.commit or not (found := Repository.around(root)):
             return None
@@ -40,32 +43,36 @@ class Workdir:
     def entries(self, *, with_digests: bool) -> Rows:
         with self._lock:
             if with_digests not in self._rows:
-                self._rows[with_digests] = entry_rows(self._seen[0], self._cache.digest if with_digests else None)
+                self._rows[with_digests] = entry_rows(self._listing[0], self._cache.digest if with_digests else None)
                 if with_digests:
                     self._cache.save()
             return self._rows[with_digests]
 
     def cache_digests(self, sent: list[tuple[Stamp, str]]) -> None:
+        """Caches the digests that were computed while files were sent."""
         with self._lock:
             for seen, digest in sent:
-                self._cache.learn(seen, digest, self._seen[0].began_ns)
+                self._cache.learn(seen, digest, self._listing[0].began_ns)
             self._cache.save()
 
     @cached_property
-    def _seen(self) -> tuple[Listing, str | None]:
+    def _listing(self) -> tuple[Listing, str | None]:
         found = list_files(self._root, is_workdir=True, copy_all=bool(self.commit))
         return found, found.stat_digest()
 
     @cached_property
     def _cache(self) -> DigestCache:
-        return DigestCache(self._seen[0].root)
+        return DigestCache(self._listing[0].root)
 
 
 SCRIPT_NAME = re.compile(r"(?<![\w./~$-])[\w.-][\w./-]*\.sh\b(?![./-])")
 
 
 def line_ending_warnings(task: Task) -> list[str]:
-    """One for each that `setup` or `run` names and that has Windows line ends, which bash's errors do not tell."""
+    """Returns a warning for each script that `setup` or `run` names and that has Windows line ends.
+
+    Scripts are sent byte for byte, and bash's errors do not reveal the cause.
+    """
     found = []
     if isinstance(task.workdir, str):
         for name in dict.fromkeys(SCRIPT_NAME.findall(f"{task.setup or ''}\n{task.run or ''}")):

@@ -1,4 +1,4 @@
-"""The Pulumi program: a stack's spec into the resource graph."""
+"""The Pulumi program, which turns a stack's spec into the resource graph."""
 
 import gc
 import os

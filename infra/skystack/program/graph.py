@@ -36,27 +36,25 @@ def declare(settings: Settings) -> None:
     machines, is_declared = spec.machines, spec.source is not None
     identity = {"name": name, "cloud": machines.cloud, "region": machines.region or "", "zone": machines.zone or ""}
     provider = registry.load(machines.cloud)
-    bounds = {
+    limits = {
         "fixed": {field: str(machines.value(field) or "") for field in provider.traits.immutable},
         "ttl": machines.ttl or 0,
         "services": sorted(provider.feature(Discovery).services(machines)),
     }
-    wishes = {"declared": is_declared, "intendedId": settings.intended_id, "revive": settings.revival}
-    wishes["project"] = settings.project_id
+    options = {"declared": is_declared, "intendedId": settings.intended_id, "revive": settings.revival}
+    options["project"] = settings.project_id
     if buckets := spec.runtime.buckets:
-        bounds["buckets"] = encode(buckets)
-    claim = _skystack_resource("Claim", {**identity, **bounds, **wishes}, ["cluster", "clusterId", "account", "marks"])
+        limits["buckets"] = encode(buckets)
+    claim = _skystack_resource("Claim", {**identity, **limits, **options}, ["cluster", "clusterId", "account", "marks"])
     keys = _skystack_resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
 
-    minted = {
-        key: claim["marks"][key]
-        for key in (cluster_tags.ID, cluster_tags.OWNER, cluster_tags.CREATED, cluster_tags.DEADLINE)
-    }
+    tag_keys = cluster_tags.ID, cluster_tags.OWNER, cluster_tags.CREATED, cluster_tags.DEADLINE
+    claimed_tags = {key: claim["marks"][key] for key in tag_keys}
     inputs = GraphInputs(
         name=name,
         machines=machines,
         cluster_id=claim["clusterId"],
-        tags={**minted, cluster_tags.NAME: name},
+        tags={**claimed_tags, cluster_tags.NAME: name},
         account=claim["account"],
         public_key=keys["publicKey"],
         may_replace=bool(settings.consent and not settings.consent.workers_only),
@@ -64,19 +62,24 @@ def declare(settings: Settings) -> None:
         existing=lambda: _names_in_state(name),
     )
     cloud = provider.graph(inputs)
-    guarded = {"cluster": claim["cluster"], "machines": encode(machines)}
+    common = {"cluster": claim["cluster"], "machines": encode(machines)}
     consent = encode(settings.consent) or {}
-    ground = [keys, *cloud.shared]
+    prerequisites = [keys, *cloud.shared]
     if buckets:
-        given = {**guarded, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
-        given["secrets"] = pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True))
-        ground.append(_skystack_resource("Buckets", given, after=cloud.shared))
-    terms = {"price": spec.price, "consent": consent, "declared": is_declared, "hasAutostop": bool(spec.autostop)}
-    guard = _skystack_resource("Guard", guarded | terms, ["revision"], ground)
+        bucket_inputs = {**common, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
+        bucket_inputs["secrets"] = pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True))
+        prerequisites.append(_skystack_resource("Buckets", bucket_inputs, after=cloud.shared))
+    guard_inputs = {
+        "price": spec.price,
+        "consent": consent,
+        "declared": is_declared,
+        "hasAutostop": bool(spec.autostop),
+    }
+    guard = _skystack_resource("Guard", common | guard_inputs, ["revision"], prerequisites)
     node_ids = [node.id for node in cloud.nodes(guard)]
 
     deployment = {
-        **guarded,
+        **common,
         "nodes": node_ids,
         "hashes": encode(spec.hashes),
         "runtime": encode(spec.runtime),
@@ -89,11 +92,11 @@ def declare(settings: Settings) -> None:
     if spec.source:
         job_key = spec.job.key if spec.job else ""
         deployment |= {"task": spec.source.task, "workdir": encode(settings.workdir), "jobKey": job_key}
-    wanted = {**deployment, "revision": guard["revision"], "autostop": encode(spec.autostop) or {}}
-    wanted |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
+    runtime_inputs = {**deployment, "revision": guard["revision"], "autostop": encode(spec.autostop) or {}}
+    runtime_inputs |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
     if spec.forced_setups:
-        wanted["forcedSetups"] = spec.forced_setups
-    runtime = _skystack_resource("Runtime", wanted, after=cloud.fittings)
+        runtime_inputs["forcedSetups"] = spec.forced_setups
+    runtime = _skystack_resource("Runtime", runtime_inputs, after=cloud.fittings)
     # `launch` submits its job by itself.
     if is_declared and spec.job:
         job = _skystack_resource(

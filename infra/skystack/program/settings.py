@@ -1,4 +1,4 @@
-"""Reads a stack's config, and refuses a spec that is no longer what its task compiles to or that the policy bars."""
+"""Reads a stack's config, and refuses a spec that is out of date or that the policy forbids."""
 
 import json
 import os
@@ -78,14 +78,17 @@ def load() -> Settings:
 
 
 def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:
-    """It stays in the stack file after its change, where it would let a node that was resized by hand be replaced."""
+    """Returns the consent, or None if its change is already deployed.
+
+    It stays in the stack file afterwards, where it would let a node that was resized by hand be replaced.
+    """
     stack = Stack(name, Backend.current(), SILENT)
     record = lookup.from_state(stack, stack.state())
     return None if record and record.is_settled and lookup.machines_of(record) == spec.machines else consent
 
 
 def _check_spec(name: str, spec: ClusterSpec, here: Project) -> Task:
-    """Returns the task, for what no stack file holds. It is empty for a cluster that `launch` makes."""
+    """Refuses a stale or forbidden spec. Returns its task, for what no stack file holds; that of `launch` is empty."""
     rules = policy.current()
     if spec.source is None:
         rules.enforce(spec.machines, spec.price)

@@ -25,7 +25,9 @@ class Buckets(Handler):
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
         changed = [key for key in ("cluster", "machines") if inputs.get(key) != state[key]]
-        return Change(changed + ["runtime"] * (_runtime(inputs).buckets != _runtime(state).buckets))
+        if _runtime(inputs).buckets != _runtime(state).buckets:
+            changed.append("runtime")
+        return Change(changed)
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         return f"{inputs['cluster']['id']}-buckets", _prepare(inputs, reporter)

@@ -40,7 +40,8 @@ class Claim(Handler):
             _check_may_revive(cluster, ending, inputs)
         if not state.get("ending"):
             _check_no_immutable_change(state, inputs, may_change_lifetime=bool(ending))
-        return Change([*super().diff(state, inputs, reporter).fields, *["life"] * bool(ending)])
+        changed = super().diff(state, inputs, reporter).fields
+        return Change([*changed, "life"] if ending else changed)
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         if state.get("ending"):
@@ -102,6 +103,7 @@ def _outputs(cluster: ClusterRef) -> Properties:
 
 
 def _ending(state: Properties, reporter: Reporter) -> str | None:
+    """Returns why the cluster has ended by itself, or None if it has not."""
     cluster = ClusterRef.from_json(state["cluster"])
     if ending := state.get("ending") or expiry.lifetime_reason(cluster):
         return ending
@@ -115,26 +117,29 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
 
 
 def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
-    """Refused here, since by the Guard's turn the network would have been made anew."""
+    """Refuses to make an ended cluster again without consent. The Guard would be too late, after the network."""
     if inputs["revive"] != cluster.life:
         raise expiry.ended_error(cluster.name, ending)
-    # It holds the old deadline.
+    # A node that is left would still end at the old deadline.
     if left := [health.describe(node) for node in health.list_nodes(cluster, []) if node.state not in ABSENT]:
-        raise SkystackError(f"{cluster.name} is over, and {'; '.join(left)}. Run `skystack down {cluster.name}` first.")
+        raise SkystackError(
+            f"{cluster.name} has ended, but {'; '.join(left)}. Run `skystack down {cluster.name}` first."
+        )
 
 
 def _check_no_immutable_change(state: Properties, inputs: Properties, *, may_change_lifetime: bool) -> None:
     if inputs["cloud"] != state["cloud"]:
         raise SkystackError(
             f"{state['name']} is on {state['cloud']}, and a stack cannot move to {inputs['cloud']}. "
-            "Destroy it first; its disks are lost."
+            "Destroy it first, which erases its disks."
         )
     changes = [(key, old, inputs["fixed"].get(key, old)) for key, old in state["fixed"].items()]
-    changes += [(replacement.LIFETIME, state["ttl"], inputs["ttl"])] * (not may_change_lifetime)
+    if not may_change_lifetime:
+        changes.append((replacement.LIFETIME, state["ttl"], inputs["ttl"]))
     if moves := replacement.describe_changes(changes):
         raise SkystackError(
             f"No update can make this change to {state['name']}: {', '.join(moves)}. "
-            "Destroy it first; its disks are lost."
+            "Destroy it first, which erases its disks."
         )
 
 

@@ -58,7 +58,7 @@ class Deployment:
 
 
 def compare_with_head(inputs: Properties) -> Comparison | None:
-    """Compares a stack's job with its head node's. None, without a warning, if that cannot be asked."""
+    """Compares a stack's job with its head node's. Returns None, without a warning, if that cannot be asked."""
     # A preview does not know what it has yet to make.
     if not all([inputs.get("cluster"), inputs.get("key"), *(inputs.get("nodes") or [None])]):
         return None
@@ -73,4 +73,5 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
 
 
 def stored_inputs(inputs: Properties) -> Properties:
+    """Returns the inputs that are kept in the state."""
     return {key: value for key, value in inputs.items() if key not in TRANSIENT_INPUTS}

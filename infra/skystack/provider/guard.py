@@ -37,7 +37,8 @@ class Guard(Handler):
             return Change(changed)
         if orphans:
             reporter.warn(f"An interrupted update left {', '.join(sorted(orphans))}, which this one removes.")
-        return Change(changed + ["orphans"] * bool(orphans))
+            changed.append("orphans")
+        return Change(changed)
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         cluster = ClusterRef.from_json(inputs["cluster"])
@@ -86,7 +87,7 @@ def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, r
 
 
 def _end_job_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
-    """Gives the stack's job its time to save. A broken node must still be replaceable, so a failure only warns."""
+    """Ends the stack's job, which gives it time to save. A failure only warns, so a broken node is replaceable."""
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
     if inputs["declared"] and replacement.destructive_changes(before, after):
         try:
@@ -96,7 +97,7 @@ def _end_job_before_replacement(cluster: ClusterRef, state: Properties, inputs: 
 
 
 def _flush_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
-    """They go without the Runtime's delete."""
+    """Saves the cached bucket writes of the nodes that will go. The Runtime's delete does not run for them."""
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
     if bucket_records.has_any(cluster) and replacement.destructive_changes(before, after):
         staying: list[str] = []
@@ -111,7 +112,7 @@ def _alive(cluster: ClusterRef) -> set[str]:
 
 
 def _find_orphans(cluster: ClusterRef, reporter: Reporter) -> tuple[set[str], Collection[str]]:
-    """Nodes with the cluster's id that Pulumi's state lacks, and the ids that the state has."""
+    """Returns the nodes that have the cluster's id but are not in Pulumi's state, and the ids that are in it."""
     if not (alive := _alive(cluster)):
         return set(), ()
     # A plugin is shown one resource at a time, so it reads the whole state as a user would.
@@ -119,7 +120,7 @@ def _find_orphans(cluster: ClusterRef, reporter: Reporter) -> tuple[set[str], Co
     if state is None or state.cluster is None or state.cluster.id != cluster.id:
         raise CloudError(f"the state of {cluster.name} could not be found from inside the update.")
     if state.was_interrupted and (delay := registry.load(cluster.cloud).traits.visibility_delay):
-        # Beside nodes that are listed, nothing else says that one may be missing.
+        # The cloud may list the interrupted update's node late, and nothing else would reveal it.
         time.sleep(delay)
         alive = _alive(cluster)
     orphans = alive - state.ids

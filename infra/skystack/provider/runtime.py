@@ -39,10 +39,10 @@ class Runtime(Handler):
         flush.save(ClusterRef.from_json(state["cluster"]), reporter)
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
-        of_stack = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
+        stack_changes = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
         if changed := [key for key in COMPARED if inputs.get(key) != state.get(key)]:
             changed += ["runtime"] if inputs["runtime"] != state["runtime"] else []
-            return _change_from_state(changed + of_stack, state, inputs, reporter)
+            return _change_from_state(changed + stack_changes, state, inputs, reporter)
         # A refresh asks with the stored inputs, which may be those of 0.1.0.
         if inputs.get("forceSetup"):
             return Change(["forceSetup"])
@@ -52,12 +52,15 @@ class Runtime(Handler):
         except (CloudError, UnreachableError) as error:
             reporter.warn(f"Going by Pulumi's state, since the nodes cannot be asked: {error}")
             changed = ["secrets"] if deployment.marker.private != state["private"] else []
-            return _change_from_state(changed + of_stack, state, inputs, reporter)
-        return Change(list(dict.fromkeys(reasons + of_stack)))
+            return _change_from_state(changed + stack_changes, state, inputs, reporter)
+        return Change(list(dict.fromkeys(reasons + stack_changes)))
 
 
 def _stack_changes(state: Properties, inputs: Properties, reporter: Reporter) -> list[str]:
-    """Whether the workdir has changed, and whether a job is added or dropped. The Job sees to one that changes."""
+    """Returns the reasons for an update that lie in the workdir or in an added or dropped job.
+
+    A job that only changes is handled by the Job.
+    """
     if all(key in state and inputs[key] == state[key] for key in ("workdir", "jobKey")):
         return []
     stored = _stored_state(state["cluster"]["name"], reporter)
@@ -72,7 +75,7 @@ def _stack_changes(state: Properties, inputs: Properties, reporter: Reporter) ->
 
 
 def _change_from_state(changed: list[str], state: Properties, inputs: Properties, reporter: Reporter) -> Change:
-    """The change as the state alone tells it, which cannot say whether setup has read an edited file."""
+    """Returns the change as far as the state alone tells it. That cannot say whether setup read an edited file."""
     is_setup_same = inputs["hashes"]["runtime"] == state["hashes"]["runtime"]
     if "workdir" in changed and inputs["runtime"].get("setup") and is_setup_same:
         reporter.warn(stack_job.MAY_SET_UP)
@@ -85,7 +88,7 @@ def _autostop(inputs: Properties) -> Autostop | None:
 
 
 def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Reporter) -> list[str]:
-    """The reasons for an update that only the nodes know. One that starts with NODES_SAY is a cause for setup."""
+    """Returns the reasons for an update that only the nodes know. One that starts with NODES_SAY calls for setup."""
     cluster = deployment.cluster
     nodes, _ = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))
     for node in nodes:
@@ -153,8 +156,8 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     cluster, former = deployment.cluster, state.get("nodes", ())
     nodes, extra = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))
     # Pulumi deletes the nodes that an update drops only after this step.
-    strangers = [node_id for node_id in extra if node_id not in former]
-    if strangers and (unexpected := sorted(set(strangers) - set(_ids_in_state(cluster, reporter)))):
+    unknown = [node_id for node_id in extra if node_id not in former]
+    if unknown and (unexpected := sorted(set(unknown) - set(_ids_in_state(cluster, reporter)))):
         raise SkystackError(f"{cluster.name} has more nodes than expected: {', '.join(unexpected)}.")
     index.update(cluster.id, nodes=nodes, is_settled=True)
     check_nodes_are_up(cluster, nodes)
@@ -166,6 +169,8 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     if declared and not is_new_head:
         with connect.open_agent(cluster, nodes[0], reporter, may_be_booting=True) as head:
             has_workdir = declared.end_earlier_jobs(head, reporter).has_workdir
+    # A replaced node is made with the settings of the first one, which may have had an autostop.
+    may_have_autostop = bool(state) and (bool(state["autostop"]) or is_new_head)
     is_forced = inputs["forceSetup"] or inputs.get("forcedSetups") != state.get("forcedSetups")
     make_ready(
         cluster,
@@ -177,11 +182,7 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
         reporter,
         is_reviewed=inputs["declared"],
         autostop=_autostop(inputs),
-        # A replaced node is made with the settings of the first one, which may have had an autostop.
-        resets_autostop=can_autostop
-        and inputs["declared"]
-        and bool(state)
-        and (bool(state["autostop"]) or is_new_head),
+        resets_autostop=can_autostop and inputs["declared"] and may_have_autostop,
     )
     if declared and (declared.workdir.path or not is_new_head):
         with connect.open_agent(cluster, nodes[0], reporter) as head:

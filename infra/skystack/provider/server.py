@@ -35,12 +35,11 @@ from skystack.provider.keypair import KeyPair
 from skystack.provider.runtime import Runtime
 from skystack.system.reporting import SILENT, Reporter
 
-HANDLERS: dict[str, Handler] = {type(one).__name__: one for one in (Claim(), Guard(), KeyPair(), Runtime(), Job())}
-HANDLERS["Buckets"] = Buckets()
+HANDLERS: dict[str, Handler] = {kind.__name__: kind() for kind in (Claim, KeyPair, Buckets, Guard, Runtime, Job)}
 
-
+# How the engine marks a secret in a property map.
 SIGNATURE, SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
-# One marker for each type of value.
+# Its markers for a value that a preview does not know, one for each type.
 UNKNOWN = {
     "04da6b54-80e4-46f7-96ec-b56ff0331ba9",
     "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
@@ -51,7 +50,7 @@ UNKNOWN = {
 
 
 def _read_properties(struct: struct_pb2.Struct) -> Properties:
-    """Without the keys that Pulumi adds for itself."""
+    """Converts the engine's property map to a plain dict, without the keys that Pulumi adds for itself."""
     return {key: _plain_value(value) for key, value in json_format.MessageToDict(struct).items() if key[:2] != "__"}
 
 
@@ -78,13 +77,15 @@ LONGEST_LINE = 1 << 16
 
 
 class EngineLog(Reporter):
+    """A reporter that logs through the engine, so that plain `pulumi` shows what skystack would."""
+
     def __init__(self, engine: engine_pb2_grpc.EngineStub, urn: str) -> None:
         self._engine, self._urn = engine, urn
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._partial = ""
 
     def step(self, text: str) -> None:
-        self._log(engine_pb2.INFO, events.STEP + text, is_passing=True)
+        self._log(engine_pb2.INFO, events.STEP + text, is_ephemeral=True)
 
     def note(self, text: str) -> None:
         self._log(engine_pb2.INFO, events.NOTE + text)
@@ -107,9 +108,11 @@ class EngineLog(Reporter):
     def _show(self, text: str) -> None:
         self._log(engine_pb2.INFO, "\n".join(events.OUTPUT + line for line in text.split("\n")))
 
-    def _log(self, severity: engine_pb2.LogSeverity.ValueType, text: str, is_passing: bool = False) -> None:
+    def _log(self, severity: engine_pb2.LogSeverity.ValueType, text: str, is_ephemeral: bool = False) -> None:
         message = messages.escape(text)
-        self._engine.Log(engine_pb2.LogRequest(severity=severity, message=message, urn=self._urn, ephemeral=is_passing))
+        self._engine.Log(
+            engine_pb2.LogRequest(severity=severity, message=message, urn=self._urn, ephemeral=is_ephemeral)
+        )
 
 
 def _handler(urn: str) -> Handler:
@@ -122,7 +125,7 @@ def _handler(urn: str) -> Handler:
 
 @cache
 def _set_organization(stack: str) -> None:
-    """Makes the handlers' backend that of the stack, which plain `pulumi` may have taken from any organisation."""
+    """Points the handlers' backend at the stack's organisation, which under plain `pulumi` may be any."""
     backend = Backend.configured()
     if backend.is_pulumi_cloud and ORGANIZATION not in os.environ:
         found = pulumi_cloud.organization_of_update(stack, Pulumi(backend, SILENT), backend)

@@ -23,7 +23,7 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 def between(before: ClusterSpec | None, after: ClusterSpec, reviewed: Collection[str] = ()) -> tuple[Alert, ...]:
-    """The alerts of a change. `reviewed` are the local paths that lie in the project's repository."""
+    """Returns the alerts for a change. `reviewed` are the local paths that lie in the project's repository."""
     if before == after:
         return ()
     return (
@@ -64,15 +64,12 @@ def _gets_credentials(spec: ClusterSpec) -> bool:
 def _stops_itself(spec: ClusterSpec) -> bool:
     if spec.autostop is None:
         return False
-    return (
-        registry.load(spec.machines.cloud)
-        .feature(Access)
-        .grants_for_autostop(spec.machines, is_down=spec.autostop.down)
-    )
+    access = registry.load(spec.machines.cloud).feature(Access)
+    return access.grants_for_autostop(spec.machines, is_down=spec.autostop.down)
 
 
 def _opened(before: Mapping[str, Sequence[str]], after: Mapping[str, Sequence[str]]) -> dict[str, list[Network]]:
-    """For each span of ports, the ranges that could not reach all of it before."""
+    """Returns, for each span of ports, the address ranges that could not reach all of it before."""
     rules = [(_ends(span), _network(text)) for span, ranges in before.items() for text in ranges]
 
     def was_open(span: str, network: Network) -> bool:
@@ -159,7 +156,7 @@ def _of_container(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Al
 
 
 def _of_price(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:
-    """The price is the one part of a spec that compiling again does not check."""
+    """Yields an alert if the stack file understates the price, which compiling again does not check."""
     if before and before.machines.offer(before.price) == after.machines.offer(after.price):
         return
     _, listed = with_catalog_values(after.machines, after.price)

@@ -1,4 +1,4 @@
-"""`apply`."""
+"""`apply`, which updates a project's changed stacks side by side."""
 
 import threading
 from collections.abc import Callable
@@ -31,6 +31,8 @@ Outcome = Literal["applied", "destroyed", "unchanged", "ended", "kept", "refused
 
 @dataclass(frozen=True)
 class Applied:
+    """What `apply` did with one stack."""
+
     plan: StackPlan
     # "kept" is a cluster whose file is gone, without `prune`.
     outcome: Outcome
@@ -57,12 +59,12 @@ def apply(
         raise InputError("--parallel must be at least 1.")
     project = Project.around(Path.cwd())
     project.require_stack_folder()
-    comparison = StatePlanner(project, policy.current(), reporter, refresh=refresh)
-    if prune and not comparison.project_id:
+    planner = StatePlanner(project, policy.current(), reporter, refresh=refresh)
+    if prune and not planner.project_id:
         raise InputError(
-            f"--prune tells a project's clusters by {ID_FILE}, which is missing. `skystack init` writes it."
+            f"--prune needs {ID_FILE} to recognise this project's clusters. Run `skystack init` to write it."
         )
-    plan, found = comparison.compare(stacks)
+    plan, found = planner.compare(stacks)
     entries = {entry.plan.name: entry for entry in found}
     show(plan)
     results = {stack.name: _result_if_skipped(stack, prune) for stack in plan.stacks}
@@ -71,12 +73,12 @@ def apply(
         lookup.confirm_owner(entry.record, reporter)
     if work:
         losses = [entry.plan.name for entry in work if entry.plan.action in (Action.REPLACE, Action.DESTROY)]
-        warning = f", and lose the disks of {', '.join(losses)}" * bool(losses)
+        warning = f", and lose the disks of {', '.join(losses)}" if losses else ""
         if ending := [entry.plan.name for entry in work if entry.plan.ends_job]:
             warning += f", and end the earlier job of {', '.join(ending)}"
         reporter.confirm(f"Apply this to {', '.join(entry.plan.name for entry in work)}{warning}?")
         hooks.current().before_change(work[0].plan.name)
-        results |= {done.plan.name: done for done in _Applier(comparison, reporter, refresh).do(work, parallel)}
+        results |= {done.plan.name: done for done in _Applier(planner, reporter, refresh).run(work, parallel)}
     return [result for result in results.values() if result]
 
 
@@ -93,27 +95,36 @@ LONGEST_LINE = 1 << 16
 
 
 class _PrefixedReporter(Reporter):
-    def __init__(self, name: str, reporter: Reporter, turn: threading.Lock, interrupted: threading.Event) -> None:
-        self._lead, self._reporter, self._turn, self._interrupted = f"{name}: ", reporter, turn, interrupted
+    """Passes on what one of several threads reports, in whole lines under its cluster's name."""
+
+    def __init__(
+        self, name: str, reporter: Reporter, output_lock: threading.Lock, interrupted: threading.Event
+    ) -> None:
+        self._prefix, self._reporter, self._output_lock, self._interrupted = (
+            f"{name}: ",
+            reporter,
+            output_lock,
+            interrupted,
+        )
         self._rest = b""
 
     def check(self) -> None:
-        """Raises in this thread what the main one has got."""
+        """Raises KeyboardInterrupt in this thread if the main thread has been interrupted."""
         if self._interrupted.is_set():
             raise KeyboardInterrupt
 
     def step(self, text: str) -> None:
         self.check()
-        with self._turn:
-            self._reporter.step(self._lead + text)
+        with self._output_lock:
+            self._reporter.step(self._prefix + text)
 
     def note(self, text: str) -> None:
-        with self._turn:
-            self._reporter.note(self._lead + text)
+        with self._output_lock:
+            self._reporter.note(self._prefix + text)
 
     def warn(self, text: str) -> None:
-        with self._turn:
-            self._reporter.warn(self._lead + text)
+        with self._output_lock:
+            self._reporter.warn(self._prefix + text)
 
     def output(self, data: bytes) -> None:
         self.check()
@@ -123,23 +134,24 @@ class _PrefixedReporter(Reporter):
             self.flush()
 
     def flush(self) -> None:
-        lines, self._rest = [self._rest] * bool(self._rest), b""
-        self._write(lines)
+        if self._rest:
+            self._write([self._rest])
+            self._rest = b""
 
     def _write(self, lines: list[bytes]) -> None:
         if lines:
-            with self._turn:
-                self._reporter.output(b"".join(self._lead.encode() + line + b"\n" for line in lines))
+            with self._output_lock:
+                self._reporter.output(b"".join(self._prefix.encode() + line + b"\n" for line in lines))
 
 
 class _Applier:
-    def __init__(self, comparison: StatePlanner, reporter: Reporter, refresh: bool) -> None:
-        self._comparison, self._reporter, self._refresh = comparison, reporter, refresh
-        self._turn, self._interrupted = threading.Lock(), threading.Event()
+    def __init__(self, planner: StatePlanner, reporter: Reporter, refresh: bool) -> None:
+        self._planner, self._reporter, self._refresh = planner, reporter, refresh
+        self._output_lock, self._interrupted = threading.Lock(), threading.Event()
 
-    def do(self, entries: list[PlannedStack], parallel: int) -> list[Applied]:
+    def run(self, entries: list[PlannedStack], parallel: int) -> list[Applied]:
         pool = ThreadPoolExecutor(parallel)
-        futures = [pool.submit(self._one, entry) for entry in entries]
+        futures = [pool.submit(self._apply_stack, entry) for entry in entries]
         try:
             return [future.result() for future in futures]
         except KeyboardInterrupt:
@@ -150,42 +162,42 @@ class _Applier:
         finally:
             pool.shutdown(wait=False)
 
-    def _one(self, entry: PlannedStack) -> Applied:
+    def _apply_stack(self, entry: PlannedStack) -> Applied:
         name = entry.plan.name
-        relay = _PrefixedReporter(name, self._reporter, self._turn, self._interrupted)
+        progress = _PrefixedReporter(name, self._reporter, self._output_lock, self._interrupted)
         try:
-            with lookup.locked(name, "apply", relay):
-                stack = ProjectStack(name, self._comparison.backend, relay, self._comparison.project.root, relay.check)
+            with lookup.locked(name, "apply", progress):
+                stack = ProjectStack(name, self._planner.backend, progress, self._planner.project.root, progress.check)
                 state = stack.state()
                 _check_same_cluster(stack, entry.state, state)
-                return Applied(entry.plan, self._change(entry, stack, state, relay))
+                return Applied(entry.plan, self._change(entry, stack, state, progress))
         except NotVerifiedError as error:
             return Applied(entry.plan, "not verified", str(error))
         except Exception as error:
             # Not even a bug may end the process under the other stacks' engines.
             cause = str(error) if isinstance(error, SkystackError | OSError) else f"{type(error).__name__}: {error}"
-            made = index.get(name)
-            reminder = f"\n{name} may still run and bill. Apply again, or run `skystack down {name}`."
-            return Applied(entry.plan, "failed", cause + reminder * bool(made and made.price))
+            if (record := index.get(name)) and record.price:
+                cause += f"\n{name} may still run and bill. Apply again, or run `skystack down {name}`."
+            return Applied(entry.plan, "failed", cause)
         finally:
-            relay.flush()
+            progress.flush()
 
     def _change(
-        self, entry: PlannedStack, stack: ProjectStack, state: State | None, relay: _PrefixedReporter
+        self, entry: PlannedStack, stack: ProjectStack, state: State | None, progress: _PrefixedReporter
     ) -> Outcome:
         declaration, cluster, ending = entry.declaration, state and state.cluster, None
         if declaration is None:
             assert cluster
-            tear_down(stack.name, relay, only=cluster.id, keeps_ending=False)
+            tear_down(stack.name, progress, only=cluster.id, keeps_ending=False)
             return "destroyed"
         with suppress(CloudError):
             ending = lookup.ending_in_state(state)
         if cluster and ending:
             if declaration.revival != cluster.life:
                 return "ended"
-            tear_down(stack.name, relay, only=cluster.id, keeps_ending=False)
+            tear_down(stack.name, progress, only=cluster.id, keeps_ending=False)
             state = stack.state()
-        relay.step("Applying")
+        progress.step("Applying")
         cloud, text = declaration.spec.machines.cloud, declaration.text
 
         def update(is_repeat: bool) -> None:
@@ -193,17 +205,17 @@ class _Applier:
 
         def sleep(seconds: float) -> None:
             self._interrupted.wait(seconds)
-            relay.check()
+            progress.check()
 
-        retry_until_propagated(update, registry.load(cloud), relay, sleep)
+        retry_until_propagated(update, registry.load(cloud), progress, sleep)
         # An update that did not reach the Runtime has not told this machine's index of the cluster.
         if (known := index.get(stack.name)) and not known.is_settled:
-            index.put(lookup.reconciled(known, relay) or known)
+            index.put(lookup.reconciled(known, progress) or known)
         return "applied"
 
 
 def _check_same_cluster(stack: ProjectStack, planned: State | None, now: State | None) -> None:
-    """What was agreed to was about the cluster that the plan saw."""
+    """Raises SkystackError unless the stack still holds the cluster that the user saw in the plan."""
     before, after = (state.cluster.life if state and state.cluster else None for state in (planned, now))
     if before != after:
         raise SkystackError(f"Somebody has made or destroyed {stack.name} since the plan. Apply again.")

@@ -20,8 +20,9 @@ from skystack.task.model import Autostop
 # Names the files that have changed in a mount's source.
 ChangedFiles = Callable[[str], Sequence[str]]
 TASK_NAMES = {"count": "num_nodes", "accelerator": "accelerators", "image": "image_id", "container": "image_id.docker"}
-# The first two are told apart by key, and the others follow from the instance type.
+# The first two are compared key by key, and the others follow from the instance type.
 NOT_PLAIN = ("labels", "settings", "cpus", "memory", "accelerator_memory", "arch")
+SHOWN_FOR_NEW = "infra instance_type accelerators use_spot image_id.docker disk_size ports ttl autostop".split()
 
 
 def between(before: ClusterSpec, after: ClusterSpec, changed_files: ChangedFiles) -> tuple[Cause, ...]:
@@ -37,28 +38,17 @@ def between(before: ClusterSpec, after: ClusterSpec, changed_files: ChangedFiles
 
 
 def of_new(spec: ClusterSpec) -> tuple[Cause, ...]:
+    """Returns the fields worth showing for a cluster that is about to be created."""
     machines = spec.machines
     words = {"infra": machines.placement.within(machines.cloud), **_machine_fields(machines)}
     words["autostop"] = _describe_autostop(spec.autostop)
-    shown = (
-        "infra",
-        "instance_type",
-        "accelerators",
-        "use_spot",
-        "image_id.docker",
-        "disk_size",
-        "ports",
-        "ttl",
-        "autostop",
-    )
-    plain = (Cause(key, None, words[key]) for key in (*shown, *["num_nodes"] * (machines.count > 1), "network_tier"))
-    return tuple(
-        cause for cause in plain if cause.after not in (None, "false", machines.cloud) or cause.field == "infra"
-    )
+    shown = [*SHOWN_FOR_NEW, *(["num_nodes"] if machines.count > 1 else []), "network_tier"]
+    given = [key for key in shown if words[key] not in (None, "false", machines.cloud) or key == "infra"]
+    return tuple(Cause(key, None, words[key]) for key in given)
 
 
 def settings(machines: Machines) -> dict[str, str]:
-    """A setting that is a map comes as its single values, since a change within it would be lost in one long line."""
+    """Returns the machines' settings, with maps split into single values. A change would be lost in one long line."""
     found: dict[str, str] = {}
     for key, text in from_pairs(machines.settings).items():
         parts = {} if key.endswith(RUN_OPTIONS) else {key: text}
@@ -138,7 +128,8 @@ def bucket_name(bucket: Bucket) -> str:
 def _describe_bucket(bucket: Bucket | None) -> str | None:
     if bucket is None:
         return None
-    words = [bucket.mode, *["read-only"] * bucket.read_only, *["not persistent"] * (not bucket.persistent)]
+    flags = {"read-only": bucket.read_only, "not persistent": not bucket.persistent}
+    words = [bucket.mode, *(flag for flag, is_set in flags.items() if is_set)]
     words += [*bucket.tuning, *(f"uploads {one.source}" for one in bucket.uploads)]
     return f"{f'{bucket_name(bucket)}/{bucket.path}'.rstrip('/')} ({', '.join(words)})"
 
@@ -152,7 +143,7 @@ def _git_fields(runtime: RuntimeSpec) -> dict[str, str | None]:
 
 
 def _content(mount: Mount | None) -> str | None:
-    """A mount that has only moved within the project is the same on the node."""
+    """Returns what a mount is compared by. One that has only moved within the project is the same on the node."""
     return (mount.digest or mount.source) if mount else None
 
 
@@ -170,6 +161,7 @@ def _describe_autostop(autostop: Autostop | None) -> str | None:
     if autostop is None:
         return None
     words = f"{'down' if autostop.down else 'stop'} after {durations.exact(autostop.idle_minutes * 60)}"
-    words += f", waits for {autostop.wait_for}" * (autostop.wait_for != Autostop.wait_for)
-    limit = f" ({autostop.hook_timeout} s)" * bool(autostop.hook_timeout)
+    if autostop.wait_for != Autostop.wait_for:
+        words += f", waits for {autostop.wait_for}"
+    limit = f" ({autostop.hook_timeout} s)" if autostop.hook_timeout else ""
     return words + (f", hook{limit}: {autostop.hook}" if autostop.hook else "")

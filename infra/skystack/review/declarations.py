@@ -25,6 +25,8 @@ from skystack.task.model import Task
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
+    """What one stack file declares."""
+
     name: str
     text: str = field(repr=False)
     spec: ClusterSpec
@@ -41,19 +43,20 @@ class SpecCheck:
     """Whether a declaration may be deployed."""
 
     stale: StaleError | None = None
-    # The policy's.
+    # Why the policy forbids it.
     refusal: str | None = None
     # For what no stack file holds: the secrets that the task file gives, and a git workdir's login.
     task: Task = field(default_factory=Task, repr=False)
 
 
 def name_of(file_name: str) -> str | None:
+    """Returns the stack that a file of this name is for, if it is a stack file."""
     is_stack_file = file_name.startswith("Pulumi.") and file_name.endswith(".yaml") and file_name != "Pulumi.yaml"
     return file_name.removeprefix("Pulumi.").removesuffix(".yaml") if is_stack_file else None
 
 
 def in_project(project: Project, within: Path | None = None) -> dict[str, Declaration | InputError]:
-    """By name. A stack file without a spec is somebody else's."""
+    """Reads the project's stack files, by name. One without a spec is not skystack's, and is left out."""
     folder = project.require_stack_folder()
     found: dict[str, Declaration | InputError] = {}
     for name in filter(None, map(name_of, input_files.list_folder(folder) if folder.is_dir() else ())):
@@ -77,7 +80,7 @@ def _reviewed_paths(project: Project, spec: ClusterSpec) -> tuple[str, ...]:
 def uncompiled(
     project: Project, declared: Mapping[str, Declaration | InputError], within: Path | None = None
 ) -> tuple[str, ...]:
-    """The tasks in the stack folder that none of these stacks is compiled from, relative to the project's root."""
+    """Lists the tasks in the stack folder that have none of these stacks, relative to the project's root."""
     tasks = [one.spec.source.task for one in declared.values() if isinstance(one, Declaration) and one.spec.source]
     # A damaged stack file is an error already, and is most likely from the task of its name.
     damaged = {name for name, one in declared.items() if isinstance(one, InputError)}
@@ -92,7 +95,10 @@ def no_such_stack(name: str, known: Collection[str], uncompiled: Collection[str]
 
 
 def parse(name: str, text: str, place: str) -> Declaration | None:
-    """The round-trip reader of StackFile takes twenty times as long, and has no bound on nesting or aliases."""
+    """Reads a stack file's text. Returns None if it has no spec.
+
+    StackFile's round-trip reader takes twenty times as long, and has no bound on nesting or aliases.
+    """
     documents = document.parse(text, place)
     given = documents[0].entries().get("config") if documents else None
     if given is None or given.is_null or SPEC not in given.entries():
@@ -128,9 +134,8 @@ def _validate_spec(spec: ClusterSpec, place: str) -> None:
     )
     try:
         is_sound = all(0 <= number < 1e9 for number in numbers) and math.isfinite(machines.gpu_count)
-        is_sound &= (
-            quantities.ports(document.Value(",".join(machines.ports), "")) if machines.ports else ()
-        ) == machines.ports
+        if machines.ports:
+            is_sound &= quantities.ports(document.Value(",".join(machines.ports), "")) == machines.ports
         registry.load(machines.cloud).feature(Prices).disk_price(machines)
     except (InputError, ValueError, KeyError):
         is_sound = False
@@ -139,6 +144,7 @@ def _validate_spec(spec: ClusterSpec, place: str) -> None:
 
 
 def check_spec(project: Project, declaration: Declaration, policy: Policy, within: Path | None = None) -> SpecCheck:
+    """Checks that a stack file is up to date with its task, and that the policy allows it."""
     source = declaration.spec.source
     task = source.task if source else ""
     if not (lies_outside(project.root / task, within) or os.path.lexists(project.root / task)):

@@ -1,4 +1,4 @@
-"""What the backend holds, read without the engine wherever its files can be."""
+"""What is deployed: the stacks' states, and whether the nodes confirm them."""
 
 import os
 import threading
@@ -36,21 +36,21 @@ READERS = 8
 
 
 def states(backend: Backend, only: Collection[str], reporter: Reporter) -> dict[str, State | SkystackError]:
-    """Of every stack, or of `only` if any are named."""
-    store = backend_files.for_backend(backend)
+    """Reads the state of every stack, or of `only` if any are named. The engine is started only where it must be."""
+    files = backend_files.for_backend(backend)
     # A backend in Pulumi's old layout has no such file, and keeps its stacks elsewhere.
-    if store and not backend.is_own and store.read(".pulumi/meta.yaml") is None:
-        store = None
+    if files and not backend.is_own and files.read(".pulumi/meta.yaml") is None:
+        files = None
     names = [
         name
-        for name in (backend_files.stack_versions(store) if store else stack_names(backend, reporter))
+        for name in (backend_files.stack_versions(files) if files else stack_names(backend, reporter))
         if name in only or not only
     ]
 
     def read(name: str) -> State | SkystackError | None:
         try:
             file = f"{STACKS}/{name}.json"
-            found = State.of_checkpoint(store.read(file) or store.read(file + ".gz")) if store else None
+            found = State.of_checkpoint(files.read(file) or files.read(file + ".gz")) if files else None
             return found or Stack(name, backend, SILENT).state()
         except SkystackError as error:
             return error
@@ -61,7 +61,7 @@ def states(backend: Backend, only: Collection[str], reporter: Reporter) -> dict[
 
 
 def spec_of(state: State) -> ClusterSpec | None:
-    """As far as the last update got. None if it made no machines."""
+    """Returns the spec as far as the last update got, or None if that made no machines."""
     guard, runtime, job = (state.outputs(kind) for kind in ("Guard", "Runtime", "Job"))
     if not guard:
         return None
@@ -80,15 +80,18 @@ def spec_of(state: State) -> ClusterSpec | None:
 
 
 def nodes_confirm(
-    job: StackJob, declaration: Declaration, standing: SpecCheck, state: State, record: Record, reporter: Reporter
+    job: StackJob, declaration: Declaration, check: SpecCheck, state: State, record: Record, reporter: Reporter
 ) -> bool:
-    """For a state that holds the declaration's spec. `record` has the nodes as the cloud has just listed them."""
+    """Whether the nodes confirm the stack file, so that no preview is needed. In doubt, they do not.
+
+    The state must hold the declaration's spec, and `record` the nodes as the cloud has just listed them.
+    """
     if not (record.is_settled and record.nodes) or record.extra_nodes:
         return False
     if any(node.state is not NodeState.RUNNING for node in record.nodes):
         return False
     try:
-        wanted = _expected_marker(job.payload.project, declaration, standing, state, record)
+        wanted = _expected_marker(job.payload.project, declaration, check, state, record)
         if wanted is None:
             return False
         found = [
@@ -109,11 +112,12 @@ def nodes_confirm(
 
 
 def _expected_marker(
-    project: Project, declaration: Declaration, standing: SpecCheck, state: State, record: Record
+    project: Project, declaration: Declaration, check: SpecCheck, state: State, record: Record
 ) -> Marker | None:
+    """Returns the marker that the nodes should have, or None if only the engine can compute it."""
     spec, secrets = declaration.spec, {}
     for name in spec.runtime.secrets:
-        value = standing.task.secrets.get(name)
+        value = check.task.secrets.get(name)
         value = os.environ.get(name) if value is None else value
         # Only the engine can open what the stack file holds.
         if value is None or {f"skystack:secret.{name}", f"secret.{name}"} & declaration.options.keys():
@@ -134,11 +138,14 @@ class StackJobs:
         self._project, self._lock = project, threading.Lock()
         self._versions: dict[object, WorkdirVersion] = {}
 
-    def of(self, declaration: Declaration, standing: SpecCheck) -> StackJob:
-        """Looks up a git workdir's ref, and reads a workdir that many stacks share only once."""
+    def of(self, declaration: Declaration, check: SpecCheck) -> StackJob:
+        """Returns a stack's job.
+
+        A git workdir's ref is looked up, and a workdir that stacks share is read only once.
+        """
         spec, project = declaration.spec, self._project
         assert spec.source
-        runtime, task = payload.pinned(spec.runtime, standing.task, SILENT), spec.source.task
+        runtime, task = payload.pinned(spec.runtime, check.task, SILENT), spec.source.task
         # No task in the stack folder counts for any stack.
         key = runtime.workdir, runtime.git, None if (project.root / task).parent == project.stack_folder else task
         with self._lock:
@@ -148,7 +155,7 @@ class StackJobs:
 
 
 def workdir_change(job: StackJob, state: State, record: Record | None) -> Cause | None:
-    """None if the workdir is the deployed one."""
+    """Returns how the workdir differs from the deployed one, which no stack file says, or None if it does not."""
     stored = (state.outputs(kind) for kind in ("Job", "Runtime"))
     versions = [decode(WorkdirVersion, outputs["workdir"], "workdir") for outputs in stored if "workdir" in outputs]
     now, before = job.workdir, next((version for version in versions if version != job.workdir), None)

@@ -26,7 +26,7 @@ class GitHistory:
         self.top = top
 
     def fork_point(self, ref: str) -> str:
-        """As in a pull request, what the ref has gained since is no part of the change."""
+        """Returns the commit to compare with. As in a pull request, what the ref has gained since does not count."""
         if not shutil.which("git"):
             raise InputError("--base needs git, which is not on PATH. Install it.")
         try:
@@ -45,6 +45,7 @@ class GitHistory:
         return self._tree(commit, path)[0]
 
     def read(self, objects: Sequence[str]) -> list[bytes]:
+        """Returns the content of each object."""
         output = self._git("cat-file", "--batch", stdin="".join(f"{name}\n" for name in objects).encode())
         found, start = [], 0
         for name in objects:
@@ -67,7 +68,7 @@ class GitHistory:
             return False
 
     def changed_files(self, commit: str, source: Path, root: Path, workdir: CountedFiles | None = None) -> list[str]:
-        """Those at or below `source` that a node would get, relative to `root`, each led by +, - or ~.
+        """Lists the changed files at or below `source` that a node would get, relative to `root`, led by +, - or ~.
 
         Of a `workdir`, only those that count for its job.
         """

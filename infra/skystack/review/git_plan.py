@@ -24,28 +24,30 @@ SECRET = "skystack:secret."
 
 
 def plan_against_ref(project: Project, ref: str, policy: Policy) -> Plan:
-    repository = GitHistory(project.root)
-    commit, within = repository.fork_point(ref), repository.top
+    history = GitHistory(project.root)
+    commit, within = history.fork_point(ref), history.top
     if lies_outside(project.require_stack_folder(), within):
         raise InputError(f"{project.root / FILE}: stackConfigDir lies outside the repository.")
-    afters = declarations.in_project(project, within)
-    befores = _declared_at(repository, commit, project, afters)
+    new_stacks = declarations.in_project(project, within)
+    old_stacks = _declared_at(history, commit, project, new_stacks)
     # The config file, and so the code that it names, may be the checkout's.
     policy = replace(policy, python=None)
 
     @cache
     def changed_files(source: str) -> list[str]:
         try:
-            return repository.changed_files(commit, project.locate(source), project.root)
+            return history.changed_files(commit, project.locate(source), project.root)
         except (InputError, OSError):
             return []
 
-    edits = _WorkdirChanges(project, repository, commit)
+    edits = _WorkdirChanges(project, history, commit)
     stacks = [
-        prediction.destruction(name, old.spec if old else None) for name, old in befores.items() if name not in afters
+        prediction.destruction(name, old.spec if old else None)
+        for name, old in old_stacks.items()
+        if name not in new_stacks
     ]
-    for name, after in afters.items():
-        before = befores.get(name)
+    for name, after in new_stacks.items():
+        before = old_stacks.get(name)
         if isinstance(after, InputError):
             stacks.append(prediction.failure(name, after, before.spec if before else None))
             continue
@@ -58,11 +60,10 @@ def plan_against_ref(project: Project, ref: str, policy: Policy) -> Plan:
         if before:
             predicted = _with_setup(predicted, _edited_private_mounts(project, after, changed_files))
         predicted = replace(predicted, alerts=(*predicted.alerts, *_new_consents(before, after)))
-        if name in befores and not before:
+        if name in old_stacks and not before:
             predicted = replace(predicted, notes=("Its stack file at the base cannot be read, so it counts as new.",))
-        standing = declarations.check_spec(project, after, policy, within)
-        stacks.append(prediction.with_spec_check(predicted, after, standing, changed_files))
-    # For a new project, only what is not skystack's own is news.
+        check = declarations.check_spec(project, after, policy, within)
+        stacks.append(prediction.with_spec_check(predicted, after, check, changed_files))
     lines = [line for name in (*scaffold.FILES, ID_FILE) for line in changed_files(name)]
     # A program of the user's own may be several files.
     lines += [line for line in changed_files("infra") if line.endswith(".py")]
@@ -70,11 +71,12 @@ def plan_against_ref(project: Project, ref: str, policy: Policy) -> Plan:
     alert = Alert(
         "program", "changes the Pulumi program, whose effect no plan against a ref can tell", ", ".join(program)
     )
-    uncompiled = declarations.uncompiled(project, afters, within)
+    uncompiled = declarations.uncompiled(project, new_stacks, within)
     return Plan(base=commit, stacks=in_order(stacks), alerts=(alert,) if program else (), uncompiled=uncompiled)
 
 
 def _is_program_change(line: str, project: Project) -> bool:
+    """Whether a changed file alters the program. Adding the files that `skystack init` writes does not."""
     mark, name = line[0], line[2:]
     if mark == "+" and name in scaffold.FILES:
         return (project.root / name).read_bytes() != scaffold.FILES[name].encode()
@@ -82,16 +84,16 @@ def _is_program_change(line: str, project: Project) -> bool:
 
 
 def _declared_at(
-    repository: GitHistory, commit: str, project: Project, now: Mapping[str, Declaration | InputError]
+    history: GitHistory, commit: str, project: Project, now: Mapping[str, Declaration | InputError]
 ) -> dict[str, Declaration | None]:
-    """None for a stack file that cannot be read."""
-    folder = _stack_folder_at(repository, commit, project)
-    listed = repository.files(commit, folder).items()
+    """Reads the stack files at a commit. One that cannot be read is None."""
+    folder = _stack_folder_at(history, commit, project)
+    listed = history.files(commit, folder).items()
     objects = {
         name: blob for path, (_, blob) in listed if path.parent == folder and (name := declarations.name_of(path.name))
     }
     found: dict[str, Declaration | None] = {}
-    for name, content in zip(objects, repository.read(list(objects.values())), strict=True):
+    for name, content in zip(objects, history.read(list(objects.values())), strict=True):
         try:
             text, same = content.decode("utf-8-sig").replace("\r\n", "\n"), now.get(name)
             if isinstance(same, Declaration) and same.text == text:
@@ -103,13 +105,13 @@ def _declared_at(
     return found
 
 
-def _stack_folder_at(repository: GitHistory, commit: str, project: Project) -> Path:
-    """A change may move the stack files, and then they are still the same stacks."""
-    objects = [blob for _, blob in repository.files(commit, project.root / FILE).values()]
+def _stack_folder_at(history: GitHistory, commit: str, project: Project) -> Path:
+    """Returns the stack folder at a commit. A change may move the stack files, which are still the same stacks."""
+    objects = [blob for _, blob in history.files(commit, project.root / FILE).values()]
     with suppress(InputError, IndexError, KeyError):
-        settings = parse(repository.read(objects)[0].decode(errors="replace"), FILE)[0].entries()
+        settings = parse(history.read(objects)[0].decode(errors="replace"), FILE)[0].entries()
         folder = (project.root / (settings["stackConfigDir"].text() if "stackConfigDir" in settings else ".")).resolve()
-        if folder.is_relative_to(repository.top):
+        if folder.is_relative_to(history.top):
             return folder
     return project.require_stack_folder()
 
@@ -128,7 +130,7 @@ def _update(before: Declaration, after: Declaration, workdir: Cause | None, chan
         alert = Alert("config", "changes Pulumi config whose effect no plan against a ref can tell", ", ".join(others))
         predicted = replace(predicted, alerts=(*predicted.alerts, alert))
     consent, machines = after.consent, after.spec.hashes.machines
-    # Consent starts from what is deployed. It is for a change that was merged earlier, and refused.
+    # Consent starts from what is deployed, so it may be for a change that was merged earlier and refused then.
     is_late = consent and consent != before.consent and consent.after == machines
     if is_late and not replacement.immutable_changes(before.spec.machines, after.spec.machines):
         predicted = replace(predicted, runs_setup=True, may_run_setup=False, runs_job=bool(after.spec.job))
@@ -137,7 +139,7 @@ def _update(before: Declaration, after: Declaration, workdir: Cause | None, chan
 
 
 def _edited_private_mounts(project: Project, declaration: Declaration, changed_files: ChangedFiles) -> list[Cause]:
-    """Those that are named by the home and lie beside the project in its repository, so that git knows their edits."""
+    """Returns causes for the edited mounts that are named from the home but lie in the project's repository."""
     causes = []
     for mount in declaration.spec.runtime.mounts:
         path = project.locate(mount.source)
@@ -156,17 +158,23 @@ def _with_setup(plan: StackPlan, causes: list[Cause]) -> StackPlan:
 
 
 def _new_consents(before: Declaration | None, after: Declaration) -> list[Alert]:
-    consents = [prediction.CONSENT_ALERT] * (after.consent not in (None, before and before.consent))
-    return consents + [prediction.REVIVAL_ALERT] * (after.revival not in (None, before and before.revival))
+    alerts = []
+    if after.consent not in (None, before and before.consent):
+        alerts.append(prediction.CONSENT_ALERT)
+    if after.revival not in (None, before and before.revival):
+        alerts.append(prediction.REVIVAL_ALERT)
+    return alerts
 
 
 class _WorkdirChanges:
-    def __init__(self, project: Project, repository: GitHistory, commit: str) -> None:
-        self._project, self._repository, self._commit = project, repository, commit
+    """Compares the stacks' workdirs with a commit."""
+
+    def __init__(self, project: Project, history: GitHistory, commit: str) -> None:
+        self._project, self._history, self._commit = project, history, commit
         self._edits: dict[str, list[str]] = {}
 
     def cause(self, before: Declaration, after: Declaration) -> Cause | None:
-        """None if the workdir is as at the commit, or has the same path outside the repository."""
+        """Returns how a workdir has changed. None if it has not, or if it has the same path outside the repository."""
         old, new = before.spec.runtime.workdir, after.spec.runtime.workdir
         if old != new:
             return Cause("workdir", old, new)
@@ -181,4 +189,4 @@ class _WorkdirChanges:
 
     def _changed_files(self, path: str) -> list[str]:
         files = CountedFiles(self._project, path, task=None)
-        return self._repository.changed_files(self._commit, files.root, self._project.root, files)
+        return self._history.changed_files(self._commit, files.root, self._project.root, files)

@@ -7,7 +7,7 @@ HOURS_A_MONTH = 730
 
 
 class Action(StrEnum):
-    """In the order in which a reviewer should see them."""
+    """The largest effect on a stack, in the order in which a reviewer should see them."""
 
     DESTROY = "destroy"
     REPLACE = "replace"
@@ -26,6 +26,8 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class Cause:
+    """A field or file whose change calls for an action."""
+
     field: str
     before: str | None = None
     after: str | None = None
@@ -35,6 +37,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Alert:
+    """A change that a reviewer must not miss."""
+
     # These two are skystack's own words.
     kind: str
     text: str
@@ -54,6 +58,8 @@ class Bill:
 
 @dataclass(frozen=True, kw_only=True)
 class StackPlan:
+    """What `apply` would do to one stack."""
+
     name: str
     action: Action
     # Beside the action, which names only the largest effect.
@@ -81,6 +87,8 @@ class StackPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """What `apply` would do to a project."""
+
     # The commit that was compared with. None against the deployed state.
     base: str | None = None
     stacks: tuple[StackPlan, ...]

@@ -1,4 +1,4 @@
-"""`plan`."""
+"""`plan`. It loads only the one of its two kinds that is asked for."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +11,10 @@ from skystack.system.reporting import SILENT, Reporter
 
 
 def plan(*stacks: str, base: str | None = None, refresh: bool = False, reporter: Reporter = SILENT) -> Plan:
-    """What `apply` would do to these stacks of the current project, or to all. Changes nothing.
+    """Returns what `apply` would do to these stacks of the current project, or to all. Changes nothing.
 
-    With `base`, a git ref stands for what is deployed, and no credentials, backend or engine are needed.
-    With `refresh`, each cloud is asked for drift.
+    With `base`, a git ref stands for what is deployed, and no credentials, backend or engine are needed. With
+    `refresh`, each cloud is asked for drift.
     """
     if base is not None and refresh:
         raise InputError("--refresh asks the clouds, so it cannot go with --base.")

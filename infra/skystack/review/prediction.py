@@ -1,4 +1,4 @@
-"""What an update does, told from the two specs alone. It follows the diffs of the Claim, Guard, Runtime and Job."""
+"""Predicts what an update does from the two specs alone. It follows the diffs of the Claim, Guard, Runtime and Job."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from skystack.review.causes import ChangedFiles
 from skystack.review.declarations import Declaration, SpecCheck
 from skystack.review.model import Action, Alert, Bill, Cause, StackPlan
 
-NO_CONSENT = "The stack file holds no consent to this. Give it with `skystack compile --replace`."
+NO_CONSENT = "This would replace or remove nodes and erase their disks. To allow it, run `skystack compile --replace`."
 CONSENT_ALERT = Alert("consent", "has consent to replace its nodes and lose their disks")
 REVIVAL_ALERT = Alert("revival", "has consent to be made again, with blank disks, after its end")
 
@@ -20,10 +20,8 @@ REVIVAL_ALERT = Alert("revival", "has consent to be made again, with blank disks
 def bill(spec: ClusterSpec | None) -> Bill:
     if spec is None:
         return Bill()
-    return Bill(
-        (spec.price + registry.load(spec.machines.cloud).feature(Prices).disk_price(spec.machines))
-        * spec.machines.count
-    )
+    disk_price = registry.load(spec.machines.cloud).feature(Prices).disk_price(spec.machines)
+    return Bill((spec.price + disk_price) * spec.machines.count)
 
 
 def creation(after: Declaration) -> StackPlan:
@@ -54,34 +52,31 @@ def failure(name: str, error: SkystackError | OSError, before: ClusterSpec | Non
 def update(
     before: ClusterSpec, after: Declaration, workdir: Cause | None, changed_files: ChangedFiles = lambda _: ()
 ) -> StackPlan:
-    """The plan of a stack that exists. `workdir` is how that has changed, if it has, which no spec tells."""
+    """Returns the plan of a stack that exists. `workdir` says how its workdir has changed, which no spec tells."""
     spec = after.spec
-    losses, moves = (
-        replacement.destructive_changes(before.machines, spec.machines),
-        replacement.immutable_changes(before.machines, spec.machines),
-    )
-    is_set_up = (
-        not replacement.keeps_head(before.machines, spec.machines) or before.machines.count < spec.machines.count
-    )
-    is_set_up |= before.hashes.runtime != spec.hashes.runtime or before.forced_setups != spec.forced_setups
-    is_set_up |= _private(before.runtime) != _private(spec.runtime)
+    losses = replacement.destructive_changes(before.machines, spec.machines)
+    immutable = replacement.immutable_changes(before.machines, spec.machines)
+    runs_setup = not replacement.keeps_head(before.machines, spec.machines)
+    runs_setup |= before.machines.count < spec.machines.count
+    runs_setup |= before.hashes.runtime != spec.hashes.runtime or before.forced_setups != spec.forced_setups
+    runs_setup |= _private(before.runtime) != _private(spec.runtime)
     runs_job = bool(spec.job and (workdir or spec.job.key != (before.job and before.job.key)))
     is_updated: object = before.machines != spec.machines or before.autostop != spec.autostop
     is_updated = is_updated or before.runtime.buckets != spec.runtime.buckets
     # Without a job to run, a dropped one is still ended and an edited workdir still sent.
-    is_updated = is_updated or (not spec.job and (before.job or (workdir and not is_set_up)))
-    effects = {Action.REPLACE: losses, Action.UPDATE: is_updated, Action.SETUP: is_set_up, Action.JOB: runs_job}
+    is_updated = is_updated or (not spec.job and (before.job or (workdir and not runs_setup)))
+    effects = {Action.REPLACE: losses, Action.UPDATE: is_updated, Action.SETUP: runs_setup, Action.JOB: runs_job}
     refusal = None
-    if moves:
-        refusal = f"No update can make this change: {', '.join(moves)}. Run `skystack down {after.name}` first."
+    if immutable:
+        refusal = f"No update can make this change: {', '.join(immutable)}. Run `skystack down {after.name}` first."
     elif losses and after.consent != replacement.consent_for(before.machines, spec.machines):
         refusal = NO_CONSENT
     return StackPlan(
         name=after.name,
         action=next((action for action, applies in effects.items() if applies), Action.UNCHANGED),
-        runs_setup=is_set_up,
+        runs_setup=runs_setup,
         runs_job=runs_job,
-        may_run_setup=bool(workdir and spec.runtime.setup and not is_set_up),
+        may_run_setup=bool(workdir and spec.runtime.setup and not runs_setup),
         ends_job=bool(before.job and (runs_job or not spec.job)),
         causes=(*causes.between(before, spec, changed_files), *filter(None, [workdir])),
         alerts=alerts.between(before, spec, after.reviewed),
@@ -92,15 +87,15 @@ def update(
 
 
 def with_spec_check(
-    plan: StackPlan, after: Declaration, standing: SpecCheck, changed_files: ChangedFiles = lambda _: ()
+    plan: StackPlan, after: Declaration, check: SpecCheck, changed_files: ChangedFiles = lambda _: ()
 ) -> StackPlan:
-    """With what the program would say before it declares anything."""
-    if stale := standing.stale:
+    """Adds the refusal that the program would give, before it declares anything, for a stale or forbidden spec."""
+    if stale := check.stale:
         missed = causes.between(after.spec, stale.fresh, changed_files) if stale.fresh else ()
         stale_plan = replace(plan, action=Action.STALE, runs_setup=False, runs_job=False, refusal=str(stale))
         stale_plan = replace(stale_plan, may_run_setup=False, ends_job=False)
         return replace(stale_plan, causes=tuple(dict.fromkeys([*plan.causes, *missed])))
-    return replace(plan, refusal=standing.refusal or plan.refusal)
+    return replace(plan, refusal=check.refusal or plan.refusal)
 
 
 def _private(runtime: RuntimeSpec) -> object:

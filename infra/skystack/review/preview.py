@@ -1,4 +1,4 @@
-"""A predicted plan, corrected by what `pulumi preview` reports."""
+"""Corrects a predicted plan by what `pulumi preview` reports."""
 
 import re
 from dataclasses import replace
@@ -11,8 +11,8 @@ from skystack.review.model import Action, Cause, StackPlan
 RUNTIME, JOB = "skystack:index:Runtime", "skystack:index:Job"
 NODE = re.compile(r"node-\d+")
 # What the Runtime gives as its reason when the nodes' markers differ.
-SETTING_UP = {"runtime", "secrets", "nodes"}
-# And those for which it only ends a job or sends the workdir.
+WITH_SETUP = {"runtime", "secrets", "nodes"}
+# The reasons for which it only ends a job or sends the workdir.
 WITHOUT_SETUP = {"workdir", "jobKey", NOT_ASKED}
 
 
@@ -29,12 +29,12 @@ def correct_plan(predicted: StackPlan, preview: Preview, had_nodes: int) -> Stac
     fields = set(runtime.fields if runtime else ())
     lacking = {field for field in fields if field.startswith(LACKS)}
     reasons = set() if others else fields - WITHOUT_SETUP - lacking
-    said = sorted(reason.removeprefix(NODES_SAY) for reason in reasons if reason.startswith(NODES_SAY))
-    is_set_up = bool(runtime) and bool(predicted.runs_setup or losses or said or reasons & SETTING_UP)
-    # And the Job's key is then known, whatever else is not.
+    node_reasons = sorted(reason.removeprefix(NODES_SAY) for reason in reasons if reason.startswith(NODES_SAY))
+    runs_setup = bool(runtime) and bool(predicted.runs_setup or losses or node_reasons or reasons & WITH_SETUP)
+    # The Job's key is known even then, so its step can be trusted.
     runs_job = any(step.kind == JOB and step.op != "delete" for step in steps)
     is_updated = others or "autostop" in reasons or any(step.op == "delete" for step in steps)
-    is_only_synced = bool(fields and fields <= WITHOUT_SETUP | lacking and not is_set_up)
+    is_only_synced = bool(fields and fields <= WITHOUT_SETUP | lacking and not runs_setup)
     effects = {
         Action.REPLACE: losses,
         Action.UPDATE: is_updated or (is_only_synced and not runs_job),
@@ -47,8 +47,8 @@ def correct_plan(predicted: StackPlan, preview: Preview, had_nodes: int) -> Stac
     causes = list(predicted.causes)
     if predicted.action not in (Action.UPDATE, Action.REPLACE) or action is not predicted.action:
         causes += [Cause(f"{step.name}: {step.op}", None, ", ".join(step.fields) or None) for step in unforeseen]
-    if said:
-        causes += [Cause("setup on the nodes", None, text) for text in said]
+    if node_reasons:
+        causes += [Cause("setup on the nodes", None, text) for text in node_reasons]
     elif not predicted.runs_setup and "secrets" in reasons:
         causes.append(Cause("secrets or private mounts"))
     elif not predicted.causes and reasons:
@@ -62,9 +62,9 @@ def correct_plan(predicted: StackPlan, preview: Preview, had_nodes: int) -> Stac
     return replace(
         predicted,
         action=action,
-        runs_setup=is_set_up,
+        runs_setup=runs_setup,
         runs_job=runs_job,
-        may_run_setup=bool(runtime and NOT_ASKED in runtime.fields and not is_set_up),
+        may_run_setup=bool(runtime and NOT_ASKED in runtime.fields and not runs_setup),
         ends_job=any(text.startswith(ENDS_JOB) for text in preview.warnings),
         causes=tuple(causes),
         notes=notes,

@@ -1,4 +1,7 @@
-"""The plan against what is deployed: the nodes' word where they confirm the hashes, and a preview elsewhere."""
+"""The plan against what is deployed.
+
+Where the nodes confirm a stack's hashes that is enough, and elsewhere it previews.
+"""
 
 import os
 from collections.abc import Collection, Mapping
@@ -26,7 +29,7 @@ from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Plan, StackPlan, in_order
 from skystack.system.reporting import SILENT, Reporter
 
-# Each engine takes about a core and 300 MB, and each look at a remote node an `ssh` that mostly waits.
+# Each engine takes about a core and 300 MB, and each check of a remote node an `ssh` that mostly waits.
 MAX_ENGINES, MAX_NODE_CHECKS = min(max(os.cpu_count() or 2, 2), 8), 16
 
 
@@ -47,13 +50,15 @@ class StatePlanner:
         self._jobs = deployed.StackJobs(project)
 
     def compare(self, only: Collection[str] = ()) -> tuple[Plan, list[PlannedStack]]:
-        """The plan of these stacks, or of all, and what each stack's plan was made from."""
+        """Returns the plan of these stacks, or of all, and what each stack's plan was made from."""
         declared = declarations.in_project(self.project)
         uncompiled = declarations.uncompiled(self.project, declared)
         states = deployed.states(self.backend, only, self._reporter)
         for name in {*map(names.checked, only)} - declared.keys() - states.keys():
             raise declarations.no_such_stack(name, declared, uncompiled)
-        found = [entry for name in states.keys() - declared.keys() if (entry := self._undeclared(name, states[name]))]
+        found = [
+            entry for name in states.keys() - declared.keys() if (entry := self._plan_undeclared(name, states[name]))
+        ]
         hooks.current().before_planning(only or [*declared, *(entry.plan.name for entry in found)])
         pending: list[tuple[PlannedStack, SpecCheck]] = []
         for name, declaration in declared.items():
@@ -68,23 +73,26 @@ class StatePlanner:
                 pending.append((entry, declarations.check_spec(self.project, declaration, self._policy)))
             except SkystackError as error:
                 found.append(PlannedStack(prediction.failure(name, error)))
-        seen = health.list_nodes_of_many([entry.record for entry, _ in pending if entry.record])
-        found += self._decided(pending, seen)
+        listings = health.list_nodes_of_many([entry.record for entry, _ in pending if entry.record])
+        found += self._complete(pending, listings)
         return Plan(stacks=in_order([entry.plan for entry in found]), uncompiled=() if only else uncompiled), found
 
-    def _decided(
-        self, pending: list[tuple[PlannedStack, SpecCheck]], seen: Mapping[str, health.NodeListing]
+    def _complete(
+        self, pending: list[tuple[PlannedStack, SpecCheck]], listings: Mapping[str, health.NodeListing]
     ) -> list[PlannedStack]:
-        # Threads only slow down what never waits.
-        is_near = all(registry.load(e.record.cluster.cloud).traits.is_free_to_observe for e, _ in pending if e.record)
+        """Completes the plans by asking the nodes, and previews the stacks that are still in doubt."""
+        # Local checks never wait, so threads would only slow them down.
+        is_local = all(registry.load(e.record.cluster.cloud).traits.is_free_to_observe for e, _ in pending if e.record)
         with ThreadPoolExecutor(MAX_NODE_CHECKS) as pool:
-            looked = list((map if is_near else pool.map)(lambda pair: self._looked_at(pair[0], pair[1], seen), pending))
-        doubtful = [entry for entry, is_decided in looked if not is_decided]
+            checked = list(
+                (map if is_local else pool.map)(lambda pair: self._check_or_fail(pair[0], pair[1], listings), pending)
+            )
+        doubtful = [entry for entry, is_decided in checked if not is_decided]
         if doubtful:
             self._reporter.step(f"Previewing {', '.join(sorted(entry.plan.name for entry in doubtful))}")
         pool = ThreadPoolExecutor(MAX_ENGINES)
         try:
-            return [*(entry for entry, is_decided in looked if is_decided), *pool.map(self._previewed, doubtful)]
+            return [*(entry for entry, is_decided in checked if is_decided), *pool.map(self._preview, doubtful)]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -99,9 +107,10 @@ class StatePlanner:
         claim = state.outputs("Claim")
         return bool(self.project_id and claim.get("declared") and claim.get("project") == self.project_id)
 
-    def _undeclared(self, name: str, state: State | SkystackError) -> PlannedStack | None:
+    def _plan_undeclared(self, name: str, state: State | SkystackError) -> PlannedStack | None:
+        """Returns the plan for a deployed stack without a stack file, or None if it is to be left alone."""
         if isinstance(state, SkystackError):
-            self._reporter.warn(f"It cannot be told whether {name} is this project's. {state}")
+            self._reporter.warn(f"Could not tell whether {name} belongs to this project. {state}")
             return None
         if not self.is_own(state):
             return None
@@ -120,45 +129,48 @@ class StatePlanner:
             return PlannedStack(prediction.failure(name, error))
 
     def _was_deleted(self, name: str, state: State) -> bool:
-        """A checkout that is behind, or a copy of the project, lacks the file too. A branch may use a name again."""
+        """Whether this checkout's history has had the stack file that made the cluster.
+
+        A checkout that is behind, or a copy of the project, lacks the file too. A branch may use a name again.
+        """
         root, made = self.project.root, state.cluster.created_at if state.cluster else 0
         config_hash = state.outputs("Runtime").get("hashes", {}).get("config", "")
         return find_root(root) is None or GitHistory(root).has_held(self.project.stack_file(name), config_hash, made)
 
-    def _looked_at(
-        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.NodeListing]
+    def _check_or_fail(
+        self, entry: PlannedStack, check: SpecCheck, listings: Mapping[str, health.NodeListing]
     ) -> tuple[PlannedStack, bool]:
-        """With whether that is final, or is for a preview to confirm."""
+        """Returns a stack's plan, and whether that is final or needs a preview."""
         try:
-            return self._look_at(entry, standing, seen)
+            return self._check_stack(entry, check, listings)
         except (SkystackError, OSError) as error:
             return replace(entry, plan=prediction.failure(entry.plan.name, error)), True
 
-    def _look_at(
-        self, entry: PlannedStack, standing: SpecCheck, seen: Mapping[str, health.NodeListing]
+    def _check_stack(
+        self, entry: PlannedStack, check: SpecCheck, listings: Mapping[str, health.NodeListing]
     ) -> tuple[PlannedStack, bool]:
         declaration, state, record = entry.declaration, entry.state, entry.record
         assert declaration
         if state is None or state.cluster is None:
-            return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, standing)), True
+            return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, check)), True
         with suppress(CloudError):
-            record = record and health.with_current_nodes(record, seen[record.cluster.id], read_only=True)
+            record = record and health.with_current_nodes(record, listings[record.cluster.id], read_only=True)
         before = deployed.spec_of(state)
         # A stack that is out of date may name a workdir that is gone.
-        job = None if standing.stale or standing.refusal else self._jobs.of(declaration, standing)
+        job = None if check.stale or check.refusal else self._jobs.of(declaration, check)
         workdir = deployed.workdir_change(job, state, record) if job else None
         plan = prediction.update(before, declaration, workdir) if before else entry.plan
-        if takeover := self._takeover(state):
+        if takeover := self._takeover_refusal(state):
             plan = replace(
                 plan, action=Action.UPDATE if plan.action is Action.UNCHANGED else plan.action, refusal=takeover
             )
         elif ending := _ending(state, record):
-            return replace(entry, plan=_plan_for_ended(entry.plan, declaration, standing, state, ending)), True
+            return replace(entry, plan=_plan_for_ended(entry.plan, declaration, check, state, ending)), True
         elif plan.action is Action.REPLACE and declaration.consent:
             plan = replace(plan, alerts=(*plan.alerts, prediction.CONSENT_ALERT))
         assert record or takeover
         plan = prediction.with_spec_check(
-            _adjust_for_node_states(plan, record) if record and not takeover else plan, declaration, standing
+            _adjust_for_node_states(plan, record) if record and not takeover else plan, declaration, check
         )
         entry = replace(entry, plan=plan, record=record)
         if plan.refusal or not record or not job:
@@ -168,9 +180,10 @@ class StatePlanner:
         may_skip = (
             plan.action is Action.UNCHANGED and is_as_claimed and self._is_plain(declaration) and not self._refresh
         )
-        return entry, may_skip and deployed.nodes_confirm(job, declaration, standing, state, record, self._reporter)
+        return entry, may_skip and deployed.nodes_confirm(job, declaration, check, state, record, self._reporter)
 
-    def _takeover(self, state: State) -> str | None:
+    def _takeover_refusal(self, state: State) -> str | None:
+        """Returns a refusal if the cluster was not made by this project."""
         claim = state.outputs("Claim")
         if claim["declared"] and claim.get("project") in (None, "", self.project_id):
             return None
@@ -178,7 +191,7 @@ class StatePlanner:
         return f"A cluster of this name was made by {maker}. Choose another name, or take it over with `pulumi up`."
 
     def _is_plain(self, declaration: Declaration) -> bool:
-        """The nodes cannot speak for what a program of the user's own adds."""
+        """Whether the stack has only skystack's program and config. The nodes cannot confirm what else a user adds."""
         return self._has_usual_program and all(key.startswith("skystack:") for key in declaration.options)
 
     @cached_property
@@ -186,7 +199,7 @@ class StatePlanner:
         main = self.project.root / "infra/__main__.py"
         return main.is_file() and main.read_text(errors="replace") == scaffold.FILES["infra/__main__.py"]
 
-    def _previewed(self, entry: PlannedStack) -> PlannedStack:
+    def _preview(self, entry: PlannedStack) -> PlannedStack:
         assert entry.declaration
         assert entry.state
         try:
@@ -211,12 +224,12 @@ def _ending(state: State, record: Record | None) -> str | None:
 
 
 def _plan_for_ended(
-    made: StackPlan, declaration: Declaration, standing: SpecCheck, state: State, ending: str
+    made: StackPlan, declaration: Declaration, check: SpecCheck, state: State, ending: str
 ) -> StackPlan:
     assert state.cluster
     if declaration.revival == state.cluster.life:
         return prediction.with_spec_check(
-            replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, standing
+            replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, check
         )
     return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.ended_error(made.name, ending)),))
 

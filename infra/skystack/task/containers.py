@@ -9,7 +9,7 @@ from skystack.task.model import Task
 
 LOGIN = USERNAME, PASSWORD, SERVER = "SKYPILOT_DOCKER_USERNAME", "SKYPILOT_DOCKER_PASSWORD", "SKYPILOT_DOCKER_SERVER"
 HUB = "docker.io"
-# The container is skystack's to name, start and keep.
+# Options that are refused, because skystack names, starts and keeps the container.
 RESERVED = ("--name", "--entrypoint", "--rm", "--restart", "--user", "-u", "--detach", "-d")
 # The options that take no value.
 SWITCHES = (
@@ -19,7 +19,7 @@ SWITCHES = (
 
 
 def run_options(value: Value) -> list[str]:
-    """An item may hold several words, which are split as a shell would. Nothing in them is expanded."""
+    """Reads the options for `docker run`. Each item is split into words as a shell would, but nothing is expanded."""
     words: list[str] = []
     awaits_value = False
     for item in value.one_or_more():
@@ -36,7 +36,10 @@ def run_options(value: Value) -> list[str]:
 
 
 def _needs_value(word: str, item: Value) -> bool:
-    """Docker would take a word that belongs to no option for the image, and pull that."""
+    """Checks an option, and returns whether the next word is its value.
+
+    Docker would take a word that belongs to no option for the image, and pull that.
+    """
     if not re.match("--?[a-zA-Z]", word):
         item.fail(f'expected an option of `docker run`, such as --shm-size=16g, and got "{word}".')
     name, rest = word.partition("=")[:2]
@@ -50,7 +53,10 @@ def _needs_value(word: str, item: Value) -> bool:
 
 
 def with_password_secret(task: Task) -> Task:
-    """SkyPilot's tasks give a registry's password in envs, which a stack file and the state hold in the clear."""
+    """Moves a registry's password from envs to secrets.
+
+    SkyPilot's tasks give it in envs, which a stack file and the state hold in the clear.
+    """
     if not (password := task.envs.get(PASSWORD)):
         return task
     envs = {name: value for name, value in task.envs.items() if name != PASSWORD}
@@ -58,12 +64,13 @@ def with_password_secret(task: Task) -> Task:
 
 
 def registry_of(image: str) -> str | None:
-    """By Docker's rule, the first part of a name is a registry only if it looks like a host."""
+    """Returns the registry in an image's name. By Docker's rule, the first part is one only if it looks like a host."""
     first, slash, _ = image.partition("/")
     return _canonical_host(first) if slash and (re.search("[.:]", first) or first == "localhost") else None
 
 
 def login_server(text: str) -> str:
+    """Returns the registry's host for a login's server, which may be written as a URL."""
     return _canonical_host(re.sub("^https?://|(/v[12])?/*$", "", text.strip()))
 
 

@@ -18,7 +18,7 @@ Reader = Callable[["Value"], Any]
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
-# Of all keys and values, once aliases or variables are expanded.
+# The limit for all keys and values together, once aliases or variables are expanded.
 MAX_CHARACTERS = 16 << 20
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 NULL, MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -29,6 +29,8 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 @dataclass(frozen=True)
 class Value:
+    """A node of a YAML document. Its methods convert it, or raise an InputError that names its place."""
+
     # Text, a list of values, a map of them, or None.
     content: "str | list[Value] | dict[str, Value] | None"
     origin: str
@@ -70,7 +72,10 @@ class Value:
         return self.content
 
     def script(self) -> str:
-        """Bash takes a CR at a line's end for part of the last word. `$(cat FILE)` leaves one at the very end."""
+        """Returns the text with Unix line ends.
+
+        Bash takes a CR at a line's end for part of the last word. `$(cat FILE)` leaves one at the very end.
+        """
         return self.text().replace("\r\n", "\n").removesuffix("\r")
 
     def with_text(self, text: str) -> "Value":
@@ -107,7 +112,7 @@ class Value:
         return BOOLEANS[self.content.strip().lower()]
 
     def choice(self, words: Collection[str]) -> str:
-        """One of the words, in any letter case."""
+        """Returns the one of these words that the text is, in any letter case."""
         text = self.text().strip()
         found = next((word for word in words if word.lower() == text.lower()), None)
         return found or self.fail(f'unknown value "{text}".{_hint(text, words)}')
@@ -126,7 +131,7 @@ class Value:
         return self.content
 
     def fields(self, known: Collection[str], required: Iterable[str] = ()) -> dict[str, "Value"]:
-        """The entries that have a value. A key that is not known is an error."""
+        """Returns the entries that are not null. A key that is not known is an error."""
         for key, value in self.entries().items():
             if key not in known:
                 value.fail(f"unknown field.{_hint(key, [word for word in known if word[0] != '_'])}")
@@ -137,16 +142,17 @@ class Value:
         return given
 
     def record(self, readers: Mapping[str, Reader], required: Iterable[str] = ()) -> dict[str, Any]:
+        """Reads each entry with the reader of its key."""
         return {key: readers[key](value) for key, value in self.fields(readers, required).items()}
 
     def plain(self) -> object:
-        """The whole value, for parts whose shape is another system's business."""
+        """Returns the value as dicts, lists and text, for parts whose shape another system checks."""
         if isinstance(self.content, dict):
             return {key: value.plain() for key, value in self.content.items()}
         return [item.plain() for item in self.content] if isinstance(self.content, list) else self.content
 
     def typed(self) -> Any:
-        """As `plain`, with YAML's own numbers and booleans, for a system that tells 0 from "0"."""
+        """Returns the same as `plain`, but with YAML's numbers and booleans, for a system that tells 0 from "0"."""
         if isinstance(self.content, dict):
             return {key: value.typed() for key, value in self.content.items()}
         if isinstance(self.content, list):
@@ -157,7 +163,7 @@ class Value:
         return self.content
 
     def rewritten(self, rewrite: Callable[[str], str]) -> "Value":
-        """A copy with every key and text passed through a function."""
+        """Returns a copy with every key and text passed through a function."""
         if isinstance(self.content, dict):
             entries: dict[str, Value] = {}
             for key, value in self.content.items():
@@ -177,7 +183,7 @@ def _hint(word: str, words: Collection[str]) -> str:
 
 
 def parse(text: str, file: str) -> list[Value]:
-    """The documents of a file, without empty ones."""
+    """Returns the documents of a file, without empty ones."""
     try:
         _check_depth(text, file)
         builder = _Builder(file)
@@ -246,7 +252,7 @@ class _Builder:
         return {**merged, **own}
 
 
-# The marks of the usual slips, on the line of the error or the one before it. The first that is found is named.
+# Patterns for the line of the error and the one before it. Only the first match is reported.
 COMMON_MISTAKES = (
     (r"^\s*```", "Line {line} is a Markdown code fence. Remove it."),
     (r"^(<{7} |={7}$|>{7} )", "Line {line} marks a merge conflict. Resolve it."),
@@ -254,7 +260,7 @@ COMMON_MISTAKES = (
     ("\xa0", "Line {line} has a no-break space, which YAML does not take for a space."),
     ("\ufeff", "Line {line} has a byte-order mark, as where two files were joined. Type its start anew."),
 )
-# By the parser's own words.
+# By a phrase in the parser's own message.
 PARSER_ADVICE = {
     "mapping values are not allowed": 'Check the indentation, or put a value that holds ": " in quotes or below a |.',
     "undefined alias": "An alias needs its anchor earlier in the same document. Put text that starts with * in quotes.",
@@ -263,7 +269,10 @@ PARSER_ADVICE = {
 
 
 def explain_syntax_error(error: Any, text: str, file: str) -> str:
-    """For a marked error of PyYAML or of ruamel.yaml."""
+    """Says why a text is not YAML, from a marked error of PyYAML or ruamel.yaml.
+
+    No line is quoted, since it may hold a secret.
+    """
     line = error.problem_mark.line if error.problem_mark else 0
     message = f"{file}:{line + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != line:

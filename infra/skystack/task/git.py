@@ -12,7 +12,7 @@ LOGIN = re.compile(r"(?<=://)([^/]*)@")
 VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 HOST = r"(\w[\w.-]*|\[[0-9a-f:]+\])"
 USER = r"(\w[\w.+-]*@)?"
-# Whatever is left out could name a program for git to run, or hide a token.
+# Any other form of URL could name a program for git to run, or hide a token.
 URL = re.compile(
     rf"(https?|git)://{HOST}(:\d+)?/[^\s?#]+ | ssh://{USER}{HOST}(:\d+)?/[^\s?#]+ | {USER}{HOST}:(?![:-]|//)[^\s?#@]+"
     r"| (file://)?/[^\n?#]+",
@@ -37,12 +37,16 @@ def read(value: Value) -> GitSource:
 
 
 def login_in(url: str) -> str | None:
+    """Returns the USER or USER:PASSWORD in a web URL, if it has one."""
     found = LOGIN.search(url) if url.lower().startswith(("http://", "https://")) else None
     return found[1] if found else None
 
 
 def with_flags(workdir: Value | None, flags: Mapping[str, Value], has_workdir_flag: bool) -> Value:
-    """`flags` are `--git-url` and `--git-ref`, by the field that each replaces."""
+    """Returns the workdir with `--git-url` and `--git-ref` applied.
+
+    `flags` has them by the field that each replaces.
+    """
     first = next(iter(flags.values()))
     if has_workdir_flag:
         first.fail("cannot go with --workdir.")
@@ -53,7 +57,7 @@ def with_flags(workdir: Value | None, flags: Mapping[str, Value], has_workdir_fl
 
 
 def check_login_not_from_envs(workdir: Value | None, envs: Mapping[str, object]) -> None:
-    """A variable's value goes to the nodes, and into a stack file."""
+    """Refuses a URL whose login comes from a variable, since variables go to the nodes and into a stack file."""
     url = workdir.entries().get("url") if workdir and workdir.is_map else None
     if url and isinstance(url.content, str):
         typed = login_in(url.content) or ""

@@ -1,4 +1,7 @@
-"""Reads a text file as people's editors save it."""
+"""Reads the user's text files as editors save them.
+
+A request runs later than it was made. It keeps a snapshot of the files, so that it sees them as they were at the call.
+"""
 
 import codecs
 import json
@@ -21,6 +24,7 @@ BYTE_ORDER_MARKS = (
 
 
 def read_text(path: Path, limit: int = MAX_BYTES, form: str = "UTF-8") -> str:
+    """Reads a file as it is now. Raises InputError."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -32,7 +36,10 @@ def read_text(path: Path, limit: int = MAX_BYTES, form: str = "UTF-8") -> str:
 
 
 def decode_text(data: bytes, origin: str, form: str) -> str:
-    """`form` is what the user is told to save it as."""
+    """Decodes UTF-8, or what a byte-order mark names, with Unix line ends.
+
+    `form` is what an error says to save it as.
+    """
     encoding = next((name for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)
@@ -46,15 +53,16 @@ def decode_text(data: bytes, origin: str, form: str) -> str:
 
 
 Name = TypeVar("Name", int, str)
-# By absolute path. None outside a request.
+# The text of each file by its absolute path. None outside a request.
 snapshot: ContextVar[dict[str, str] | None] = ContextVar("pins", default=None)
 
 
-def read(path: Path, how: Callable[[Path], str] = read_text) -> str:
+def read(path: Path, reader: Callable[[Path], str] = read_text) -> str:
+    """Reads a file through the request's snapshot, if there is one."""
     if (kept := snapshot.get()) is None:
-        return how(path)
+        return reader(path)
     if not is_in_snapshot(path):
-        kept[os.path.abspath(path)] = how(path)
+        kept[os.path.abspath(path)] = reader(path)
     return kept[os.path.abspath(path)]
 
 
@@ -63,9 +71,10 @@ def is_in_snapshot(path: str | Path) -> bool:
 
 
 def list_folder(folder: Path) -> list[str]:
+    """Lists a folder through the request's snapshot, if there is one."""
     return [name for name in read(folder, lambda _: "/".join(os.listdir(folder))).split("/") if name]
 
 
 def snapshot_names(kind: str, names: list[Name]) -> list[Name]:
-    """A glob or `--all` means what it meant at the call, and never something that is made later."""
+    """Returns what a glob or `--all` matched when the request was made, so that nothing made later is included."""
     return names if (kept := snapshot.get()) is None else list(json.loads(kept.setdefault(kind, json.dumps(names))))

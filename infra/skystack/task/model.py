@@ -10,6 +10,8 @@ WAIT_FOR = ("jobs_and_ssh", "jobs", "none")
 
 @dataclass(frozen=True)
 class Quantity:
+    """A number of CPUs or of GB, and how it is to be met."""
+
     value: float
     # "" is exactly, "+" at least, "x" for each CPU.
     rule: str = ""
@@ -33,6 +35,8 @@ class Accelerator:
 
 @dataclass(frozen=True)
 class Autostop:
+    """When an idle cluster stops or destroys itself."""
+
     idle_minutes: float
     down: bool = False
     wait_for: str = "jobs_and_ssh"
@@ -42,6 +46,8 @@ class Autostop:
 
 @dataclass(frozen=True)
 class JobRecovery:
+    """How a managed job is recovered."""
+
     strategy: str = "EAGER_NEXT_REGION"
     max_restarts_on_errors: int = 0
     recover_on_exit_codes: tuple[int, ...] = ()
@@ -49,13 +55,15 @@ class JobRecovery:
 
 @dataclass(frozen=True)
 class LocalDisk:
+    """A disk on the machine itself."""
+
     mode: str
     size: Quantity
 
 
 @dataclass(frozen=True)
 class Resources:
-    """One alternative. None is "not given"."""
+    """One alternative of a task's `resources`. A field that is not given is None."""
 
     cloud: str | None = None
     region: str | None = None
@@ -85,7 +93,7 @@ class Resources:
     volumes: tuple[Mapping[str, object], ...] | None = None
     # The task's own `volumes` section, by path. It is here because it narrows the choice of cloud.
     task_volumes: Mapping[str, object] | None = None
-    # Where each given field stands, as "file:line: path", for later errors.
+    # Where each given field is in the file, as "file:line: path", for later errors.
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
     def image_in(self, region: str | None) -> str | None:
@@ -98,12 +106,14 @@ class Resources:
         return named and named.removeprefix("docker:")
 
     def has_image_for(self, region: str | None) -> bool:
-        """A container by itself runs anywhere, on the cloud's usual image."""
+        """Whether the task can run in this region. A container alone runs anywhere, on the cloud's default image."""
         return bool(self.image_in(region)) or set(self.image_id or ()) <= {"docker"}
 
 
 @dataclass(frozen=True)
 class GitSource:
+    """A workdir that is a git repository."""
+
     # Without a login, so that it can be stored and shown.
     url: str
     ref: str | None = None
@@ -126,6 +136,8 @@ class Storage:
 
 @dataclass(frozen=True)
 class Task:
+    """A task file's fields, checked and with its variables filled in."""
+
     name: str | None = None
     num_nodes: int = 1
     workdir: str | GitSource | None = None
@@ -142,7 +154,7 @@ class Task:
     sections: Mapping[str, object] = field(default_factory=dict)
     # Secrets that a path refers to. They are never filled in, since paths are stored in the clear.
     secrets_in_paths: tuple[str, ...] = ()
-    # On fields with an old name.
+    # Notes for the user about fields that have an old name.
     hints: tuple[str, ...] = field(default=(), compare=False)
     places: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -158,12 +170,14 @@ class Pipeline:
 
     name: str | None
     tasks: tuple[Task, ...]
-    # Where the file asks for them to run side by side instead.
+    # The place in the file that asks for parallel execution, if there is one.
     parallel_at: str | None = None
 
 
 @dataclass(frozen=True)
 class Overrides:
+    """The values that a command line or a caller gives in place of the task file's."""
+
     # Top-level fields and resource fields by their names in a task file, with values as typed there.
     # The value "none" clears a resource field.
     fields: Mapping[str, str] = field(default_factory=dict)
@@ -172,6 +186,7 @@ class Overrides:
 
 
 def task_to_json(task: Task) -> dict[str, object]:
+    """Returns a task in the form that `validate --json` promises."""
     return {
         "name": task.name,
         "num_nodes": task.num_nodes,

@@ -49,7 +49,7 @@ STORAGE: dict[str, Reader] = {
 
 
 def normalise(destination: str) -> str:
-    """A destination that starts with `~` or `/`. One that climbs out of the home keeps its `..`."""
+    """Returns the destination as a path that starts with `~` or `/`. One that leaves the home keeps its `..`."""
     if destination.startswith("/"):
         return posixpath.normpath("/" + destination.lstrip("/"))
     if destination != "~" and not destination.startswith("~/"):

@@ -58,6 +58,7 @@ def lifetime(value: Value) -> int:
 
 
 def ports(value: Value) -> tuple[str, ...] | None:
+    """Reads ports and ranges, and returns them sorted and merged."""
     spans = []
     for item in value.one_or_more():
         for part in item.text().split(","):
@@ -76,7 +77,7 @@ def ports(value: Value) -> tuple[str, ...] | None:
 
 
 def accelerators(value: Value) -> list[Accelerator]:
-    """One, a list to try in order, or a map to choose from."""
+    """Reads a single accelerator, a list to try in order, or a map to choose from."""
     if not value.is_map:
         return [_accelerator(item) for item in value.one_or_more()]
     return [

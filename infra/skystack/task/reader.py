@@ -1,4 +1,4 @@
-"""A task file, or a bare command, into tasks."""
+"""Reads a task file, or a bare command, into tasks."""
 
 import re
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ NO_OVERRIDES = Overrides()
 
 
 def read_file(path: Path, overrides: Overrides = NO_OVERRIDES, more_clouds: MoreClouds = tuple) -> list[Task]:
-    """Several tasks are a pipeline. Reads nothing but the file."""
+    """Returns the file's tasks, of which a pipeline has several. No other file is read."""
     return list(read_pipeline(input_files.read(path), str(path), overrides, more_clouds).tasks)
 
 
@@ -48,7 +48,10 @@ def read_pipeline(
 
 
 def _is_header(document: Value) -> bool:
-    """One with `execution` and no field of a task is meant as a header, so the error names its other key."""
+    """Whether the first document is a pipeline's header.
+
+    One with `execution` and no field of a task counts as a header, so that the error names its unknown key.
+    """
     if not document.is_map:
         return False
     others = document.entries().keys() - {"name"}
@@ -73,8 +76,8 @@ def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Tas
     given = document.fields(FIELDS)
     name = _name(given["name"]) if "name" in given else None
     flags = {key: Value(text, "--" + key.replace("_", "-")) for key, text in overrides.fields.items()}
-    if of_git := {field: flags.pop(key) for key, field in git.FLAGS.items() if key in flags}:
-        given["workdir"] = git.with_flags(given.get("workdir"), of_git, "workdir" in flags)
+    if git_flags := {field: flags.pop(key) for key, field in git.FLAGS.items() if key in flags}:
+        given["workdir"] = git.with_flags(given.get("workdir"), git_flags, "workdir" in flags)
     if (service := flags.pop("service", None)) and service.choice(["none"]):
         given = {key: value for key, value in given.items() if key not in REPLICATING}
     for key in flags.keys() - {*OVERRIDABLE, *RESOURCE_FIELDS}:
@@ -160,7 +163,7 @@ def _variables(entries: Mapping[str, Value]) -> dict[str, str | None]:
 
 
 def _declared_secrets(section: Value | None) -> tuple[dict[str, Value], list[str]]:
-    """The secrets by name, and the references into a secret store's scopes."""
+    """Returns the secrets by name, and the references into a secret store's scopes."""
     if section is None:
         return {}, []
     if section.is_list:
@@ -176,12 +179,12 @@ def _declared_secrets(section: Value | None) -> tuple[dict[str, Value], list[str
     for key, value in entries.items():
         # In `{TOKEN:abc}`, the value has become a part of the name.
         if key not in scoped and not variables.NAME.fullmatch(key):
-            replace(value, path=section.path).fail(f"holds what is not a valid name. {variables.NAME_RULE}")
+            replace(value, path=section.path).fail(f"has an entry whose name is not valid. {variables.NAME_RULE}")
     return {key: value for key, value in entries.items() if key not in scoped}, scoped
 
 
 def _rename_old_fields(document: Value) -> tuple[Value, tuple[str, ...]]:
-    """The document with today's names, and a hint for each old one."""
+    """Returns the document with the current names of fields that SkyPilot has renamed, and a hint for each."""
     hints: list[str] = []
 
     def rename(entries: dict[str, Value], old: Value, new: str) -> None:

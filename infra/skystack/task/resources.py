@@ -100,7 +100,7 @@ SET_BY = {"infra": PLACEMENT, "gpus": ("accelerators",)}
 def read_resources(
     section: Value | None, overrides: Mapping[str, Value], more_clouds: MoreClouds
 ) -> tuple[tuple[Resources, ...], bool]:
-    """The alternatives, and whether their order counts."""
+    """Returns the alternatives, and whether they are to be tried in order."""
     given = section.fields([*FIELDS, "any_of", "ordered"]) if section else {}
     any_of, ordered = given.pop("any_of", None), given.pop("ordered", None)
     outer = _layer(given, more_clouds)
@@ -128,6 +128,7 @@ def read_resources(
 
 
 def _layer(given: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any]:
+    """Reads one level of `resources` into arguments for Resources. Inner levels and flags are laid over outer ones."""
     layer = {key: READERS[key](value) for key, value in given.items() if key in READERS}
     places = {key: value.place for key, value in given.items()}
     if "gpus" in given and "accelerators" in given:
@@ -148,7 +149,7 @@ def _layer(given: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any
 
 
 def _flag_layer(flags: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any]:
-    """As `_layer`, and the value `none` clears a field. For job_recovery, it names a strategy."""
+    """Reads flags as `_layer` does, but `none` clears a field. For job_recovery, `none` names a strategy."""
     cleared = {key for key, value in flags.items() if value.text().strip().lower() == "none"} - {"job_recovery"}
     layer = _layer({key: value for key, value in flags.items() if key not in cleared}, more_clouds)
     for key in cleared:

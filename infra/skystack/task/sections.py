@@ -130,7 +130,7 @@ CONFIG = {
     "active_workspace": Value.text,
 }
 
-# These ask for copies of the task. Without them, it is one copy.
+# The sections that ask for several copies of the task. `--no-service` drops them.
 REPLICATING = ("service", "pool")
 SECTIONS: dict[str, Reader] = {
     "volumes": _volumes,

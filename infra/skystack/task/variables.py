@@ -16,7 +16,7 @@ NAME_RULE = "A variable's name has letters, digits and _, and does not start wit
 
 
 def from_flags(flag: str, words: Iterable[str]) -> dict[str, str]:
-    """NAME=VALUE, or NAME alone for its value in this environment."""
+    """Reads words of the form NAME=VALUE, or NAME alone for its value in this environment."""
     found = {}
     for word in words:
         name, equals, value = word.partition("=")
@@ -25,7 +25,7 @@ def from_flags(flag: str, words: Iterable[str]) -> dict[str, str]:
 
 
 def from_file(path: Path) -> dict[str, str]:
-    """A dotenv file. Nothing in a value is expanded."""
+    """Reads a dotenv file. Nothing in a value is expanded."""
     from dotenv.parser import parse_stream
 
     found = {}
