@@ -119,7 +119,9 @@ def _is_pinned(alias: str, known_hosts: Path) -> bool:
     return known_hosts.exists() and alias.lower() in known_hosts.read_text(errors="replace").lower().split()
 
 
-def to_instance(node_id: str, address: str, user: str, key: Path, proxy: str | None) -> SshTransport:
+def to_instance(
+    node_id: str, address: str, user: str, key: Path, proxy: str | None, port: int | None = None
+) -> SshTransport:
     """A cloud's machine. Its host key is kept beside the cluster's key, by its id, since addresses are reused."""
     known_hosts = key.with_suffix(".known_hosts")
     options = {
@@ -132,4 +134,6 @@ def to_instance(node_id: str, address: str, user: str, key: Path, proxy: str | N
         "StrictHostKeyChecking": "accept-new",
         "CheckHostIP": "no",
     }
+    if port:
+        options["Port"] = str(port)
     return SshTransport(address, options | ({"ProxyCommand": proxy} if proxy else {}), pins_to=known_hosts)

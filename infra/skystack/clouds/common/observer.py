@@ -36,4 +36,4 @@ class SshObserver(Observer):
         if not node.outer_address:
             raise UnreachableError(f"Node {node.id} is {node.state}.")
         user, proxy_command, alias = self.ssh_login(node, self._cluster.placements[-1].region or "")
-        return to_instance(alias or node.id, node.outer_address, user, key_file(), proxy_command)
+        return to_instance(alias or node.id, node.outer_address, user, key_file(), proxy_command, node.ssh_port)

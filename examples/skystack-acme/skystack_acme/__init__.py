@@ -1,0 +1,1 @@
+"""Acme, an invented GPU cloud, as a plugin for skystack."""

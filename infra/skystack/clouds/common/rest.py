@@ -1,0 +1,408 @@
+"""A cloud that has a plain API for instances and no Pulumi provider. See docs/adding-a-cloud.md.
+
+A subclass of RestCloud supplies one client, an InstanceApi. The graph, the resources, the observer and discovery are
+built from that. The resources' properties and the form of names are stored formats: see docs/formats.md.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from skystack.clouds import cluster_tags
+from skystack.clouds.base import Cloud, Observer
+from skystack.clouds.common.discovery import ClusterSearch
+from skystack.clouds.common.http import ApiError
+from skystack.clouds.common.observer import SshLogin, SshObserver
+from skystack.clouds.features import Discovery, nodes_or_errors
+from skystack.clouds.handler import Change, Handler, Properties
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import ClusterRef, Inventory, Leftover, Node, NodeState, Placement
+from skystack.errors import CloudError, OtherAccountError
+from skystack.system.reporting import Reporter
+
+if TYPE_CHECKING:
+    from skystack.clouds.graph import CloudGraph, GraphInputs
+
+# A name repeats the cluster's tags, since most clouds have no tags for SSH keys and some have none for instances.
+# The two times are in hexadecimal, and the owner is a digest.
+NAME = re.compile(
+    r"sky-(?P<id>[0-9a-z]+)-(?P<created>[0-9a-f]{1,9})-(?P<deadline>[0-9a-f]{1,9})-(?P<owner>[0-9a-f]{6})-[0-9a-f]{4}"
+    r"(-(?P<cluster>[a-z0-9-]*[a-z0-9]))?"
+)
+MAX_NAME_LENGTH = 63
+# Seconds between two looks at something that is awaited. The pause doubles from the first to the second.
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10
+ABSENT = (NodeState.TERMINATING, NodeState.GONE)
+
+
+@dataclass(frozen=True)
+class Instance:
+    node: Node
+    # Exactly as `NodeRequest.name` gave it.
+    name: str
+    region: str | None
+    # Empty on a cloud without tags. They identify an instance that somebody has renamed.
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NodeRequest:
+    """One instance to create. Its name, and its tags if the cloud has any, must go in the request that creates it."""
+
+    name: str
+    tags: Mapping[str, str]
+    machines: Machines
+    # In OpenSSH's format, for a cloud that takes the key itself.
+    public_key: str
+    # What `SshKeyApi.add_key` returned. None for a client without that.
+    key_id: str | None
+
+
+class SshKey(NamedTuple):
+    id: str
+    name: str
+
+
+class InstanceApi(ABC):
+    """A cloud's client. Every method raises CloudError if the cloud does not answer, and ApiError if it refuses."""
+
+    @abstractmethod
+    def account(self) -> str:
+        """Returns the id of the account that the credentials belong to."""
+
+    @abstractmethod
+    def instances(self) -> list[Instance]:
+        """Lists all of the account's instances, to the last page. An empty list must mean that the cloud said so."""
+
+    @abstractmethod
+    def create_instance(self, request: NodeRequest) -> str:
+        """Asks for an instance and returns its id. Must not send the request twice: see `HttpApi.create`."""
+
+    @abstractmethod
+    def delete_instance(self, instance_id: str) -> None:
+        """Asks for an instance to be deleted, with its disk and address. Succeeds if it is gone or going."""
+
+    def update_instance(self, instance_id: str, request: NodeRequest) -> None:  # noqa: B027
+        """Applies a change of the tags, or of a field of the machines that is not in `Cloud.replacing`."""
+
+    def start_instance(self, instance_id: str) -> None:
+        """As `Observer.start`. Needed with `Traits.can_stop`."""
+        raise CloudError("This cloud's instances cannot be started again.", is_final=True)
+
+    def stop_instance(self, instance_id: str) -> None:
+        """As `Observer.stop`. Needed with `Traits.can_stop`."""
+        raise CloudError("This cloud's instances cannot be stopped.", is_final=True)
+
+
+class SshKeyApi(InstanceApi):
+    """The client of a cloud where an SSH key is registered first, and an instance then refers to it."""
+
+    @abstractmethod
+    def ssh_keys(self) -> list[SshKey]:
+        """Lists all of the account's keys, to the last page."""
+
+    @abstractmethod
+    def add_key(self, name: str, public_key: str) -> str:
+        """Registers a key and returns its id. Must not send the request twice."""
+
+    @abstractmethod
+    def delete_key(self, key_id: str) -> None:
+        """Removes a key. Succeeds if it is gone."""
+
+
+class RestCloud(Cloud):
+    # The login on its instances, where `Node.login` names none.
+    ssh_user: ClassVar[str] = "ubuntu"
+    features = {Discovery: f"{__name__}:RestDiscovery"}
+
+    @abstractmethod
+    def client(self) -> InstanceApi:
+        """Returns the client. It should read no credentials before its first call, since `compile` needs none."""
+
+    def check(self) -> str:
+        return f"account {self.client().account()}"
+
+    def account(self, placement: Placement) -> str:
+        return self.client().account()
+
+    def observer(self, cluster: ClusterRef) -> Observer:
+        return RestObserver(self, cluster)
+
+    def graph(self, inputs: GraphInputs) -> CloudGraph:
+        from skystack.clouds.graph import PluginGraph
+
+        common = {"clusterId": inputs.cluster_id, "account": inputs.account, "publicKey": inputs.public_key}
+        graph = PluginGraph(inputs, {**common, "tags": inputs.tags, "machines": _encode(inputs.machines)})
+        if isinstance(self.client(), SshKeyApi):
+            graph.share("SshKey", "ssh-key", {**common, "tags": inputs.tags}, node_property="keyId")
+        return graph
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {"Node": NodeHandler(self), "SshKey": SshKeyHandler(self)}
+
+
+class RestObserver(SshObserver):
+    def __init__(self, cloud: RestCloud, cluster: ClusterRef) -> None:
+        super().__init__(cluster)
+        self._cloud = cloud
+
+    @cached_property
+    def _api(self) -> InstanceApi:
+        return _client_for(self._cloud, self._cluster.account)
+
+    def nodes(self) -> list[Node]:
+        return _nodes_of(self._cluster, self._api.instances())
+
+    def leftovers(self) -> list[Leftover]:
+        own = (key for key in _keys(self._api) if _cluster_id(key.name, {}) == self._cluster.id)
+        return [Leftover("SSH key", key.id, is_shared=True) for key in own]
+
+    def start(self, node_id: str) -> None:
+        self._api.start_instance(node_id)
+
+    def stop(self, node_id: str) -> None:
+        self._api.stop_instance(node_id)
+
+    def delete(self, item: Node | Leftover) -> None:
+        if isinstance(item, Node):
+            self._api.delete_instance(item.id)
+        elif isinstance(self._api, SshKeyApi):
+            self._api.delete_key(item.id)
+
+    def ssh_login(self, node: Node, region: str) -> SshLogin:
+        return SshLogin(node.login or self._cloud.ssh_user)
+
+
+class RestDiscovery(Discovery):
+    cloud: RestCloud
+
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        """Lists the account once for all the clusters, also when that fails."""
+
+        @cache
+        def listing(account: str) -> list[Instance] | CloudError:
+            try:
+                return _client_for(self.cloud, account).instances()
+            except CloudError as error:
+                return error
+
+        def nodes(cluster: ClusterRef) -> list[Node]:
+            if isinstance(found := listing(cluster.account), CloudError):
+                raise found
+            return _nodes_of(cluster, found)
+
+        return nodes_or_errors(clusters, nodes)
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        api = self.cloud.client()
+        search = ClusterSearch(self.cloud.name, api.account(), owner, [region] if region else [])
+        # Instances first, since their tags have the cluster's whole name.
+        for instance in api.instances():
+            search.add({**_tags_in(instance.name, owner), **instance.tags}, instance.region)
+        with search.recording_failure():
+            for key in _keys(api):
+                search.add(_tags_in(key.name, owner), None)
+        return search.inventory
+
+
+class NodeHandler(Handler):
+    """An instance that runs. Inputs: clusterId, account, publicKey, tags, machines, and keyId if there is one."""
+
+    replacing_inputs = ("clusterId", "account")
+
+    def __init__(self, cloud: RestCloud) -> None:
+        self._cloud = cloud
+
+    def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
+        change = super().diff(state, inputs, reporter)
+        before, after = _decode(state["machines"]), _decode(inputs["machines"])
+        is_other_machine = any(before.value(name) != after.value(name) for name in self._cloud.replacing)
+        return Change(change.fields, replaces=change.replaces or is_other_machine)
+
+    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
+        api, name = _client_for(self._cloud, inputs["account"]), _name(inputs["tags"], os.urandom(2).hex())
+        instance_id = _create_once(
+            self._cloud,
+            name,
+            create=lambda: api.create_instance(_request(name, inputs)),
+            listing=lambda: ((one.node.id, one.name) for one in api.instances()),
+        )
+        reporter.step(f"Waiting for instance {instance_id} to run")
+        if problem := self._why_not_running(api, instance_id):
+            # Some clouds accept a request, find no capacity, and leave a stopped instance that bills.
+            api.delete_instance(instance_id)
+            raise CloudError(f"Instance {instance_id} was created and then {problem}. It is being deleted.")
+        return instance_id, inputs | {"name": name}
+
+    def _why_not_running(self, api: InstanceApi, instance_id: str) -> str | None:
+        """Waits until a new instance runs and has an address. Returns what happened instead, if it does not."""
+        traits, outage = self._cloud.traits, ""
+        for waited in _polls(traits.state_change_timeout):
+            try:
+                node, outage = _find(api, instance_id), ""
+            except CloudError as error:
+                if error.is_final:
+                    raise
+                outage = f": {str(error).rstrip('.')}"
+                continue
+            if node is None:
+                if waited >= traits.visibility_delay:
+                    return "disappeared"
+            elif node.outer_address:
+                return None
+            elif node.state not in (NodeState.PENDING, NodeState.RUNNING, NodeState.UNKNOWN):
+                return f"became {node.state}: {node.cause.rstrip('.')}" if node.cause else f"became {node.state}"
+        return f"did not run within {traits.state_change_timeout:g} s{outage}"
+
+    def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties | None:
+        api = _client_for(self._cloud, state["account"])
+        for _ in _polls(self._cloud.traits.visibility_delay):
+            if node := _find(api, resource_id):
+                return None if node.state in ABSENT else state
+        return None
+
+    def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
+        _client_for(self._cloud, state["account"]).update_instance(resource_id, _request(state["name"], inputs))
+        return state | inputs
+
+    def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
+        # The Guard confirms that it has gone.
+        _client_for(self._cloud, state["account"]).delete_instance(resource_id)
+
+
+class SshKeyHandler(Handler):
+    """The cluster's public key, registered in the account. Inputs: clusterId, account, publicKey, tags."""
+
+    replacing_inputs = ("clusterId", "account", "publicKey")
+
+    def __init__(self, cloud: RestCloud) -> None:
+        self._cloud = cloud
+
+    def _api(self, properties: Properties) -> SshKeyApi:
+        if not isinstance(api := _client_for(self._cloud, properties["account"]), SshKeyApi):
+            raise CloudError(f"The plugin for {self._cloud.name} no longer manages SSH keys.", is_final=True)
+        return api
+
+    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
+        # The name follows from the key, so the key that an interrupted update has registered is taken over.
+        api, name = self._api(inputs), _name(inputs["tags"], _digest(inputs["publicKey"])[:4])
+        key_id = _id_of(name, api.ssh_keys())
+        return key_id or _create_once(
+            self._cloud, name, lambda: api.add_key(name, inputs["publicKey"]), api.ssh_keys
+        ), inputs
+
+    def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties | None:
+        api, polls = self._api(state), _polls(self._cloud.traits.visibility_delay)
+        return state if any(key.id == resource_id for _ in polls for key in api.ssh_keys()) else None
+
+    def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
+        self._api(state).delete_key(resource_id)
+
+
+def _client_for(cloud: RestCloud, account: str) -> InstanceApi:
+    """Returns the client if its credentials are this account's. Another's listing would make a cluster look gone."""
+    api = cloud.client()
+    if (current := api.account()) != account:
+        raise OtherAccountError(
+            f"The cluster is in the {cloud.name} account {account}, and your credentials are for {current}. "
+            "Switch to the credentials that it was created with."
+        )
+    return api
+
+
+def _create_once(
+    cloud: RestCloud, name: str, create: Callable[[], str], listing: Callable[[], Iterable[tuple[str, str]]]
+) -> str:
+    """Creates something and returns its id. If the answer is lost, it looks for the name and never asks again."""
+    try:
+        return create()
+    except CloudError as error:
+        # A gateway may time out, or fail, after the cloud has acted.
+        if isinstance(error, ApiError) and error.status < 500 and error.status != 408:
+            raise
+        for _ in _polls(cloud.traits.visibility_delay):
+            if found := _id_of(name, listing()):
+                return found
+        # If it turns up later, its name leads the verifier and the Guard to it.
+        raise
+
+
+def _polls(timeout: float) -> Iterator[float]:
+    """Yields the seconds waited: at once, then after growing pauses, and a last time when the timeout has passed."""
+    began, pause = time.monotonic(), FIRST_PAUSE
+    while (waited := time.monotonic() - began) < timeout:
+        yield waited
+        time.sleep(max(min(pause, began + timeout - time.monotonic()), 0))
+        pause = min(pause * 2, LONGEST_PAUSE)
+    yield waited
+
+
+def _id_of(name: str, listed: Iterable[tuple[str, str]]) -> str | None:
+    return next((found for found, its_name in listed if its_name == name), None)
+
+
+def _find(api: InstanceApi, instance_id: str) -> Node | None:
+    return next((one.node for one in api.instances() if one.node.id == instance_id), None)
+
+
+def _keys(api: InstanceApi) -> list[SshKey]:
+    return api.ssh_keys() if isinstance(api, SshKeyApi) else []
+
+
+def _nodes_of(cluster: ClusterRef, instances: Iterable[Instance]) -> list[Node]:
+    return [one.node for one in instances if _cluster_id(one.name, one.tags) == cluster.id]
+
+
+def _cluster_id(name: str, tags: Mapping[str, str]) -> str | None:
+    match = NAME.fullmatch(name)
+    return tags.get(cluster_tags.ID) or (match["id"] if match else None)
+
+
+def _name(tags: Mapping[str, str], suffix: str) -> str:
+    """Returns a name of the form NAME. The cluster's own name ends it if that fits."""
+    created = int(tags[cluster_tags.CREATED])
+    deadline = int(tags[cluster_tags.DEADLINE].replace(cluster_tags.NEVER, "0"))
+    short = f"sky-{tags[cluster_tags.ID]}-{created:x}-{deadline:x}-{_digest(tags[cluster_tags.OWNER])}-{suffix}"
+    whole = f"{short}-{tags[cluster_tags.NAME]}"
+    return whole if len(whole) <= MAX_NAME_LENGTH and NAME.fullmatch(whole) else short
+
+
+def _tags_in(name: str, owner: str) -> dict[str, str]:
+    """Returns the tags that a name stands for. Empty unless skystack gave the name, to something of this owner's."""
+    match = NAME.fullmatch(name)
+    if not match or match["owner"] != _digest(owner):
+        return {}
+    created, deadline = int(match["created"], 16), int(match["deadline"], 16) or None
+    return cluster_tags.of(
+        ClusterRef(match["cluster"] or match["id"], match["id"], "", "", (), (), owner, created, deadline)
+    )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
+
+
+def _request(name: str, inputs: Properties) -> NodeRequest:
+    return NodeRequest(name, inputs["tags"], _decode(inputs["machines"]), inputs["publicKey"], inputs.get("keyId"))
+
+
+def _encode(machines: Machines) -> str:
+    """Leaves out the count and the defaults, so that neither a resize nor a new field changes a node's inputs."""
+    given = {one.name: value for one in fields(machines) if (value := getattr(machines, one.name)) != one.default}
+    return json.dumps(given | {"count": 1}, sort_keys=True)
+
+
+def _decode(text: str) -> Machines:
+    given: Properties = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in json.loads(text).items()
+    }
+    return Machines(**given)
