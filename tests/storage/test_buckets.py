@@ -182,7 +182,7 @@ def test_a_bucket_whose_deletion_fails_keeps_its_marks_and_so_does_not_count_as_
     r2._client().meta.events.register("before-call.s3.DeleteBucket", lambda **_: s3.make("made", {"late": ""}))
     with pytest.raises(CloudError, match="not empty"):
         r2.delete(address)
-    assert r2.marks(address) == marks
+    assert r2.tags(address) == marks
 
 
 def test_credentials_go_to_another_clouds_node_only_by_the_setting_that_the_error_names(s3, r2):

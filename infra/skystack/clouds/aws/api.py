@@ -154,16 +154,6 @@ def s3_config(
 
 
 @contextmanager
-def ignore(*codes: str) -> Iterator[None]:
-    """Ignores an AwsError that has one of these codes."""
-    try:
-        yield
-    except AwsError as error:
-        if error.code not in codes:
-            raise
-
-
-@contextmanager
 def translated(what: str) -> Iterator[None]:
     """Turns whatever botocore raises into a CloudError that names `what` was being done."""
     try:

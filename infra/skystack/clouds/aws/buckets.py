@@ -12,6 +12,7 @@ from skystack.clouds.aws import api, permissions
 from skystack.clouds.aws.credentials import fingerprint
 from skystack.clouds.aws.tags import of_resource
 from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError, InputError
 from skystack.system.parallel import in_parallel
@@ -164,7 +165,7 @@ class S3Store(BucketStore):
     def _client_ignoring_missing(self, what: str, address: Address, *ignored: str) -> Iterator[Any]:
         with api.translated(f"{what} on {address}"):
             client = self._client_for(address)
-        with api.ignore(*MISSING, *ignored), api.translated(f"{what} on {address}"):
+        with ignore(*MISSING, *ignored), api.translated(f"{what} on {address}"):
             yield client
 
 

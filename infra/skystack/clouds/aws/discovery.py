@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.aws import disk_image, errors, identity, instances, leftovers, tags
-from skystack.clouds.aws.api import AwsError, Json, Service, ignore
+from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.common.discovery import ClusterSearch
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.model import Inventory
 from skystack.system.parallel import in_parallel
 

@@ -9,7 +9,8 @@ from functools import partial
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.aws import tags
-from skystack.clouds.aws.api import Json, Service, ignore
+from skystack.clouds.aws.api import Json, Service
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.model import Leftover
 
 

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 from skystack.clouds.aws import api
 from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.features import StateFiles, split_address
 
 
@@ -22,7 +23,7 @@ class S3StateFiles(StateFiles):
             return {item["Key"][len(start) :]: item["ETag"] for page in pages for item in page.get("Contents", ())}
 
     def read(self, name: str) -> bytes | None:
-        with api.ignore("NoSuchKey"), api.translated(f"s3:GetObject on {self._name}"):
+        with ignore("NoSuchKey"), api.translated(f"s3:GetObject on {self._name}"):
             return bytes(self._client().get_object(Bucket=self._name, Key=self._prefix + name)["Body"].read())
         return None
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from skystack.clouds.azure import credentials, errors
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.common.http import ApiError, HttpApi, Json, retry_after
 from skystack.errors import CloudError, OtherAccountError
 
@@ -71,12 +72,9 @@ _MANAGER = ResourceManager()
 
 def ask(method: str, path: str, absences: tuple[str, ...] = NOT_FOUND, body: Json | None = None) -> Response | None:
     """Sends a request without waiting for the operation that it starts. Returns None for a code in `absences`."""
-    try:
+    with ignore(*absences):
         return _MANAGER.request(method, path, _version(path), json=body)
-    except AzureError as error:
-        if error.code in absences:
-            return None
-        raise
+    return None
 
 
 def find(path: str) -> Json | None:
@@ -87,12 +85,9 @@ def find(path: str) -> Json | None:
 
 def listing(path: str, query: Mapping[str, str] | None = None) -> list[Json]:
     """Returns the items of every page, or [] if the resource group does not exist."""
-    try:
+    with ignore(GROUP_NOT_FOUND):
         return _MANAGER.listing(path, "value", **_version(path), **(query or {}))
-    except AzureError as error:
-        if error.code == GROUP_NOT_FOUND:
-            return []
-        raise
+    return []
 
 
 def wait_for_operation(started: Response, action: str, timeout: float) -> None:

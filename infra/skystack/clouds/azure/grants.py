@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 
 from skystack.clouds.azure import api, credentials, errors, permissions, tags
 from skystack.clouds.buckets import BucketGrant
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef
 from skystack.task.buckets import Address
@@ -32,14 +33,11 @@ def assignments(scope: str, principal: str) -> list[Json]:
 
 def revoke_all(cluster: ClusterRef) -> None:
     """Deletes the identity's roles on containers, which would outlast it. Skips those that the caller may not."""
-    try:
+    with ignore(*errors.DENIALS, "ScopeLocked"):
         if principal := principal_of(cluster):
             for item in assignments(f"/subscriptions/{cluster.account}", principal):
                 if ACCOUNTS.lower() in item["id"].lower():
                     api.ask("DELETE", item["id"])
-    except api.AzureError as error:
-        if error.code not in (*errors.DENIALS, "ScopeLocked"):
-            raise
 
 
 def change(cluster: ClusterRef, wanted: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
@@ -72,14 +70,11 @@ def _storage_accounts(subscription: str) -> dict[str, str]:
 
 def _set_role(cluster: ClusterRef, scope: str, principal: str, role: str | None) -> bool:
     """Leaves the principal with just this data role, or none. Returns False if the caller is denied."""
-    try:
+    with ignore(*errors.DENIALS):
         for one in READING, WRITING:
             assign(scope, principal, f"/subscriptions/{cluster.account}{tags.ROLES}/{one}", is_wanted=one == role)
-    except api.AzureError as error:
-        if error.code not in errors.DENIALS:
-            raise
-        return False
-    return True
+        return True
+    return False
 
 
 def _refusal(address: Address, subscription: str, account_id: str | None) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from skystack.clouds.azure import api, credentials, on_node
+from skystack.clouds.azure import api, credentials, errors, on_node
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.common.http import Json
 
 ASSIGN_ROLES = "Microsoft.Authorization/roleAssignments/write"
@@ -38,13 +39,9 @@ def of_caller(scope: str | None = None) -> Permissions:
 
     If Azure refuses to list them, everything counts as allowed, and a missing one shows when it is used.
     """
-    try:
-        granted = api.listing(f"{scope or _subscription()}/providers/Microsoft.Authorization/permissions")
-    except api.AzureError as error:
-        if not error.is_final:
-            raise
-        granted = [{"actions": ["*"]}]
-    return Permissions(granted)
+    with ignore(*errors.DENIALS):
+        return Permissions(api.listing(f"{scope or _subscription()}/providers/Microsoft.Authorization/permissions"))
+    return Permissions([{"actions": ["*"]}])
 
 
 def admins_command(role: str, scope: str | None = None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.azure import api, errors, grants, on_node, permissions, tags
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.model import ClusterRef
 
 # All that the cluster's custom role allows.
@@ -78,10 +79,7 @@ def _assign(group: str, principal: str, role: str) -> None:
 
 def _is_accepted(request: Callable[[], None]) -> bool:
     """Makes a request, and returns False if a missing permission, a limit or a policy forbids it."""
-    try:
+    with ignore(*errors.DENIALS, "RoleDefinitionLimitExceeded", "RequestDisallowedByPolicy"):
         request()
-    except api.AzureError as error:
-        if error.code not in (*errors.DENIALS, "RoleDefinitionLimitExceeded", "RequestDisallowedByPolicy"):
-            raise
-        return False
-    return True
+        return True
+    return False

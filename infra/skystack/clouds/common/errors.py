@@ -4,7 +4,8 @@ Pulumi passes on a provider's error only as text, so a table matches text.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from skystack.clouds.model import LaunchFailure, Scope
@@ -66,6 +67,16 @@ class ErrorTable(NamedTuple):
         if self.classify(str(error)).scope is Scope.NOTHING:
             return LaunchFailure(Scope.NOTHING, str(error))
         return LaunchFailure(Scope.CLOUD, str(error), is_final=True)
+
+
+@contextmanager
+def ignore(*codes: str) -> Iterator[None]:
+    """Ignores a CloudError whose `code` is one of these."""
+    try:
+        yield
+    except CloudError as error:
+        if error.code not in codes:
+            raise
 
 
 def _holds(condition: bool | str, line: str) -> bool:
