@@ -22,7 +22,7 @@ from skystack.clouds.machines import Machines
 from skystack.clusters import index
 from skystack.compiler.project import Project
 from skystack.compiler.spec import JobSpec, RuntimeSpec
-from skystack.managed import order, store
+from skystack.managed import database, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage
 from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
@@ -58,9 +58,11 @@ def seed(user: User, aws: "Aws") -> None:
             job = JobRecord(
                 name=None, cluster=record.name, stages=stages, submitted_at=0, pace=pace, access="", phase=Phase.WATCH
             )
-            order.keep(job.cluster, order.Order(origin=None, text="", fields={}, envs={}, secrets={}), user.env)
+            submission.save(
+                job.cluster, submission.Submission(origin=None, text="", fields={}, envs={}, secrets={}), user.env
+            )
             # The first takes the VM's CPUs, so that the others wait there and need no process.
-            spec = JobSpec(run="sleep 9999", cpus=len(os.sched_getaffinity(0)), key=store.add(job).key)
+            spec = JobSpec(run="sleep 9999", cpus=len(os.sched_getaffinity(0)), key=database.add(job).key)
             machines = Machines(cloud="aws", instance_type="m6i.large", count=1)
             agent.submit(payload.request(spec, record.name, machines, record.nodes), marker)
     transport.hang_up()
@@ -88,7 +90,7 @@ def watch(user: User, aws: "Aws") -> list[bool]:
         time.sleep(0.2)
     took, between = time.monotonic() - began, proportional_mb(user.processes())
     listings = Counter(call.region for call in aws.calls if call.service == "ec2")
-    if (heard := sum(job.is_queued for job in store.open_jobs())) != JOBS or len(listings) != len(REGIONS):
+    if (heard := sum(job.is_queued for job in database.open_jobs())) != JOBS or len(listings) != len(REGIONS):
         raise RuntimeError(f"A cycle heard of {heard} of {JOBS} jobs, in {len(listings)} regions.")
     if not running(user, "following"):
         raise RuntimeError("No job is followed.")

@@ -8,8 +8,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from skystack.clusters import index
-from skystack.managed import order, vault
-from skystack.managed import store as managed
+from skystack.managed import database, submission
 from skystack.request_queue import store as requests
 from support import formats
 
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.engine
 DATABASES = {
     "index.db": ("clusters", index.records, "status"),
     "requests/requests.db": ("requests", requests.all_requests, "requests list"),
-    "managed/jobs.db": ("jobs", managed.everything, "jobs queue"),
+    "managed/jobs.db": ("jobs", database.all_jobs, "jobs queue"),
 }
 
 
@@ -51,11 +50,11 @@ def test_every_field_of_a_stored_record_is_read_and_a_newer_format_is_refused(us
 
 def test_a_managed_jobs_order_and_logs_are_read(user, stored):
     text = (stored / "order.json").read_bytes()
-    order.folder("job").mkdir(parents=True)
-    (order.folder("job") / "order").write_bytes(Fernet(vault.key()).encrypt(text))
+    submission.folder("job").mkdir(parents=True)
+    (submission.folder("job") / "order").write_bytes(Fernet(submission.SEALER.key()).encrypt(text))
     content = json.loads(text)["content"]
-    assert as_far_as(content, vars(order.load("job"))) == content
-    assert order.load("job").pipeline().tasks[0].envs == {"A": "1"}
+    assert as_far_as(content, vars(submission.load("job"))) == content
+    assert submission.load("job").pipeline().tasks[0].envs == {"A": "1"}
     assert user.sky("jobs", "logs", "1").stdout == "done\n"
 
 

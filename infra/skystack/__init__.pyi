@@ -27,10 +27,10 @@ from skystack.errors import SetupFailedError as SetupFailedError
 from skystack.errors import SkystackError as SkystackError
 from skystack.errors import UnreachableError as UnreachableError
 from skystack.errors import UnsavedError as UnsavedError
-from skystack.managed.attending import jobs_cancel as jobs_cancel
-from skystack.managed.attending import jobs_logs as jobs_logs
-from skystack.managed.attending import jobs_queue as jobs_queue
-from skystack.managed.submitting import jobs_launch as jobs_launch
+from skystack.managed.queries import jobs_cancel as jobs_cancel
+from skystack.managed.queries import jobs_logs as jobs_logs
+from skystack.managed.queries import jobs_queue as jobs_queue
+from skystack.managed.submit import jobs_launch as jobs_launch
 from skystack.managed.view import ManagedJob as ManagedJob
 from skystack.projects.creation import init as init
 from skystack.projects.environment import env as env

@@ -15,7 +15,7 @@ from skystack.cli import root
 from skystack.cli.console import Console
 from skystack.cli.jobs import tail_to_show
 from skystack.errors import InputError
-from skystack.managed import controller, logbook, order, store
+from skystack.managed import controller, database, logs, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage, Status
 from skystack.task.model import JobRecovery
 
@@ -123,8 +123,8 @@ def managed_jobs(monkeypatch):
     jobs = []
     for n, (moment, infra, state) in enumerate(rows, 1):
         job = JobRecord(name=f"n{n}", cluster=f"job-{n}", submitted_at=moment, infra=infra, **common, **state)
-        jobs.append(store.add(job))
-    order.folder("job-3").mkdir(parents=True)
+        jobs.append(database.add(job))
+    submission.folder("job-3").mkdir(parents=True)
     return jobs
 
 
@@ -155,7 +155,7 @@ def test_status_shows_the_managed_jobs_in_progress(sky, managed_jobs):
 
 
 def test_a_managed_jobs_log_is_saved_whole(sky, managed_jobs):
-    logbook.Scribe(managed_jobs[0]).output("loss ½\n".encode() * 2000)
+    logs.JobReporter(managed_jobs[0]).output("loss ½\n".encode() * 2000)
     (saved,) = json.loads(sky("jobs logs -s -n n1 --json").out)
     assert Path(saved["path"]).parent.parent == Path.home() / "sky_logs/managed_jobs"
     assert (saved["id"], Path(saved["path"]).read_text()) == (1, "loss ½\n" * 2000)

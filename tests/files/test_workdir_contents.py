@@ -10,7 +10,7 @@ from skystack.compiler import hashing
 from skystack.errors import InputError
 from skystack.files import git as asking
 from skystack.files.tree import scan
-from skystack.managed import capture, order
+from skystack.managed import snapshot, submission
 from skystack.provisioning import job_submit
 from skystack.system import home
 from skystack.task import reader
@@ -266,11 +266,11 @@ def test_a_managed_job_gets_the_files_that_a_launch_would_send(repo, monkeypatch
     (repo / "data/link").symlink_to("../src/a.py")
     write(".", "gha-creds-1.json")
     expected = [scan(repo / "data"), scan(Path("gha-creds-1.json")), scan(repo, is_workdir=True)]
-    copies = capture.capture("job", [task("workdir: repo\nfile_mounts: {/d: repo/data, /k: gha-creds-1.json}")])
+    copies = snapshot.capture_files("job", [task("workdir: repo\nfile_mounts: {/d: repo/data, /k: gha-creds-1.json}")])
     # A controller's machine need not have git.
     monkeypatch.setenv("PATH", "/nowhere")
     for (typed, copy), tree in zip(copies.items(), expected, strict=True):
-        assert scan(order.folder("job") / copy, is_workdir=typed == "repo").entries == tree.entries
+        assert scan(submission.folder("job") / copy, is_workdir=typed == "repo").entries == tree.entries
     stored = [file for file in home.location().rglob("*") if file.is_file() and not file.is_symlink()]
     assert [file for file in stored if b"CANARY" in file.read_bytes()] == []
 
@@ -279,6 +279,6 @@ def test_a_managed_jobs_folder_that_is_both_workdir_and_mount_gets_the_rules_of_
     write("repo", "src/a.py src/data.csv")
     Path("repo/.gitignore").write_text("*.csv\n")
     git("repo", "init", "-q")
-    copies = capture.capture("job", [task("workdir: repo/src\nfile_mounts: {/d: repo/src}")])
-    found = {key: names(order.folder("job") / copy) for key, copy in copies.items()}
-    assert found == {"repo/src": "a.py data.csv", order.AS_WORKDIR + "repo/src": "a.py"}
+    copies = snapshot.capture_files("job", [task("workdir: repo/src\nfile_mounts: {/d: repo/src}")])
+    found = {key: names(submission.folder("job") / copy) for key, copy in copies.items()}
+    assert found == {"repo/src": "a.py data.csv", submission.AS_WORKDIR + "repo/src": "a.py"}

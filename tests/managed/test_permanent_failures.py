@@ -83,7 +83,7 @@ def verdict(error, is_recovering=False):
     event = failures.as_event(error, SimpleNamespace(cluster="job-1", is_recovering=is_recovering))
     if isinstance(event, events.Delayed):
         return "waits"
-    return "ends" if event.is_refusal else "ends unless it has run" if event.is_hopeless else "tries a few times"
+    return "ends" if event.is_bad_task else "ends unless it has run" if event.needs_user else "tries a few times"
 
 
 def raised_from(cause, error):

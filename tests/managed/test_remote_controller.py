@@ -14,19 +14,20 @@ from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, lookup, ownership
 from skystack.engine import locks
 from skystack.errors import InputError, SkystackError, UnreachableError
-from skystack.managed import controller, desk, hosting, order, site, store, upgrading
+from skystack.hosting import client, rpc, upgrade
+from skystack.managed import controller, database, submission
 from skystack.system import home
 from skystack.system.reporting import SILENT
 from skystack.task.document import Value
 from support.waiting import eventually
 
-ORDER = vars(order.Order(origin=None, text="true", fields={"infra": "local"}, envs={}, secrets={}))
+ORDER = vars(submission.Submission(origin=None, text="true", fields={"infra": "local"}, envs={}, secrets={}))
 SUBMISSION = "job-x", ORDER, {}, None
 RECORD = SimpleNamespace(name="jobs-controller-me", cluster=None, nodes=[SimpleNamespace(state=NodeState.RUNNING)])
 
 
 def put_launcher(script, folder="code"):
-    launcher = Path.home() / hosting.BASE / folder / "run"
+    launcher = Path.home() / ownership.CONTROLLER_BASE / folder / "run"
     launcher.parent.mkdir(parents=True, exist_ok=True)
     launcher.write_text(f"#!/bin/sh\n{script}\n")
     launcher.chmod(0o700)
@@ -39,20 +40,20 @@ def _node(monkeypatch):
         return subprocess.Popen([sys.executable, *arguments], cwd=Path.home(), **pipes)
 
     monkeypatch.setattr(connect, "transport_to", lambda *_: SimpleNamespace(start_python=start_python))
-    monkeypatch.setattr(site, "RECONNECTS", (0.01,))
+    monkeypatch.setattr(client, "RECONNECT_PAUSES", (0.01,))
     put_launcher(f'exec {sys.executable} "$@"')
 
 
 def submit():
     with ExitStack() as sessions:
-        return site.Hosted(RECORD, None, Value({}, "config"), sessions, SILENT).ask(desk.accept, *SUBMISSION)
+        return client.RemoteHost(RECORD, None, Value({}, "config"), sessions, SILENT).ask(rpc.accept, *SUBMISSION)
 
 
 def test_a_submission_whose_answer_is_lost_is_made_once():
-    accept = f'head -n 2 | {sys.executable} -c "import skystack.managed.desk as d; d.serve_apart = int; '
+    accept = f'head -n 2 | {sys.executable} -c "import skystack.hosting.rpc as d; d.serve_apart = int; '
     accept += 'd.CLIENT_TAKES = 0; d.main()" > /dev/null; printf "skystack-answer {"'
     put_launcher(f'[ -e dropped ] && exec {sys.executable} "$@"; touch dropped; {accept}')
-    assert (submit(), [job.cluster for job in store.everything()]) == (1, ["job-x"])
+    assert (submit(), [job.cluster for job in database.all_jobs()]) == (1, ["job-x"])
 
 
 def test_a_submission_that_gets_no_answer_says_where_to_look():
@@ -63,7 +64,7 @@ def test_a_submission_that_gets_no_answer_says_where_to_look():
 
 def test_the_desk_starts_the_controller_for_a_client_that_has_gone():
     put_launcher('echo "$@" > ~/started')
-    script = "import skystack.managed.desk as d; d.CLIENT_TAKES = 0; d.main()"
+    script = "import skystack.hosting.rpc as d; d.CLIENT_TAKES = 0; d.main()"
     subprocess.run([sys.executable, "-c", script], input=f"{{}}\n{json.dumps(['accept', SUBMISSION])}\n[".encode())
     started = Path.home() / "started"
     eventually(lambda: started.exists() and controller.__name__ in started.read_text())
@@ -72,9 +73,9 @@ def test_the_desk_starts_the_controller_for_a_client_that_has_gone():
 def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
     monkeypatch.setattr(lookup, "find", lambda *_: RECORD)
     monkeypatch.setattr(health, "with_current_nodes", lambda record: record)
-    monkeypatch.setattr(ownership, "ASKING", (0, 0))
+    monkeypatch.setattr(ownership, "RETRY_PAUSES", (0, 0))
     ownership.refuse_busy_controller(RECORD.name, SILENT)
-    desk.accept(*SUBMISSION)
+    rpc.accept(*SUBMISSION)
     with pytest.raises(InputError, match="has managed jobs"):
         ownership.refuse_busy_controller(RECORD.name, SILENT)
     put_launcher("exit 255")
@@ -85,31 +86,31 @@ def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
     monkeypatch.setattr(health, "with_current_nodes", lambda record: sights.pop() if sights else record)
     ownership.refuse_busy_controller(RECORD.name, SILENT)
     # One that was never set up.
-    (Path.home() / hosting.RUN).unlink()
+    (Path.home() / ownership.CONTROLLER_RUN).unlink()
     ownership.refuse_busy_controller(RECORD.name, SILENT)
 
 
 def test_new_code_comes_whole_ends_the_old_controller_and_must_read_the_records(monkeypatch):
-    launcher = Path.home() / hosting.RUN
+    launcher = Path.home() / ownership.CONTROLLER_RUN
     launcher.unlink()
     launcher.parent.rmdir()
     for version in "first", "second":
         put_launcher(version, "incoming")
-        upgrading.adopt()
+        upgrade.activate()
         assert version in launcher.read_text()
 
     put_launcher("third", "incoming")
     with subprocess.Popen(["sleep", "9999"]) as old, monkeypatch.context() as patch:
         patch.setattr(locks, "holder_of", lambda _: f"the controller (pid {old.pid})")
         try:
-            upgrading.adopt()
+            upgrade.activate()
         finally:
             old.terminate()
     assert (old.returncode, "third" in launcher.read_text()) == (-9, True)
 
     put_launcher("too old", "incoming")
     with closing(sqlite3.connect(home.location() / "managed/jobs.db")) as db:
-        db.execute(f"PRAGMA user_version = {store.FORMAT + 1}")
+        db.execute(f"PRAGMA user_version = {database.FORMAT + 1}")
     with pytest.raises(SkystackError, match="Upgrade skystack"):
-        upgrading.adopt()
+        upgrade.activate()
     assert "third" in launcher.read_text()

@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from skystack.managed import events, machine, schedule
-from skystack.managed.events import Begun, Cancelled, Crashed, LaunchFailed, Queued, Ready, Removed, Sighted
+from skystack.managed import events, schedule, state_machine
+from skystack.managed.events import Cancelled, Crashed, LaunchFailed, LaunchStarted, Observed, Queued, Ready, Removed
 from skystack.managed.record import JobRecord, Pace, Phase, Stage
 from skystack.task.model import JobRecovery
 
 IDLE = 1800
 READY = Ready("aws/east", "aws 1", IDLE)
-LOST = Sighted(loss="node i-1 is gone", region="aws/east")
-LIVE, DONE = Sighted(is_whole=True, status="RUNNING"), Sighted(is_whole=True, status="SUCCEEDED")
-CLEARED, RELEASED = Removed(Phase.CLEAR), Removed(Phase.RELEASE)
-START = [Begun(), READY, Queued()]
+LOST = Observed(loss="node i-1 is gone", region="aws/east")
+LIVE, DONE = Observed(all_nodes_run=True, status="RUNNING"), Observed(all_nodes_run=True, status="SUCCEEDED")
+CLEARED, RELEASED = Removed(Phase.TEARDOWN), Removed(Phase.RELEASE)
+START = [LaunchStarted(), READY, Queued()]
 
 
 def failed(code, status="FAILED"):
-    return Sighted(is_whole=True, status=status, exit_code=code)
+    return Observed(all_nodes_run=True, status=status, exit_code=code)
 
 
 def new(stages=1, **recovery):
@@ -29,7 +29,7 @@ def new(stages=1, **recovery):
 
 def after(job, *happenings, now=100):
     for event in happenings:
-        job = machine.advance(job, event, now)
+        job = state_machine.advance(job, event, now)
         # Each step may be taken by another process.
         assert JobRecord.from_json(json.loads(json.dumps(job.to_json()))) == job
     return job
@@ -40,7 +40,18 @@ def statuses(job, *happenings):
 
 
 def test_a_preempted_job_is_launched_again_only_after_a_verified_teardown():
-    story = [*START, LOST, Begun(), events.NotRemoved("outage"), Begun(), CLEARED, *START, DONE, CLEARED, RELEASED]
+    story = [
+        *START,
+        LOST,
+        LaunchStarted(),
+        events.NotRemoved("outage"),
+        LaunchStarted(),
+        CLEARED,
+        *START,
+        DONE,
+        CLEARED,
+        RELEASED,
+    ]
     expected = "STARTING RUNNING RUNNING " + "RECOVERING " * 6 + "RUNNING RUNNING WINDING_DOWN WINDING_DOWN SUCCEEDED"
     assert statuses(new(), *story) == expected
     assert (after(new(), *story[:7]).attempt, after(new(), *story).key, after(new(), *story).recoveries) == (
@@ -50,30 +61,32 @@ def test_a_preempted_job_is_launched_again_only_after_a_verified_teardown():
     )
 
 
-@pytest.mark.parametrize("silence", [Sighted(is_whole=True, silence="no route"), Sighted(silence="API is down")])
-def test_a_cluster_that_may_still_run_is_never_given_up(silence):
-    job = after(after(new(), *START), *[silence] * 50, now=1e9)
-    assert (job.phase, job.recoveries, job.reason) == (Phase.WATCH, 0, silence.silence)
+@pytest.mark.parametrize(
+    "unreachable", [Observed(all_nodes_run=True, unreachable="no route"), Observed(unreachable="API is down")]
+)
+def test_a_cluster_that_may_still_run_is_never_given_up(unreachable):
+    job = after(after(new(), *START), *[unreachable] * 50, now=1e9)
+    assert (job.phase, job.recoveries, job.reason) == (Phase.WATCH, 0, unreachable.unreachable)
     assert after(job, LIVE).reason is None
 
 
 @pytest.mark.parametrize("status", ["FAILED", "FAILED_DRIVER", "CANCELLED"])
 def test_an_end_that_a_preemption_follows_is_that_preemption(status):
-    job = after(new(), *START, failed(143, status), Sighted(status=status, silence="API is down"))
+    job = after(new(), *START, failed(143, status), Observed(status=status, unreachable="API is down"))
     assert job.status == "RUNNING"
     job = after(job, replace(LOST, status=status))
     assert (job.status, job.restarts, job.lost_in) == ("RECOVERING", 0, "aws/east")
 
 
 def test_a_failure_beside_a_silent_worker_waits_for_the_listing_to_catch_up():
-    sight = replace(failed(None, "FAILED_DRIVER"), has_silent_node=True)
-    job = after(after(new(), *START, sight), sight, sight, now=99 + machine.LISTING_LAG)
-    assert (job.status, after(job, replace(LOST, status=sight.status), now=800).status) == ("RUNNING", "RECOVERING")
-    assert after(job, sight, now=100 + machine.LISTING_LAG).outcome == "FAILED"
+    observed = replace(failed(None, "FAILED_DRIVER"), has_unreachable_node=True)
+    job = after(after(new(), *START, observed), observed, observed, now=99 + state_machine.LISTING_LAG)
+    assert (job.status, after(job, replace(LOST, status=observed.status), now=800).status) == ("RUNNING", "RECOVERING")
+    assert after(job, observed, now=100 + state_machine.LISTING_LAG).outcome == "FAILED"
 
 
 @pytest.mark.parametrize(
-    ("sight", "outcome", "reason"),
+    ("observed", "outcome", "reason"),
     [
         (failed(7), "FAILED", "exit code 7"),
         (failed(None, "FAILED_DRIVER"), "FAILED", "lost on a node that still runs"),
@@ -83,8 +96,8 @@ def test_a_failure_beside_a_silent_worker_waits_for_the_listing_to_catch_up():
         (replace(failed(143, "CANCELLED"), is_expired=True), "FAILED", "lifetime"),
     ],
 )
-def test_other_ends_are_final(sight, outcome, reason):
-    job = after(new(), *START, sight, sight, CLEARED, RELEASED)
+def test_other_ends_are_final(observed, outcome, reason):
+    job = after(new(), *START, observed, observed, CLEARED, RELEASED)
     assert (job.status, reason in job.reason, job.attempt) == (outcome, True, 1)
 
 
@@ -99,9 +112,9 @@ def test_restarts_are_counted_for_each_stage_and_chosen_codes_are_free():
     job = after(new(2, max_restarts_on_errors=1, recover_on_exit_codes=(33,)), *attempt(33), *attempt(1), *attempt(33))
     assert (job.status, job.recoveries, job.restarts) == ("RECOVERING", 3, 1)
     assert after(job, *attempt(1)).outcome == "FAILED"
-    job = after(job, *START, DONE, CLEARED, Begun(), events.SetupFailed("Setup failed."), CLEARED)
+    job = after(job, *START, DONE, CLEARED, LaunchStarted(), events.SetupFailed("Setup failed."), CLEARED)
     assert (job.stage, job.status) == (1, "RECOVERING")
-    assert after(job, Begun(), events.SetupFailed("Setup failed.")).outcome == "FAILED_SETUP"
+    assert after(job, LaunchStarted(), events.SetupFailed("Setup failed.")).outcome == "FAILED_SETUP"
 
 
 def test_a_cluster_that_went_unwatched_for_its_idle_time_is_not_launched_again():
@@ -114,7 +127,7 @@ def test_a_cluster_that_went_unwatched_for_its_idle_time_is_not_launched_again()
 
 
 def test_a_job_that_never_reached_its_node_is_queued_under_the_same_key():
-    job = after(new(), Begun(), READY, Sighted(is_whole=True, status=events.NOT_QUEUED))
+    job = after(new(), LaunchStarted(), READY, Observed(all_nodes_run=True, status=events.NOT_QUEUED))
     assert (job.phase, after(job, *START).key) == (Phase.LAUNCH, "c-1")
 
 
@@ -123,8 +136,8 @@ def test_a_job_that_never_reached_its_node_is_queued_under_the_same_key():
 )
 def test_the_strategy_orders_the_regions_after_a_preemption(strategy, deferred):
     regions, job = ["aws/east", "aws/west", "gcp/east"], after(new(strategy=strategy), *START)
-    assert not any(machine.is_deferred(job, region) for region in regions)
-    assert [region for region in regions if machine.is_deferred(after(job, LOST), region)] == deferred
+    assert not any(state_machine.is_deferred(job, region) for region in regions)
+    assert [region for region in regions if state_machine.is_deferred(after(job, LOST), region)] == deferred
 
 
 def test_without_a_strategy_a_preemption_is_the_end():
@@ -133,17 +146,17 @@ def test_without_a_strategy_a_preemption_is_the_end():
 
 def test_a_lack_of_capacity_is_outwaited_and_other_launch_failures_are_not():
     def rounds(job, event, count):
-        return after(job, *[Begun(), event, CLEARED] * count)
+        return after(job, *[LaunchStarted(), event, CLEARED] * count)
 
     job = rounds(new(), events.Delayed("no capacity"), 30)
     assert (job.status, job.not_before, job.reason) == ("STARTING", 160, "no capacity")
     assert [rounds(new(), LaunchFailed("x"), n).outcome for n in (2, 3)] == [None, "FAILED_NO_RESOURCE"]
-    assert rounds(new(), LaunchFailed("x", is_hopeless=True), 1).outcome == "FAILED_PRECHECKS"
-    assert rounds(new(), LaunchFailed("x", is_refusal=True), 1).outcome == "FAILED_PRECHECKS"
+    assert rounds(new(), LaunchFailed("x", needs_user=True), 1).outcome == "FAILED_PRECHECKS"
+    assert rounds(new(), LaunchFailed("x", is_bad_task=True), 1).outcome == "FAILED_PRECHECKS"
     started = after(new(), *START, LOST, CLEARED)
-    outcomes = [rounds(started, LaunchFailed("x", is_hopeless=True), n).outcome for n in (9, 10)]
+    outcomes = [rounds(started, LaunchFailed("x", needs_user=True), n).outcome for n in (9, 10)]
     assert outcomes == [None, "FAILED_PRECHECKS"]
-    assert rounds(started, LaunchFailed("x", is_refusal=True), 1).outcome == "FAILED_PRECHECKS"
+    assert rounds(started, LaunchFailed("x", is_bad_task=True), 1).outcome == "FAILED_PRECHECKS"
 
 
 def test_an_unverified_teardown_hides_the_outcome_until_it_is_verified():
@@ -154,22 +167,22 @@ def test_an_unverified_teardown_hides_the_outcome_until_it_is_verified():
 
 
 EVENTS = [
-    *START, LIVE, DONE, LOST, failed(1), Sighted(status=events.NOT_QUEUED), events.Delayed("x"), LaunchFailed("x"),
+    *START, LIVE, DONE, LOST, failed(1), Observed(status=events.NOT_QUEUED), events.Delayed("x"), LaunchFailed("x"),
     events.SetupFailed("x"), Cancelled(), CLEARED, RELEASED, events.NotRemoved("x"),
-    *(Crashed(phase, "x") for phase in schedule.ACTS),
+    *(Crashed(phase, "x") for phase in schedule.ACTIONS),
 ]  # fmt: skip
 
 
 @pytest.fixture(scope="module")
 def reachable():
     def kind(job):
-        return replace(job, attempt=min(job.attempt, 1), recoveries=0, setbacks=0, not_before=0, reason=None)
+        return replace(job, attempt=min(job.attempt, 1), recoveries=0, failures=0, not_before=0, reason=None)
 
     found, open_ends = {}, [new(2, max_restarts_on_errors=1)]
     while open_ends:
         if kind(job := open_ends.pop()) not in found:
             found[kind(job)] = job
-            open_ends += [machine.advance(job, event, 100) for event in EVENTS]
+            open_ends += [state_machine.advance(job, event, 100) for event in EVENTS]
     assert {job.phase for job in found.values()} == set(Phase)
     return list(found.values())
 
@@ -177,7 +190,7 @@ def reachable():
 def test_in_no_state_does_any_event_skip_a_teardown_or_undo_an_end(reachable):
     for job in reachable:
         for event in EVENTS:
-            then = machine.advance(job, event, 100)
+            then = state_machine.advance(job, event, 100)
             if then.phase is not job.phase and then.phase in (Phase.WAIT, Phase.RELEASE, Phase.DONE):
                 assert event == Removed(job.phase)
             assert then.attempt == job.attempt or job.phase is Phase.WAIT
@@ -186,24 +199,24 @@ def test_in_no_state_does_any_event_skip_a_teardown_or_undo_an_end(reachable):
 
 def test_every_state_is_taken_up_by_a_new_controller_and_can_be_cancelled(reachable):
     for job in (job for job in reachable if job.phase is not Phase.DONE):
-        assert schedule.due([job], {}, 1e9) or schedule.rounds([job])
+        assert schedule.due([job], {}, 1e9) or schedule.poll_groups([job])
         assert after(job, Cancelled(), CLEARED, RELEASED).status == (job.outcome or "CANCELLED")
 
 
 def test_a_worker_that_dies_is_replaced_but_not_for_ever():
-    job = after(new(), Begun(), *[Crashed(Phase.LAUNCH, "died")] * 9)
+    job = after(new(), LaunchStarted(), *[Crashed(Phase.LAUNCH, "died")] * 9)
     assert (job.phase, job.key) == (Phase.LAUNCH, "c-1")
-    job = after(job, Crashed(Phase.LAUNCH, "died"), *[Crashed(Phase.CLEAR, "died")] * 10)
-    assert (job.outcome, job.phase, job.remains) == ("FAILED_CONTROLLER", Phase.CLEAR, "died")
+    job = after(job, Crashed(Phase.LAUNCH, "died"), *[Crashed(Phase.TEARDOWN, "died")] * 10)
+    assert (job.outcome, job.phase, job.teardown_error) == ("FAILED_CONTROLLER", Phase.TEARDOWN, "died")
 
 
 def test_launches_are_bounded_and_no_teardown_waits_behind_them():
-    paused = after(new(), Begun(), events.Delayed("x"))
+    paused = after(new(), LaunchStarted(), events.Delayed("x"))
     states = [
         after(paused, CLEARED),
         new(),
         new(),
-        after(new(), Begun()),
+        after(new(), LaunchStarted()),
         paused,
         after(paused, events.NotRemoved("x")),
     ]
@@ -215,10 +228,15 @@ def test_launches_are_bounded_and_no_teardown_waits_behind_them():
 def test_only_jobs_with_the_same_access_and_account_share_a_listing():
     running = after(new(), *START)
     jobs = [running, running, replace(running, access="other"), replace(running, account="aws 2"), new()]
-    assert sorted(map(len, schedule.rounds(jobs).values())) == [1, 1, 2]
+    assert sorted(map(len, schedule.poll_groups(jobs).values())) == [1, 1, 2]
 
 
 def test_the_connections_and_processes_that_follow_jobs_are_bounded():
     running = after(new(), *START)
-    assert [len(group) for group in schedule.followed([new(), *[running] * 200]).values()] == [schedule.FOLLOWED_JOBS]
-    assert len(schedule.followed(replace(running, access=str(n)) for n in range(200))) == schedule.FOLLOWED_GROUPS
+    assert [len(group) for group in schedule.followed_groups([new(), *[running] * 200]).values()] == [
+        schedule.MAX_FOLLOWED_JOBS
+    ]
+    assert (
+        len(schedule.followed_groups(replace(running, access=str(n)) for n in range(200)))
+        == schedule.MAX_FOLLOWED_GROUPS
+    )

@@ -18,16 +18,17 @@ from skystack.errors import (
     SetupFailedError,
     UnreachableError,
 )
-from skystack.managed import clearing, controller, events, logbook, looking, order, starting, store
+from skystack.managed import cleanup, controller, database, events, launch_attempt, logs, poll, submission
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.remote.jobs import Job
+from skystack.supervisor import lifetime
 
 
 @pytest.fixture
 def job(monkeypatch):
     monkeypatch.setenv("SKYSTACK_JOBS_CYCLE", "0.01")
-    monkeypatch.setattr(controller, "start_detached", lambda: None)
-    return store.get(skystack.jobs_launch(command="true", overrides={"infra": "local"}, detach=True).id)
+    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
+    return database.get(skystack.jobs_launch(command="true", overrides={"infra": "local"}, detach=True).id)
 
 
 def start_with(error, job, monkeypatch):
@@ -35,8 +36,8 @@ def start_with(error, job, monkeypatch):
         raise error
 
     monkeypatch.setattr(Launcher, "make_ready", fail)
-    starting.start(job)
-    return store.get(job.id)
+    launch_attempt.attempt(job)
+    return database.get(job.id)
 
 
 def two_nodes(job):
@@ -46,7 +47,7 @@ def two_nodes(job):
 
 
 @pytest.mark.parametrize(
-    ("error", "outcome", "setbacks"),
+    ("error", "outcome", "failures"),
     [
         (NoCapacityError("why"), None, 0),
         (CloudError("why"), None, 0),
@@ -56,9 +57,9 @@ def two_nodes(job):
         (SetupFailedError("why"), "FAILED_SETUP", 0),
     ],
 )
-def test_every_failed_launch_is_followed_by_a_teardown(job, monkeypatch, error, outcome, setbacks):
+def test_every_failed_launch_is_followed_by_a_teardown(job, monkeypatch, error, outcome, failures):
     job = start_with(error, job, monkeypatch)
-    assert (job.phase, job.outcome, job.setbacks, job.reason) == ("clear", outcome, setbacks, "why")
+    assert (job.phase, job.outcome, job.failures, job.reason) == ("clear", outcome, failures, "why")
 
 
 @pytest.fixture
@@ -80,36 +81,36 @@ def test_a_setup_that_fails_as_a_worker_is_lost_was_preempted_however_late_the_c
     listings = iter([two_nodes(job).nodes] * 3)
     monkeypatch.setattr(health, "list_nodes", lambda *_: next(listings, [Node("head", NodeState.RUNNING)]))
     monkeypatch.setattr(Launcher, "make_ready", lose_worker)
-    starting.start(job)
-    job = store.get(job.id)
+    launch_attempt.attempt(job)
+    job = database.get(job.id)
     assert (job.status, job.lost_in) == ("RECOVERING", "local/east")
     assert job.reason == "Its cluster was lost: node worker is gone."
 
 
 @pytest.mark.usefixtures("_silent_worker")
 def test_a_failed_job_whose_worker_is_listed_and_silent_is_not_yet_judged(job, monkeypatch):
-    for event in events.Begun(), events.Ready("local", "", None):
-        job = store.apply(job, event)
+    for event in events.LaunchStarted(), events.Ready("local", "", None):
+        job = database.apply(job, event)
     index.put(record := two_nodes(job))
     monkeypatch.setattr(health, "list_nodes_of_many", lambda _: {"abc": record.nodes})
-    monkeypatch.setattr(logbook, "collect", lambda *_: Job(1, None, "u", "FAILED", 1, 0, 0, 0, 0, 0))
+    monkeypatch.setattr(logs, "collect", lambda *_: Job(1, None, "u", "FAILED", 1, 0, 0, 0, 0, 0))
     for _ in range(3):
-        looking.look([job])
-    job = store.get(job.id)
+        poll.poll([job])
+    job = database.get(job.id)
     assert (job.status, job.reason.endswith("No route to the worker.")) == ("RUNNING", True)
 
 
 def test_a_job_that_its_node_has_ended_before_the_deadline_has_reached_its_lifetime(job, monkeypatch):
-    for event in events.Begun(), events.Ready("local", "", None):
-        job = store.apply(job, event)
+    for event in events.LaunchStarted(), events.Ready("local", "", None):
+        job = database.apply(job, event)
     index.put(record := two_nodes(job))
     monkeypatch.setattr(health, "list_nodes_of_many", lambda _: {"abc": record.nodes})
     monkeypatch.setattr(connect, "open_agent", lambda *_: nullcontext())
     ended = Job(1, None, "u", "CANCELLED", 0, 0, 0, 0, 0, 0, reached_lifetime=True)
-    monkeypatch.setattr(logbook, "collect", lambda *_: ended)
+    monkeypatch.setattr(logs, "collect", lambda *_: ended)
     for _ in range(2):
-        looking.look([job])
-    assert store.get(job.id).reason == "Its cluster has reached its lifetime."
+        poll.poll([job])
+    assert database.get(job.id).reason == "Its cluster has reached its lifetime."
 
 
 def test_output_that_two_fetch_at_once_is_kept_once(job):
@@ -117,33 +118,36 @@ def test_output_that_two_fetch_at_once_is_kept_once(job):
         return SimpleNamespace(find=lambda _: 1, logs=lambda _, keep, *__: [step(keep) for step in steps])
 
     other = agent(lambda keep: keep(b"cd", 4))
-    steps = [lambda keep: keep(b"ab", 2), lambda _: logbook.collect(job, other), lambda keep: keep(b"c", 3)]
-    logbook.collect(job, agent(*steps, lambda keep: keep(b"def", 6), lambda keep: keep(b"after a gap", 99)))
-    assert [path.read_text() for path in logbook.files(job, None, controller=False)] == ["abcdef"]
+    steps = [lambda keep: keep(b"ab", 2), lambda _: logs.collect(job, other), lambda keep: keep(b"c", 3)]
+    logs.collect(job, agent(*steps, lambda keep: keep(b"def", 6), lambda keep: keep(b"after a gap", 99)))
+    assert [path.read_text() for path in logs.files(job, None, controller=False)] == ["abcdef"]
 
 
 def test_the_controller_outlasts_a_worker_that_cannot_be_started(job, monkeypatch):
     def fail(*_):
-        clearing.clear(store.apply(job, events.Cancelled()))
+        cleanup.clean_up(database.apply(job, events.Cancelled()))
         raise OSError("Cannot allocate memory")
 
     monkeypatch.setattr(controller, "_spawn", fail)
     monkeypatch.setattr(controller, "AFTER_TROUBLE", 0)
-    monkeypatch.setattr(clearing, "tear_down", lambda *_, **__: False)
+    monkeypatch.setattr(cleanup, "tear_down", lambda *_, **__: False)
     controller.Controller().serve()
-    assert store.open_jobs() == []
+    assert database.open_jobs() == []
 
 
 @pytest.mark.parametrize("state", NodeState)
 def test_only_a_node_that_surely_does_not_run_is_lost(job, state):
-    _, sight = looking.at_nodes(two_nodes(job), [Node("head", NodeState.RUNNING), Node("worker", state)])
-    assert (sight.is_whole, sight.loss is None) == (state == "running", state in ("running", "pending", "unknown"))
+    _, observed = poll.observe_nodes(two_nodes(job), [Node("head", NodeState.RUNNING), Node("worker", state)])
+    assert (observed.all_nodes_run, observed.loss is None) == (
+        state == "running",
+        state in ("running", "pending", "unknown"),
+    )
 
 
 def test_a_purged_cluster_ends_its_job_as_not_verified(job):
     ownership.take(job.cluster, "managed job 1")
     ownership.revoke(job.cluster, "forgotten")
-    clearing.clear(store.apply(job, events.Cancelled()))
+    cleanup.clean_up(database.apply(job, events.Cancelled()))
     (shown,) = skystack.jobs_queue()
-    assert (shown.status, shown.exit_code, store.open_jobs()) == ("FAILED_CONTROLLER", 123, [])
-    assert not order.folder(job.cluster).exists()
+    assert (shown.status, shown.exit_code, database.open_jobs()) == ("FAILED_CONTROLLER", 123, [])
+    assert not submission.folder(job.cluster).exists()

@@ -12,10 +12,12 @@ import pytest
 import skystack
 from skystack.cli.root import root
 from skystack.clouds import config
+from skystack.clusters import ownership
 from skystack.errors import InputError, PolicyError, SkystackError
 from skystack.files import checkouts
 from skystack.files.tree import scan
-from skystack.managed import controller, events, hosting, logbook, order, store
+from skystack.hosting import controller_cluster
+from skystack.managed import database, events, logs, submission
 from skystack.managed.record import Phase
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import read_task
@@ -34,7 +36,7 @@ LOCAL = "resources: {infra: local}\nrun: x\n"
 
 @pytest.fixture(autouse=True)
 def _no_controller(monkeypatch):
-    monkeypatch.setattr(controller, "start_detached", lambda: None)
+    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
     write("offers.csv", CATALOG)
     monkeypatch.setenv("SKYSTACK_CATALOG", "offers.csv")
 
@@ -48,7 +50,7 @@ def submit(task=LOCAL, settings=None, **arguments):
     write("task.yaml", task)
     if settings is not None:
         write(config.path(), settings)
-    return store.get(skystack.jobs_launch("task.yaml", detach=True, **arguments).id)
+    return database.get(skystack.jobs_launch("task.yaml", detach=True, **arguments).id)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +72,7 @@ def submit(task=LOCAL, settings=None, **arguments):
 def test_bad_input_is_refused_before_anything_is_kept(task, settings, message):
     with pytest.raises(InputError, match=message):
         submit(task, settings)
-    assert (store.everything(), list(home.location().glob("managed/jobs/*")), skystack.status()) == ([], [], [])
+    assert (database.all_jobs(), list(home.location().glob("managed/jobs/*")), skystack.status()) == ([], [], [])
 
 
 def test_the_question_names_every_stage_and_the_controller():
@@ -98,8 +100,8 @@ def test_a_job_keeps_the_files_config_and_environment_of_its_call(monkeypatch):
     write("code/kept", "edited")
     write(config.path(), "owner: now")
 
-    kept, variables = order.load(job.cluster), order.environment(job.cluster)
-    captured = kept.captured(0, job.cluster)
+    kept, variables = submission.load(job.cluster), submission.load_environment(job.cluster).variables
+    captured = kept.task(0, job.cluster)
     assert scan(Path(captured.workdir)).entries == expected
     assert Path(captured.file_mounts["~/.netrc"]).read_text() == "login"
     assert (captured.secrets, kept.amendments[0]["forced"]) == ({"TOKEN": "hunter2"}, {"envs.TEAM": "job-"})
@@ -115,7 +117,7 @@ def test_a_git_workdir_stays_at_the_commit_of_the_submission(user):
         user.git(*words)
     job, first = submit(LOCAL + f"workdir: {{url: {user.cwd}}}"), user.git("rev-parse", "HEAD").strip()
     user.git("commit", "-q", "--allow-empty", "-m", "Second")
-    task = order.load(job.cluster).captured(0, job.cluster)
+    task = submission.load(job.cluster).task(0, job.cluster)
     assert Launcher("c", task, Reporter()).payload.runtime.git.commit == first
 
 
@@ -149,9 +151,9 @@ def test_a_queued_pipeline_is_submitted_as_it_was_and_its_git_login_is_nowhere_i
     by_command = queue("jobs launch task.yaml --git-url https://me:hunter2@localhost/code --git-ref next")
     by_function = queue(skystack.jobs_launch, "task.yaml")
     write("task.yaml", "rnu: x")
-    assert store.everything() == []
+    assert database.all_jobs() == []
     assert [(done.error, len(done.result["stages"])) for done in (by_command(), by_function())] == [(None, 2)] * 2
-    workdir = order.load(cluster := store.get(1).cluster).captured(1, cluster).workdir
+    workdir = submission.load(cluster := database.get(1).cluster).task(1, cluster).workdir
     assert (workdir.url, workdir.login) == ("https://localhost/code", "me:hunter2")
     assert not any(b"hunter2" in path.read_bytes() for path in home.location().rglob("*") if path.is_file())
     with pytest.raises(InputError, match="unknown field"):
@@ -161,19 +163,19 @@ def test_a_queued_pipeline_is_submitted_as_it_was_and_its_git_login_is_nowhere_i
 
 def test_a_queued_cancel_of_all_jobs_spares_later_ones_and_names_those_to_come(queue, monkeypatch, capsys):
     def clear_up():
-        for job in store.open_jobs():
-            for phase in Phase.CLEAR, Phase.RELEASE:
-                store.apply(job, events.Removed(phase))
+        for job in database.open_jobs():
+            for phase in Phase.TEARDOWN, Phase.RELEASE:
+                database.apply(job, events.Removed(phase))
 
     submit()
     launch = queue("jobs launch task.yaml")
     cancels = queue("jobs cancel --all"), queue(skystack.jobs_cancel, everything=True)
     assert "(jobs launch) is yet to come" in capsys.readouterr().err
     launch()
-    assert [job.status for job in store.everything()] == ["PENDING", "PENDING"]
-    monkeypatch.setattr(controller, "start_detached", clear_up)
+    assert [job.status for job in database.all_jobs()] == ["PENDING", "PENDING"]
+    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: clear_up())
     assert [cancel().error for cancel in cancels] == [None, None]
-    assert [job.status for job in store.everything()] == ["CANCELLED", "PENDING"]
+    assert [job.status for job in database.all_jobs()] == ["CANCELLED", "PENDING"]
 
 
 def test_a_queued_deletion_of_all_buckets_spares_later_ones(queue, monkeypatch):
@@ -193,17 +195,17 @@ def test_a_queued_deletion_of_all_buckets_spares_later_ones(queue, monkeypatch):
 def test_the_files_of_a_submission_that_was_killed_are_removed_after_a_day():
     old = submit()
     for name in "killed", "under-way":
-        write(order.folder(name) / "private", "login")
+        write(submission.folder(name) / "private", "login")
     for name in "killed", old.cluster:
-        os.utime(order.folder(name), (0, 0))
+        os.utime(submission.folder(name), (0, 0))
     new = submit()
-    assert set(os.listdir(order.folder(""))) == {old.cluster, new.cluster, "under-way"}
+    assert set(os.listdir(submission.folder(""))) == {old.cluster, new.cluster, "under-way"}
 
 
 def test_the_policy_that_a_job_keeps_binds_its_launches(monkeypatch):
     job = submit(settings="policy: {allowed_clouds: local}")
     write(config.path(), "")
-    monkeypatch.setenv(config.PINNED, order.environment(job.cluster)[config.PINNED])
+    monkeypatch.setenv(config.PINNED, submission.load_environment(job.cluster).variables[config.PINNED])
     with pytest.raises(PolicyError):
         Launcher("c", read_task(None, "x", {"infra": "aws"}, None, None), Reporter()).proposal(None)
 
@@ -235,10 +237,10 @@ def test_a_plain_launch_names_jobs_launch():
 
 
 def test_news_of_an_earlier_attempt_changes_nothing():
-    first = store.apply(submit(), events.Begun())
-    for event in events.Delayed("x"), events.Removed(Phase.CLEAR), events.Begun():
-        second = store.apply(first, event)
-    assert (second.attempt, store.apply(first, events.SetupFailed("late"))) == (2, second)
+    first = database.apply(submit(), events.LaunchStarted())
+    for event in events.Delayed("x"), events.Removed(Phase.TEARDOWN), events.LaunchStarted():
+        second = database.apply(first, event)
+    assert (second.attempt, database.apply(first, events.SetupFailed("late"))) == (2, second)
 
 
 def test_a_record_of_a_newer_format_is_refused():
@@ -254,22 +256,22 @@ def test_a_tail_reaches_back_into_earlier_attempts(lines, text):
     for name, content in ("1", "a\n\n"), ("2", ""), ("3", "c\nd"):
         write(name, content)
     paths = [Path(name) for name in "123"]
-    assert b"".join(data for _, _, data in logbook.unread(paths, logbook.tail(paths, lines))) == text.encode()
+    assert b"".join(data for _, _, data in logs.unread(paths, logs.tail(paths, lines))) == text.encode()
 
 
 def test_a_bare_node_gets_this_code_and_what_it_needs(monkeypatch):
     wheels = Path(sys.prefix, "wheels")
     assert wheels.is_dir(), "`make test` fetches the wheels"
     write(config.path(), "allowed_clouds: local")
-    assert "\npulumi-aws==" in (hosting.stage(None) / "requirements.txt").read_text()
+    assert "\npulumi-aws==" in (controller_cluster.bundle_code(None) / "requirements.txt").read_text()
     # The clouds' SDKs take long to unpack.
-    without_clouds = [one for one in hosting.metadata.requires("skystack") if "extra ==" not in one]
-    monkeypatch.setattr(hosting.metadata, "requires", lambda _: without_clouds)
-    (base := Path.home() / hosting.BASE).mkdir()
-    hosting.stage(None).rename(base / "incoming")
+    without_clouds = [one for one in controller_cluster.metadata.requires("skystack") if "extra ==" not in one]
+    monkeypatch.setattr(controller_cluster.metadata, "requires", lambda _: without_clouds)
+    (base := Path.home() / ownership.CONTROLLER_BASE).mkdir()
+    controller_cluster.bundle_code(None).rename(base / "incoming")
     path = os.pathsep.join([str(Path(sys.executable).parent), str(PULUMI.parent), os.environ["PATH"]])
     offline = {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(wheels), "UV_NO_CONFIG": "1", "PATH": path, "HOME": Path.home()}
-    subprocess.run(["bash", "-c", hosting.INSTALL], env=offline, check=True)
-    script = "import pulumi, skystack.managed.desk as d, skystack.provider.server; print(pulumi.__file__, d.__file__)"
+    subprocess.run(["bash", "-c", controller_cluster.INSTALL], env=offline, check=True)
+    script = "import pulumi, skystack.hosting.rpc as d, skystack.provider.server; print(pulumi.__file__, d.__file__)"
     found = subprocess.run([base / "code/run", "-c", script], env=offline, check=True, capture_output=True, text=True)
     assert [Path(file).relative_to(base).parts[0] for file in found.stdout.split()] == ["python", "code"]

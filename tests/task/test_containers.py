@@ -20,7 +20,7 @@ from skystack.compiler.compile import compile_source, load_task
 from skystack.compiler.project import Project
 from skystack.compiler.spec import Source
 from skystack.errors import InputError
-from skystack.managed.order import Order
+from skystack.managed.submission import Submission
 from skystack.node_setup.containers import provide
 from skystack.node_setup.payload import Payload
 from skystack.review import prediction
@@ -153,7 +153,7 @@ def test_a_registrys_password_is_a_secret_also_in_envs():
     envs = dict(zip(LOGIN, ("me", "hunter2", "nvcr.io"), strict=True))
     made = compiled(envs=envs)
     assert (made.task.secrets, "hunter2" in repr(made.spec)) == ({LOGIN[1]: "hunter2"}, False)
-    ordered = Order(origin=None, text="a", fields={}, envs=envs, secrets={})
+    ordered = Submission(origin=None, text="a", fields={}, envs=envs, secrets={})
     for task in *ordered.pipeline().tasks, load_task(None, "a", Overrides(envs=envs)):
         assert (task.secrets, len(task.envs)) == ({LOGIN[1]: "hunter2"}, 2)
     with pytest.raises(InputError, match="is a secret, and the stack file would hold it in the clear"):

@@ -67,13 +67,13 @@ def _show_managed_jobs(*, asks_controller: bool) -> None:
     if not (asks_controller or any(home.location().glob("managed/jobs/*"))):
         return
     from skystack.cli.managed import show_jobs
-    from skystack.managed import store, view
+    from skystack.managed import database, view
 
     with Console() as console:
         if asks_controller:
             jobs = skystack.jobs_queue(skip_finished=True, reporter=console)
         else:
-            jobs = view.shown(store.open_jobs())
+            jobs = view.from_records(database.open_jobs())
     if jobs:
         click.echo("\nManaged jobs in progress:")
         show_jobs(jobs[-MANAGED_JOBS_SHOWN:], verbose=False)

@@ -1,8 +1,9 @@
-"""Clusters that belong to managed jobs, as far as the other verbs must know of them."""
+"""Records which clusters belong to managed jobs, and keeps other verbs from disturbing them or their controller."""
 
 import tempfile
 import time
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 
 from skystack.clouds import cluster_tags
@@ -13,71 +14,93 @@ from skystack.system import home
 from skystack.system.reporting import Reporter
 
 CONTROLLER_PREFIX = "jobs-controller-"
-# The mark of a bucket that was made for a managed job, whose cluster it names.
-MADE_FOR = cluster_tags.PREFIX + "job"
+# The tag of a bucket that was made for a managed job. Its value is the name of the job's cluster.
+JOB_TAG = cluster_tags.PREFIX + "job"
 # On a controller's node, from its home.
 CONTROLLER_BASE = ".skystack-controller"
 CONTROLLER_RUN = f"{CONTROLLER_BASE}/code/run"
-# The exit code of a desk that is asked for open jobs, and has some.
+# The exit code of the script below if the controller has open jobs.
 HAS_JOBS = 3
-# Seconds before each question to a controller. One that is silent may be stopping by itself.
-ASKING = (0, 1, 2, 4)
+# It reads the database itself, since the controller may run any release.
+CHECK_FOR_JOBS = f"""\
+import os, sqlite3, sys
+path = os.environ["SKYSTACK_HOME"] + "/managed/jobs.db"
+if os.path.exists(path) and sqlite3.connect(path, 120).execute("SELECT 1 FROM jobs WHERE is_open").fetchone():
+    sys.exit({HAS_JOBS})
+"""
+# Seconds before each try to ask a controller. One that does not answer may be stopping by itself.
+RETRY_PAUSES = (0, 1, 2, 4)
 
 
-def _revocation(cluster: str) -> Path:
+class Revocation(StrEnum):
+    """What `down` has done to a managed job's cluster. The values are stored."""
+
+    DOWN = ""
+    # With `--purge`, the job gives up on whatever it then cannot remove.
+    PURGED = "gone"
+    # The purge has forgotten the stack, but the cloud has confirmed that the machines are gone.
+    PURGED_STACK_ONLY = "stack"
+    PURGED_UNVERIFIED = "forgotten"
+
+
+def _revocation_file(cluster: str) -> Path:
     return index.managed_job_file(f"{cluster}+down")
 
 
-def _buckets(cluster: str) -> Path:
+def _buckets_file(cluster: str) -> Path:
     return index.managed_job_file(f"{cluster}+buckets")
 
 
-def take(cluster: str, keeper: str) -> None:
+def take(cluster: str, job: str) -> None:
+    """Records that the cluster belongs to a job, given as in "managed job 3"."""
     home.folder("custody")
-    home.write_atomically(index.managed_job_file(cluster), keeper)
+    home.write_atomically(index.managed_job_file(cluster), job)
 
 
 def release(cluster: str) -> None:
-    for file in index.managed_job_file(cluster), _revocation(cluster), _buckets(cluster):
+    for file in index.managed_job_file(cluster), _revocation_file(cluster), _buckets_file(cluster):
         file.unlink(missing_ok=True)
 
 
 def note_bucket(cluster: str, url: str) -> dict[str, str]:
-    """Before a bucket is made. Returns the marks by which the cluster's keeper, if it has one, will know it."""
+    """Records a bucket that is about to be made. Returns the tags by which the cluster's job, if any, will know it."""
     if not index.managed_job_of(cluster):
         return {}
-    home.write_atomically(_buckets(cluster), "\n".join(dict.fromkeys([*buckets(cluster), url])))
-    return {MADE_FOR: cluster}
+    home.write_atomically(_buckets_file(cluster), "\n".join(dict.fromkeys([*buckets(cluster), url])))
+    return {JOB_TAG: cluster}
 
 
 def buckets(cluster: str) -> list[str]:
-    return _buckets(cluster).read_text().splitlines() if _buckets(cluster).exists() else []
+    return _buckets_file(cluster).read_text().splitlines() if _buckets_file(cluster).exists() else []
 
 
-def revoke(cluster: str, purge_result: str = "") -> None:
-    """Who destroys a cluster wants it to stop costing money, so its keeper must not make another."""
+def revoke(cluster: str, how: Revocation = Revocation.DOWN) -> None:
+    """Tells the cluster's job, if any, not to replace it. Whoever destroys a cluster wants it to stop costing money."""
     if index.managed_job_of(cluster):
-        home.write_atomically(_revocation(cluster), purge_result)
+        home.write_atomically(_revocation_file(cluster), how)
 
 
-def revocation(cluster: str) -> str | None:
-    """None unless `down` has come by. Then the result of a `down --purge`, or else empty."""
+def revocation(cluster: str) -> Revocation | None:
     try:
-        return _revocation(cluster).read_text()
+        text = _revocation_file(cluster).read_text()
     except FileNotFoundError:
         return None
+    # Earlier releases wrote "absent" for a purge that found no cluster.
+    return Revocation.PURGED if text == "absent" else Revocation(text)
 
 
 def refuse_stop(cluster: str, reporter: Reporter) -> None:
-    if keeper := index.managed_job_of(cluster):
-        raise InputError(f"{cluster} belongs to {keeper}, which would replace it. Use `skystack jobs cancel`.")
+    """Raises InputError for a managed job's cluster, and for a controller that has jobs."""
+    if job := index.managed_job_of(cluster):
+        raise InputError(f"{cluster} belongs to {job}, which would replace it. Use `skystack jobs cancel`.")
     refuse_busy_controller(cluster, reporter)
 
 
 def refuse_busy_controller(cluster: str, reporter: Reporter) -> None:
+    """Raises InputError if the cluster is a controller that has open jobs, or that does not answer."""
     if not cluster.startswith(CONTROLLER_PREFIX):
         return
-    for pause in ASKING:
+    for pause in RETRY_PAUSES:
         time.sleep(pause)
         if not (code := _ask_for_jobs(cluster, reporter)):
             return
@@ -91,7 +114,10 @@ def refuse_busy_controller(cluster: str, reporter: Reporter) -> None:
 
 
 def _ask_for_jobs(cluster: str, reporter: Reporter) -> int:
-    """0 if it has none, or does not run. The node's queue cannot tell: after a reboot that is empty."""
+    """Returns HAS_JOBS, 0 if the controller has none or does not run, or another code if it does not answer.
+
+    The node's queue cannot tell, since it is empty after a reboot.
+    """
     from skystack.clusters import connect, health, lookup
 
     try:
@@ -101,11 +127,11 @@ def _ask_for_jobs(cluster: str, reporter: Reporter) -> int:
         record = index.get(cluster)
     if not record or not record.nodes or record.nodes[0].state is not NodeState.RUNNING:
         return 0
-    words = [CONTROLLER_RUN, "-m", "skystack.managed.desk", "any-open"]
+    words = [CONTROLLER_RUN, "-c", CHECK_FOR_JOBS]
     script = f"import os; os.path.exists({CONTROLLER_RUN!r}) and os.execv({CONTROLLER_RUN!r}, {words!r})"
     with suppress(SkystackError), tempfile.TemporaryFile() as errors:
         transport = connect.transport_to(record.cluster, record.nodes[0], reporter)
-        asking = transport.start_python(["-I", "-S", "-c", script], errors)
-        asking.communicate()
-        return asking.returncode
+        process = transport.start_python(["-I", "-S", "-c", script], errors)
+        process.communicate()
+        return process.returncode
     return 255

@@ -1,1 +1,1 @@
-"""Managed jobs: a controller gives each a cluster, recovers it from preemptions, and removes it at the end."""
+"""Managed jobs: the supervisor gives each a cluster, recovers it from preemptions, and removes it at the end."""

@@ -1,195 +1,185 @@
-"""The one process that watches over all managed jobs. It keeps nothing that matters, and exits when none is left."""
+"""The supervisor's controller for managed jobs. It starts workers that launch, poll, follow and tear down."""
 
+import math
 import os
+import re
 import signal
-import subprocess
 import sys
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from skystack.clusters import ownership
 from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.managed import events, logbook, order, schedule, store, worker
+from skystack.managed import database, events, logs, schedule, submission
 from skystack.managed.record import JobRecord, Status
+from skystack.managed.schedule import CLEAN_UP, FOLLOW, LAUNCH, POLL
+from skystack.supervisor import daemon, lifetime, workers
+from skystack.supervisor.controller import Controller
+from skystack.supervisor.secrets import Environment
+from skystack.supervisor.workers import Step, Worker
 from skystack.system import home
 from skystack.system.reporting import SILENT
 
-LOCK = "+controller"
-TICK = 0.25
-# Seconds for a cancelled launch to leave in good order, and for a look to end. One node that hangs holds up the look
-# at all others, which must be seen again within their idle time.
-GRACE, LONGEST_LOOK = 30, 240
-AFTER_TROUBLE = 2
-LOOKS_AT_ONCE = 4
-# The controller outlives the call that starts it, and is to have none of its credentials.
-INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "PYTHONPATH", "LD_LIBRARY_PATH", "PULUMI_HOME")
+# In the supervisor's table of controllers.
+NAME = "jobs"
+FUNCTIONS = {
+    LAUNCH: "skystack.managed.launch_attempt:run",
+    CLEAN_UP: "skystack.managed.cleanup:run",
+    POLL: "skystack.managed.poll:run",
+    FOLLOW: "skystack.managed.poll:follow",
+}
+# Seconds for a cancelled launch to leave in good order.
+CANCEL_GRACE = 30
+# One node that hangs holds up the poll of all others, which must be seen again within their idle time.
+POLL_TIMEOUT = 240
+MAX_POLLS = 4
 
 
-@dataclass(frozen=True)
-class Child:
-    process: subprocess.Popen[bytes]
-    jobs: list[JobRecord]
-    began: float
-
-
-class Controller:
+class JobController(Controller):
     def __init__(self) -> None:
-        self._workers: dict[int, Child] = {}
-        self._looks: dict[str, Child] = {}
-        self._followers: list[Child] = []
-        self._looked_at: dict[str, float] = {}
-        self._interrupted_at: dict[int, float] = {}
+        self._polled_at: dict[str, float] = {}
+        self._lock: ExitStack | None = None
 
-    def serve(self) -> None:
-        while jobs := store.open_jobs():
+    def has_work(self) -> bool:
+        return database.has_open_jobs()
+
+    def check_records(self) -> None:
+        for job in database.open_jobs():
+            if submission.exists(job.cluster):
+                submission.load(job.cluster)
+
+    def due(self, running: Sequence[Worker]) -> Iterator[Step]:
+        jobs = database.open_jobs()
+        # After a cancellation the list is out of date, so the steps wait for the next turn.
+        if not jobs or not self._take_lock() or _cancel_revoked(jobs) or _cancel_dependants(jobs):
+            return
+        by_job = {worker.notes["job"]: worker for worker in running if "job" in worker.notes}
+        yield from _job_steps(jobs, by_job)
+        yield from self._poll_steps(jobs, [job for job in jobs if job.id not in by_job], running)
+
+    def worker_ended(self, worker: Worker, exit_code: int | None) -> None:
+        action = worker.notes["action"]
+        if action == POLL:
+            self._polled_at[worker.notes["group"]] = time.monotonic()
+        if not exit_code or action == FOLLOW:
+            return
+        if action == POLL:
+            failed = events.Observed(unreachable=f"It cannot be watched. See {_shared_log()}.")
+            for job_id, attempt in worker.notes["attempts"]:
+                database.apply(replace(database.get(job_id), attempt=attempt), failed)
+            return
+        job = database.get(worker.notes["job"])
+        if schedule.ACTIONS.get(job.phase) == action:
+            cause = f"A worker has died. See `skystack jobs logs --controller {job.id}`."
+            database.apply(job, events.Crashed(job.phase, cause))
+
+    def idle(self) -> None:
+        if self._lock:
+            self._lock.close()
+            self._lock = None
+
+    def _take_lock(self) -> bool:
+        """Takes the jobs over from a release without a supervisor, whose commands then start no controller."""
+        if not self._lock:
+            lock = ExitStack()
             try:
-                # A worker that has just ended has written what the list above lacks.
-                if not (self._reap_workers() or self._heed_revocations(jobs) or self._cancel_dependants(jobs)):
-                    self._start_workers(jobs)
-                    self._start_looks(jobs)
-                    time.sleep(TICK)
-            except (SkystackError, OSError) as error:
-                # A lack of memory or of room passes, and nobody may be there to start another controller.
-                with suppress(OSError):
-                    os.write(2, f"{error}\n".encode(errors="backslashreplace"))
-                time.sleep(AFTER_TROUBLE)
+                lock.enter_context(locks.hold(lifetime.JOBS_LOCK, "the supervisor", SILENT, waits=False))
+            except LockedError:
+                lifetime.kill_standalone_controller()
+                return False
+            self._lock = lock
+        return True
 
-    def _reap_workers(self) -> bool:
-        ended = [child for child in self._workers.values() if child.process.poll() is not None]
-        for child in ended:
-            del self._workers[child.jobs[0].id]
-            job = store.get(child.jobs[0].id)
-            if child.process.returncode and schedule.ACTS.get(job.phase) == schedule.ACTS[child.jobs[0].phase]:
-                cause = f"A worker has died. See `skystack jobs logs --controller {job.id}`."
-                store.apply(job, events.Crashed(job.phase, cause))
-        return bool(ended)
+    def _poll_steps(
+        self, jobs: list[JobRecord], without_worker: list[JobRecord], running: Sequence[Worker]
+    ) -> Iterator[Step]:
+        polls = {worker.notes["group"]: worker for worker in running if worker.notes["action"] == POLL}
+        for worker in polls.values():
+            if time.time() > worker.started_at + POLL_TIMEOUT:
+                worker.send(signal.SIGKILL)
+        groups = schedule.poll_groups(without_worker)
+        last = {group: self._polled_at.get(group, -math.inf) for group in groups if group not in polls}
+        due = [group for group in last if time.monotonic() >= last[group] + groups[group][-1].pace.cycle]
+        for group in sorted(due, key=last.__getitem__)[: MAX_POLLS - len(polls)]:
+            yield _group_step(POLL, group, groups[group])
+            if followed := schedule.followed_groups(jobs).get(group):
+                yield _group_step(FOLLOW, group, followed)
 
-    def _heed_revocations(self, jobs: list[JobRecord]) -> bool:
-        revoked = [job for job in jobs if not job.outcome and ownership.revocation(job.cluster) is not None]
-        for job in revoked:
-            store.apply(job, events.Cancelled("`skystack down` has destroyed its cluster."), any_attempt=True)
-        return bool(revoked)
 
-    def _cancel_dependants(self, jobs: list[JobRecord]) -> bool:
-        """Cancels the jobs that wait for one that has ended without success. True if there was any."""
-        ended = {job_id for job in jobs for job_id in job.awaited} - {job.id for job in jobs}
-        failed = [one for one in map(store.get, ended) if one.status is not Status.SUCCEEDED]
-        for one in failed:
-            for job in (job for job in jobs if one.id in job.awaited):
-                store.apply(job, events.Cancelled(f"It depends on managed job {one.id}, which ended as {one.status}."))
-        return bool(failed)
+def _cancel_revoked(jobs: list[JobRecord]) -> bool:
+    """Cancels the jobs whose cluster `down` has destroyed. Returns whether there were any."""
+    revoked = [job for job in jobs if not job.outcome and ownership.revocation(job.cluster) is not None]
+    for job in revoked:
+        database.apply(job, events.Cancelled("`skystack down` has destroyed its cluster."), any_attempt=True)
+    return bool(revoked)
 
-    def _start_workers(self, jobs: list[JobRecord]) -> None:
-        busy = {job_id: schedule.ACTS[child.jobs[0].phase] for job_id, child in self._workers.items()}
+
+def _cancel_dependants(jobs: list[JobRecord]) -> bool:
+    """Cancels the jobs that wait for one that has ended without success. Returns whether there were any."""
+    ended = {job_id for job in jobs for job_id in job.waits_for} - {job.id for job in jobs}
+    failed = [one for one in map(database.get, ended) if one.status is not Status.SUCCEEDED]
+    for one in failed:
         for job in jobs:
-            if at_work := worker.of(job):
-                busy.setdefault(job.id, at_work.act)
-                if job.outcome is Status.CANCELLED and at_work.act == schedule.LAUNCH:
-                    self._interrupt(at_work.pid)
-        for job in schedule.due(jobs, busy, time.time()):
-            self._workers[job.id] = _spawn(schedule.ACTS[job.phase], [job], logbook.folder(job) / logbook.CONTROLLER)
-
-    def _interrupt(self, pid: int) -> None:
-        with suppress(ProcessLookupError):
-            if pid not in self._interrupted_at:
-                self._interrupted_at[pid] = time.monotonic()
-                os.kill(pid, signal.SIGTERM)
-            elif time.monotonic() > self._interrupted_at[pid] + GRACE:
-                os.kill(pid, signal.SIGKILL)
-
-    def _start_looks(self, jobs: list[JobRecord]) -> None:
-        now = time.monotonic()
-        for key, child in list(self._looks.items()):
-            if now > child.began + LONGEST_LOOK:
-                child.process.kill()
-            if child.process.poll() is not None:
-                del self._looks[key]
-                self._looked_at[key] = now
-                for job in child.jobs if child.process.returncode else ():
-                    store.apply(job, events.Sighted(silence=f"It cannot be watched. See {log_file()}."))
-        rounds = schedule.rounds(job for job in jobs if job.id not in self._workers)
-        for key in sorted(rounds.keys() - self._looks.keys(), key=lambda key: self._looked_at.get(key, 0)):
-            is_due = key not in self._looked_at or now >= self._looked_at[key] + rounds[key][-1].pace.cycle
-            if is_due and len(self._looks) < LOOKS_AT_ONCE:
-                self._looks[key] = _spawn(schedule.LOOK, rounds[key], log_file())
-                self._start_follower(key, jobs)
-
-    def _start_follower(self, key: str, jobs: list[JobRecord]) -> None:
-        self._followers = [child for child in self._followers if child.process.poll() is None]
-        if (followed := schedule.followed(jobs).get(key)) and not locks.holder_of(schedule.follower_lock(key)):
-            self._followers.append(_spawn(schedule.FOLLOW, followed, log_file()))
+            if one.id in job.waits_for:
+                cause = f"It depends on managed job {one.id}, which ended as {one.status}."
+                database.apply(job, events.Cancelled(cause))
+    return bool(failed)
 
 
-def _spawn(act: str, jobs: list[JobRecord], log: Path) -> Child:
-    """In the surroundings of the newest of the jobs, whose credentials have the longest to live."""
-    job = jobs[-1]
+def _job_steps(jobs: list[JobRecord], by_job: dict[int, Worker]) -> Iterator[Step]:
+    """Interrupts the launches of cancelled jobs, and yields the launches and clean-ups that are due."""
+    busy = {job_id: worker.notes["action"] for job_id, worker in by_job.items()}
+    for job in jobs:
+        if job.outcome is Status.CANCELLED and busy.get(job.id) == LAUNCH:
+            by_job[job.id].cancel(CANCEL_GRACE)
+    for job in schedule.due(jobs, busy, time.time()):
+        key, action = f"job-{job.id}", schedule.ACTIONS[job.phase]
+        if holder := locks.holder_of(job.lock_name):
+            # A release without a supervisor has started this worker, and it is left to finish.
+            if found := re.fullmatch(r"(\w+) \(pid (\d+)\)", holder):
+                workers.register(NAME, key, {"action": found[1], "job": job.id}, int(found[2]))
+            continue
+        folder = home.folder("managed", "jobs", job.cluster, submission.WORK) if action == LAUNCH else "/"
+        yield Step(
+            key=key,
+            function=FUNCTIONS[action],
+            arguments={"job_id": job.id},
+            environment=replace(_environment(job), folder=str(folder)),
+            log=logs.folder(job) / logs.CONTROLLER,
+            notes={"action": action, "job": job.id},
+        )
+
+
+def _group_step(action: str, group: str, jobs: list[JobRecord]) -> Step:
+    return Step(
+        key=f"{action} {group}",
+        function=FUNCTIONS[action],
+        arguments={"job_ids": [job.id for job in jobs]} if action == POLL else {"group": group},
+        # The newest job's credentials have the longest to live.
+        environment=_environment(jobs[-1]),
+        log=_shared_log(),
+        notes={"action": action, "group": group, "attempts": [[job.id, job.attempt] for job in jobs]},
+    )
+
+
+def _environment(job: JobRecord) -> Environment:
     try:
-        variables = order.environment(job.cluster)
+        return submission.load_environment(job.cluster)
     except SkystackError:
         # The user's usual credentials may still serve for a teardown.
-        variables = dict(os.environ)
-    module = "skystack.managed.following" if act == schedule.FOLLOW else worker.__name__
-    with open(log, "ab") as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, act, *(str(job.id) for job in jobs)],
-            env=variables,
-            cwd=home.folder("managed", "jobs", job.cluster, order.WORK) if act == schedule.LAUNCH else "/",
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    return Child(process, jobs, time.monotonic())
+        return Environment(dict(os.environ))
 
 
-def log_file() -> Path:
+def _shared_log() -> Path:
+    """Returns the log of the workers that serve several jobs."""
     return home.folder("managed") / "controller.log"
 
 
-def is_missing() -> bool:
-    return not locks.holder_of(LOCK) and bool(store.open_jobs())
-
-
-def start_detached() -> None:
-    """Returns once a controller runs, or none is needed. Raises SkystackError."""
-    variables = {name: os.environ[name] for name in INHERITED if name in os.environ}
-    variables["SKYSTACK_HOME"] = str(home.location())
-    command = [sys.executable, "-P", "-m", "skystack.managed.controller", "detach"]
-    done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-    if done.stdout != "started\n":
-        cause = done.stderr.strip().rpartition("\n")[2] or "it ended at once"
-        raise SkystackError(f"The controller is not running, and cannot be started: {cause}")
-
-
-def _detach() -> None:
-    """Whoever started this process waits until its output is closed, and reads this word from it."""
-    with open(log_file(), "ab") as log:
-        if not os.path.sameopenfile(log.fileno(), 1):
-            print("started", flush=True)
-        for descriptor in 1, 2:
-            os.dup2(log.fileno(), descriptor)
-
-
-def main() -> None:
-    is_detached = sys.argv[1:] == ["detach"]
-    if is_detached:
-        if os.fork():
-            os._exit(0)
-        os.setsid()
-    os.chdir("/")
-    # Looked at again without the lock: whoever adds a job and finds the lock taken counts on this process.
-    with suppress(LockedError):
-        while store.open_jobs():
-            with locks.hold(LOCK, "the controller", SILENT, waits=not is_detached):
-                if is_detached:
-                    _detach()
-                Controller().serve()
-    if is_detached:
-        _detach()
-
-
+# A controller's cluster runs this as a job, and as the hook of its autostop.
 if __name__ == "__main__":
-    main()
+    with lifetime.lock_file() as supervisor_lock:
+        sys.exit(daemon.run(supervisor_lock, waits=True))

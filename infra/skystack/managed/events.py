@@ -9,13 +9,13 @@ NOT_QUEUED = "NOT_QUEUED"
 
 
 @dataclass(frozen=True)
-class Begun:
-    """A launch is about to make a cluster."""
+class LaunchStarted:
+    """A worker is about to create a cluster."""
 
 
 @dataclass(frozen=True)
 class Ready:
-    """The job is about to be queued."""
+    """The cluster is set up, and the job is about to be queued on it."""
 
     infra: str
     account: str
@@ -24,7 +24,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class Queued:
-    pass
+    """The node has accepted the job."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class Delayed:
 class LaunchFailed:
     cause: str
     # The task is at fault, and a job's task cannot be changed.
-    is_refusal: bool = False
-    # Trying again will not help unless somebody mends it, as with credentials or rights.
-    is_hopeless: bool = False
+    is_bad_task: bool = False
+    # Trying again will not help until somebody fixes it, as with credentials or permissions.
+    needs_user: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,21 @@ class SetupFailed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighted:
-    """The cloud's word on the nodes and, from after that, the head node's on the job."""
+class Observed:
+    """What the cloud says of the nodes, and what the head node said of the job after that."""
 
-    is_whole: bool = False
+    all_nodes_run: bool = False
     # Which nodes the cloud no longer runs, and in which CLOUD/REGION.
     loss: str | None = None
     region: str | None = None
     is_expired: bool = False
-    # None if the node was not heard.
+    # None if the head node did not answer.
     status: str | None = None
     exit_code: int | None = None
-    # Who did not answer.
-    silence: str | None = None
+    # Why the cloud or a node did not answer.
+    unreachable: str | None = None
     # After a failure: some node does not answer, although the cloud may list it as running.
-    has_silent_node: bool = False
+    has_unreachable_node: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Removed:
 @dataclass(frozen=True)
 class NotRemoved:
     cause: str
-    # The user has said to forget it.
+    # The user has purged the cluster, so it is not tried again.
     is_given_up: bool = False
 
 
@@ -94,5 +94,15 @@ class Crashed:
 
 
 Event = (
-    Begun | Ready | Queued | Delayed | LaunchFailed | SetupFailed | Sighted | Cancelled | Removed | NotRemoved | Crashed
+    LaunchStarted
+    | Ready
+    | Queued
+    | Delayed
+    | LaunchFailed
+    | SetupFailed
+    | Observed
+    | Cancelled
+    | Removed
+    | NotRemoved
+    | Crashed
 )

@@ -24,14 +24,14 @@ def as_event(error: Exception, job: JobRecord) -> events.Event:
         return events.SetupFailed(cause)
     if isinstance(error, NoCapacityError):
         if error.is_denied:
-            return events.LaunchFailed(cause, is_hopeless=True)
+            return events.LaunchFailed(cause, needs_user=True)
         if isinstance(error, BrokenMachineError):
             return events.LaunchFailed(cause)
         # What a job has run on may come back, such as the preempted hosts of a Kubernetes.
-        is_refusal = error.is_final and not job.is_recovering
-        return events.LaunchFailed(cause, is_refusal=True) if is_refusal else events.Delayed(cause)
+        is_bad_task = error.is_final and not job.is_recovering
+        return events.LaunchFailed(cause, is_bad_task=True) if is_bad_task else events.Delayed(cause)
     if has_code(error, InputError.code, PolicyError.code, BAD_TASK):
-        return events.LaunchFailed(cause, is_refusal=True)
+        return events.LaunchFailed(cause, is_bad_task=True)
     if is_final(error):
-        return events.LaunchFailed(cause, is_hopeless=True)
+        return events.LaunchFailed(cause, needs_user=True)
     return events.Delayed(cause) if isinstance(error, CloudError) else events.LaunchFailed(cause)

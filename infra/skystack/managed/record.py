@@ -1,4 +1,4 @@
-"""All that the controller knows of a job. It is written before each act, so any process can carry on from it."""
+"""The record of a managed job. It is written before each action, so any process can carry on from it."""
 
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -6,9 +6,18 @@ from typing import Any
 
 from skystack.task.model import JobRecovery
 
+# The fields that the database holds under another name.
+STORED_NAMES = {
+    "teardown_error": "remains",
+    "failures": "setbacks",
+    "unconfirmed_failure": "doubt",
+    "failure_seen_at": "doubted_at",
+    "may_still_run": "is_cut_short",
+}
+
 
 class Status(StrEnum):
-    """SkyPilot's words."""
+    """A job's status as users see it, under SkyPilot's names."""
 
     PENDING = "PENDING"
     STARTING = "STARTING"
@@ -28,13 +37,13 @@ class Status(StrEnum):
 class Phase(StrEnum):
     """What is to be done next."""
 
-    # For a turn to launch. There is no cluster.
+    # It waits for a turn to launch, and has no cluster.
     WAIT = "wait"
     LAUNCH = "launch"
     # The job may be on the cluster, so nothing is launched until the cluster is known to be gone.
     WATCH = "watch"
-    CLEAR = "clear"
-    # Of the job's buckets, files and secrets.
+    TEARDOWN = "clear"
+    # Its temporary buckets, files and secrets are removed.
     RELEASE = "release"
     DONE = "done"
 
@@ -47,7 +56,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Pace:
-    # Seconds between two looks at the clusters, and before something that failed is tried again.
+    # Seconds between two polls of the clusters, and before something that failed is tried again.
     cycle: float
     retry: float
     max_launches: int
@@ -62,7 +71,7 @@ class JobRecord:
     stages: tuple[Stage, ...]
     submitted_at: float
     pace: Pace
-    # Equal for jobs that reach the clouds in the same way, and so can share a listing.
+    # A digest that is equal for jobs that reach the clouds in the same way, and so can share a listing.
     access: str
     # Among jobs that wait for a turn to launch, the highest goes first.
     priority: int = 0
@@ -75,21 +84,21 @@ class JobRecord:
     outcome: Status | None = None
     reason: str | None = None
     # Why its teardown is not verified.
-    remains: str | None = None
+    teardown_error: str | None = None
     stage: int = 0
     attempt: int = 0
     is_recovering: bool = False
     # The stage has had a cluster, so its buckets have been filled.
     was_ready: bool = False
     recoveries: int = 0
-    # Of this stage, for the task's own errors.
+    # How often this stage was restarted after the task's own errors.
     restarts: int = 0
-    # Failures of skystack's own acts, in a row.
-    setbacks: int = 0
+    # Failures of skystack's own steps, in a row.
+    failures: int = 0
     started_at: float | None = None
     ended_at: float | None = None
 
-    # Of the latest cluster.
+    # The fields from here on describe the latest cluster.
     infra: str | None = None
     account: str = ""
     # The CLOUD/REGION in which it was lost.
@@ -99,24 +108,29 @@ class JobRecord:
     is_queued: bool = False
     last_seen_live: float = 0
     # A failure that may yet turn out to be a preemption: the node's status and exit code.
-    doubt: tuple[str, int | None] | None = None
-    doubted_at: float = 0
-    # The job has been cancelled, and may still run.
-    is_cut_short: bool = False
+    unconfirmed_failure: tuple[str, int | None] | None = None
+    failure_seen_at: float = 0
+    # The job was cancelled while it ran, and its node has not been told.
+    may_still_run: bool = False
 
     @property
     def key(self) -> str:
-        """The agent runs nothing twice under one key."""
+        """The key under which this attempt is queued. The agent runs nothing twice under one key."""
         return f"{self.cluster}-{self.attempt}"
 
     @property
-    def awaited(self) -> tuple[int, ...]:
+    def lock_name(self) -> str:
+        """The lock that a worker holds while it launches or cleans up this job."""
+        return f"{self.cluster}+worker"
+
+    @property
+    def waits_for(self) -> tuple[int, ...]:
         """The jobs that it depends on, for as long as it has neither begun nor ended."""
         return () if self.attempt or self.outcome else self.depends_on
 
     @property
     def status(self) -> Status:
-        if self.outcome and self.remains:
+        if self.outcome and self.teardown_error:
             return Status.FAILED_CONTROLLER
         if self.outcome and self.phase is Phase.DONE:
             return self.outcome
@@ -127,18 +141,23 @@ class JobRecord:
         return Status.RECOVERING if self.is_recovering else Status.STARTING if self.attempt else Status.PENDING
 
     def to_json(self) -> dict[str, Any]:
-        # Left out where unused, so that a controller that began before an upgrade can still read the record.
-        return {key: value for key, value in asdict(self).items() if value or key not in ("priority", "depends_on")}
+        # These two are left out where unused, so that a release without them can still read the record.
+        fields = {
+            name: value for name, value in asdict(self).items() if value or name not in ("priority", "depends_on")
+        }
+        return {STORED_NAMES.get(name, name): value for name, value in fields.items()}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "JobRecord":
+    def from_json(cls, stored: dict[str, Any]) -> "JobRecord":
+        names = {stored_name: name for name, stored_name in STORED_NAMES.items()}
+        data = {names.get(name, name): value for name, value in stored.items()}
         typed: dict[str, Any] = {
             "stages": tuple(Stage(stage["name"], _recovery(**stage["recovery"])) for stage in data["stages"]),
             "depends_on": tuple(data.get("depends_on", ())),
             "pace": Pace(**data["pace"]),
             "phase": Phase(data["phase"]),
             "outcome": data["outcome"] and Status(data["outcome"]),
-            "doubt": data["doubt"] and tuple(data["doubt"]),
+            "unconfirmed_failure": data["unconfirmed_failure"] and tuple(data["unconfirmed_failure"]),
         }
         return cls(**data | typed)
 

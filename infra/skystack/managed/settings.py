@@ -11,23 +11,25 @@ from skystack.task import quantities
 from skystack.task.document import Reader, Value
 
 # Pulumi and a cloud's provider take about this much.
-BYTES_FOR_A_LAUNCH = 1 << 30
+MEMORY_PER_LAUNCH = 1 << 30
 
 
 @dataclass(frozen=True)
 class Settings:
     max_launches: int | None = None
-    # After its job's end, for a cluster that no controller removes.
+    # How long a cluster outlives its job if no controller removes it.
     idle_minutes: float = 30
-    # None for a process on this machine.
+    # The controller's cluster. With None, the controller runs on this machine.
     controller: Value | None = None
 
     def pace(self) -> Pace:
-        """For a controller on this machine."""
+        """Returns the intervals and the limit on launches, for a controller on the machine that calls this."""
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        fitting = max(min(4 * (os.cpu_count() or 1), memory // BYTES_FOR_A_LAUNCH - 1), 1)
+        default_launches = max(min(4 * (os.cpu_count() or 1), memory // MEMORY_PER_LAUNCH - 1), 1)
         return Pace(
-            home.seconds("SKYSTACK_JOBS_CYCLE", 10), home.seconds(*RETRY_INTERVAL), self.max_launches or fitting
+            home.seconds("SKYSTACK_JOBS_CYCLE", 10),
+            home.seconds(*RETRY_INTERVAL),
+            self.max_launches or default_launches,
         )
 
 

@@ -24,7 +24,7 @@ class ManagedJob:
     reason: str | None
     # Why the teardown of its cluster is not verified.
     teardown_error: str | None
-    # USD, of all attempts so far.
+    # In USD, for all attempts so far.
     cost: float
     # The name and status of each task of a pipeline.
     stages: list[dict[str, str | None]]
@@ -34,12 +34,12 @@ class ManagedJob:
 
     @property
     def has_ended(self) -> bool:
-        """It will run no more. Its teardown is verified, unless `teardown_error` says otherwise."""
+        """Whether it will run no more. Its teardown is verified, unless `teardown_error` says otherwise."""
         return self.ended_at is not None or self.status is Status.FAILED_CONTROLLER
 
     @property
     def exit_code(self) -> int:
-        """Of a command that waited for it."""
+        """The exit code of a command that waited for it."""
         if not self.has_ended:
             return 101
         if self.teardown_error:
@@ -52,7 +52,7 @@ class ManagedJob:
         return cls(**data | typed)
 
 
-def shown(jobs: Sequence[JobRecord]) -> list[ManagedJob]:
+def from_records(jobs: Sequence[JobRecord]) -> list[ManagedJob]:
     costs: dict[str, float] = defaultdict(float)
     names, now = {job.cluster for job in jobs}, time.time()
     for span in index.spans():
@@ -67,9 +67,9 @@ def shown(jobs: Sequence[JobRecord]) -> list[ManagedJob]:
             cluster=job.cluster,
             infra=job.infra,
             reason=_reason(job),
-            teardown_error=job.remains,
+            teardown_error=job.teardown_error,
             cost=costs[job.cluster],
-            stages=[{"name": stage.name, "status": _of_stage(job, n)} for n, stage in enumerate(job.stages)],
+            stages=[{"name": stage.name, "status": _stage_status(job, n)} for n, stage in enumerate(job.stages)],
             submitted_at=job.submitted_at,
             started_at=job.started_at,
             ended_at=job.ended_at,
@@ -79,15 +79,17 @@ def shown(jobs: Sequence[JobRecord]) -> list[ManagedJob]:
 
 
 def _reason(job: JobRecord) -> str | None:
-    if job.awaited:
-        return f"It waits for managed job {', '.join(map(str, job.awaited))}."
-    if not job.remains:
+    if job.waits_for:
+        return f"It waits for managed job {', '.join(map(str, job.waits_for))}."
+    if not job.teardown_error:
         return job.reason
     again = "" if job.phase is Phase.DONE else " The controller keeps trying."
-    return " ".join(filter(None, [job.outcome and f"It ended as {job.outcome}.", job.reason, job.remains])) + again
+    return (
+        " ".join(filter(None, [job.outcome and f"It ended as {job.outcome}.", job.reason, job.teardown_error])) + again
+    )
 
 
-def _of_stage(job: JobRecord, number: int) -> Status:
+def _stage_status(job: JobRecord, number: int) -> Status:
     if number == job.stage:
         return job.status
     return Status.SUCCEEDED if number < job.stage else Status.CANCELLED if job.outcome else Status.PENDING

@@ -1,9 +1,9 @@
 """`--down`: destroys a cluster once its jobs have ended, even if the command that asked is gone by then."""
 
-import subprocess
-import sys
+import os
 import time
-from typing import Self
+import traceback
+from typing import TYPE_CHECKING, Self
 
 from skystack.clouds import registry
 from skystack.clouds.model import NodeState
@@ -16,75 +16,97 @@ from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Autostop
 
-# A line dismisses it. If the pipe closes without one, the command has detached or died, and it takes over.
-WATCHER = 'read -r _ || exec "$0" -P -m skystack.provisioning.autodown "$1" "$2"'
+if TYPE_CHECKING:
+    from skystack.supervisor.watches import Watch
+
+# Seconds before a worker that was killed is replaced.
+RETRY_INTERVAL = 5
+# A file in the cluster's folder.
 CALLED_OFF = "autodown-called-off"
-# Should this machine sleep or die first, the node does it by itself.
+# With this autostop the node destroys itself, should this machine sleep or die first.
 ON_THE_NODE = Autostop(5, down=True, wait_for="jobs")
 
 
 def call_off(record: Record) -> None:
+    """Keeps a cluster that `--down` would destroy."""
     if record.autodown:
         (home.folder("clusters", record.name) / CALLED_OFF).touch()
         index.update(record.cluster.id, autodown=False)
 
 
 class Autodown:
-    """Once armed, leaving the `with` block leads to the teardown: here, or in a process of its own."""
+    """Once armed, leaving the `with` block leads to the teardown: here, or in a worker of the supervisor."""
 
     def __init__(self, name: str, reporter: Reporter, *, is_wanted: bool, in_background: bool) -> None:
         self._name, self._reporter = name, reporter
         self._is_wanted, self._in_background = is_wanted, in_background
-        self._watcher: subprocess.Popen[bytes] | None = None
+        self._watch: Watch | None = None
         self._cluster_id = ""
 
     def __enter__(self) -> Self:
         return self
 
     def arm(self, cluster_id: str) -> None:
-        """For this life of the cluster alone, which need not have begun. Another of the same name is safe."""
+        """Arms it for the cluster with this id, which need not exist yet. Another of the same name is safe."""
         if not self._is_wanted:
             return
+        from skystack.supervisor import watches
+
         index.update(cluster_id, autodown=True)
         (home.cluster_folder(self._name) / CALLED_OFF).unlink(missing_ok=True)
         if cluster_id == self._cluster_id:
             return
-        earlier, self._cluster_id = self._watcher, cluster_id
-        with open(home.folder("clusters", self._name) / "autodown.log", "ab") as log:
-            self._watcher = subprocess.Popen(
-                ["/bin/sh", "-c", WATCHER, sys.executable, self._name, cluster_id],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        earlier, self._cluster_id = self._watch, cluster_id
+        # The watch is held while this command runs, and takes over if it detaches or dies.
+        self._watch = watches.add(
+            f"autodown-{cluster_id}-{os.getpid()}",
+            f"{__name__}:{finish_in_background.__name__}",
+            {"name": self._name, "cluster_id": cluster_id},
+            interval=RETRY_INTERVAL,
+            log=home.folder("clusters", self._name) / "autodown.log",
+            survives_reboot=False,
+            is_held=True,
+        )
         if earlier:
-            earlier.communicate(b"\n")
+            earlier.remove()
 
-    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        if not self._watcher or not self._watcher.stdin:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not self._watch:
             return
-        with self._watcher.stdin:
-            if isinstance(error, KeyboardInterrupt | BrokenPipeError) or (self._in_background and not error):
-                if (record := index.get(self._name)) and record.cluster.id == self._cluster_id:
-                    self._reporter.note(f"{self._name} will be destroyed in the background when its jobs have ended.")
-                return
-            try:
-                finish(self._name, self._cluster_id, self._reporter)
-            except Exception:
-                self._watcher.communicate(b"\n")
-                raise
-            self._watcher.communicate(b"\n")
+        if isinstance(error, KeyboardInterrupt | BrokenPipeError) or (self._in_background and not error):
+            self._watch.release()
+            if (record := index.get(self._name)) and record.cluster.id == self._cluster_id:
+                self._reporter.note(f"{self._name} will be destroyed in the background when its jobs have ended.")
+            return
+        try:
+            finish(self._name, self._cluster_id, self._reporter)
+        except KeyboardInterrupt:
+            self._watch.release()
+            raise
+        except Exception:
+            self._watch.remove()
+            raise
+        self._watch.remove()
+
+
+def finish_in_background(name: str, cluster_id: str) -> bool:
+    """The function of the watch. A teardown that fails is logged and not tried again: `status` shows it."""
+    try:
+        finish(name, cluster_id, SILENT)
+    except Exception:
+        traceback.print_exc()
+    return True
 
 
 def finish(name: str, cluster_id: str, reporter: Reporter) -> None:
+    """Waits until the cluster has no jobs, and destroys it, unless somebody has called that off."""
     from skystack.provisioning.teardown import tear_down
 
     while True:
         hooks.current().wait_for_queued_jobs(name, reporter)
         with lookup.locked(name, "launch --down", reporter):
             record = lookup.find(name, reporter)
-            # A teammate may have had a hand in it.
+            # A teammate may have changed its autostop.
             record = record and health.refreshed(shared_autostop.applied(record), thorough=True)
             # Somebody has destroyed it and made another, has stopped it to keep its disks, or has set an autostop.
             if record and (
@@ -118,10 +140,6 @@ def _is_busy(record: Record, reporter: Reporter) -> bool:
         with connect.open_agent(record.cluster, record.nodes[0], reporter) as agent:
             return not agent.is_idle()
     except (UnreachableError, CloudError):
-        # A node that does not answer may be in the middle of a job, or of a stop that the next look will see.
+        # A node that does not answer may be in the middle of a job, or of a stop that the next round will see.
         state = health.refreshed(record, thorough=False).nodes[0].state
         return state in (NodeState.RUNNING, *DOWN) or _is_called_off(shared_autostop.applied(record))
-
-
-if __name__ == "__main__":
-    finish(sys.argv[1], sys.argv[2], SILENT)

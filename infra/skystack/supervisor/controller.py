@@ -1,10 +1,12 @@
 """What the supervisor asks of a controller, and the table of all controllers."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from skystack.supervisor.workers import Step, Worker
+from skystack.system import home
 
 
 class Entry(NamedTuple):
@@ -13,10 +15,18 @@ class Entry(NamedTuple):
     # Within the home. Until this exists the controller has no work, and is not imported.
     state: str
 
+    def is_in_use(self) -> bool:
+        return (home.location() / self.state).exists()
+
+    def load(self) -> "Controller":
+        controller: Controller = pkgutil.resolve_name(self.path)()
+        return controller
+
 
 CONTROLLERS = {
     "requests": Entry("skystack.calls.controller:RequestController", "requests/requests.db"),
     "watches": Entry("skystack.supervisor.watches:WatchController", "supervisor/watches"),
+    "jobs": Entry("skystack.managed.controller:JobController", "managed/jobs.db"),
 }
 
 
@@ -36,6 +46,10 @@ class Controller(ABC):
     @abstractmethod
     def due(self, running: Sequence[Worker]) -> Iterable[Step]:
         """Returns the steps to start now, given this controller's workers. If it raises, it is asked again later."""
+
+    def check_records(self) -> None:
+        """Raises SkystackError if this code cannot carry on with the open work. An upgrade asks before it switches."""
+        self.has_work()
 
     def worker_started(self, worker: Worker) -> bool:
         """Is called before a new worker gets its step. If it returns False or raises, the step does not run."""

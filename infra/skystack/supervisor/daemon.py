@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import pkgutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,6 @@ from skystack.errors import SkystackError
 from skystack.supervisor import lifetime, workers
 from skystack.supervisor.controller import CONTROLLERS, Controller
 from skystack.supervisor.workers import Step, Worker
-from skystack.system import home
 
 # Seconds until a controller is asked again: one that has no work, and one that has raised an error.
 IDLE_INTERVAL, RETRY_INTERVAL = 0.25, 2
@@ -39,9 +37,6 @@ class Supervisor:
             if not self._busy:
                 return
             time.sleep(max(min(turns.values()) - time.monotonic(), 0))
-
-    def has_work(self) -> bool:
-        return any(map(self._has_work, CONTROLLERS))
 
     def run_once(self, name: str) -> float:
         """Reports a controller's ended workers to it and starts its due steps. Returns the seconds to its next turn."""
@@ -70,13 +65,13 @@ class Supervisor:
 
     def _controller(self, name: str) -> Controller:
         if name not in self._controllers:
-            self._controllers[name] = pkgutil.resolve_name(CONTROLLERS[name].path)()
+            self._controllers[name] = CONTROLLERS[name].load()
         return self._controllers[name]
 
     def _has_work(self, name: str) -> bool:
         """A controller that cannot tell, as with a damaged database, does not keep the supervisor running."""
         try:
-            return (home.location() / CONTROLLERS[name].state).exists() and self._controller(name).has_work()
+            return CONTROLLERS[name].is_in_use() and self._controller(name).has_work()
         except Exception as error:
             self._log(name, error)
             return False
@@ -119,6 +114,18 @@ class Supervisor:
                 os.write(2, text.encode(errors="backslashreplace"))
 
 
+def has_work() -> bool | None:
+    """Returns whether any controller has work, or None if none has and one cannot tell."""
+    found: bool | None = False
+    for entry in CONTROLLERS.values():
+        try:
+            if entry.is_in_use() and entry.load().has_work():
+                return True
+        except Exception:
+            found = None
+    return found
+
+
 def run(lock: int, *, waits: bool) -> int:
     """Supervises in this process, and returns its exit code. With `waits`, it stands by while another one runs."""
     supervisor = Supervisor()
@@ -138,8 +145,9 @@ def run(lock: int, *, waits: bool) -> int:
         else:
             return 0
         # Asked again without the lock: whoever added work and found the lock taken counts on this process.
-        if not supervisor.has_work():
-            return 0
+        if not (found := has_work()):
+            # After a failure, the loop around this process starts another.
+            return 1 if found is None else 0
     return lifetime.STOPPED
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from skystack.engine import locks
 from skystack.errors import SkystackError
 from skystack.supervisor import VERSION
 from skystack.system import home
@@ -31,6 +33,8 @@ INHERITED = (
 )  # fmt: skip
 # Seconds for a supervisor to start, or to stop.
 TIMEOUT = 30
+# Whoever runs the managed jobs holds this lock. In releases without a supervisor, that is a process of its own.
+JOBS_LOCK = "+controller"
 
 
 class Holder(NamedTuple):
@@ -102,6 +106,19 @@ def ensure_running(*, wait: bool = False) -> str:
     Returns the last line that the previous one logged, if a new one had to be started. With `wait`, it returns only
     when the new one is up, and raises SkystackError if it cannot start.
     """
+    if not wait:
+        return _start()
+    try:
+        last_error = _start()
+        cause = _wait_for_start()
+    except OSError as error:
+        cause = str(error)
+    if cause:
+        raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
+    return last_error
+
+
+def _start() -> str:
     with lock_file() as lock:
         if _holder(lock).version < VERSION:
             stop()
@@ -123,19 +140,18 @@ def ensure_running(*, wait: bool = False) -> str:
                 start_new_session=True,
                 check=True,
             )
-    if wait:
-        _wait_for_start()
     return last_error
 
 
-def _wait_for_start() -> None:
+def _wait_for_start() -> str | None:
+    """Returns why the supervisor did not start, if it did not."""
     deadline = time.monotonic() + TIMEOUT
     with lock_file() as lock:
         while is_running() and not _holder(lock).pid and time.monotonic() < deadline:
             time.sleep(0.02)
         if not _holder(lock).pid and not is_running():
-            cause = _last_logged() or "it ended at once"
-            raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
+            return _last_logged() or "it ended at once"
+    return None
 
 
 def stop() -> None:
@@ -151,6 +167,13 @@ def stop() -> None:
             os.kill(holder.pid, signal.SIGTERM)
         while is_running() and _holder(lock) == holder and time.monotonic() < deadline:
             time.sleep(0.02)
+
+
+def kill_standalone_controller() -> None:
+    """Ends the jobs controller of a release without a supervisor. It keeps nothing in memory, and its workers go on."""
+    if holder := re.fullmatch(r"the controller \(pid (\d+)\)", locks.holder_of(JOBS_LOCK) or ""):
+        with suppress(ProcessLookupError):
+            os.kill(int(holder[1]), signal.SIGKILL)
 
 
 def _last_logged() -> str:

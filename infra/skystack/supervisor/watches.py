@@ -8,6 +8,7 @@ import os
 import pkgutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,8 +45,10 @@ class Watch:
     def release(self) -> None:
         """Lets a held watch begin, although the process that added it goes on."""
         if any(watch.id == self.id for watch in everything()):
-            replace(self, held_by=None).save()
-            lifetime.ensure_running()
+            # On a full disk, it still begins when this process ends.
+            with suppress(OSError):
+                replace(self, held_by=None).save()
+                lifetime.ensure_running()
 
 
 def add(

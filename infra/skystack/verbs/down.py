@@ -2,19 +2,23 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Literal
-
-from skystack.clusters import connect, index, lookup, ownership
+from skystack.clusters import connect
+from skystack.clusters import index
+from skystack.clusters import lookup
+from skystack.clusters import ownership
+from skystack.clusters.ownership import Revocation
 from skystack.compiler import names
 from skystack.engine import locks
 from skystack.engine.backend import Backend
-from skystack.errors import (
-    NotVerifiedError,
-    SkystackError,
-)
-from skystack.provisioning.teardown import StackLeftError, not_verified, tear_down
+from skystack.errors import NotVerifiedError
+from skystack.errors import SkystackError
+from skystack.provisioning.teardown import StackLeftError
+from skystack.provisioning.teardown import not_verified
+from skystack.provisioning.teardown import tear_down
 from skystack.request_queue import hooks
-from skystack.system.reporting import SILENT, Reporter
+from skystack.system.reporting import Reporter
+from skystack.system.reporting import SILENT
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
         try:
             existed = tear_down(cluster, reporter, may_discard=discard_unsaved)
             done = Teardown(cluster, "gone" if existed else "absent")
-            ownership.revoke(cluster, done.result if purge else "")
+            ownership.revoke(cluster, Revocation.PURGED if purge else Revocation.DOWN)
             if not existed and (hint := lookup.hint_at_organizations(cluster, reporter)):
                 reporter.warn(hint.strip())
             return done
@@ -56,7 +60,7 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
             # The advice to run `down` again does not hold for a cluster that is forgotten.
             if not (is_only_stack_left := isinstance(error, StackLeftError)):
                 reporter.warn(str(error))
-        ownership.revoke(cluster, "forgotten")
+        ownership.revoke(cluster, Revocation.PURGED_STACK_ONLY if is_only_stack_left else Revocation.PURGED_UNVERIFIED)
         _forget(cluster, reporter)
     return Teardown(cluster, "forgotten", is_only_stack_left)
 

@@ -148,7 +148,7 @@ def test_only_a_temporary_bucket_goes_without_soft_delete(gcs):
 def test_so_does_a_managed_jobs_temporary_bucket(gcs, monkeypatch):
     made_for = {"scratch": "job-1", "lasting": "job-1", "theirs": "job-2"}
     for name, cluster in made_for.items():
-        storage.GcsStore().create(Address("gcs", name), {ownership.MADE_FOR: cluster}, BucketLocation("p", None))
+        storage.GcsStore().create(Address("gcs", name), {ownership.JOB_TAG: cluster}, BucketLocation("p", None))
     monkeypatch.setattr(ownership, "buckets", lambda _: [f"gs://{name}" for name in made_for])
     mounts = {f"/{name}": {"name": name, "store": "gcs", "persistent": name == "lasting"} for name in made_for}
     pipeline = reader.read_pipeline(yaml.safe_dump({"file_mounts": mounts}), "task.yaml", Overrides(), registry.names)

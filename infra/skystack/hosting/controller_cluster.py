@@ -1,4 +1,4 @@
-"""The task of a controller's own cluster, which gets the very code that this client runs."""
+"""The task of a controller's cluster, which gets a copy of the code that this client runs."""
 
 import re
 import shlex
@@ -14,10 +14,10 @@ import skystack_agent
 from skystack.clouds import config, registry
 from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
-from skystack.clusters.ownership import CONTROLLER_BASE, CONTROLLER_PREFIX, CONTROLLER_RUN
+from skystack.clusters.ownership import CONTROLLER_BASE, CONTROLLER_PREFIX
 from skystack.engine import install
 from skystack.errors import InputError
-from skystack.managed.desk import SERVE
+from skystack.hosting.rpc import SUPERVISE
 from skystack.system import durations, home
 from skystack.system.reporting import Reporter
 from skystack.task import reader
@@ -25,28 +25,26 @@ from skystack.task.document import Value
 from skystack.task.model import Autostop, Quantity, Resources, Task
 
 # On the node, from its home.
-BASE: str = CONTROLLER_BASE
-RUN: str = CONTROLLER_RUN
-HOME, INCOMING = f"{BASE}/home", f"{BASE}/incoming"
+HOME, INCOMING = f"{CONTROLLER_BASE}/home", f"{CONTROLLER_BASE}/incoming"
 IDLE_MINUTES = 10
 LAUNCHER = f"""\
 #!/bin/sh
-base=$HOME/{BASE}
+base=$HOME/{CONTROLLER_BASE}
 code=$(CDPATH= cd "${{{{0%/*}}}}" && pwd)
 export SKYSTACK_HOME="$base/home" PYTHONPATH="$code" PULUMI_HOME="$base/pulumi" PATH={{path}}"$PATH"
 cd "$base" && exec {{python}} -P "$@"
 """
 # The libraries' versions are known to work on this one. Left to itself, uv would fetch the newest.
 SAME_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-ADOPT = f"~/{INCOMING}/run -m skystack.managed.upgrading"
+ACTIVATE = f"~/{INCOMING}/run -m skystack.hosting.upgrade"
 INSTALL = f"""\
 set -e
-cd ~/{BASE}
+cd ~/{CONTROLLER_BASE}
 [ -x python/bin/python ] || uv venv --quiet --python {SAME_PYTHON} python || uv venv --quiet --python '>=3.11' python
 uv pip install --quiet --python python/bin/python --requirement incoming/requirements.txt
 incoming/run -c 'from skystack.engine import install; from skystack.system.reporting import SILENT
 install.ensure(SILENT)'
-{ADOPT}
+{ACTIVATE}
 """
 REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(?P<extras>\[.*?\])?")
 
@@ -56,7 +54,7 @@ def cluster_name() -> str:
 
 
 def task(section: Value, reporter: Reporter) -> Task:
-    """Call with the lock of the code's copy. Raises InputError."""
+    """Returns the task for the config file's `section`. The caller holds the lock `+code`. Raises InputError."""
     given = reader.from_value(section, registry.names)
     clouds = {one.cloud for one in given.resources}
     if len(clouds) > 1 or not (name := clouds.pop()) or not registry.has(name):
@@ -65,46 +63,51 @@ def task(section: Value, reporter: Reporter) -> Task:
         section.fail("a controller on a spot machine would be lost with all its jobs.")
     cloud = registry.load(name)
     # A node that is not given tools is on this machine, where this Python and this Pulumi serve.
-    code = stage(None if cloud.traits.installs_tools else install.ensure(reporter))
+    code = bundle_code(None if cloud.traits.installs_tools else install.ensure(reporter))
     return replace(
         given,
-        resources=tuple(_sized(one) for one in given.resources),
+        resources=tuple(_with_defaults(one) for one in given.resources),
         file_mounts={f"~/{INCOMING}": str(code)},
-        setup=INSTALL if cloud.traits.installs_tools else ADOPT,
+        setup=INSTALL if cloud.traits.installs_tools else ACTIVATE,
         places={**given.places, f"file_mounts.~/{INCOMING}": section.place},
     )
 
 
-def _sized(asked: Resources) -> Resources:
-    cloud = registry.load(asked.cloud or "")
-    places = {**dict.fromkeys(["autostop", "cpus", "memory", "disk_size"], asked.places["cloud"]), **asked.places}
-    if cloud.traits.uses_catalog and not (asked.instance_type or asked.cpus or asked.memory):
-        asked = replace(asked, cpus=Quantity(2, "+"), memory=Quantity(8, "+"))
+def _with_defaults(resources: Resources) -> Resources:
+    cloud = registry.load(resources.cloud or "")
+    places = {
+        **dict.fromkeys(["autostop", "cpus", "memory", "disk_size"], resources.places["cloud"]),
+        **resources.places,
+    }
+    if cloud.traits.uses_catalog and not (resources.instance_type or resources.cpus or resources.memory):
+        resources = replace(resources, cpus=Quantity(2, "+"), memory=Quantity(8, "+"))
     if cloud.traits.has_sized_disks:
-        asked = replace(asked, disk_size=asked.disk_size or 50)
+        resources = replace(resources, disk_size=resources.disk_size or 50)
     # The hook returns only when no job is left. So after a reboot too, the node carries on before it stops.
-    idle = asked.autostop.idle_minutes if asked.autostop else IDLE_MINUTES
+    idle = resources.autostop.idle_minutes if resources.autostop else IDLE_MINUTES
     autostop = (
-        Autostop(idle, wait_for="jobs", hook=SERVE, hook_timeout=durations.LONGEST) if cloud.traits.can_stop else None
+        Autostop(idle, wait_for="jobs", hook=SUPERVISE, hook_timeout=durations.LONGEST)
+        if cloud.traits.can_stop
+        else None
     )
-    return replace(asked, autostop=autostop, places=places)
+    return replace(resources, autostop=autostop, places=places)
 
 
-def refuse_unfit(controller: Machines, section: Value, clouds: set[str]) -> None:
-    """`clouds` are those that a job will start on."""
+def check_usable(controller: Machines, section: Value, clouds: set[str]) -> None:
+    """Raises InputError if these machines cannot be the controller of a job that will start on `clouds`."""
     if controller.ttl:
         section.fail("a controller cannot have a lifetime, which would end it while it has jobs.")
-    needy = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
-    if needy and not controller.setting(config.IDENTITY):
+    with_credentials = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
+    if with_credentials and not controller.setting(config.IDENTITY):
         raise InputError(
-            f"{section.place}: the controller would have no rights on {', '.join(needy)}, and no credential is sent "
+            f"{section.place}: the controller would have no rights on {', '.join(with_credentials)}, and no credential is sent "
             f"unless you ask. Under {controller.cloud}.{config.IDENTITY}, give {CONTROLLER_PREFIX}* the name of an "
             f"identity that may make clusters, or {config.UPLOAD} to upload your credential files."
         )
 
 
-def stage(pulumi: Path | None) -> Path:
-    """A folder that holds all that the node needs. Without a Pulumi, the node installs its own and its own Python."""
+def bundle_code(pulumi: Path | None) -> Path:
+    """Returns a folder with all that the node needs. Without a Pulumi, the node installs Pulumi and Python."""
     python = shlex.quote(sys.executable) if pulumi else '"$base/python/bin/python"'
     files = {
         "run": LAUNCHER.format(python=python, path=f"{shlex.quote(str(pulumi.parent))}:" if pulumi else "").encode(),
@@ -126,7 +129,7 @@ def stage(pulumi: Path | None) -> Path:
 
 
 def _requirements() -> Iterator[str]:
-    """skystack's own, in the versions that are installed here. A task may name any cloud, for nodes or buckets."""
+    """Yields skystack's requirements, pinned as installed here. A task may name any cloud, so all are included."""
     for found in filter(None, map(REQUIREMENT.match, metadata.requires("skystack") or ())):
         if found["name"] != "skystack":
             with suppress(metadata.PackageNotFoundError):

@@ -1,4 +1,4 @@
-"""What outlives a job's clusters: the output of each attempt, and what the controller did."""
+"""A job's logs, which outlive its clusters: the output of each attempt, and what the controller did."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 CONTROLLER = "controller.log"
 # The names sort in the order in which they were written.
 SETUP, RUN = "1-setup", "2-run"
-CHUNK = 1 << 20
+CHUNK_BYTES = 1 << 20
 
 
 def folder(job: JobRecord) -> Path:
@@ -36,23 +36,24 @@ def _append(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def say(job: JobRecord, text: str) -> None:
+def write(job: JobRecord, text: str) -> None:
+    """Adds a line to the log of what the controller did for the job."""
     _append(folder(job) / CONTROLLER, f"{durations.moment(time.time())}  {text}\n".encode(errors="backslashreplace"))
 
 
-def note_change(before: JobRecord, after: JobRecord) -> None:
-    if (before.status, before.reason, before.remains) != (after.status, after.reason, after.remains):
-        say(after, " ".join(filter(None, [f"{after.status}.", after.reason, after.remains])))
+def log_change(before: JobRecord, after: JobRecord) -> None:
+    if (before.status, before.reason, before.teardown_error) != (after.status, after.reason, after.teardown_error):
+        write(after, " ".join(filter(None, [f"{after.status}.", after.reason, after.teardown_error])))
 
 
-class Scribe(Reporter):
-    """Agrees to everything, since the user did at submission."""
+class JobReporter(Reporter):
+    """Writes to the job's logs. It agrees to everything, since the user did at submission."""
 
     def __init__(self, job: JobRecord) -> None:
         self._job = job
 
     def step(self, text: str) -> None:
-        say(self._job, text)
+        write(self._job, text)
 
     note = warn = step
 
@@ -71,8 +72,8 @@ def collect(job: JobRecord, agent: "Agent", *, follow: bool = False) -> "Job | N
             with suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_EX)
                 try:
-                    if 0 < (lacking := end - file.seek(0, os.SEEK_END)) <= len(data):
-                        file.write(data[-lacking:])
+                    if 0 < (missing := end - file.seek(0, os.SEEK_END)) <= len(data):
+                        file.write(data[-missing:])
                 finally:
                     fcntl.flock(file, fcntl.LOCK_UN)
 
@@ -86,16 +87,16 @@ def files(job: JobRecord, stage: int | None, *, controller: bool) -> list[Path]:
 
 
 def unread(paths: list[Path], offsets: Mapping[str, int]) -> Iterator[tuple[str, int, bytes]]:
-    """Pieces with their file's name, and the offset at which the next one starts."""
+    """Yields chunks with their file's name, and the offset at which the next one starts."""
     for path in paths:
         with path.open("rb") as file:
             file.seek(offsets.get(path.name, 0))
-            while data := file.read(CHUNK):
+            while data := file.read(CHUNK_BYTES):
                 yield path.name, file.tell(), data
 
 
 def tail(paths: list[Path], lines: int) -> dict[str, int]:
-    """The offsets from which so many lines are left."""
+    """Returns the offset in each file from which the last `lines` lines of them all begin."""
     import mmap
 
     offsets = {}

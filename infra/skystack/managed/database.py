@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from skystack.errors import JobNotFoundError, SkystackError
-from skystack.managed import logbook, machine
+from skystack.managed import logs, state_machine
 from skystack.managed.events import Event
 from skystack.managed.record import JobRecord, Phase
 from skystack.system import databases, home
@@ -55,27 +55,38 @@ def get(job_id: int) -> JobRecord:
         return _one(db, job_id)
 
 
-def everything() -> list[JobRecord]:
+def all_jobs() -> list[JobRecord]:
     with _open() as db:
         return _select(db, "1")
 
 
 def open_jobs() -> list[JobRecord]:
-    """Those that have not ended, or whose teardown is not verified yet."""
+    """Returns the jobs that have not ended, or whose teardown is not verified yet."""
     with _open() as db:
         return _select(db, "is_open = 1")
 
 
+def has_open_jobs() -> bool:
+    with _open() as db:
+        return bool(db.execute("SELECT 1 FROM jobs WHERE is_open = 1").fetchone())
+
+
+def id_for_cluster(cluster: str) -> int | None:
+    with _open() as db:
+        rows = db.execute("SELECT id FROM jobs WHERE json_extract(record, '$.cluster') = ?", (cluster,))
+        return next((job_id for (job_id,) in rows), None)
+
+
 def apply(job: JobRecord, event: Event, *, any_attempt: bool = False) -> JobRecord:
-    """Returns the job as it then is. What was learnt about one attempt says nothing about the next."""
+    """Applies an event to the stored job, and returns the result. An event from an earlier attempt is ignored."""
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
         before = _one(db, job.id)
         if before.attempt != job.attempt and not any_attempt:
             return before
-        after = machine.advance(before, event, time.time())
+        after = state_machine.advance(before, event, time.time())
         if after != before:
             row = after.phase is not Phase.DONE, json.dumps(after.to_json()), job.id
             db.execute("UPDATE jobs SET is_open = ?, record = ? WHERE id = ?", row)
-    logbook.note_change(before, after)
+    logs.log_change(before, after)
     return after

@@ -1,4 +1,4 @@
-"""`jobs queue`, `jobs logs` and `jobs cancel`. Each starts the controller again if it has died."""
+"""`jobs queue`, `jobs logs` and `jobs cancel`. Each starts the supervisor again if it has died."""
 
 import base64
 import time
@@ -6,41 +6,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from skystack.errors import InputError, JobNotFoundError, SkystackError, did_you_mean
-from skystack.managed import desk, settings, store
-from skystack.managed.site import Hosted, Site, visited
+from skystack.hosting.client import Host, RemoteHost, open_host
+from skystack.managed import api, database, settings
 from skystack.managed.view import ManagedJob
 from skystack.request_queue import hooks, queries
 from skystack.request_queue.model import JOBS_LAUNCH
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files
 
-PAUSE = 1
+POLL_INTERVAL = 1
 
 
 @contextmanager
-def _site(reporter: Reporter) -> Iterator[Site]:
-    with visited(settings.current().controller, reporter) as site:
-        earlier = [Site()] if isinstance(site, Hosted) and store.open_jobs() else []
+def _open(reporter: Reporter) -> Iterator[Host]:
+    """Opens the machine that holds the jobs' records, and sees to it that its supervisor runs."""
+    with open_host(settings.current().controller, reporter) as host:
+        earlier = [Host()] if isinstance(host, RemoteHost) and database.has_open_jobs() else []
         if earlier:
             reporter.warn("Earlier jobs still run from this machine. To see them, unset jobs.controller.")
-        for place in site, *earlier:
+        for each in host, *earlier:
             try:
-                place.revive()
+                each.ensure_supervisor()
             except SkystackError as error:
                 reporter.warn(f"{error}\nNo job is started, recovered or cleaned up until it runs.")
-        yield site
+        yield host
 
 
-def _all(site: Site, job_ids: Sequence[int] | None = None) -> list[ManagedJob]:
-    return [ManagedJob.from_json(job) for job in site.ask(desk.jobs, None if job_ids is None else list(job_ids))]
+def _list(host: Host, job_ids: Sequence[int] | None = None) -> list[ManagedJob]:
+    return [ManagedJob.from_json(job) for job in host.call(api.list_jobs, None if job_ids is None else list(job_ids))]
 
 
-def one(site: Site, job_id: int) -> ManagedJob:
-    return _all(site, [job_id])[0]
+def get_job(host: Host, job_id: int) -> ManagedJob:
+    return _list(host, [job_id])[0]
 
 
-def _named(site: Site, name: str) -> list[ManagedJob]:
-    jobs = _all(site)
+def _list_named(host: Host, name: str) -> list[ManagedJob]:
+    jobs = _list(host)
     if found := [job for job in jobs if job.name == name]:
         return found
     near = did_you_mean(name, [job.name for job in jobs if job.name])
@@ -48,9 +49,9 @@ def _named(site: Site, name: str) -> list[ManagedJob]:
 
 
 def jobs_queue(*, skip_finished: bool = False, reporter: Reporter = SILENT) -> list[ManagedJob]:
-    """The managed jobs, oldest first. One whose teardown is still being tried counts as unfinished."""
-    with _site(reporter) as site:
-        return [job for job in _all(site) if job.ended_at is None or not skip_finished]
+    """Returns the managed jobs, oldest first. One whose teardown is still being tried counts as unfinished."""
+    with _open(reporter) as host:
+        return [job for job in _list(host) if job.ended_at is None or not skip_finished]
 
 
 def jobs_logs(
@@ -70,13 +71,13 @@ def jobs_logs(
     """
     if job_id is not None and name is not None:
         raise InputError("Give a job's id or its name, not both.")
-    with _site(reporter) as site:
-        if not (found := _named(site, name) if name else _all(site, None if job_id is None else [job_id])):
+    with _open(reporter) as host:
+        if not (found := _list_named(host, name) if name else _list(host, None if job_id is None else [job_id])):
             raise JobNotFoundError("There are no managed jobs.")
-        log = _Log(site, found[-1].id, _stage_number(found[-1], stage), controller, tail)
+        log = _LogReader(host, found[-1].id, _stage_number(found[-1], stage), controller, tail)
         if follow:
-            return _followed(site, log, reporter)
-        log.pass_on(reporter)
+            return _follow(host, log, reporter)
+        log.send_new(reporter)
         return found[-1]
 
 
@@ -91,36 +92,36 @@ def _stage_number(job: ManagedJob, stage: int | str | None) -> int | None:
     raise InputError(f"Managed job {job.id} has no task {stage}, only {listed}.")
 
 
-class _Log:
-    def __init__(self, site: Site, job_id: int, stage: int | None, of_controller: bool, tail: int | None) -> None:
-        self.job_id, self.stage, self._site, self._which = job_id, stage, site, (job_id, stage, of_controller)
-        self._offsets = {} if tail is None else site.ask(desk.tail, *self._which, tail)
+class _LogReader:
+    def __init__(self, host: Host, job_id: int, stage: int | None, of_controller: bool, tail: int | None) -> None:
+        self.job_id, self.stage, self._open, self._which = job_id, stage, host, (job_id, stage, of_controller)
+        self._offsets = {} if tail is None else host.call(api.tail_offsets, *self._which, tail)
 
-    def pass_on(self, reporter: Reporter) -> None:
-        while piece := self._site.ask(desk.read, *self._which, self._offsets):
+    def send_new(self, reporter: Reporter) -> None:
+        while piece := self._open.call(api.read_log, *self._which, self._offsets):
             name, offset, data = piece
             self._offsets[name] = offset
             reporter.output(base64.b64decode(data))
 
 
-def follow(site: Site, job_id: int, reporter: Reporter) -> ManagedJob:
-    return _followed(site, _Log(site, job_id, None, False, None), reporter)
+def follow(host: Host, job_id: int, reporter: Reporter) -> ManagedJob:
+    return _follow(host, _LogReader(host, job_id, None, False, None), reporter)
 
 
-def _followed(site: Site, log: _Log, reporter: Reporter) -> ManagedJob:
-    said = None
+def _follow(host: Host, log: _LogReader, reporter: Reporter) -> ManagedJob:
+    last_shown = None
     try:
         while True:
             # In this order, the log of a job that has ended is whole.
-            job = one(site, log.job_id)
-            site.ask(desk.fetch_output, job.id)
-            log.pass_on(reporter)
+            job = get_job(host, log.job_id)
+            host.call(api.fetch_output, job.id)
+            log.send_new(reporter)
             if job.has_ended or (log.stage is not None and job.stages[log.stage]["status"] == "SUCCEEDED"):
                 return job
-            if said != (said := (job.status, job.reason)):
+            if last_shown != (last_shown := (job.status, job.reason)):
                 reporter.note(f"Managed job {job.id} is {job.status}. {job.reason or ''}".strip())
-            site.revive()
-            time.sleep(PAUSE)
+            host.ensure_supervisor()
+            time.sleep(POLL_INTERVAL)
     except KeyboardInterrupt:
         reporter.note(f"The job goes on. To end it, run `skystack jobs cancel {log.job_id}`.")
         raise
@@ -135,8 +136,8 @@ def jobs_cancel(
     for request in queries.live() if hooks.may_have_requests() and not job_ids else ():
         if request.verb in JOBS_LAUNCH:
             reporter.warn(f"The job of {request.title} is yet to come. See `skystack requests cancel {request.id}`.")
-    with _site(reporter) as site:
-        found = _all(site, job_ids or None) if name is None else _named(site, name)
+    with _open(reporter) as host:
+        found = _list(host, job_ids or None) if name is None else _list_named(host, name)
         chosen = input_files.snapshot_names(
             "jobs", list(dict.fromkeys(job.id for job in found if job.ended_at is None))
         )
@@ -144,11 +145,11 @@ def jobs_cancel(
             return []
         reporter.confirm(f"Cancel managed job {', '.join(map(str, chosen))}?")
         hooks.current().before_change()
-        site.ask(desk.cancel, chosen)
-        # From here on a request only waits, and leaves its lane to others.
+        host.call(api.cancel_jobs, chosen)
+        # From here on a request only waits, and frees its each for other requests.
         hooks.current().after_change(found[0].cluster)
         reporter.step("Cancelling")
-        while not all(job.has_ended for job in _all(site, chosen)):
-            site.revive()
-            time.sleep(PAUSE)
-        return _all(site, chosen)
+        while not all(job.has_ended for job in _list(host, chosen)):
+            host.ensure_supervisor()
+            time.sleep(POLL_INTERVAL)
+        return _list(host, chosen)

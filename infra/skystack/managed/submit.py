@@ -11,9 +11,10 @@ from skystack.catalog.support import unsupported_pipeline
 from skystack.compiler import policy
 from skystack.compiler.compile import Compiled
 from skystack.compiler.policy import Amendments
-from skystack.errors import InputError
-from skystack.managed import attending, capture, desk, order, settings, starting, surroundings
-from skystack.managed.site import Hosting, Site
+from skystack.errors import InputError, UnreachableError
+from skystack.hosting.client import Host, HostLauncher, RemoteHost
+from skystack.managed import api, launch_attempt, queries, settings, snapshot, submission
+from skystack.managed.submission import Submission
 from skystack.managed.view import ManagedJob
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import StringMap, TaskFile
@@ -41,55 +42,84 @@ def jobs_launch(
     """
     if (task is None) == (command is None):
         raise InputError("Give a task file or a command.")
-    ordered = order.Order(
+    submitted = Submission(
         origin=None if task is None else os.fspath(task),
         text=command if task is None else input_files.read(Path(task)),
         fields=dict(overrides or {}),
         envs=dict(envs or {}),
         secrets=dict(secrets or {}),
     )
-    pipeline, chosen, config = ordered.pipeline(), settings.current(), surroundings.config_as_it_stands()
+    pipeline, chosen, config = submitted.pipeline(), settings.current(), snapshot.capture_config()
     if problems := unsupported_pipeline(pipeline):
         raise InputError("\n".join(problems))
     if any(one.autostop for stage in pipeline.tasks for one in stage.resources):
-        reporter.note("The controller destroys the job's cluster itself, and leaves the task's autostop aside.")
+        reporter.note("The controller destroys the job's cluster itself, so the task's autostop is ignored.")
     cluster = cluster_name(pipeline.name)
-    tasks = [starting.as_managed(stage, {}) for stage in pipeline.tasks]
+    tasks = [launch_attempt.as_managed(stage, {}) for stage in pipeline.tasks]
     amendments = [policy.current().amendments(cluster, stage) for stage in tasks]
     proposed = [_proposal(cluster, *stage, reporter) for stage in zip(tasks, amendments, strict=True)]
     machines = [one.spec.machines for one in proposed]
     commits = [one.spec.runtime.git.commit if one.spec.runtime.git else None for one in proposed]
-    ordered = replace(ordered, commits=commits, amendments=[asdict(one) for one in amendments])
-    hosting = Hosting(chosen.controller, machines, reporter) if chosen.controller else None
-    where = f", with its controller {hosting.name} {hosting.terms}" if hosting else ""
+    submitted = replace(submitted, commits=commits, amendments=[asdict(one) for one in amendments])
+    launcher = HostLauncher(chosen.controller, machines, reporter) if chosen.controller else None
+    where = f", with its controller {launcher.name} {launcher.description}" if launcher else ""
     reporter.confirm(f"Launch a managed job {', then '.join(one.description for one in proposed)}{where}?")
-    hooks.current().before_change(hosting.name if hosting else None)
+    hooks.current().before_change(launcher.name if launcher else None)
 
-    with hosting.entered() if hosting else nullcontext(Site()) as site:
-        for earlier in (attending.one(site, job_id) for job_id in depends_on):
+    with launcher.launch() if launcher else nullcontext(Host()) as host:
+        for earlier in (queries.get_job(host, job_id) for job_id in depends_on):
             if earlier.ended_at and earlier.status != "SUCCEEDED":
                 raise InputError(f"--depends-on: managed job {earlier.id} has ended as {earlier.status}.")
         try:
             reporter.step("Capturing the job's files")
-            ordered = replace(ordered, copies=capture.capture(cluster, tasks))
-            site.deliver(cluster, ordered, machines)
+            submitted = replace(submitted, copies=snapshot.capture_files(cluster, tasks))
+            if isinstance(host, RemoteHost):
+                host.check_accounts(machines)
+                _move_files(host, cluster, submitted, reporter)
         except BaseException:
-            order.discard(cluster)
+            submission.remove(cluster)
             raise
-        job_id = site.ask(desk.accept, cluster, vars(ordered), config, chosen.max_launches, sorted(set(depends_on)))
+        job_id = add_job(host, cluster, submitted, config, chosen.max_launches, depends_on)
         reporter.note(f"Managed job {job_id} is submitted. Follow it with `skystack jobs logs {job_id}`.")
-        site.revive()
-        return attending.one(site, job_id) if detach else attending.follow(site, job_id, reporter)
+        host.ensure_supervisor()
+        return queries.get_job(host, job_id) if detach else queries.follow(host, job_id, reporter)
+
+
+def _move_files(host: RemoteHost, cluster: str, submitted: Submission, reporter: Reporter) -> None:
+    reporter.step(f"Sending the job's files to {host.name}")
+    for name in *submitted.copies.values(), submission.CATALOG:
+        if (path := submission.folder(cluster) / name).exists():
+            host.upload(path)
+    submission.remove(cluster)
+
+
+def add_job(
+    host: Host,
+    cluster: str,
+    submitted: Submission,
+    config: dict[str, str],
+    max_launches: int | None,
+    depends_on: Sequence[int],
+) -> int:
+    try:
+        return host.call(api.add_job, cluster, vars(submitted), config, max_launches, sorted(set(depends_on)))
+    except UnreachableError as error:
+        raise UnreachableError(
+            f"{error}\nThe job may have been submitted. Before you launch it again, look for its cluster "
+            f"{cluster} in `skystack jobs queue -v`."
+        ) from None
 
 
 def cluster_name(job_name: str | None) -> str:
-    """Its random end keeps it apart from all others, in a backend that many share too."""
+    """Returns a name for a job's cluster. Its random end keeps it unique, even in a shared backend."""
     words = re.findall("[a-z0-9]+", (job_name or "").lower()[:24])
     return "-".join(["job", *words, os.urandom(4).hex()])
 
 
 def _proposal(cluster: str, task: Task, amendments: Amendments, reporter: Reporter) -> Compiled:
-    launching = Launcher(cluster, task, reporter, else_autostop=starting.last_resort(), amendments=amendments)
-    compiled = launching.proposal(None)
+    launcher = Launcher(
+        cluster, task, reporter, else_autostop=launch_attempt.fallback_autostop(), amendments=amendments
+    )
+    compiled = launcher.proposal(None)
     compiled.check_deployable()
     return compiled

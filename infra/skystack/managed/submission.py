@@ -1,4 +1,4 @@
-"""What the user asked for, as it was at submission, and the folder that keeps it until the job has ended."""
+"""What the user original for, as it was at submission, and the folder that keeps it until the job has ended."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from skystack.clouds import registry
-from skystack.managed import vault
+from skystack.supervisor.secrets import Environment, Sealer
 from skystack.system import home
 from skystack.task import reader
 from skystack.task.containers import with_password_secret
@@ -18,14 +18,18 @@ from skystack.task.model import GitSource, Overrides, Pipeline, Storage, Task
 # Within a job's folder. Launches run in WORK, so the copies in PRIVATE stay out of the stack's config, as their
 # originals in the user's home would.
 WORK, PRIVATE, CATALOG = "work", "private", "offers.csv"
-LONGEST_SUBMISSION = 86400
+SEALER = Sealer("managed", survives_reboot=True)
+# Seconds after which a folder that belongs to no job is removed.
+ABANDONED_AFTER = 86400
 
-# Leads the key of a workdir's copy if the same folder is mounted too, since the two obey different ignore rules.
+# Prefixes the key of a workdir's copy if the same folder is mounted too, since the two obey different ignore rules.
 AS_WORKDIR = "\0"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class Submission:
+    """Its field names are stored."""
+
     # A task file's name and text, or else a command.
     origin: str | None
     text: str | None = field(repr=False)
@@ -34,7 +38,7 @@ class Order:
     secrets: Mapping[str, str] = field(repr=False)
     # For each local path as typed, its copy within the job's folder.
     copies: Mapping[str, str] = field(default_factory=dict)
-    # For each stage: what its git workdir's ref meant, and what the policy said.
+    # For each stage: the commit of its git workdir, and what the policy added or forced.
     commits: Sequence[str | None] = ()
     amendments: Sequence[Mapping[str, Mapping[str, str]]] = ()
 
@@ -47,21 +51,23 @@ class Order:
             found = reader.read_pipeline(self.text or "", self.origin, overrides, registry.names)
         return replace(found, tasks=tuple(map(with_password_secret, found.tasks)))
 
-    def captured(self, stage: int, cluster: str) -> Task:
+    def task(self, stage: int, cluster: str) -> Task:
+        """Returns a stage's task, pointed at the copies of its files and at the commit that it was submitted with."""
+
         def copy_of(key: str) -> str:
             return str(folder(cluster) / self.copies[key])
 
-        asked = self.pipeline().tasks[stage]
-        task = with_paths(asked, copy_of)
-        if isinstance(asked.workdir, str) and AS_WORKDIR + asked.workdir in self.copies:
-            return replace(task, workdir=copy_of(AS_WORKDIR + asked.workdir))
+        original = self.pipeline().tasks[stage]
+        task = with_paths(original, copy_of)
+        if isinstance(original.workdir, str) and AS_WORKDIR + original.workdir in self.copies:
+            return replace(task, workdir=copy_of(AS_WORKDIR + original.workdir))
         if isinstance(task.workdir, GitSource):
             return replace(task, workdir=replace(task.workdir, ref=self.commits[stage]))
         return task
 
 
 def with_paths(task: Task, moved: Callable[[str], str]) -> Task:
-    """With every local path that it reads passed through `moved`."""
+    """Returns the task with every local path that it reads passed through `moved`."""
 
     def mount(source: str | Storage) -> str | Storage:
         if isinstance(source, str):
@@ -78,25 +84,34 @@ def folder(cluster: str) -> Path:
     return home.location() / "managed" / "jobs" / cluster
 
 
-def keep(cluster: str, order: Order, environment: Mapping[str, str]) -> None:
+def save(cluster: str, submitted: Submission, variables: Mapping[str, str]) -> None:
+    """Seals a submission, the variables for its workers, and which Python is calling."""
     home.folder("managed", "jobs", cluster, WORK)
-    vault.seal(folder(cluster) / "order", vars(order))
-    vault.seal(folder(cluster) / "environment", dict(environment))
+    caller = Environment.current()
+    contents = {
+        "order": vars(submitted),
+        "environment": dict(variables),
+        "python": {"python": caller.python, "version": caller.version},
+    }
+    for name, content in contents.items():
+        home.write_atomically(folder(cluster) / name, SEALER.seal(content))
 
 
-def load(cluster: str) -> Order:
-    return Order(**vault.unseal(folder(cluster) / "order"))
+def load(cluster: str) -> Submission:
+    return Submission(**SEALER.unseal(folder(cluster) / "order"))
 
 
-def environment(cluster: str) -> dict[str, str]:
-    return dict(vault.unseal(folder(cluster) / "environment"))
+def load_environment(cluster: str) -> Environment:
+    # Releases without a supervisor did not store their Python.
+    python = SEALER.unseal(file) if (file := folder(cluster) / "python").exists() else {}
+    return Environment(SEALER.unseal(folder(cluster) / "environment"), **python)
 
 
-def is_kept(cluster: str) -> bool:
+def exists(cluster: str) -> bool:
     return (folder(cluster) / "order").exists()
 
 
-def discard(cluster: str) -> None:
+def remove(cluster: str) -> None:
     (folder(cluster) / "order").unlink(missing_ok=True)
     # A copy keeps its original's modes, and nothing can be removed from a folder that is read-only.
     for parent, names, _ in os.walk(folder(cluster)):
@@ -106,9 +121,9 @@ def discard(cluster: str) -> None:
     shutil.rmtree(folder(cluster), ignore_errors=True)
 
 
-def discard_strays(open_clusters: Collection[str]) -> None:
-    """Those of submissions that were killed halfway, which may hold private files."""
+def remove_abandoned(open_clusters: Collection[str]) -> None:
+    """Removes the folders of submissions that were killed halfway, which may hold private files."""
     for path in home.folder("managed", "jobs").iterdir():
         with suppress(OSError):
-            if path.name not in open_clusters and time.time() > path.stat().st_mtime + LONGEST_SUBMISSION:
-                discard(path.name)
+            if path.name not in open_clusters and time.time() > path.stat().st_mtime + ABANDONED_AFTER:
+                remove(path.name)

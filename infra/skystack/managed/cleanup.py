@@ -1,0 +1,75 @@
+"""The step that removes an attempt's cluster and, at a job's end, its temporary buckets, files and secrets."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from skystack.clouds import buckets
+from skystack.clusters import connect, index, lookup, ownership
+from skystack.clusters.ownership import Revocation
+from skystack.engine import locks
+from skystack.errors import LockedError, SkystackError
+from skystack.managed import database, events, logs, schedule, submission
+from skystack.managed.record import JobRecord, Phase
+from skystack.provisioning.teardown import tear_down
+from skystack.system.reporting import SILENT, Reporter
+from skystack.task.buckets import Address, split_url
+from skystack.task.model import Pipeline, Storage
+from skystack.verbs import storage
+
+
+def run(job_id: int) -> None:
+    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, schedule.CLEAN_UP, SILENT, waits=False):
+        clean_up(database.get(job_id))
+
+
+def clean_up(job: JobRecord) -> None:
+    reporter = logs.JobReporter(job)
+    try:
+        if job.phase is Phase.TEARDOWN:
+            _destroy_cluster(job, reporter)
+            job = database.apply(job, events.Removed(Phase.TEARDOWN))
+        if job.phase is Phase.RELEASE:
+            if ownership.buckets(job.cluster) and submission.exists(job.cluster):
+                for address in temporary_buckets(job.cluster, submission.load(job.cluster).pipeline()):
+                    storage.delete_verified(address)
+                    reporter.note(f"{address} is gone (verified).")
+            _remove_files(job)
+            database.apply(job, events.Removed(Phase.RELEASE))
+    except (SkystackError, OSError) as error:
+        is_purged = ownership.revocation(job.cluster) not in (None, Revocation.DOWN)
+        if database.apply(job, events.NotRemoved(str(error), is_given_up=is_purged)).phase is Phase.DONE:
+            _remove_files(job)
+
+
+def temporary_buckets(cluster: str, pipeline: Pipeline) -> Iterator[Address]:
+    """Yields the buckets that were made for this job and that no stage wants kept."""
+    mounts = [mount for task in pipeline.tasks for mount in task.file_mounts.values() if isinstance(mount, Storage)]
+    names = {one.name for one in mounts if not one.persistent} - {one.name for one in mounts if one.persistent}
+    for address, _ in filter(None, map(split_url, ownership.buckets(cluster))):
+        if address.name in names and buckets.store(address.store).tags(address).get(ownership.JOB_TAG) == cluster:
+            yield address
+
+
+def _destroy_cluster(job: JobRecord, reporter: Reporter) -> None:
+    if job.may_still_run and (record := index.get(job.cluster)) and record.nodes:
+        # The job gets a moment to save its work, and its last output is kept.
+        with suppress(SkystackError), connect.open_agent(record.cluster, record.nodes[0], reporter) as agent:
+            if on_node := logs.collect(job, agent):
+                agent.cancel([on_node.id])
+                logs.collect(job, agent)
+    with lookup.locked(job.cluster, f"managed job {job.id}", reporter):
+        revocation = ownership.revocation(job.cluster)
+        if revocation is Revocation.PURGED_UNVERIFIED:
+            raise SkystackError(
+                f"{job.cluster} was purged, and nothing was verified. Its machines may still be running."
+            )
+        if revocation is Revocation.PURGED_STACK_ONLY:
+            reporter.note(f"{job.cluster} was purged. Its machines are gone (verified).")
+        # A job that starts again from its last checkpoint does not wait for writes that will not go through.
+        elif tear_down(job.cluster, reporter, may_discard=job.is_recovering):
+            reporter.note(f"{job.cluster} is gone (verified).")
+
+
+def _remove_files(job: JobRecord) -> None:
+    submission.remove(job.cluster)
+    ownership.release(job.cluster)

@@ -1,0 +1,153 @@
+"""The step that makes a cluster ready for a job's stage and queues the job there. It resumes an interrupted attempt."""
+
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from skystack.clouds import buckets
+from skystack.clusters import index, lookup, ownership
+from skystack.clusters.record import Record
+from skystack.compiler.policy import Amendments
+from skystack.engine import locks
+from skystack.errors import CloudError, InputError, LockedError, SetupFailedError, SkystackError
+from skystack.managed import (
+    cleanup,
+    database,
+    events,
+    failures,
+    logs,
+    poll,
+    schedule,
+    settings,
+    state_machine,
+    submission,
+)
+from skystack.managed.record import JobRecord, Phase
+from skystack.provisioning.ensure_cluster import Launcher
+from skystack.system.reporting import SILENT, Reporter
+from skystack.task.model import Autostop, Pipeline, Storage, Task
+from skystack_agent.database import SUCCEEDED
+
+
+def run(job_id: int) -> None:
+    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, schedule.LAUNCH, SILENT, waits=False):
+        attempt(database.get(job_id))
+
+
+def attempt(job: JobRecord) -> None:
+    job = database.apply(job, events.LaunchStarted())
+    if job.phase is not Phase.LAUNCH:
+        return
+    ownership.take(job.cluster, f"managed job {job.id}")
+    try:
+        _launch(job)
+    except (SkystackError, OSError) as error:
+        logs.write(job, str(error))
+        # If the job may have been queued, only the node can tell.
+        if database.get(job.id).phase is Phase.LAUNCH or isinstance(error, InputError):
+            loss = _loss_during_setup(job) if isinstance(error, SetupFailedError) else _loss(job)
+            database.apply(job, loss or failures.as_event(error, job))
+
+
+def _launch(job: JobRecord) -> None:
+    reporter, submitted = logs.JobReporter(job), submission.load(job.cluster)
+    task = _with_lasting_buckets(submitted.task(job.stage, job.cluster), is_filled=job.was_ready)
+    launcher = Launcher(
+        job.cluster,
+        as_managed(task, job_variables(job)),
+        reporter,
+        else_autostop=fallback_autostop(),
+        amendments=Amendments(**submitted.amendments[job.stage]),
+        is_deferred=lambda offer: state_machine.is_deferred(job, f"{offer.cloud}/{offer.region}"),
+    )
+    with ExitStack() as sessions, lookup.locked(job.cluster, f"managed job {job.id}", reporter):
+        if ownership.revocation(job.cluster) is not None:
+            return
+        ready = launcher.make_ready(sessions, lambda _: None, may_replace=False, until_up=False)
+        if ownership.buckets(job.cluster):
+            turn_off_soft_delete(job.cluster, submitted.pipeline(), reporter)
+        record, autostop = ready.head.record, ready.compiled.spec.autostop
+        account = f"{record.cluster.cloud} {record.cluster.account}"
+        idle_limit = autostop.idle_minutes * 60 if autostop else None
+        if database.apply(job, events.Ready(record.infra, account, idle_limit)).phase is Phase.WATCH:
+            job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload, key=job.key)
+            database.apply(job, events.Observed(status=SUCCEEDED) if job_id is None else events.Queued())
+
+
+def fallback_autostop() -> Autostop:
+    """Returns the autostop that destroys a job's cluster if the supervisor never comes back."""
+    return Autostop(settings.current().idle_minutes, down=True, wait_for="jobs")
+
+
+def as_managed(task: Task, variables: dict[str, str]) -> Task:
+    """Returns the task with these variables, and without the fields that the controller acts on itself."""
+    alternatives = tuple(replace(one, job_recovery=None, priority=None, autostop=None) for one in task.resources)
+    defaults = {name: value for name, value in variables.items() if name not in task.secrets}
+    return replace(task, resources=alternatives, envs={**defaults, **task.envs})
+
+
+def job_variables(job: JobRecord) -> dict[str, str]:
+    """Returns SkyPilot's variables for a managed job, which are the same in every attempt."""
+    stamp = time.strftime("%Y-%m-%d-%H-%M-%S", time.gmtime(job.submitted_at))
+    stamp += f"-{int(job.submitted_at % 1 * 1e6):06d}"
+    ids = []
+    for number, stage in enumerate(job.stages):
+        name = job.name or "job"
+        if len(job.stages) > 1:
+            name += f"_{stage.name or number}"
+        ids.append(f"sky-managed-{stamp}_{name}_{job.id}-{number}")
+    return {
+        "SKYPILOT_TASK_ID": ids[job.stage],
+        "SKYPILOT_TASK_IDS": "\n".join(ids),
+        "SKYPILOT_MANAGED_JOB_ID": str(job.id),
+    }
+
+
+def _with_lasting_buckets(task: Task, *, is_filled: bool) -> Task:
+    """Makes the task's buckets outlive this cluster. Temporary ones are deleted with the job instead."""
+
+    def lasting(mount: str | Storage) -> str | Storage:
+        if isinstance(mount, str):
+            return mount
+        # A second upload would overwrite what the job has written since the first.
+        is_upload = mount.source and "://" not in mount.source
+        return replace(mount, persistent=True, source=None if is_upload and is_filled else mount.source)
+
+    return replace(task, file_mounts={place: lasting(mount) for place, mount in task.file_mounts.items()})
+
+
+def turn_off_soft_delete(cluster: str, pipeline: Pipeline, reporter: Reporter) -> None:
+    """Turns it off for the job's temporary buckets, which its clusters have created as lasting ones."""
+    try:
+        for address in cleanup.temporary_buckets(cluster, pipeline):
+            buckets.store(address.store).turn_off_soft_delete(address)
+    except CloudError as error:
+        reporter.warn(f"What the job deletes from its temporary buckets may bill for some days: {error}")
+
+
+def _created_cluster(job: JobRecord) -> Record | None:
+    record = index.get(job.cluster)
+    return record if record and record.is_settled and record.nodes else None
+
+
+def _loss(job: JobRecord) -> events.Observed | None:
+    """Returns an event if the launch has failed because its cluster was lost or has expired."""
+    with suppress(SkystackError):
+        if record := _created_cluster(job):
+            observed = poll.observe_nodes(record, None)[1]
+            return observed if observed.loss or observed.is_expired else None
+    return None
+
+
+def _loss_during_setup(job: JobRecord) -> events.Observed | None:
+    """Like `_loss`, but waits: a preempted node ends its setup, then stops answering, and only then is listed lost."""
+    began = time.monotonic()
+    with suppress(SkystackError):
+        while (record := _created_cluster(job)) and (waited := time.monotonic() - began) < state_machine.LISTING_LAG:
+            record, observed = poll.observe_nodes(record, None)
+            if observed.loss or observed.is_expired:
+                return observed
+            if waited >= job.pace.cycle and observed.all_nodes_run and not poll.why_unreachable(record, record.nodes):
+                break
+            time.sleep(job.pace.cycle)
+    return None
