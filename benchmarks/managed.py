@@ -92,7 +92,7 @@ def watch(user: User, aws: "Aws") -> list[bool]:
     listings = Counter(call.region for call in aws.calls if call.service == "ec2")
     if (heard := sum(job.is_queued for job in database.open_jobs())) != JOBS or len(listings) != len(REGIONS):
         raise RuntimeError(f"A cycle heard of {heard} of {JOBS} jobs, in {len(listings)} regions.")
-    if not running(user, "following"):
+    if not running(user, "follower"):
         raise RuntimeError("No job is followed.")
     return [
         report(f"watching {JOBS} jobs, MB at most", peak, 200, f"{between:.0f} MB between cycles"),

@@ -1,16 +1,19 @@
 """What a release has stored, this one opens whole. See support/formats.py."""
 
-import json
-import sqlite3
 from contextlib import closing
-
-import pytest
 from cryptography.fernet import Fernet
-
 from skystack.clusters import index
-from skystack.managed import database, submission
+from skystack.managed import database
+from skystack.managed import submission
 from skystack.request_queue import store as requests
 from support import formats
+from support.managed import hurry
+from support.managed import stored as managed_record
+import json
+import pytest
+import sqlite3
+import sys
+
 
 pytestmark = pytest.mark.engine
 
@@ -79,3 +82,31 @@ def test_the_stored_cluster_starts_needs_no_change_and_goes(user, stored):
     assert user.setups() == []
     assert user.json("down", "dev", "-y") == [{"name": "dev", "result": "gone"}]
     assert user.remains() == []
+
+
+def test_open_managed_jobs_are_taken_over_from_a_running_controller_and_none_is_repeated(user, stored):
+    hurry(user)
+    (user.own / "managed/key").write_bytes(key := Fernet.generate_key())
+    order = json.loads((stored / "order.json").read_text())
+    order["content"]["text"] = f"resources: {{infra: local}}\nrun: echo $SKYPILOT_MANAGED_JOB_ID >> {user.base}/runs"
+    # The submitter ran another copy of skystack, which has no supervisor.
+    user.write("old/skystack/__init__.py", "")
+    environment = {"version": 1, "content": user.env | {"PYTHONPATH": str(user.cwd / "old")}}
+    ended = managed_record(user.own) | {"ended_at": None, "pace": {"cycle": 1, "retry": 1, "max_launches": 1}}
+    pending = ended | {"phase": "wait", "outcome": None, "attempt": 0, "started_at": None, "is_queued": False}
+    for record in ended | {"cluster": "job-2", "phase": "clear"}, pending | {"cluster": "job-3"}:
+        (folder := user.own / "managed/jobs" / record["cluster"]).mkdir(parents=True)
+        for name, content in ("order", order), ("environment", environment):
+            (folder / name).write_bytes(Fernet(key).encrypt(json.dumps(content).encode()))
+        with closing(sqlite3.connect(user.own / "managed/jobs.db")) as db, db:
+            db.execute("INSERT INTO jobs (is_open, record) VALUES (1, ?)", [json.dumps(record)])
+    script = (
+        "import time; from skystack.engine import locks; from skystack.system.reporting import SILENT\n"
+        "with locks.hold('+controller', 'the controller', SILENT): print(flush=True); time.sleep(999)"
+    )
+    with user.start(sys.executable, "-c", script) as old_controller:
+        old_controller.stdout.readline()
+        user.sky("jobs", "logs", "3")
+        assert old_controller.wait() == -9
+    assert [job["status"] for job in user.json("jobs", "queue")] == ["SUCCEEDED"] * 3
+    assert (user.base / "runs").read_text() == "3\n"

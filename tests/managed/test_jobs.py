@@ -65,11 +65,11 @@ def test_a_controller_killed_in_each_state_adopts_its_cluster_and_runs_nothing_t
     )
 
     # The controller cannot start, so the job stays pending.
-    (broken := user.own / "managed/controller.log").mkdir(parents=True)
+    (broken := user.own / "supervisor/supervisor.log").mkdir(parents=True)
     refused = user.sky("jobs", "launch", "task.yaml", "-y", "-d", code=1, env={"CREDENTIAL": SECRET})
     assert "cannot be started" in refused.stderr
     listed = user.sky("jobs", "queue")
-    assert ("PENDING" in listed.stdout, "cannot be started: IsADirectoryError" in listed.stderr) == (True, True)
+    assert ("PENDING" in listed.stdout, "cannot be started: [Errno 21]" in listed.stderr) == (True, True)
     broken.rmdir()
     user.write("code/version", "edited later\n")
     (user.cwd / "task.yaml").unlink()
@@ -223,7 +223,7 @@ def test_every_cancel_ends_in_a_verified_teardown_or_says_that_it_did_not(user):
     (user.faults / "undying").touch()
     (job,) = user.json("jobs", "cancel", "--all", "-y", code=123)
     assert (job["status"], "is not verified" in job["teardown_error"]) == ("FAILED_CONTROLLER", True)
-    assert running(user, "controller")
+    assert running(user, "supervisor")
     (user.faults / "undying").unlink()
     reaches(user, 3, phase="done")
     assert "saved\n" in user.sky("jobs", "logs", "3", code=103).stdout
@@ -259,7 +259,7 @@ def test_a_controller_on_a_cluster_of_its_own_stops_only_when_it_has_no_job(user
     os.kill(int((user.base / f"/proc/{first}/stat").read_text().rpartition(")")[2].split()[1]), signal.SIGKILL)
     os.kill(first, signal.SIGKILL)
     user.sky("autostop", name, "-i", "0")
-    eventually(lambda: set(running(user, "controller")) - {first}, pause=0.2)
+    eventually(lambda: set(running(user, "supervisor")) - {first}, pause=0.2)
     assert (user.status()["status"], stored(own)["phase"]) == ("UP", "watch")
     assert "has managed jobs" in user.sky("down", name, "-y", code=2).stderr
     (user.base / "finish").touch()

@@ -1,5 +1,7 @@
 """What the controller's workers make of what the lifecycle tells them."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -18,10 +20,12 @@ from skystack.errors import (
     SetupFailedError,
     UnreachableError,
 )
-from skystack.managed import cleanup, controller, database, events, launch_attempt, logs, poll, submission
+from skystack.managed import cleanup, controller, database, events, launch_attempt, logs, poll, schedule, submission
 from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.teardown import StackLeftError
 from skystack.remote.jobs import Job
-from skystack.supervisor import lifetime
+from skystack.supervisor import daemon, lifetime, workers
+from skystack.verbs import down
 
 
 @pytest.fixture
@@ -123,16 +127,33 @@ def test_output_that_two_fetch_at_once_is_kept_once(job):
     assert [path.read_text() for path in logs.files(job, None, controller=False)] == ["abcdef"]
 
 
-def test_the_controller_outlasts_a_worker_that_cannot_be_started(job, monkeypatch):
-    def fail(*_):
+def test_the_supervisor_outlasts_a_worker_that_cannot_be_started(job, monkeypatch):
+    def fail(_):
         cleanup.clean_up(database.apply(job, events.Cancelled()))
         raise OSError("Cannot allocate memory")
 
-    monkeypatch.setattr(controller, "_spawn", fail)
-    monkeypatch.setattr(controller, "AFTER_TROUBLE", 0)
+    monkeypatch.setattr(workers, "spawn", fail)
+    monkeypatch.setattr(daemon, "RETRY_INTERVAL", 0)
     monkeypatch.setattr(cleanup, "tear_down", lambda *_, **__: False)
-    controller.Controller().serve()
+    daemon.Supervisor().serve()
     assert database.open_jobs() == []
+
+
+def test_the_worker_of_an_earlier_release_is_left_to_finish_and_can_be_cancelled(job):
+    script = (
+        "import signal, sys; from skystack.engine import locks; from skystack.system.reporting import SILENT\n"
+        "signal.signal(signal.SIGINT, lambda *_: sys.exit(130))\n"
+        f"with locks.hold('{job.cluster}+worker', 'launch', SILENT): print(flush=True); sys.stdin.read()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as old:
+        old.stdout.readline()
+        jobs = controller.JobController()
+        assert list(jobs.due([])) == []
+        database.apply(job, events.Cancelled())
+        assert list(jobs.due(workers.recorded())) == []
+        assert old.wait() == 130
+    assert [step.notes["action"] for step in jobs.due([])] == [schedule.CLEAN_UP]
+    jobs.idle()
 
 
 @pytest.mark.parametrize("state", NodeState)
@@ -146,8 +167,21 @@ def test_only_a_node_that_surely_does_not_run_is_lost(job, state):
 
 def test_a_purged_cluster_ends_its_job_as_not_verified(job):
     ownership.take(job.cluster, "managed job 1")
-    ownership.revoke(job.cluster, "forgotten")
+    ownership.revoke(job.cluster, ownership.Revocation("forgotten"))
     cleanup.clean_up(database.apply(job, events.Cancelled()))
     (shown,) = skystack.jobs_queue()
     assert (shown.status, shown.exit_code, database.open_jobs()) == ("FAILED_CONTROLLER", 123, [])
     assert not submission.folder(job.cluster).exists()
+
+
+def test_a_purge_that_left_only_the_stack_ends_its_job_as_cancelled(job, monkeypatch):
+    def leave_stack(*_, **__):
+        raise StackLeftError("The machines are gone (verified), but the stack is left.")
+
+    monkeypatch.setattr(down, "tear_down", leave_stack)
+    monkeypatch.setattr(down, "_forget", lambda *_: None)
+    ownership.take(job.cluster, "managed job 1")
+    assert skystack.down(job.cluster, purge=True).was_only_stack_left
+    cleanup.clean_up(database.apply(job, events.Cancelled()))
+    (shown,) = skystack.jobs_queue()
+    assert (shown.status, shown.teardown_error) == ("CANCELLED", None)

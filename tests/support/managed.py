@@ -41,19 +41,29 @@ def said(user):
     return "".join(path.read_text() for path in user.own.glob("managed/**/controller.log"))
 
 
-def running(user, module):
+# What the command line of each kind of process has.
+COMMANDS = {
+    "restart loop": r'-m skystack\.supervisor\.daemon "',
+    "supervisor": r"-m\0skystack\.(supervisor\.daemon|managed\.controller)\0",
+    "worker": r"\0skystack\.managed\.\w+:run\0",
+    "follower": r"\0skystack\.managed\.poll:follow\0",
+}
+
+
+def running(user, kind):
     found = []
     for pid in user.processes():
         with suppress(OSError):
-            if re.search(rf"-m\0skystack\.managed\.({module})\0", Path(f"/proc/{pid}/cmdline").read_text()):
+            if re.search(COMMANDS[kind], Path(f"/proc/{pid}/cmdline").read_text()):
                 found.append(pid)
     return found
 
 
 def kill_controller(user, *, with_workers=False):
-    assert running(user, "controller")
-    for module in ["controller", "worker|following"][: 1 + with_workers]:
-        while pids := running(user, module):
+    """Kills the supervisor so that it stays dead, as in a reboot."""
+    assert running(user, "supervisor")
+    for kind in ["restart loop", "supervisor", *(["worker", "follower"] if with_workers else [])]:
+        while pids := running(user, kind):
             for pid in pids:
                 started = processes.start_time(pid)
                 with suppress(ProcessLookupError):

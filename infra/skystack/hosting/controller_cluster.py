@@ -97,17 +97,17 @@ def check_usable(controller: Machines, section: Value, clouds: set[str]) -> None
     """Raises InputError if these machines cannot be the controller of a job that will start on `clouds`."""
     if controller.ttl:
         section.fail("a controller cannot have a lifetime, which would end it while it has jobs.")
-    with_credentials = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
-    if with_credentials and not controller.setting(config.IDENTITY):
+    guarded = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
+    if guarded and not controller.setting(config.IDENTITY):
         raise InputError(
-            f"{section.place}: the controller would have no rights on {', '.join(with_credentials)}, and no credential is sent "
+            f"{section.place}: the controller would have no rights on {', '.join(guarded)}, and no credential is sent "
             f"unless you ask. Under {controller.cloud}.{config.IDENTITY}, give {CONTROLLER_PREFIX}* the name of an "
             f"identity that may make clusters, or {config.UPLOAD} to upload your credential files."
         )
 
 
 def bundle_code(pulumi: Path | None) -> Path:
-    """Returns a folder with all that the node needs. Without a Pulumi, the node installs Pulumi and Python."""
+    """Returns a folder with all that the node needs. Without `pulumi`, the node installs Pulumi and Python."""
     python = shlex.quote(sys.executable) if pulumi else '"$base/python/bin/python"'
     files = {
         "run": LAUNCHER.format(python=python, path=f"{shlex.quote(str(pulumi.parent))}:" if pulumi else "").encode(),

@@ -11,7 +11,7 @@ from skystack.clouds.gcp import buckets as storage
 from skystack.clouds.model import ClusterRef, Scope
 from skystack.clusters import ownership
 from skystack.errors import CannotDestroyError, CloudError
-from skystack.managed import buckets
+from skystack.managed import launch_attempt
 from skystack.system.reporting import SILENT
 from skystack.task import reader
 from skystack.task.buckets import Address
@@ -152,5 +152,5 @@ def test_so_does_a_managed_jobs_temporary_bucket(gcs, monkeypatch):
     monkeypatch.setattr(ownership, "buckets", lambda _: [f"gs://{name}" for name in made_for])
     mounts = {f"/{name}": {"name": name, "store": "gcs", "persistent": name == "lasting"} for name in made_for}
     pipeline = reader.read_pipeline(yaml.safe_dump({"file_mounts": mounts}), "task.yaml", Overrides(), registry.names)
-    buckets.turn_off_soft_delete("job-1", pipeline, SILENT)
+    launch_attempt.turn_off_soft_delete("job-1", pipeline, SILENT)
     assert gcs.kept_for() == {"scratch": 0, "lasting": 604800, "theirs": 604800}

@@ -1,4 +1,4 @@
-"""A client and the desk of a controller's cluster, with a folder for the node and a pipe for SSH."""
+"""A client and the server on a controller's cluster, with a folder for the node and a pipe for SSH."""
 
 import json
 import sqlite3
@@ -15,14 +15,14 @@ from skystack.clusters import connect, health, lookup, ownership
 from skystack.engine import locks
 from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.hosting import client, rpc, upgrade
-from skystack.managed import controller, database, submission
+from skystack.managed import api, controller, database, submission, submit
 from skystack.system import home
 from skystack.system.reporting import SILENT
 from skystack.task.document import Value
 from support.waiting import eventually
 
-ORDER = vars(submission.Submission(origin=None, text="true", fields={"infra": "local"}, envs={}, secrets={}))
-SUBMISSION = "job-x", ORDER, {}, None
+SUBMITTED = submission.Submission(origin=None, text="true", fields={"infra": "local"}, envs={}, secrets={})
+ARGUMENTS = "job-x", vars(SUBMITTED), {}, None
 RECORD = SimpleNamespace(name="jobs-controller-me", cluster=None, nodes=[SimpleNamespace(state=NodeState.RUNNING)])
 
 
@@ -44,38 +44,53 @@ def _node(monkeypatch):
     put_launcher(f'exec {sys.executable} "$@"')
 
 
-def submit():
+@pytest.fixture
+def host():
     with ExitStack() as sessions:
-        return client.RemoteHost(RECORD, None, Value({}, "config"), sessions, SILENT).ask(rpc.accept, *SUBMISSION)
+        yield lambda: client.RemoteHost(RECORD, None, Value({}, "config"), sessions, SILENT)
 
 
-def test_a_submission_whose_answer_is_lost_is_made_once():
-    accept = f'head -n 2 | {sys.executable} -c "import skystack.hosting.rpc as d; d.serve_apart = int; '
-    accept += 'd.CLIENT_TAKES = 0; d.main()" > /dev/null; printf "skystack-answer {"'
+def add_job(host):
+    return submit.add_job(host(), "job-x", SUBMITTED, {}, None, ())
+
+
+def test_a_submission_whose_answer_is_lost_is_made_once(host):
+    accept = f'head -n 2 | {sys.executable} -c "from skystack.hosting import rpc; rpc.start_supervisor = int; '
+    accept += 'rpc.CLIENT_TIMEOUT = 0; rpc.main()" > /dev/null; printf "skystack-answer {"'
     put_launcher(f'[ -e dropped ] && exec {sys.executable} "$@"; touch dropped; {accept}')
-    assert (submit(), [job.cluster for job in database.all_jobs()]) == (1, ["job-x"])
+    assert (add_job(host), [job.cluster for job in database.all_jobs()]) == (1, ["job-x"])
 
 
-def test_a_submission_that_gets_no_answer_says_where_to_look():
+def test_a_release_without_this_server_is_known_by_its_protocol(host):
+    assert host().call(rpc.protocol) == rpc.PROTOCOL
+    Path("old/skystack").mkdir(parents=True)
+    Path("old/skystack/__init__.py").touch()
+    put_launcher(f'PYTHONPATH={Path("old").absolute()} exec {sys.executable} -S "$@"')
+    assert host().call(rpc.protocol) == 1
+
+
+def test_a_submission_that_gets_no_answer_says_where_to_look(host):
     put_launcher("exit 255")
     with pytest.raises(UnreachableError, match=r"may have been submitted.* job-x in `skystack jobs queue -v`"):
-        submit()
+        add_job(host)
 
 
-def test_the_desk_starts_the_controller_for_a_client_that_has_gone():
+def test_the_server_starts_the_supervisor_for_a_client_that_has_gone():
     put_launcher('echo "$@" > ~/started')
-    script = "import skystack.hosting.rpc as d; d.CLIENT_TAKES = 0; d.main()"
-    subprocess.run([sys.executable, "-c", script], input=f"{{}}\n{json.dumps(['accept', SUBMISSION])}\n[".encode())
+    script = "from skystack.hosting import rpc; rpc.CLIENT_TIMEOUT = 0; rpc.main()"
+    call = json.dumps(["skystack.managed.api:add_job", ARGUMENTS])
+    subprocess.run([sys.executable, "-c", script], input=f"{{}}\n{call}\n[".encode())
     started = Path.home() / "started"
     eventually(lambda: started.exists() and controller.__name__ in started.read_text())
 
 
 def test_a_controller_is_kept_while_it_has_a_job_or_cannot_say(monkeypatch):
+    monkeypatch.setenv("SKYSTACK_HOME", str(home.location()))
     monkeypatch.setattr(lookup, "find", lambda *_: RECORD)
     monkeypatch.setattr(health, "with_current_nodes", lambda record: record)
     monkeypatch.setattr(ownership, "RETRY_PAUSES", (0, 0))
     ownership.refuse_busy_controller(RECORD.name, SILENT)
-    rpc.accept(*SUBMISSION)
+    api.add_job(*ARGUMENTS)
     with pytest.raises(InputError, match="has managed jobs"):
         ownership.refuse_busy_controller(RECORD.name, SILENT)
     put_launcher("exit 255")
