@@ -15,6 +15,7 @@ from skystack.cli import root
 from skystack.cli.console import Console
 from skystack.cli.jobs import tail_to_show
 from skystack.errors import InputError
+from skystack.supervisor import lifetime
 from skystack.managed import controller, database, logs, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage, Status
 from skystack.task.model import JobRecovery
@@ -112,7 +113,7 @@ def test_only_a_person_who_follows_a_log_starts_near_its_end(monkeypatch):
 @pytest.fixture
 def managed_jobs(monkeypatch):
     """Three jobs on record, of which the last still runs."""
-    monkeypatch.setattr(controller, "is_missing", lambda: False)
+    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
     common = {"stages": (Stage(None, JobRecovery()),), "pace": Pace(1, 1, 1), "access": ""}
     ended = {"phase": Phase.DONE, "ended_at": time.time()}
     rows = [

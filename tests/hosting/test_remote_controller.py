@@ -124,7 +124,7 @@ def test_new_code_comes_whole_ends_the_old_controller_and_must_read_the_records(
     assert (old.returncode, "third" in launcher.read_text()) == (-9, True)
 
     put_launcher("too old", "incoming")
-    with closing(sqlite3.connect(home.location() / "managed/jobs.db")) as db:
+    with closing(sqlite3.connect(home.folder("managed") / "jobs.db")) as db:
         db.execute(f"PRAGMA user_version = {database.FORMAT + 1}")
     with pytest.raises(SkystackError, match="Upgrade skystack"):
         upgrade.activate()

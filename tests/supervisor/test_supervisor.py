@@ -23,7 +23,7 @@ def _no_process_is_left(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", TESTS)
     own_home = os.environ["HOME"]
     yield
-    processes.end(lambda: processes.carrying("HOME", own_home), grace=0)
+    processes.end(lambda: processes.with_variable("HOME", own_home), grace=0)
 
 
 def watch(function, *, interval=0, is_held=False, survives_reboot=False, environment=None, **arguments):

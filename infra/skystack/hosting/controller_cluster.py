@@ -97,10 +97,10 @@ def check_usable(controller: Machines, section: Value, clouds: set[str]) -> None
     """Raises InputError if these machines cannot be the controller of a job that will start on `clouds`."""
     if controller.ttl:
         section.fail("a controller cannot have a lifetime, which would end it while it has jobs.")
-    guarded = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
-    if guarded and not controller.setting(config.IDENTITY):
+    to_reach = sorted(name for name in clouds if registry.load(name).feature(Credentials).files())
+    if to_reach and not controller.setting(config.IDENTITY):
         raise InputError(
-            f"{section.place}: the controller would have no rights on {', '.join(guarded)}, and no credential is sent "
+            f"{section.place}: the controller would have no rights on {', '.join(to_reach)}, and no credential is sent "
             f"unless you ask. Under {controller.cloud}.{config.IDENTITY}, give {CONTROLLER_PREFIX}* the name of an "
             f"identity that may make clusters, or {config.UPLOAD} to upload your credential files."
         )
