@@ -15,9 +15,9 @@ from skystack.cli import root
 from skystack.cli.console import Console
 from skystack.cli.jobs import tail_to_show
 from skystack.errors import InputError
-from skystack.supervisor import lifetime
-from skystack.managed import controller, database, logs, submission
+from skystack.managed import database, logs, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage, Status
+from skystack.supervisor import lifetime
 from skystack.task.model import JobRecovery
 
 
