@@ -1,19 +1,19 @@
 """What a release has stored, this one opens whole. See support/formats.py."""
 
+import json
+import sqlite3
+import sys
 from contextlib import closing
+
+import pytest
 from cryptography.fernet import Fernet
+
 from skystack.clusters import index
-from skystack.managed import database
-from skystack.managed import submission
+from skystack.managed import database, submission
 from skystack.request_queue import store as requests
 from support import formats
 from support.managed import hurry
 from support.managed import stored as managed_record
-import json
-import pytest
-import sqlite3
-import sys
-
 
 pytestmark = pytest.mark.engine
 

@@ -2,23 +2,17 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from skystack.clusters import connect
-from skystack.clusters import index
-from skystack.clusters import lookup
-from skystack.clusters import ownership
+from typing import Literal
+
+from skystack.clusters import connect, index, lookup, ownership
 from skystack.clusters.ownership import Revocation
 from skystack.compiler import names
 from skystack.engine import locks
 from skystack.engine.backend import Backend
-from skystack.errors import NotVerifiedError
-from skystack.errors import SkystackError
-from skystack.provisioning.teardown import StackLeftError
-from skystack.provisioning.teardown import not_verified
-from skystack.provisioning.teardown import tear_down
+from skystack.errors import NotVerifiedError, SkystackError
+from skystack.provisioning.teardown import StackLeftError, not_verified, tear_down
 from skystack.request_queue import hooks
-from skystack.system.reporting import Reporter
-from skystack.system.reporting import SILENT
-from typing import Literal
+from skystack.system.reporting import SILENT, Reporter
 
 
 @dataclass(frozen=True)
