@@ -11,7 +11,7 @@ from skystack.compiler.policy import current
 from skystack.compiler.project import Project
 from skystack.compiler.stackfile import StackFile
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import read_task
+from skystack.provisioning.task_input import read_task
 from skystack.system import home
 from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG

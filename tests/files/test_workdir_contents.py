@@ -11,7 +11,7 @@ from skystack.errors import InputError
 from skystack.files import git as asking
 from skystack.files.tree import scan
 from skystack.managed import snapshot, submission
-from skystack.provisioning import job_submit
+from skystack.provisioning import task_input
 from skystack.system import home
 from skystack.task import reader
 from skystack.task.model import Overrides
@@ -179,18 +179,18 @@ def test_a_mount_whose_data_is_all_ignored_is_refused_before_anything_is_made(us
     with pytest.raises(
         InputError, match=r"without its data: git's ignore rules leave out train.csv.*empty .*skyignore"
     ):
-        job_submit.payload_of(task(use))
+        task_input.payload_of(task(use))
     write(root, {".skyignore": "*.csv"})
     with pytest.raises(InputError, match=r"\.skyignore leaves out train.csv"):
-        job_submit.payload_of(task(use))
+        task_input.payload_of(task(use))
     write(root, {".skyignore": ""})
-    job_submit.payload_of(task(use))
+    task_input.payload_of(task(use))
     assert names(root) == "README.md train.csv"
 
 
 def test_a_workdir_that_git_empties_is_refused_and_an_empty_mount_is_not(repo):
     with pytest.raises(InputError, match=r"logs would arrive without its data: .* 1\.log"):
-        job_submit.payload_of(task("workdir: repo/src/logs"))
+        task_input.payload_of(task("workdir: repo/src/logs"))
     assert names(write("out", {".gitignore": "*"})) == ""
 
 

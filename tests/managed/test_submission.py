@@ -20,7 +20,7 @@ from skystack.hosting import controller_cluster
 from skystack.managed import database, events, logs, submission
 from skystack.managed.record import Phase
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import read_task
+from skystack.provisioning.task_input import read_task
 from skystack.request_queue import store as requests
 from skystack.supervisor import lifetime
 from skystack.system import home

@@ -15,7 +15,7 @@ from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, InputError
 from skystack.node_setup.clone_disk import CloneSource
 from skystack.provisioning.candidates import SpecBuilder
-from skystack.provisioning.job_submit import read_task
+from skystack.provisioning.task_input import read_task
 from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
 

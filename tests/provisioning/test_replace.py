@@ -11,7 +11,7 @@ from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import NoCapacityError
 from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover
-from skystack.provisioning.job_submit import read_task
+from skystack.provisioning.task_input import read_task
 from skystack.system import home
 from skystack.system.reporting import SILENT
 

@@ -25,7 +25,7 @@ from skystack.clusters import bucket_records
 from skystack.compiler import hashing
 from skystack.errors import CloudError, InputError
 from skystack.node_setup import buckets
-from skystack.provisioning.job_submit import payload_of, read_task
+from skystack.provisioning.task_input import payload_of, read_task
 from skystack.storage import resolve
 from skystack.system import home
 from skystack.task.buckets import Address, split_url

@@ -7,7 +7,7 @@ import yaml
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.node_setup import buckets
-from skystack.provisioning.job_submit import payload_of, read_task
+from skystack.provisioning.task_input import payload_of, read_task
 from skystack.remote.jobs import Marker
 from skystack.storage import resolve
 from skystack.system.reporting import Reporter

@@ -6,11 +6,11 @@ import pytest
 import skystack
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.errors import InputError
+from skystack.provisioning.task_input import AutostopOptions
 from skystack.remote.jobs import Job
 from skystack.system import durations
 from skystack.task.model import Autostop
 from skystack.verbs import sweep
-from skystack.verbs.autostop import AutostopOptions
 from skystack.verbs.run import Run
 
 
@@ -47,11 +47,11 @@ def test_an_ending_that_cannot_work_is_refused_before_anything_is_made(tmp_path,
 
 def test_flags_change_only_their_part_of_a_tasks_autostop():
     given = Autostop(10, wait_for="jobs", hook="save")
-    assert AutostopOptions(down=True).over(given) == Autostop(10, True, "jobs", "save")
-    assert AutostopOptions(0, wait_for="none").over(given) == Autostop(0, False, "none", "save")
-    assert AutostopOptions(down=True).over(None) is None
+    assert AutostopOptions(down=True).merged_with(given) == Autostop(10, True, "jobs", "save")
+    assert AutostopOptions(0, wait_for="none").merged_with(given) == Autostop(0, False, "none", "save")
+    assert AutostopOptions(down=True).merged_with(None) is None
     with pytest.raises(InputError, match="Give -i too"):
-        AutostopOptions(wait_for="jobs").over(None)
+        AutostopOptions(wait_for="jobs").merged_with(None)
 
 
 def job(status, code):
@@ -102,9 +102,9 @@ def test_a_tag_from_an_earlier_life_does_not_doom_a_cluster():
 def test_what_a_teardown_starts_survives_a_signal_to_the_group_at_any_moment():
     script = """
 import os, signal, subprocess
-from skystack.system.signals import undisturbed
+from skystack.system.signals import ignored
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with undisturbed():
+with ignored():
     print(subprocess.run(["sh", "-c", "kill -INT 0; kill -TERM 0; kill -HUP 0"]).returncode)
 print(signal.getsignal(signal.SIGINT) is signal.default_int_handler)
 """

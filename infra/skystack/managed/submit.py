@@ -17,7 +17,7 @@ from skystack.managed import api, launch_attempt, queries, settings, snapshot, s
 from skystack.managed.submission import Submission
 from skystack.managed.view import ManagedJob
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import StringMap, TaskFile
+from skystack.provisioning.task_input import StringMap, TaskFile
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files

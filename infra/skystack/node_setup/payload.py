@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from skystack.clouds import credentials
 from skystack.clouds.machines import Machines
@@ -20,11 +21,13 @@ from skystack.files.digests import SECOND
 from skystack.files.listing import Listing, check_workdir, list_files
 from skystack.files.tree import Tree, hash_listing, scan
 from skystack.files.workdir import Workdir
-from skystack.remote.agent import Agent
 from skystack.remote.jobs import JobRequest, Marker
 from skystack.system import home, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import GitSource, Task
+
+if TYPE_CHECKING:
+    from skystack.remote.agent import Agent
 
 
 @dataclass(frozen=True)
@@ -93,10 +96,10 @@ class Payload:
         root, project = self.project.locate(self.runtime.workdir), self.project.identity()
         return Workdir(root, f"{project}:{self.runtime.workdir}" if project else os.path.abspath(root))
 
-    def sync_workdir(self, agent: Agent, reporter: Reporter, after: int | None = None) -> bool:
+    def sync_workdir(self, agent: "Agent", reporter: Reporter, after: int | None = None) -> bool:
         return self.sync_workdirs([agent], reporter, after)
 
-    def sync_workdirs(self, agents: Sequence[Agent], reporter: Reporter, after: int | None = None) -> bool:
+    def sync_workdirs(self, agents: Sequence["Agent"], reporter: Reporter, after: int | None = None) -> bool:
         """Returns whether a node may have changed. With `after`, a change takes its turn behind that job."""
         if not (workdir := self.workdir()):
             return False

@@ -1,26 +1,35 @@
-"""Compiles a launch's task against the machines that a cluster has, or against each offer in turn."""
+"""Compiles a launch's task against the machines that a cluster has, or against each offer in turn.
+
+A dry run of a new cluster needs nothing else, so what reaches clusters is imported only where there is one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from skystack.catalog import network_tier
 from skystack.catalog.ranking import Candidate, rank
+from skystack.catalog.support import warn_of_managed_job_fields
 from skystack.clouds import config, registry
 from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import Node
-from skystack.clusters import connect, expiry, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler.compile import Compiled, compile_task
 from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.policy import Amendments, Policy
+from skystack.compiler.policy import current as current_policy
 from skystack.compiler.spec import RuntimeSpec
-from skystack.errors import CloudError, UnreachableError
-from skystack.node_setup.clone_disk import CloneSource
-from skystack.system import parallel
+from skystack.errors import CloudError, InputError, UnreachableError
+from skystack.files import workdir
+from skystack.node_setup.payload import Payload
+from skystack.provisioning.task_input import payload_of
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop, Resources, Task
+
+if TYPE_CHECKING:
+    from skystack.node_setup.clone_disk import CloneSource
 
 
 class SpecBuilder:
@@ -34,7 +43,7 @@ class SpecBuilder:
         policy: Policy | None = None,
         amendments: Amendments | None = None,
         else_autostop: Autostop | None = None,
-        original: CloneSource | None = None,
+        original: "CloneSource | None" = None,
     ) -> None:
         """`else_autostop` is for a task that has none, on a cloud that can do it."""
         self._task, self._runtime, self._reporter, self._else_autostop = task, runtime, reporter, else_autostop
@@ -66,10 +75,12 @@ class SpecBuilder:
         return sorted(ranked, key=order)
 
     def for_record(self, record: Record | None) -> Compiled:
-        machines = lookup.machines_of(record) if record and not expiry.reason(record) else None
-        pin = (
-            Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record)) if record and machines else None
-        )
+        pin = None
+        if record:
+            from skystack.clusters import expiry, lookup
+
+            if not expiry.reason(record) and (machines := lookup.machines_of(record)):
+                pin = Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record))
         return self._compiled(self._placer.choose(pin))
 
     def for_candidate(self, candidate: Candidate) -> Compiled:
@@ -118,8 +129,52 @@ class SpecBuilder:
             self._network_warnings[choice.machines] = warning
 
 
+def check_setup_flags(setup: bool, force_setup: bool) -> None:
+    if force_setup and not setup:
+        raise InputError("--force-setup and --no-setup contradict each other. Give one of them.")
+
+
+def read_inputs(
+    name: str,
+    task: Task,
+    reporter: Reporter,
+    *,
+    amendments: Amendments | None = None,
+    else_autostop: Autostop | None = None,
+    clone_disk_from: str | None = None,
+) -> tuple[Payload, SpecBuilder]:
+    """Applies the policy to a task and reads its files. It creates nothing. Raises InputError."""
+    warn_of_managed_job_fields(task, reporter)
+    for hint in task.hints:
+        reporter.note(hint)
+    for warning in workdir.line_ending_warnings(task):
+        reporter.warn(warning)
+    original = None
+    if clone_disk_from is not None:
+        from skystack.node_setup import clone_disk
+
+        original = clone_disk.find_source(clone_disk_from, name, task, reporter)
+        task = original.narrowed(task)
+    policy = current_policy()
+    amendments = amendments or policy.amendments(name, task)
+    task = amendments.apply_to(task)
+    payload = payload_of(task).fetched(task, reporter)
+    return payload, SpecBuilder(
+        name,
+        task,
+        payload.runtime,
+        reporter,
+        policy=policy,
+        amendments=amendments,
+        else_autostop=else_autostop,
+        original=original,
+    )
+
+
 def _has_work(record: Record, reporter: Reporter) -> bool:
     """Whether a job is unfinished or has left something running. A node that does not answer may have one."""
+    from skystack.clusters import connect
+    from skystack.system import parallel
 
     def ask(node: Node) -> bool:
         try:

@@ -7,24 +7,21 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from skystack.catalog.ranking import Candidate
-from skystack.catalog.support import warn_of_managed_job_fields
 from skystack.clouds import registry
 from skystack.clouds.machines import Offer
 from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Record, Status
-from skystack.compiler import names, policy
+from skystack.compiler import names
 from skystack.compiler.codec import encode
 from skystack.compiler.compile import Compiled
 from skystack.compiler.policy import Amendments
-from skystack.errors import CloudError, InputError, SkystackError, UnreachableError
-from skystack.files import workdir
-from skystack.node_setup import arming, clone_disk
-from skystack.node_setup.payload import Payload
+from skystack.errors import CloudError, SkystackError, UnreachableError
+from skystack.node_setup import arming
 from skystack.node_setup.prepare import SetupOptions, drifted, is_setup_due, meets, refresh
 from skystack.provisioning import power
-from skystack.provisioning.candidates import SpecBuilder
-from skystack.provisioning.job_submit import Head, payload_of
+from skystack.provisioning.candidates import check_setup_flags, read_inputs
+from skystack.provisioning.job_submit import Head
 from skystack.remote.connection import GoingDownError
 from skystack.remote.jobs import Condition
 from skystack.system import parallel
@@ -60,27 +57,11 @@ class Launcher:
 
         `amendments` are the policy's, if it has been asked already. Deferred offers are tried after all others.
         """
-        if force_setup and not setup:
-            raise InputError("--force-setup and --no-setup contradict each other. Give one of them.")
-        warn_of_managed_job_fields(task, reporter)
         self._name, self._reporter = name, reporter
         self._setup = SetupOptions(setup, force_setup, may_wait_on_node=bool(task.run and task.run.strip()))
-        for hint in task.hints:
-            reporter.note(hint)
-        for warning in workdir.line_ending_warnings(task):
-            reporter.warn(warning)
-        original = None if clone_disk_from is None else clone_disk.find_source(clone_disk_from, name, task, reporter)
-        task = original.narrowed(task) if original else task
-        rules = policy.current()
-        amendments = amendments or rules.amendments(name, task)
-        task = amendments.apply_to(task)
-        self.payload: Payload = payload_of(task).fetched(task, reporter)
-        self._options = SpecBuilder(
-            *(name, task, self.payload.runtime, reporter),
-            policy=rules,
-            amendments=amendments,
-            else_autostop=else_autostop,
-            original=original,
+        check_setup_flags(setup, force_setup)
+        self.payload, self._options = read_inputs(
+            name, task, reporter, amendments=amendments, else_autostop=else_autostop, clone_disk_from=clone_disk_from
         )
         self._options.is_deferred = is_deferred
 

@@ -146,7 +146,9 @@ class Failover:
         offer = machines.offer(compiled.spec.price)
         if failure := registry.load(machines.cloud).preflight(machines):
             return self._record_attempt(offer, failure, is_last)
-        self.reporter.step(f"Provisioning {self.name}{f' {compiled.description}' * bool(offer.price)}")
+        self.reporter.step(
+            f"Provisioning {self.name} {compiled.description}" if offer.price else f"Provisioning {self.name}"
+        )
         if (failure := self.make(compiled)) is None:
             return None
         failure = self._record_attempt(offer, failure, is_last)

@@ -1,31 +1,21 @@
-"""Reads the task that `launch` or `exec` was given, and submits its job to the head node."""
+"""Submits a job to the head node, and follows it."""
 
 import dataclasses
-import json
 import math
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from skystack.clusters import client_stop, expiry, head_node, index, lookup
 from skystack.clusters.record import Record
-from skystack.compiler.compile import compile_runtime, load_task
-from skystack.compiler.project import Project
 from skystack.compiler.spec import JobSpec
-from skystack.errors import InputError, UnreachableError
+from skystack.errors import UnreachableError
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import fresh_key
 from skystack.remote.agent import Agent
 from skystack.remote.jobs import Condition, Job
 from skystack.system import durations, parallel
 from skystack.system.reporting import Reporter
-from skystack.task.model import Overrides, Task
-from skystack.task.variables import MAX_BYTES
-
-TaskFile = str | os.PathLike[str]
-StringMap = Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -97,27 +87,3 @@ class Head:
             job = f"{self.record.name} {job_id}"
             self.reporter.note(f"The job goes on: see `skystack logs {job}`, or `skystack cancel {job}`.")
             raise
-
-
-def read_task(
-    task: TaskFile | None,
-    command: str | None,
-    fields: StringMap | None,
-    envs: StringMap | None,
-    secrets: StringMap | None,
-) -> Task:
-    return load_task(None if task is None else Path(task), command, Overrides(fields or {}, envs or {}, secrets or {}))
-
-
-def payload_of(task: Task) -> Payload:
-    project = Project.around(Path.cwd())
-    runtime = compile_runtime(task, project, Path.cwd())
-    for name, value in task.secrets.items():
-        if value is None:
-            raise InputError(f"{task.places['secrets.' + name]}: has no value. Give it with --secret {name}.")
-    payload = Payload(project, runtime, {name: value or "" for name, value in task.secrets.items()})
-    # They reach the engine together, in one variable.
-    if len(json.dumps(payload.secrets)) > MAX_BYTES:
-        raise InputError("The secrets together are longer than 100 kB. Mount a large one as a file from your home.")
-    payload.refuse_missing_files()
-    return payload

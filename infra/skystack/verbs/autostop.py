@@ -1,8 +1,8 @@
-"""`autostop`, and the flags of `launch` and `start` that set it."""
+"""`autostop`: has a running cluster stop or destroy itself when it is idle."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
@@ -11,44 +11,12 @@ from skystack.clusters.record import Record
 from skystack.errors import InputError
 from skystack.node_setup import arming
 from skystack.provisioning import autodown
+from skystack.provisioning.task_input import AutostopOptions
 from skystack.remote.agent import Agent
 from skystack.request_queue import hooks
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task.model import DEFAULT_IDLE_MINUTES, WAIT_FOR, Autostop, Resources, Task
-
-
-@dataclass(frozen=True)
-class AutostopOptions:
-    idle_minutes: float | None = None
-    down: bool = False
-    wait_for: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.idle_minutes is not None and not 0 <= self.idle_minutes <= durations.LONGEST / 60:
-            raise InputError("The idle time must be between 0 minutes and ten years.")
-        if self.wait_for not in (None, *WAIT_FOR):
-            raise InputError(f"--wait-for: expected one of {', '.join(WAIT_FOR)}.")
-
-    def merged_with(self, given: Autostop | None) -> Autostop | None:
-        if given is None and self.idle_minutes is None:
-            if self.wait_for:
-                raise InputError("--wait-for needs an autostop. Give -i too.")
-            return None
-        given = given or Autostop(DEFAULT_IDLE_MINUTES)
-        minutes = given.idle_minutes if self.idle_minutes is None else round(self.idle_minutes, 4)
-        return replace(
-            given, idle_minutes=minutes, down=given.down or self.down, wait_for=self.wait_for or given.wait_for
-        )
-
-    def apply_to(self, task: Task) -> Task:
-        alternatives = (
-            replace(one, autostop=self.merged_with(one.autostop), places={"autostop": "-i", **one.places})
-            if self.merged_with(one.autostop)
-            else one
-            for one in task.resources
-        )
-        return replace(task, resources=tuple(alternatives))
+from skystack.task.model import DEFAULT_IDLE_MINUTES, Resources
 
 
 def autostop(

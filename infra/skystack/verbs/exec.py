@@ -13,7 +13,8 @@ from skystack.compiler import names, placement
 from skystack.compiler.compile import job_spec
 from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.node_setup.multinode import NodeGroup
-from skystack.provisioning.job_submit import Head, Launched, StringMap, TaskFile, payload_of, read_task
+from skystack.provisioning.job_submit import Head, Launched
+from skystack.provisioning.task_input import StringMap, TaskFile, payload_of, read_task
 from skystack.remote.agent import Agent
 from skystack.request_queue import hooks
 from skystack.system import parallel

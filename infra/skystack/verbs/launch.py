@@ -10,10 +10,11 @@ from skystack.errors import CloudError
 from skystack.node_setup import containers
 from skystack.provisioning.autodown import ON_THE_NODE, Autodown
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import Launched, StringMap, TaskFile, read_task
+from skystack.provisioning.job_submit import Launched
+from skystack.provisioning.task_input import AutostopOptions, StringMap, TaskFile, read_task
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs.autostop import AutostopOptions, cancel_if_asked
+from skystack.verbs.autostop import cancel_if_asked
 
 
 def launch(

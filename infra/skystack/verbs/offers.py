@@ -1,12 +1,10 @@
 """The dry run of `launch`."""
 
 from skystack.clouds.machines import Offer
-from skystack.clusters import expiry, lookup
 from skystack.compiler import names
-from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import StringMap, TaskFile, read_task
+from skystack.provisioning.candidates import check_setup_flags, read_inputs
+from skystack.provisioning.task_input import AutostopOptions, StringMap, TaskFile, read_task
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs.autostop import AutostopOptions
 
 
 def offers(
@@ -32,19 +30,28 @@ def offers(
     """
     name = names.generate() if cluster is None else names.checked(cluster)
     loaded = AutostopOptions(idle_minutes, down, wait_for).apply_to(read_task(task, command, overrides, envs, secrets))
-    launcher = Launcher(name, loaded, reporter, setup=setup, force_setup=force_setup, clone_disk_from=clone_disk_from)
-    known = None if cluster is None else lookup.find(name, reporter)
-    proposed = launcher.proposal(known)
-    proposed.check_deployable()
-    if cluster is not None:
-        launcher.check(may_replace=replace)
+    check_setup_flags(setup, force_setup)
+    first: list[Offer] = []
+    if cluster is None:
+        payload, specs = read_inputs(name, loaded, reporter, clone_disk_from=clone_disk_from)
+        proposed = specs.for_record(None)
+        payload.for_cluster(name, proposed.spec.machines)
+        proposed.check_deployable()
+        candidates = specs.candidates
+    else:
+        from skystack.clusters import expiry, lookup
+        from skystack.provisioning.ensure_cluster import Launcher
 
-    first = []
-    if known and not expiry.reason(known) and (machines := lookup.machines_of(known)):
-        first = [proposed.spec.machines.offer(proposed.spec.price)]
-        if first == [machines.offer(known.price)]:
-            reporter.note(f"{name} exists, and its kind of machine fits the task.")
-            return first
-    found = [candidate.offer for candidate in launcher.candidates if not candidate.problem]
+        launcher = Launcher(name, loaded, reporter, clone_disk_from=clone_disk_from)
+        proposed = launcher.proposal(known := lookup.find(name, reporter))
+        proposed.check_deployable()
+        launcher.check(may_replace=replace)
+        if known and not expiry.reason(known) and (machines := lookup.machines_of(known)):
+            first = [proposed.spec.machines.offer(proposed.spec.price)]
+            if first == [machines.offer(known.price)]:
+                reporter.note(f"{name} exists, and its kind of machine fits the task.")
+                return first
+        candidates = launcher.candidates
+    found = [candidate.offer for candidate in candidates if not candidate.problem]
     # Two alternatives may be met by one offer. Comparing thousands takes time, so it is done only where needed.
     return list(dict.fromkeys([*first, *found])) if first or len(loaded.resources) > 1 else found

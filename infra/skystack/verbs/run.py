@@ -17,7 +17,7 @@ from skystack.compiler import names, policy
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, without_advice
 from skystack.provisioning import power
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import StringMap, TaskFile, read_task
+from skystack.provisioning.task_input import StringMap, TaskFile, read_task
 from skystack.provisioning.teardown import delete_nodes, tear_down
 from skystack.remote import download
 from skystack.remote.jobs import Job

@@ -11,7 +11,7 @@ from skystack.clusters.verifier import Goal, verify
 from skystack.errors import InputError, NotVerifiedError, SkystackError
 from skystack.node_setup import arming
 from skystack.node_setup.multinode import NodeGroup
-from skystack.provisioning import power
+from skystack.provisioning import power, task_input
 from skystack.request_queue import hooks
 from skystack.storage import flush
 from skystack.system import parallel
@@ -65,7 +65,7 @@ def start(
     if idle_minutes is None and (down or wait_for):
         raise InputError("--down and --wait-for need an autostop. Give -i too.")
     hooks.current().wait_for_turn(cluster, reporter)
-    options, known = autostop.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
+    options, known = task_input.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
     if ending := expiry.reason(known):
         raise SkystackError(f"{cluster} is over: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:

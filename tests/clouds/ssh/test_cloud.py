@@ -15,7 +15,7 @@ from skystack.clouds.ssh.transport import NodeTransport
 from skystack.clusters import health
 from skystack.clusters.record import Record
 from skystack.errors import CloudError, InputError
-from skystack.provisioning.job_submit import read_task
+from skystack.provisioning.task_input import read_task
 from skystack.system import home
 
 GB = 2**30

@@ -19,7 +19,8 @@ from skystack.compiler.compile import Compiled
 from skystack.errors import CloudError, InputError, SkystackError
 from skystack.files import digests
 from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import Launched, read_task
+from skystack.provisioning.job_submit import Launched
+from skystack.provisioning.task_input import read_task
 from skystack.system import durations
 from skystack.system.reporting import Reporter
 from skystack.verbs.exec import exec as run_on
