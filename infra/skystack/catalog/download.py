@@ -21,10 +21,7 @@ class DownloadError(SkystackError):
 
 
 def urls(cloud: str) -> list[str]:
-    """Returns the addresses of a cloud's price list, in the order to try.
-
-    A mirror that the user names is the only one.
-    """
+    """Returns the addresses to try in turn for a cloud's price list, or only the mirror that the user names."""
     mirror = os.environ.get("SKYSTACK_CATALOG_URL")
     if mirror and not mirror.lower().startswith(("https://", "http://", "file://")):
         raise InputError("SKYSTACK_CATALOG_URL must begin with https://, http:// or file://.")

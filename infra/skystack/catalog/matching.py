@@ -28,10 +28,7 @@ def gpu_maker(name: str) -> str:
 
 
 def gpu_name_matches(typed: str, name: str) -> bool:
-    """Whether `typed` is this GPU's name or is short for it.
-
-    A well-known name is never short for another: L4 is not L40S, even on a cloud without the L4.
-    """
+    """Whether `typed` is this name or is short for it. A well-known name never is: L4 does not mean L40S."""
     typed, name = typed.upper(), name.upper()
     return is_same_gpu(typed, name) or (typed not in GPU_MEMORY and typed in name)
 

@@ -1,7 +1,7 @@
 """The offers for a task, best first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from skystack.catalog import network_tier
 from skystack.catalog.support import mount_problem, unsupported_on_cloud, unsupported_resources
@@ -15,8 +15,8 @@ from skystack.system.reporting import Reporter
 from skystack.task.model import Resources, Task
 
 
-@dataclass(frozen=True)
-class Candidate:
+# A named tuple, since a dry run makes thousands.
+class Candidate(NamedTuple):
     """An offer for one of a task's alternatives."""
 
     offer: Offer

@@ -34,7 +34,7 @@ class Table:
         if (version := self.notes.get("format", str(FORMAT))) != str(FORMAT):
             raise InputError(f"{origin}: has format {version}, and this skystack reads {FORMAT}. Upgrade skystack.")
         found = csv_file.CsvFile(text, origin, REQUIRED)
-        # Where commas do not separate the cells, a spreadsheet may use it as the decimal mark.
+        # Where commas do not separate the cells, a spreadsheet may use one as the decimal mark.
         self._has_decimal_comma = found.delimiter != "," and bool(re.search(r"\d,\d+\b(?![-a-z])", text))
         width = len(found.header)
         # A column that is not there reads the empty cell that is added to each line.

@@ -109,10 +109,7 @@ def is_edited(cloud: str) -> bool:
 
 @contextmanager
 def _import_lock() -> Iterator[None]:
-    """Locks the imported files from the last check of an old one until the new one is in place.
-
-    Readers need no lock.
-    """
+    """Locks out other imports while a file is checked and replaced. Readers need no lock."""
     with open(home.folder("catalog") / ".lock", "a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield

@@ -256,10 +256,7 @@ READERS: dict[str, Reader] = {
 
 
 def current() -> Policy:
-    """Reads this machine's policy.
-
-    An unreadable one is a PolicyError, since going on without it would allow everything.
-    """
+    """Reads this machine's policy. An unreadable one is a PolicyError, or else everything would be allowed."""
     if (section := config.entries().get("policy")) is None:
         return Policy()
     try:

@@ -74,9 +74,7 @@ class StackFile:
 
 
 def _styled(value: Any) -> Any:
-    """Prepares a value for YAML: keys in Pulumi's order, scripts as blocks, and quotes where a reader might change a
-    type.
-    """
+    """Prepares a value for YAML: keys in Pulumi's order, scripts as blocks, and ambiguous text in quotes."""
     if isinstance(value, dict):
         return {key: _styled(value[key]) for key in sorted(value)}
     if isinstance(value, list):

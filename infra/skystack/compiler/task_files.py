@@ -36,10 +36,7 @@ def in_stack_folder(project: Project, within: Path | None = None) -> dict[Path, 
 
 
 def uncompiled(project: Project, compiled: Iterable[str], within: Path | None = None) -> list[str]:
-    """Lists the tasks that are neither among the `compiled` ones nor say that they need no stack.
-
-    All paths are relative to the project's root.
-    """
+    """Lists the tasks that need a stack and are not among the `compiled`. Paths are relative to the project's root."""
     used = {os.path.realpath(project.root / task) for task in compiled}
     return [
         os.path.relpath(path, project.root)

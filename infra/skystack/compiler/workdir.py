@@ -41,10 +41,7 @@ class WorkdirVersion:
 
 
 def version(project: Project, runtime: RuntimeSpec, task: str) -> WorkdirVersion:
-    """Returns the workdir's current version. Raises InputError.
-
-    `task` is the stack's task file. A git workdir must be pinned to a commit.
-    """
+    """Returns the workdir's version now. `task` is the stack's task file, and a git workdir must be pinned."""
     if runtime.git:
         assert runtime.git.commit
         return WorkdirVersion(runtime.git.url, runtime.git.commit)

@@ -123,10 +123,7 @@ class Backend:
 
     @property
     def organization(self) -> str:
-        """The Pulumi Cloud organisation.
-
-        It is empty for other backends, and in older records, where Pulumi's default applies.
-        """
+        """The Pulumi Cloud organisation. Empty for other backends, and where Pulumi's default applies."""
         return self.url.partition("#")[2] if self.is_pulumi_cloud else ""
 
     @property
@@ -208,10 +205,7 @@ class Backend:
         return {"PULUMI_BACKEND_URL": self.url, PASSPHRASE_FILE: str(passphrase), PASSPHRASE: None}
 
     def secrets_provider(self) -> str:
-        """Returns the secrets provider for a new stack.
-
-        A shared backend gets no generated passphrase, since nobody else could then read the stack.
-        """
+        """Returns a new stack's secrets provider. Teammates could not read one with a generated passphrase."""
         if self.is_own:
             return "passphrase"
         if provider := os.environ.get(SECRETS_PROVIDER):

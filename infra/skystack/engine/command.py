@@ -178,10 +178,7 @@ def _end_processes(token: str) -> None:
 
 @contextmanager
 def _end_processes_on_failure() -> Iterator[str]:
-    """Yields a token for an engine's environment, and ends all that carries it if the block raises.
-
-    An interrupt or a timeout kills only the engine, and would leave its plugins running.
-    """
+    """Yields a token to mark an engine with. If the block raises, this ends the plugins that outlive it."""
     token = os.urandom(8).hex()
     try:
         yield token
@@ -216,10 +213,7 @@ def _follow(descriptor: int, events: EventReader) -> None:
 
 
 def _interrupt(engine: subprocess.Popen[bytes]) -> None:
-    """Interrupts the engine.
-
-    The first signal lets running steps reach the state, and the second makes it unlock and exit.
-    """
+    """Interrupts the engine: once so that running steps reach the state, and again so that it unlocks and exits."""
     for timeout in INTERRUPT_WAITS:
         engine.send_signal(signal.SIGINT)
         with suppress(subprocess.TimeoutExpired):

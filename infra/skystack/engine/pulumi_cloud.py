@@ -67,10 +67,7 @@ def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str 
 
 
 def _home_id() -> str:
-    """Returns an id for this home on this machine.
-
-    No single part would do: host names and paths repeat between CI runners, and disks are cloned.
-    """
+    """Returns an id for this home on this machine, although CI runners share host names and disks are cloned."""
     file = home.folder() / "engine-id"
     if not file.exists():
         home.write_once(file, os.urandom(16).hex())

@@ -63,10 +63,7 @@ def workspace() -> Path:
 
 
 def check(root: Path) -> None:
-    """Raises InputError if git's `autocrlf` has broken the plugin's script.
-
-    Pulumi would only say that it is missing.
-    """
+    """Raises InputError if git's `autocrlf` has broken the plugin's script, which Pulumi would call missing."""
     plugin = root / PLUGIN
     if plugin.is_file() and plugin.read_bytes().partition(b"\n")[0].endswith(b"\r"):
         raise InputError(

@@ -38,10 +38,7 @@ def stack_names(backend: Backend, reporter: Reporter) -> list[str]:
 
 
 def list_stacks(backend: Backend, reporter: Reporter) -> tuple[dict[str, str], list[str]]:
-    """Returns the backend's stacks, each with a version that changes when it does, and the other organisations' stacks.
-
-    The latter are named ORG/NAME.
-    """
+    """Returns the backend's stacks, each with its version, and other organisations' stacks as ORG/NAME."""
     rows, elsewhere = pulumi_cloud.stack_rows(Pulumi(backend, reporter), backend)
     return {name: f"{row.get('lastUpdate')} {row.get('resourceCount')}" for name, row in rows.items()}, elsewhere
 
@@ -186,10 +183,7 @@ class Stack:
         self._import_state(state, state.as_ended(ending), lambda now: not now.resources)
 
     def empty(self, state: State) -> None:
-        """Drops all resources from the state.
-
-        The cloud must have confirmed, since `state` was read, that none is left.
-        """
+        """Drops all resources from the state, once the cloud has confirmed that those of `state` are gone."""
         if not self._import_state(state, state.with_only([]), lambda now: now == state or not now.resources):
             raise EngineError(f"Somebody else has changed the stack {self.name} meanwhile.")
 

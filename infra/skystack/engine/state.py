@@ -96,10 +96,7 @@ class State:
         return self.outputs("Claim").get("ending") or None
 
     def as_ended(self, ending: str) -> Json:
-        """Returns a state to import that only records why the cluster ended.
-
-        It keeps `up` from recreating it unasked.
-        """
+        """Returns a state that only records why the cluster ended, so that `up` does not recreate it unasked."""
         kinds = ("pulumi:pulumi:Stack", "pulumi:providers:skystack", "skystack:index:Claim")
         outputs = {kinds[0]: {}, kinds[2]: self.outputs("Claim") | {"ending": ending}}
         kept = [r | {"outputs": outputs.get(r["type"], r.get("outputs"))} for r in self.resources if r["type"] in kinds]

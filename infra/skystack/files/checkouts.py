@@ -140,10 +140,7 @@ def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
 
 
 def _fetch_commit(source: GitSource, draft: Path, commit: str | None) -> str:
-    """Fetches a commit and returns its full id.
-
-    A short id, or a server that gives only refs, needs the whole history.
-    """
+    """Fetches a commit and returns its id. A short id, or a server that gives only refs, needs all history."""
     if commit:
         with suppress(SkystackError):
             _git(source, draft, "fetch", "--depth=1", "--", "origin", commit)

@@ -115,10 +115,7 @@ def _environment() -> dict[str, str]:
 
 
 def run(top: Path, *words: str, stdin: bytes = b"", ok_codes: Collection[int] = (0, 1)) -> bytes:
-    """Runs git for the repository at `top`, and returns its output. Raises InputError.
-
-    Many of git's commands exit with 1 to answer "no", so by default that is not a failure.
-    """
+    """Returns git's output for the repository at `top`, or raises InputError. With exit code 1, git answers "no"."""
     try:
         done = subprocess.run(["git", *SETTINGS, *words], env=_environment(), input=stdin, capture_output=True)
     except FileNotFoundError:

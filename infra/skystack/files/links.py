@@ -80,10 +80,7 @@ class Links:
 
     @cached_property
     def _limit(self) -> str:
-        """The folder that links may not leave: the mount's repository, or else its parent.
-
-        Never the user's whole home.
-        """
+        """The folder that links may not leave: the mount's repository or parent, but never the whole home."""
         # Hugging Face's cache has each model's files in `blobs`, and links to them in `snapshots/COMMIT`.
         models = (one.parent for one in self._root.parents if one.name == "snapshots")
         model = next((one for one in models if (one / "blobs").is_dir()), None)

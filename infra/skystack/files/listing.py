@@ -41,10 +41,7 @@ class Listing:
     withheld: Sequence[str] = ()
 
     def stat_digest(self) -> str | None:
-        """Returns a digest that is equal for two listings only if no file has changed.
-
-        It is None while a file is so new that another write could go unnoticed.
-        """
+        """Returns a digest that changes when any file does, or None while a write could still go unnoticed."""
         recent_after = self.began_ns - 2 * SECOND
         recent = (seen[4] for _, _, seen in self.items if not isinstance(seen, str) and seen[4] >= recent_after)
         if not all(has_settled(changed, self.began_ns) for changed in recent):
@@ -215,10 +212,7 @@ class _Walk:
             self.items.append((name, mode, target.path))
 
     def _add_git(self, folder: Path, name: str, rules: Rules) -> None:
-        """Adds a `.git`.
-
-        Rules can leave out all of it or LFS's cache, but without any other part it would be broken.
-        """
+        """Adds a `.git`. Rules can leave out only all of it or LFS's cache, since it needs every other part."""
         if rules.ignores(name, True) or rules.ignores(f"{name}/HEAD", False):
             return
         if not (repository := Repository.at(folder)):

@@ -69,10 +69,7 @@ SCRIPT_NAME = re.compile(r"(?<![\w./~$-])[\w.-][\w./-]*\.sh\b(?![./-])")
 
 
 def line_ending_warnings(task: Task) -> list[str]:
-    """Returns a warning for each script that `setup` or `run` names and that has Windows line ends.
-
-    Scripts are sent byte for byte, and bash's errors do not reveal the cause.
-    """
+    """Warns of each script in `setup` or `run` that has Windows line ends, which bash's errors do not reveal."""
     found = []
     if isinstance(task.workdir, str):
         for name in dict.fromkeys(SCRIPT_NAME.findall(f"{task.setup or ''}\n{task.run or ''}")):

@@ -45,10 +45,14 @@ class Guard(Handler):
         orphans, in_state = _find_orphans(cluster, reporter)
         if orphans:
             verify(cluster, Goal.ORPHANS_GONE, reporter, spare=in_state)
-        _end_job_before_replacement(cluster, state, inputs, reporter)
-        _flush_before_replacement(cluster, state, inputs, reporter)
-        sizes = [side["machines"].get("disk_size", 0) for side in (state, inputs)]
-        if sizes[0] < sizes[1] and registry.load(cluster.cloud).traits.has_sized_disks and not inputs["consent"]:
+        before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
+        if replacement.destructive_changes(before, after):
+            if inputs["declared"]:
+                _end_job(cluster, reporter)
+            if bucket_records.has_any(cluster):
+                _flush_leaving_nodes(cluster, before, after, reporter)
+        grows = (before.disk_size or 0) < (after.disk_size or 0)
+        if grows and registry.load(cluster.cloud).traits.has_sized_disks and not inputs["consent"]:
             reporter.note("The disk grows now. Its file system follows at the next stop and start.")
         return _record_machines(inputs, revision=state["revision"] + 1)
 
@@ -86,25 +90,18 @@ def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, r
         raise replacement.consent_error(cluster.name, losses, "run `skystack compile --replace` on its task")
 
 
-def _end_job_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
+def _end_job(cluster: ClusterRef, reporter: Reporter) -> None:
     """Ends the stack's job, which gives it time to save. A failure only warns, so a broken node is replaceable."""
-    before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    if inputs["declared"] and replacement.destructive_changes(before, after):
-        try:
-            stack_job.end_jobs(cluster, reporter)
-        except SkystackError as error:
-            reporter.warn(f"If the stack's earlier job still runs, it ends with its nodes. {error}")
+    try:
+        stack_job.end_jobs(cluster, reporter)
+    except SkystackError as error:
+        reporter.warn(f"If the stack's earlier job still runs, it ends with its nodes. {error}")
 
 
-def _flush_before_replacement(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
+def _flush_leaving_nodes(cluster: ClusterRef, before: Machines, after: Machines, reporter: Reporter) -> None:
     """Saves the cached bucket writes of the nodes that will go. The Runtime's delete does not run for them."""
-    before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    if bucket_records.has_any(cluster) and replacement.destructive_changes(before, after):
-        staying: list[str] = []
-        if replacement.keeps_head(before, after):
-            stored = Stack(cluster.name, Backend.current(), reporter).state()
-            staying = stored.node_ids[: after.count] if stored else []
-        flush.save(cluster, reporter, spare=staying)
+    stored = Stack(cluster.name, Backend.current(), reporter).state() if replacement.keeps_head(before, after) else None
+    flush.save(cluster, reporter, spare=stored.node_ids[: after.count] if stored else [])
 
 
 def _alive(cluster: ClusterRef) -> set[str]:

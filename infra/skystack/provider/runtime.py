@@ -57,10 +57,7 @@ class Runtime(Handler):
 
 
 def _stack_changes(state: Properties, inputs: Properties, reporter: Reporter) -> list[str]:
-    """Returns the reasons for an update that lie in the workdir or in an added or dropped job.
-
-    A job that only changes is handled by the Job.
-    """
+    """Returns the changes of the workdir, and of whether there is a job. The Job handles one that only changes."""
     if all(key in state and inputs[key] == state[key] for key in ("workdir", "jobKey")):
         return []
     stored = _stored_state(state["cluster"]["name"], reporter)

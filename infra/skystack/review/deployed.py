@@ -139,10 +139,7 @@ class StackJobs:
         self._versions: dict[object, WorkdirVersion] = {}
 
     def of(self, declaration: Declaration, check: SpecCheck) -> StackJob:
-        """Returns a stack's job.
-
-        A git workdir's ref is looked up, and a workdir that stacks share is read only once.
-        """
+        """Returns a stack's job. It looks up a git workdir's ref, and reads a shared workdir only once."""
         spec, project = declaration.spec, self._project
         assert spec.source
         runtime, task = payload.pinned(spec.runtime, check.task, SILENT), spec.source.task

@@ -36,10 +36,7 @@ def run_options(value: Value) -> list[str]:
 
 
 def _needs_value(word: str, item: Value) -> bool:
-    """Checks an option, and returns whether the next word is its value.
-
-    Docker would take a word that belongs to no option for the image, and pull that.
-    """
+    """Checks an option, and returns whether the next word is its value. Docker takes a stray word for the image."""
     if not re.match("--?[a-zA-Z]", word):
         item.fail(f'expected an option of `docker run`, such as --shm-size=16g, and got "{word}".')
     name, rest = word.partition("=")[:2]
@@ -53,10 +50,7 @@ def _needs_value(word: str, item: Value) -> bool:
 
 
 def with_password_secret(task: Task) -> Task:
-    """Moves a registry's password from envs to secrets.
-
-    SkyPilot's tasks give it in envs, which a stack file and the state hold in the clear.
-    """
+    """Moves a registry's password to secrets. SkyPilot's tasks give it in envs, which are stored in the clear."""
     if not (password := task.envs.get(PASSWORD)):
         return task
     envs = {name: value for name, value in task.envs.items() if name != PASSWORD}

@@ -269,10 +269,7 @@ PARSER_ADVICE = {
 
 
 def explain_syntax_error(error: Any, text: str, file: str) -> str:
-    """Says why a text is not YAML, from a marked error of PyYAML or ruamel.yaml.
-
-    No line is quoted, since it may hold a secret.
-    """
+    """Explains a marked error of PyYAML or ruamel.yaml. No line is quoted, since it may hold a secret."""
     line = error.problem_mark.line if error.problem_mark else 0
     message = f"{file}:{line + 1}: not valid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line != line:

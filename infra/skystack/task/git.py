@@ -43,10 +43,7 @@ def login_in(url: str) -> str | None:
 
 
 def with_flags(workdir: Value | None, flags: Mapping[str, Value], has_workdir_flag: bool) -> Value:
-    """Returns the workdir with `--git-url` and `--git-ref` applied.
-
-    `flags` has them by the field that each replaces.
-    """
+    """Returns the workdir with `--git-url` and `--git-ref` applied, which `flags` has under the fields' names."""
     first = next(iter(flags.values()))
     if has_workdir_flag:
         first.fail("cannot go with --workdir.")

@@ -36,10 +36,7 @@ def read_text(path: Path, limit: int = MAX_BYTES, form: str = "UTF-8") -> str:
 
 
 def decode_text(data: bytes, origin: str, form: str) -> str:
-    """Decodes UTF-8, or what a byte-order mark names, with Unix line ends.
-
-    `form` is what an error says to save it as.
-    """
+    """Decodes a file as UTF-8 or by its byte-order mark. An error tells the user to save it as `form`."""
     encoding = next((name for mark, name in BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     try:
         text = data.decode(encoding)

@@ -48,10 +48,7 @@ def read_pipeline(
 
 
 def _is_header(document: Value) -> bool:
-    """Whether the first document is a pipeline's header.
-
-    One with `execution` and no field of a task counts as a header, so that the error names its unknown key.
-    """
+    """Whether a document is a pipeline's header. A mistyped one counts, so that the error names its unknown key."""
     if not document.is_map:
         return False
     others = document.entries().keys() - {"name"}
