@@ -49,7 +49,7 @@ def greedy_sweep(patch):
 
 
 def overwriting_sync(patch):
-    patch(receiver.Receiver, "_holds_work", lambda *_: False)
+    patch(receiver.Receiver, "_has_local_changes", lambda *_: False)
 
 
 def changes_that_overtake(patch):
