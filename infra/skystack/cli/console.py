@@ -1,22 +1,20 @@
 """What the command line prints: progress on standard error, and results on standard output."""
 
+import json
 import os
 import sys
+import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 import click
 
 from skystack.errors import InputError, SkystackError
+from skystack.system import durations
 from skystack.system.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.live import Live
-
-import json
-import time
-from collections.abc import Sequence
-
-from skystack.system import durations
 
 
 class Console(Reporter):

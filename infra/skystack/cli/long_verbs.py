@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from skystack.calls.commands import Commands, Json
 from skystack.cli.console import Console, show_json
 
 
 def run_or_queue(
     verb: str,
-    arguments: Json,
+    arguments: dict[str, Any],
     *,
     clusters: list[str] | None = None,
     show: Callable[[Any], None] | None = None,
@@ -29,6 +28,8 @@ def run_or_queue(
             call = Call(verb, arguments, as_command=True, clusters=clusters)
             request, result = submit_command(call, console, console.error, yes=yes)
         else:
+            from skystack.calls.commands import Commands
+
             result = Commands(console, console.error).perform(verb, arguments, clusters)
     if request:
         console.note(f"Queued {request.title}. Follow it with `skystack requests logs {request.id}`.")

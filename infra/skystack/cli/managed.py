@@ -89,7 +89,10 @@ def launch(
         elif form == "id":
             click.echo(job["id"])
 
-    return run_or_queue("jobs_launch", arguments, show=show, yes=yes, as_json=as_json, is_async=is_async)
+    # Like JSON, an id has standard output to itself.
+    return run_or_queue(
+        "jobs_launch", arguments, show=show, yes=yes, as_json=as_json or form == "id", is_async=is_async
+    )
 
 
 def _parse_statuses(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
