@@ -337,6 +337,12 @@ def test_what_can_be_seen_at_once_is_said_at_once_and_nothing_is_queued(user, ar
     assert not (user.own / "requests").exists()
 
 
+def test_if_every_cluster_is_refused_each_refusal_is_printed(user):
+    refused = user.json("stop", "nonesuch", "$(x)", "-y", "--async", code=2)
+    assert [(one["name"], bool(one["error"])) for one in refused] == [("nonesuch", True), ("$(x)", True)]
+    assert not (user.own / "requests").exists()
+
+
 def test_a_queue_without_a_supervisor_moves_again_at_the_next_look(user, monkeypatch):
     monkeypatch.setenv("SKYSTACK_HOME", str(user.own))
     with locks.hold("dev", "stop", skystack.Reporter()):
