@@ -229,7 +229,7 @@ def test_a_plain_launch_names_jobs_launch():
     (listener := Reporter()).warn = warnings.append
     write("task.yaml", "resources: {infra: local, job_recovery: FAILOVER}")
     Launcher("c", read_task("task.yaml", None, None, None, None), listener).proposal(None)
-    assert ["only for `skystack jobs launch`" in line for line in warnings] == [True]
+    assert ["only to `skystack jobs launch`" in line for line in warnings] == [True]
     write("flow.yaml", LOCAL + "---\n" + LOCAL)
     with pytest.raises(InputError, match="Run it with `skystack jobs launch`"):
         skystack.launch("flow.yaml")
