@@ -76,7 +76,7 @@ def test_what_is_left_out_is_an_error_and_the_rest_arrives(having, tmp_path):
 
 
 def test_no_link_publishes_credentials_or_state(having):
-    places = [*credentials.places(), "~/.ssh/id_ed25519", "~/.skystack-node/key"]
+    places = [*credentials.node_paths(), "~/.ssh/id_ed25519", "~/.skystack-node/key"]
     links = "".join(f"mkdir -p $(dirname {p}); echo SECRET > {p}; ln -s {p} out/{n}\n" for n, p in enumerate(places))
     node = having(f"mkdir out; {links} ln -s ~ out/home; ln -s ~/.aws root; ln -s .aws/config ~/a.log; echo x > ~/x")
     errors = fetch({"out": "a", "root": "b", "root/config": "c", "~/*.log": "d", "r*/*": "e"}, node)

@@ -12,7 +12,7 @@ from skystack.clouds.aws import lookups, self_stop
 from skystack.clouds.features import Prices
 from skystack.clouds.gcp import compute
 from skystack.clouds.gcp import lookups as gcp_lookups
-from skystack.clouds.kubernetes import hosts, quotas, volumes
+from skystack.clouds.kubernetes import hosts, preflight, volumes
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import ClusterRef, Placement, Scope
@@ -100,7 +100,7 @@ def test_a_quota_must_have_room_for_all_pods(key, hard, used, spec, room):
     pod = {"spec": {"containers": [{"resources": {"requests": {"cpu": "500m"}, "limits": {"nvidia.com/gpu": 8}}}]}}
     quota = {"metadata": {"name": "team"}, "spec": spec, "status": {"hard": {key: hard}, "used": {key: used}}}
     said = room and f"the quota team has room for {room} of 3 pods ({key}: {used} of {hard} in use)."
-    assert quotas.shortfall([quota], pod, 3) == said
+    assert preflight.quota_shortfall([quota], pod, 3) == said
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_quota_must_have_room_for_all_pods(key, hard, used, spec, room):
     ],
 )
 def test_a_claim_must_be_one_that_all_pods_can_mount(mode, sizes, serves):
-    assert volumes.serves_all({"spec": {"accessModes": [mode]}}, with_cpus(*sizes), PODS) is serves
+    assert volumes.can_be_shared({"spec": {"accessModes": [mode]}}, with_cpus(*sizes), PODS) is serves
 
 
 def test_a_pool_needs_a_free_machine_for_each_node(monkeypatch):

@@ -188,7 +188,7 @@ def host(devices, **labels):
 )
 def test_a_pod_asks_for_its_share_of_what_enough_hosts_advertise(advertised, gpus, asked):
     listed, machines = [host(devices) for devices in advertised], replace(POD, accelerator=f"H100:{gpus}")
-    layer, told = fast_network.layer(listed, machines), fast_network.judge(listed, machines).caveat
+    layer, told = fast_network.pod_layer(listed, machines), fast_network.fabric_on(listed, machines).caveat
     assert (layer["spec"]["containers"][0]["resources"]["limits"] if layer else None) == asked
     assert told is None if asked else "do not advertise RDMA or EFA for 2 such pods" in told
 
@@ -196,9 +196,9 @@ def test_a_pod_asks_for_its_share_of_what_enough_hosts_advertise(advertised, gpu
 def test_the_users_pod_config_lies_over_the_devices():
     own = '{"spec": {"containers": [{"env": [{"name": "NCCL_IB_HCA", "value": "mine"}]}]}}'
     machines = replace(POD, network_tier="best", settings=(f"pod_config={own}",))
-    layer = fast_network.layer([host({"rdma/ib": "64"}, **{"ib.coreweave.cloud/fabric": "a"})] * 2, machines)
+    layer = fast_network.pod_layer([host({"rdma/ib": "64"}, **{"ib.coreweave.cloud/fabric": "a"})] * 2, machines)
     marks = {"skystack-id": "a", "skystack-cluster": "dev", "skystack-deadline": "never"}
-    (container,) = manifests.pod(machines, marks, 0, manifests.Siting("p", fabric=layer), None)["spec"]["containers"]
+    (container,) = manifests.pod(machines, marks, 0, manifests.PodPlan("p", fabric=layer), None)["spec"]["containers"]
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "8", "rdma/ib": "1"}
     assert container["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
     variables = {item["name"]: item["value"] for item in container["env"]}
@@ -208,4 +208,4 @@ def test_the_users_pod_config_lies_over_the_devices():
 
 def test_hosts_that_cannot_be_seen_are_no_promise():
     assert "cannot be listed now" in fast_network.fabric(POD).caveat
-    assert "needs the right to list nodes" in fast_network.judge(None, POD).caveat
+    assert "needs the right to list nodes" in fast_network.fabric_on(None, POD).caveat

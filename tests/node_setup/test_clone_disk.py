@@ -59,9 +59,9 @@ def test_a_source_is_awaited_through_an_outage_and_refused_if_it_has_started():
 
         return look
 
-    clones.await_stop("i-1", looks(NodeState.STOPPING, None, NodeState.STOPPED))
+    clones.wait_until_stopped("i-1", looks(NodeState.STOPPING, None, NodeState.STOPPED))
     with pytest.raises(InputError, match="is running, and must be stopped"):
-        clones.await_stop("i-1", looks(NodeState.RUNNING))
+        clones.wait_until_stopped("i-1", looks(NodeState.RUNNING))
 
 
 def test_a_snapshot_goes_though_aws_says_for_a_while_that_its_removed_image_uses_it(monkeypatch):

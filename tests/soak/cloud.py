@@ -261,7 +261,7 @@ class SoakCloud(Cloud):
         def nodes(guard):
             return [self._register("skystack:soak:Node", f"node-{rank}", node) for rank in range(machines.count)]
 
-        return SimpleNamespace(shared=[network], fittings=[], nodes=nodes)
+        return SimpleNamespace(shared=[network], node_addons=[], nodes=nodes)
 
     def handlers(self):
         return {"Node": Resource(self._account, "node"), "Network": Resource(self._account, "network")}

@@ -12,7 +12,7 @@ FILE = "owner: team\naws: {vpc_name: a, ssh_ranges: [10.0.0.0/8]}\npolicy: {max_
 def given(monkeypatch):
     def give(*words):
         (home.folder() / "config.yaml").write_text(FILE)
-        monkeypatch.setenv(config.FLAGS, config_flags.encoded(words))
+        monkeypatch.setenv(config.FLAGS, config_flags.encode(words))
         return {key: value.plain() for key, value in config.entries().items()}
 
     return give

@@ -149,7 +149,7 @@ def _enqueue(call: Call, precheck: Precheck) -> Request:
     # These ask only about another owner's cluster. If the cluster turns out to be one, the request fails.
     asks_rarely = call.verb == "exec" or (call.verb == "autostop" and not call.arguments.get("down"))
     call = replace(call, files=precheck.files, agreed=precheck.agreed(may_ask=not asks_rarely))
-    environment = Environment.current(config.as_it_stands())
+    environment = Environment.current(config.snapshot())
     sealed = SEALER.seal({"call": call.to_json(), "environment": vars(environment)}).decode()
     now, boot = time.time(), boot_id()
 

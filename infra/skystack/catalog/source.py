@@ -40,7 +40,7 @@ def is_published(cloud: str) -> bool:
 
 
 def published() -> list[str]:
-    return list(filter(is_published, registry.names()))
+    return list(filter(is_published, registry.loadable()))
 
 
 def named() -> Path | None:
@@ -54,7 +54,7 @@ def imported(cloud: str) -> Path:
 
 def clouds() -> list[str]:
     """Lists the clouds that have prices."""
-    return table("named", file).clouds if (file := named()) else list(filter(starter_table, registry.names()))
+    return table("named", file).clouds if (file := named()) else list(filter(starter_table, registry.loadable()))
 
 
 def rows(cloud: str) -> list[Row]:

@@ -76,7 +76,7 @@ def _config(context: click.Context, _: click.Parameter, words: tuple[str, ...]) 
         from skystack.clouds import config, config_flags
 
         try:
-            if len(flags := config_flags.encoded(words)) > config.MAX_BYTES:
+            if len(flags := config_flags.encode(words)) > config.MAX_BYTES:
                 raise click.BadParameter("is longer than 100 kB.")
             os.environ[config.FLAGS] = flags
             config.entries()

@@ -1,4 +1,4 @@
-"""The interface to a store of buckets, which a cloud's folder fills."""
+"""The interface to a store of buckets, such as S3, which a cloud's folder implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -23,6 +23,8 @@ class BucketAccess:
 
 
 class BucketGrant(NamedTuple):
+    """A bucket that a cluster's nodes may use."""
+
     address: Address
     may_write: bool
 
@@ -39,7 +41,10 @@ class BucketLocation(NamedTuple):
 
 
 class BucketStore(ABC):
-    """With the caller's credentials. What asks the store raises CloudError, also for a bucket that is a stranger's."""
+    """A store, used with the caller's credentials.
+
+    A method that calls the store raises CloudError, also for a bucket that is a stranger's.
+    """
 
     # The cloud whose folder has it, and whose NO_UPLOAD holds for its credentials.
     cloud: ClassVar[str]
@@ -48,53 +53,53 @@ class BucketStore(ABC):
 
     @abstractmethod
     def is_set_up(self) -> bool:
-        """Whether the caller has credentials for it. Asks as little as it can."""
+        """Whether the caller has credentials for it. Makes as few calls as it can."""
 
     def completed(self, address: Address) -> Address:
-        """With what the user's settings say of it. Raises InputError if it cannot be a bucket's here."""
+        """Returns the address with what the user's settings add. Raises InputError if it is not valid here."""
         return address
 
     @abstractmethod
     def exists(self, address: Address) -> bool:
-        """False only if the store says so."""
+        """Whether the bucket exists. False only if the store says so."""
 
     @abstractmethod
     def tags(self, address: Address) -> Tags:
-        """Its tags. Empty if it has none or does not exist."""
+        """Returns a bucket's tags. Empty if it has none or does not exist."""
 
     @abstractmethod
-    def create(self, address: Address, marks: Tags, site: BucketLocation) -> None:
-        """A private one, for a name that has just been seen free."""
+    def create(self, address: Address, tags: Tags, location: BucketLocation) -> None:
+        """Creates a private bucket, under a name that has just been seen to be free."""
 
     def turn_off_soft_delete(self, address: Address) -> None:  # noqa: B027
-        """Has a temporary bucket stop billing for data when that is deleted, where the store would keep it."""
+        """Makes a temporary bucket stop billing for deleted data, where the store would keep that."""
 
     @abstractmethod
-    def set_tags(self, address: Address, marks: Tags) -> None:
-        """In place of all its tags."""
+    def set_tags(self, address: Address, tags: Tags) -> None:
+        """Replaces all of a bucket's tags."""
 
     @abstractmethod
     def delete(self, address: Address) -> None:
-        """With all that it holds. Does nothing if it is gone."""
+        """Deletes a bucket with all that it holds. Does nothing if it is gone."""
 
     @abstractmethod
     def listing(self) -> dict[Address, Tags]:
-        """The caller's buckets."""
+        """Lists the caller's buckets, with their tags."""
 
     @abstractmethod
     def caller_access(self, address: Address) -> BucketAccess | None:
-        """For an rclone on this machine."""
+        """Returns access for an rclone on this machine."""
 
     @abstractmethod
     def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
-        """With the credentials among a task's envs and secrets."""
+        """Returns access by the credentials among a task's envs and secrets."""
 
     @abstractmethod
     def uploaded_access(self, address: Address) -> BucketAccess | None:
-        """For a node that gets the caller's credentials."""
+        """Returns access for a node that gets the caller's credentials."""
 
     def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
-        """With the identity that the node has by itself. `identity` is the one that the user has named."""
+        """Returns access by the node's own identity. `identity` is the one that the user has named, if any."""
         return None
 
     def why_denied(self, address: Address, identity: str | None) -> str | None:

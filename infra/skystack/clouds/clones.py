@@ -1,8 +1,8 @@
 """What the clouds share for nodes that start as a copy of another cluster's disk.
 
-The copy is an image with the new cluster's marks. It is removed once the nodes have been made from it, since a node
-that destroys itself could not do that. Until then it stands after the Guard, whose verifier removes it whether or not
-Pulumi's state has heard of it.
+The copy is an image with the new cluster's tags. It is removed once the nodes have been created from it, since a node
+that destroys itself could not do that. Until then it depends on the Guard, whose verifier removes it whether or not
+Pulumi's state has it.
 """
 
 import json
@@ -18,9 +18,9 @@ from skystack.errors import CloudError, InputError
 from skystack.system.reporting import Reporter
 
 # Seconds. A full disk of a few terabytes takes hours, and a short outage must not waste those.
-PATIENCE, OUTAGE = 12 * 3600, 300
+COPY_TIMEOUT, OUTAGE_TIMEOUT = 12 * 3600, 300
 # Seconds for which a launch tries to remove the image. Its nodes bill meanwhile.
-REMOVAL = 60
+REMOVAL_TIMEOUT = 60
 
 
 class DiskImage(Handler):
@@ -54,7 +54,7 @@ class DiskImage(Handler):
 
 def remove_image(cluster: ClusterRef) -> None:
     """Removes a clone's image and snapshots, which the disks made from them do not need. Raises CloudError."""
-    observer, deadline = registry.load(cluster.cloud).observer(cluster), time.monotonic() + REMOVAL
+    observer, deadline = registry.load(cluster.cloud).observer(cluster), time.monotonic() + REMOVAL_TIMEOUT
     while True:
         try:
             for item in observer.leftovers():
@@ -69,36 +69,37 @@ def remove_image(cluster: ClusterRef) -> None:
 
 
 def split(disk_from: str) -> tuple[str, str]:
-    """The source's region and node."""
+    """Returns the region and the node id in `Machines.disk_from`."""
     region, _, node_id = disk_from.partition("/")
     return region, node_id
 
 
-def await_stop(node_id: str, look: Callable[[], NodeState]) -> None:
-    """A disk that is being written to would give a broken copy."""
-    wait(f"the stop of node {node_id}", lambda: look() is not NodeState.STOPPING)
-    if (state := look()) is not NodeState.STOPPED:
+def wait_until_stopped(node_id: str, current_state: Callable[[], NodeState]) -> None:
+    """Waits for the source's node to stop, since a disk that is being written to would give a broken copy."""
+    wait(f"the stop of node {node_id}", lambda: current_state() is not NodeState.STOPPING)
+    if (state := current_state()) is not NodeState.STOPPED:
         raise InputError(f"--clone-disk-from: its node {node_id} is {state}, and must be stopped.")
 
 
 def wait(what: str, is_done: Callable[[], bool]) -> None:
+    """Polls `is_done` through brief outages. Raises CloudError if `what` takes too long."""
     began = answered = time.monotonic()
     pause = 0.1
-    while time.monotonic() < began + PATIENCE:
+    while time.monotonic() < began + COPY_TIMEOUT:
         try:
             if is_done():
                 return
             answered = time.monotonic()
         except CloudError as error:
-            if error.is_final or time.monotonic() > answered + OUTAGE:
+            if error.is_final or time.monotonic() > answered + OUTAGE_TIMEOUT:
                 raise
         time.sleep(pause)
         pause = min(pause * 2, 10)
-    raise CloudError(f"After {PATIENCE // 3600} hours, {what} has not finished.")
+    raise CloudError(f"After {COPY_TIMEOUT // 3600} hours, {what} has not finished.")
 
 
 def boot_command(cluster_id: str, public_key: str) -> str:
-    """For root, at every boot of a clone. It acts only at the first."""
-    given = {"cluster": cluster_id, "key": public_key.split()[1], "credentials": credentials.places()}
+    """Returns the command that root runs at every boot of a clone. It acts only at the first."""
+    given = {"cluster": cluster_id, "key": public_key.split()[1], "credentials": credentials.node_paths()}
     source = Path(__file__).with_name("cloned_disk.py").read_text()
     return f"python3 -I -S - {shlex.quote(json.dumps(given))} <<'END_OF_PROGRAM'\n{source}END_OF_PROGRAM\n"

@@ -12,7 +12,7 @@ NEVER = "never"
 
 
 def of(cluster: ClusterRef) -> dict[str, str]:
-    """All but the name fit every cloud's rules for labels."""
+    """Returns a cluster's tags. All but the name fit every cloud's rules for labels."""
     return {
         ID: cluster.id,
         NAME: cluster.name,
@@ -23,14 +23,14 @@ def of(cluster: ClusterRef) -> dict[str, str]:
 
 
 def read(tags: Mapping[str, str], cloud: str, account: str, placement: Placement) -> ClusterRef | None:
-    """None unless they are whole. What only looks like skystack's is never touched."""
+    """Returns the cluster that tags name, or None unless they are complete and valid: a look-alike is never touched."""
     if not all(tags.get(key) for key in (ID, NAME, OWNER, CREATED, DEADLINE)):
         return None
-    created, deadline = _moment(tags[CREATED]), _moment(tags[DEADLINE])
+    created, deadline = _timestamp(tags[CREATED]), _timestamp(tags[DEADLINE])
     if not created or not tags[ID].isalnum() or (tags[DEADLINE] != NEVER and deadline < created):
         return None
     return ClusterRef(tags[NAME], tags[ID], cloud, account, (placement,), (), tags[OWNER], created, deadline or None)
 
 
-def _moment(text: str) -> int:
+def _timestamp(text: str) -> int:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 12 else 0

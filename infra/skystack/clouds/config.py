@@ -15,7 +15,7 @@ from skystack.task.document import Value, parse
 from skystack.task.input_files import read_text
 from skystack.task.resources import CLOUDS, cloud_name
 
-OWN = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
+TOP_LEVEL_KEYS = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
 # What every cloud takes as the value of a label.
 OWNER = re.compile(r"[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?")
 FORMAT = 1
@@ -36,25 +36,25 @@ def path() -> Path:
 
 
 def entries() -> Mapping[str, Value]:
-    """The keys that have a value: the file's, with those of `--config` laid over them."""
+    """Returns the keys that have a value: the file's, overridden by those of `--config`."""
     text, flags = file_text(), os.environ.get(FLAGS)
     found = _parsed(text, str(path())) if text else {}
     if not flags:
         return found
     from skystack.clouds import config_flags
 
-    return _given(config_flags.laid_over(found, flags))
+    return _validated(config_flags.apply(found, flags))
 
 
 def file_text() -> str:
-    """Only a file that SKYSTACK_CONFIG names must exist."""
+    """Returns the config file's text. Only a file that SKYSTACK_CONFIG names must exist."""
     if PINNED in os.environ:
         return os.environ[PINNED]
     return read_text(path()) if os.environ.get("SKYSTACK_CONFIG") or os.path.lexists(path()) else ""
 
 
-def as_it_stands() -> dict[str, str]:
-    """Variables under which a later process, and the engine that it starts, see the file as it is now."""
+def snapshot() -> dict[str, str]:
+    """Returns variables under which a later process, and the engine that it starts, see the file as it is now."""
     if len((text := file_text()).encode()) > MAX_BYTES:
         raise InputError(f"{path()}: is longer than the 100 kB that a request or a job can take along.")
     return {PINNED: text}
@@ -65,14 +65,14 @@ def _parsed(text: str, file: str) -> Mapping[str, Value]:
     documents = parse(text, file)
     if len(documents) > 1:
         documents[1].fail("a config file is one document.")
-    return _given(documents[0].entries() if documents else {})
+    return _validated(documents[0].entries() if documents else {})
 
 
-def _given(found: Mapping[str, Value]) -> Mapping[str, Value]:
+def _validated(found: Mapping[str, Value]) -> Mapping[str, Value]:
     for key, value in found.items():
-        if key not in (*OWN, *CLOUDS) and not registry.has(key):
-            hint = did_you_mean(cloud_name(key), [*OWN, *registry.names()])
-            value.fail("unknown field." + (hint or f" Expected a cloud, or one of: {', '.join(OWN)}."))
+        if key not in (*TOP_LEVEL_KEYS, *CLOUDS) and not registry.has(key):
+            hint = did_you_mean(cloud_name(key), [*TOP_LEVEL_KEYS, *registry.names()])
+            value.fail("unknown field." + (hint or f" Expected a cloud, or one of: {', '.join(TOP_LEVEL_KEYS)}."))
     given = {key: value for key, value in found.items() if not value.is_null}
     if "version" in given and given["version"].integer(1) > FORMAT:
         raise InputError(f"{path()}: has a newer format than this skystack reads, {FORMAT}. Upgrade skystack.")
@@ -88,7 +88,7 @@ def cloud_in(value: Value) -> str:
 
 
 def allowed_clouds() -> list[str]:
-    """Those that a task without a cloud may go to."""
+    """Returns the clouds that a task without a cloud may go to."""
     listed = entries().get("allowed_clouds")
     if listed is None:
         return registry.names()
@@ -97,7 +97,7 @@ def allowed_clouds() -> list[str]:
 
 
 def owner() -> str:
-    """Whose clusters the caller makes, and whose `sweep` looks for."""
+    """Returns the owner that the caller's clusters are tagged with, and that `sweep` looks for."""
     if named := os.environ.get("SKYSTACK_OWNER"):
         return checked_owner(Value(named, "SKYSTACK_OWNER"))
     if "owner" in entries():
@@ -117,7 +117,7 @@ def wants_ssh_config() -> bool:
 
 
 def identity(cloud: str, cluster: str) -> str:
-    """A cloud's `remote_identity` for a cluster: one of the three words, or the name of an identity."""
+    """Returns a cloud's `remote_identity` for a cluster: one of the three keywords, or the name of an identity."""
     given = section(cloud).entries().get(IDENTITY)
     if given is None or given.is_null:
         return OWN_ROLE
@@ -143,7 +143,7 @@ def docker_settings() -> dict[str, str]:
 
 
 def machine_settings(cloud: str, cluster: str) -> dict[str, str]:
-    """All that the file says about a cluster's machines."""
+    """Returns all the settings in the file that affect a cluster's machines."""
     found = registry.load(cloud).settings(section(cloud)) | docker_settings()
     chosen = identity(cloud, cluster)
     # The other two words ask for nothing that a cluster does not have by default.

@@ -1,4 +1,4 @@
-"""`--config KEY=VALUE` and `--config FILE`, laid over the config file for one command."""
+"""`--config KEY=VALUE` and `--config FILE`, which override the config file for one command."""
 
 import json
 import os
@@ -16,8 +16,8 @@ FLAG = "--config"
 KEY = re.compile(r"[^.=\s]+(\.[^.=\s]+)*")
 
 
-def encoded(words: Sequence[str], below: str | None = None) -> str:
-    """Origin, key and YAML text of each, after those that were encoded earlier. A file is read here, once."""
+def encode(words: Sequence[str], below: str | None = None) -> str:
+    """Returns JSON with each flag's origin, key and YAML text, after those in `below`. A file is read here, once."""
     layers = json.loads(below or "[]")
     for word in words:
         key, equals, text = word.partition("=")
@@ -32,8 +32,8 @@ def encoded(words: Sequence[str], below: str | None = None) -> str:
     return json.dumps(layers)
 
 
-def laid_over(base: Mapping[str, Value], flags: str) -> dict[str, Value]:
-    """Maps are merged key by key. Any other value replaces the one below it, and an empty one removes it."""
+def apply(base: Mapping[str, Value], flags: str) -> dict[str, Value]:
+    """Overrides `base` with the flags. Maps are merged by key, other values are replaced, and an empty one removes."""
     merged = Value(dict(base), FLAG)
     for layer in _layers(flags):
         merged = _merged(merged, layer)
@@ -55,20 +55,20 @@ def _layer(origin: str, key: str, text: str) -> Value:
         documents[1].fail("expected one document.")
     if not key:
         return documents[0] if documents else Value({}, origin)
-    value = _placed(documents[0] if documents else Value(None, FLAG), key)
+    value = _with_path(documents[0] if documents else Value(None, FLAG), key)
     while key:
         key, _, last = key.rpartition(".")
         value = Value({last: value}, FLAG, key)
     return value
 
 
-def _placed(value: Value, path: str) -> Value:
-    """So that an error names the flag and the whole key."""
+def _with_path(value: Value, path: str) -> Value:
+    """Returns the value with the flag and the whole key as its location, so that an error names them."""
     content = value.content
     if isinstance(content, dict):
-        content = {key: _placed(entry, f"{path}.{key}") for key, entry in content.items()}
+        content = {key: _with_path(entry, f"{path}.{key}") for key, entry in content.items()}
     elif isinstance(content, list):
-        content = [_placed(item, f"{path}[{number}]") for number, item in enumerate(content)]
+        content = [_with_path(item, f"{path}[{number}]") for number, item in enumerate(content)]
     return replace(value, content=content, origin=FLAG, path=path)
 
 

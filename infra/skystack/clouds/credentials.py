@@ -1,4 +1,4 @@
-"""Which of the user's credential files go to a cluster. None, unless `remote_identity` asks."""
+"""Decides which of the user's credential files go to a cluster. None do, unless `remote_identity` asks."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,13 +10,13 @@ from skystack.errors import InputError
 from skystack.files.listing import list_files
 
 
-def places() -> list[str]:
-    """Everywhere on a node that such a file may have been put."""
+def node_paths() -> list[str]:
+    """Returns every path on a node where such a file may have been put."""
     return [place for name in registry.names() for place in registry.load(name).feature(Credentials).files()]
 
 
 def uploads(cluster: str, machines: Machines) -> dict[str, Path]:
-    """By their place on the node. As in SkyPilot, a cluster that gets credentials gets those of every cloud."""
+    """Returns the files to upload, by path on the node. As in SkyPilot, a cluster that gets any gets every cloud's."""
     if machines.setting(config.IDENTITY) != config.UPLOAD:
         return {}
     clouds = (registry.load(name) for name in registry.names() if config.identity(name, cluster) != config.NO_UPLOAD)
@@ -25,9 +25,9 @@ def uploads(cluster: str, machines: Machines) -> dict[str, Path]:
 
 
 def refuse_forbidden(cluster: str, sources: Sequence[Path], workdir: Path | None = None) -> None:
-    """NO_UPLOAD also holds against a task, which may be somebody else's, that mounts those files."""
+    """Raises InputError if a task, which may be somebody else's, mounts the files of a cloud that has NO_UPLOAD."""
     given = [(source, False) for source in sources] + ([(workdir, True)] if workdir else [])
-    for name in config.entries().keys() - config.OWN:
+    for name in config.entries().keys() - config.TOP_LEVEL_KEYS:
         if not registry.has(name) or config.identity(name, cluster) != config.NO_UPLOAD:
             continue
         files = registry.load(name).feature(Credentials).files()

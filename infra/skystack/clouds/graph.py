@@ -20,7 +20,7 @@ class GraphInputs:
     cluster_id: pulumi.Output[str]
     # Everything that is made must carry these from the request that makes it. See marks.py.
     tags: Mapping[str, pulumi.Input[str]]
-    # The cloud's provider must insist on this account.
+    # The cloud's provider must refuse any other account.
     account: pulumi.Output[str]
     public_key: pulumi.Output[str]
     # The stack holds consent to replace the nodes. The Guard judges whether it is for this very change.
@@ -32,13 +32,13 @@ class GraphInputs:
 
     @property
     def deadline(self) -> pulumi.Output[int]:
-        """Only where the machines have a `ttl`. The request that makes a node must arm it."""
+        """The end of the lifetime, or 0 without a `ttl`. The request that creates a node must arm it."""
         return pulumi.Output.from_input(self.tags[cluster_tags.DEADLINE]).apply(
             lambda text: int(text) if text.isdigit() else 0
         )
 
     @property
-    def clearing(self) -> pulumi.Output[str]:
+    def clone_cleanup(self) -> pulumi.Output[str]:
         """The command that a clone must run first at each boot. Empty for any other cluster."""
         both = pulumi.Output.all(self.cluster_id, self.public_key)
         return both.apply(lambda given: clones.boot_command(*given) if self.machines.disk_from else "")
@@ -58,10 +58,10 @@ class PluginResource(pulumi.CustomResource):
 
 
 class CloudGraph(pulumi.ComponentResource, ABC):
-    # What the nodes stand on. The Guard is made after these, and deleted before them.
+    # What the nodes depend on. The Guard is made after these, and deleted before them.
     shared: Sequence[pulumi.CustomResource] = ()
     # What `nodes` has declared on top of them, such as a driver. The Runtime waits for these too.
-    fittings: Sequence[pulumi.CustomResource] = ()
+    node_addons: Sequence[pulumi.CustomResource] = ()
 
     @abstractmethod
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:

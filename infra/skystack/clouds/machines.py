@@ -8,7 +8,7 @@ from typing import Any
 from skystack.clouds.model import Placement
 
 # Leads the keys of settings that come from the task. Their values are JSON.
-OF_TASK = "task."
+TASK_PREFIX = "task."
 
 
 def each_port(spans: Iterable[str]) -> list[int]:
@@ -37,7 +37,10 @@ class Offer:
 
 @dataclass(frozen=True, kw_only=True)
 class Machines:
-    """The first layer of the config hash. A field at its default is not hashed, so fields can be added."""
+    """The machines that a cluster has chosen.
+
+    They are the first layer of the config hash. A field at its default is not hashed, so fields can be added.
+    """
 
     cloud: str
     region: str | None = None
@@ -90,7 +93,7 @@ class Machines:
 
     @property
     def own_software(self) -> str | None:
-        """What jobs get their libraries from, unless that is the cloud's default image."""
+        """The container, cloned disk or image that jobs get their libraries from. None for the cloud's default."""
         return self.container or (self.disk_from and "the cloned disk") or self.image
 
     @property
@@ -101,9 +104,9 @@ class Machines:
         return next((pair.partition("=")[2] for pair in self.settings if pair.startswith(key + "=")), None)
 
     def of_task(self, key: str) -> Any:
-        """The task's `volumes`, or a key of its `config` for this cloud. None if it has none."""
-        return json.loads(self.setting(OF_TASK + key) or "null")
+        """Returns the task's `volumes`, or a key of its `config` for this cloud. None if it has none."""
+        return json.loads(self.setting(TASK_PREFIX + key) or "null")
 
     def value(self, name: str) -> object:
-        """A field, or else a setting."""
+        """Returns the field of this name, or else the setting."""
         return getattr(self, name) if name in vars(self) else self.setting(name)

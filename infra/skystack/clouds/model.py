@@ -23,16 +23,16 @@ class Placement(NamedTuple):
     zone: str | None
 
     def within(self, cloud: str) -> str:
-        """As `infra` is written."""
+        """Returns the placement as a task's `infra` writes it."""
         return "/".join([cloud, self.region or "*", self.zone or "*"]).rstrip("/*")
 
 
 @dataclass(frozen=True)
 class ClusterRef:
-    """All that is needed to find a cluster's things in its cloud."""
+    """All that is needed to find a cluster's resources in its cloud."""
 
     name: str
-    # Minted once for each life of the cluster. It tags everything.
+    # Generated once for each life of the cluster. It tags everything.
     id: str
     cloud: str
     account: str
@@ -56,7 +56,7 @@ class ClusterRef:
 
     @property
     def life(self) -> str:
-        """Tells it from the same cluster made again after it has ended."""
+        """An id that also tells the cluster from itself when it is created again after it has ended."""
         return f"{self.id}-{self.created_at}"
 
     def to_json(self) -> dict[str, Any]:
@@ -125,11 +125,13 @@ class Scope(StrEnum):
     WHOLE_ZONE = "whole zone"
     WHOLE_REGION = "whole region"
     CLOUD = "cloud"
-    # Only the user can mend it, and to go elsewhere would hide that.
+    # Only the user can fix it, and to go elsewhere would hide that.
     EVERYTHING = "everything"
 
 
 class LaunchFailure(NamedTuple):
+    """Why an attempt to create machines has failed, and what that rules out."""
+
     scope: Scope
     # In the cloud's own words.
     cause: str
@@ -145,7 +147,11 @@ class LaunchFailure(NamedTuple):
 
 
 class RegistryLogin(NamedTuple):
-    """A program as a SelfStopProgram is. It gets `login`, then `argument` as JSON, and prints USERNAME:PASSWORD."""
+    """A program with which a node logs in to a container registry.
+
+    It is Python 3.8 with the standard library alone, gets `login`, then `argument` as JSON, and prints
+    USERNAME:PASSWORD.
+    """
 
     source: str
     argument: dict[str, Any]
@@ -189,7 +195,7 @@ class Exposure(NamedTuple):
 
 
 class Speed(IntEnum):
-    """Of the network between a cluster's nodes. The fastest comes first."""
+    """How fast the network between a cluster's nodes is. The fastest comes first."""
 
     RDMA = 0
     FASTER = 1
@@ -197,7 +203,7 @@ class Speed(IntEnum):
 
 
 class Fabric(NamedTuple):
-    """What `network_tier: best` gets on some machines."""
+    """The network that `network_tier: best` gets on some machines."""
 
     speed: Speed
     # What the user would expect and does not get, or must see to. Whole sentences.
@@ -205,7 +211,9 @@ class Fabric(NamedTuple):
 
 
 class Inventory(NamedTuple):
-    # From marks alone. One cluster may come once for each thing that it has.
+    """The clusters that a search of an account has found."""
+
+    # From tags alone. A cluster may be listed once for each of its resources.
     clusters: list[ClusterRef]
     # The places that could not be searched, each with its cause.
     failures: list[str]

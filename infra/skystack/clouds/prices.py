@@ -1,8 +1,4 @@
-"""A row of a price list, and what the importers of SkyPilot's public lists share.
-
-A cloud with such a list has two files in its folder: `prices.csv`, its starter table, and `prices.py`, which gives
-MAIN_REGIONS (those to prefer at an equal price), COLUMNS (those that it reads) and `convert(records)`.
-"""
+"""A row of a price list, and what the importers of SkyPilot's public lists share. See `features.Prices`."""
 
 import math
 import re
@@ -17,7 +13,7 @@ X86, ARM = "x86_64", "arm64"
 
 # Named tuples, since a dry run makes thousands and frozen dataclasses take several times as long.
 class Shape(NamedTuple):
-    """A kind of machine. None is "no figure", never zero."""
+    """A kind of machine. None means unknown, never zero."""
 
     instance_type: str
     cpus: float | None
@@ -43,8 +39,8 @@ class Row(NamedTuple):
     spot_price: float | None
 
 
-def figure(record: Record, column: str) -> float | None:
-    """The public lists write 0 or nan where they have no figure. Raises ValueError."""
+def number(record: Record, column: str) -> float | None:
+    """Returns a column's number, or None for the 0 or nan that stands for unknown. Raises ValueError."""
     text = record.get(column, "")
     try:
         value = float(text or 0)
@@ -54,18 +50,18 @@ def figure(record: Record, column: str) -> float | None:
 
 
 def gpu_memory(record: Record) -> float | None:
-    """GpuInfo is a Python literal, a bare name, or empty."""
+    """Returns the GB of each GPU. The column GpuInfo is a Python literal, a bare name, or empty."""
     size = re.search(r"""SizeInMiB['"]: *(\d+)""", record.get("GpuInfo", ""))
     return (round(int(size[1]) / 1024, 2) or None) if size else None
 
 
 def shape_of(record: Record, arch: str | None) -> Shape:
-    host = record["InstanceType"], figure(record, "vCPUs"), figure(record, "MemoryGiB"), arch
+    host = record["InstanceType"], number(record, "vCPUs"), number(record, "MemoryGiB"), arch
     if not (gpu := record["AcceleratorName"]):
         return Shape(*host)
-    return Shape(*host, gpu, figure(record, "AcceleratorCount"), gpu_memory(record))
+    return Shape(*host, gpu, number(record, "AcceleratorCount"), gpu_memory(record))
 
 
 def row_of(record: Record, shape: Shape) -> Row:
     zones = tuple(record.get("AvailabilityZone", "").split())
-    return Row(shape, record["Region"], zones, figure(record, "Price"), figure(record, "SpotPrice"))
+    return Row(shape, record["Region"], zones, number(record, "Price"), number(record, "SpotPrice"))

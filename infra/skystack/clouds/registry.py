@@ -1,6 +1,8 @@
 """Finds clouds by name: the built-in ones, and those of the `skystack.clouds` entry point."""
 
+from contextlib import suppress
 from functools import cache
+from typing import cast
 
 from skystack.clouds.base import Cloud, import_object
 from skystack.errors import CloudError
@@ -35,13 +37,29 @@ def has(name: str) -> bool:
 def load(name: str) -> Cloud:
     if not has(name):
         raise CloudError(f"The cloud {name} is not installed. Installed: {', '.join(names())}.")
-    cloud: Cloud = import_object(BUILT_IN.get(name) or _installed()[name])()
+    if name in BUILT_IN:
+        return cast(Cloud, import_object(BUILT_IN[name])())
+    problem, advice = f"The plugin for the cloud {name}", "Upgrade or uninstall it."
+    try:
+        cloud: Cloud = import_object(_installed()[name])()
+    except (ImportError, AttributeError) as error:
+        raise CloudError(f"{problem} cannot be loaded: {error}. {advice}") from error
     if not hasattr(cloud, "supported_fields"):
         # Its traits would be ignored in silence, among them the delay that makes an empty listing credible.
-        raise CloudError(f"The plugin for the cloud {name} was written for an older skystack. Upgrade or uninstall it.")
+        raise CloudError(f"{problem} was written for an older skystack. {advice}")
     return cloud
+
+
+def loadable() -> list[str]:
+    """Lists the installed clouds without those whose plugin is broken, for work that does not need any one of them."""
+    found = []
+    for name in names():
+        with suppress(CloudError):
+            load(name)
+            found.append(name)
+    return found
 
 
 def credential_prefixes() -> tuple[str, ...]:
     """Returns how the environment variables that choose any installed cloud's credentials begin."""
-    return tuple(prefix for name in names() for prefix in load(name).traits.credential_prefixes)
+    return tuple(prefix for name in loadable() for prefix in load(name).traits.credential_prefixes)

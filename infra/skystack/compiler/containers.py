@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from skystack.clouds import registry
 from skystack.clouds.config import RUN_OPTIONS
-from skystack.clouds.machines import OF_TASK, Machines
+from skystack.clouds.machines import TASK_PREFIX, Machines
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.errors import InputError
 from skystack.task.containers import HUB, LOGIN, SERVER, login_server, registry_of
@@ -34,12 +34,12 @@ def with_container(machines: Machines, kept: Machines, task: Task, resources: Re
     settings = from_pairs(machines.settings)
     section = task.config.get("docker")
     if isinstance(section, Mapping) and "run_options" in section:
-        settings[OF_TASK + RUN_OPTIONS] = json.dumps(section["run_options"])
+        settings[TASK_PREFIX + RUN_OPTIONS] = json.dumps(section["run_options"])
     # As in SkyPilot, the task's replace the config file's.
-    if OF_TASK + RUN_OPTIONS in settings or not image:
+    if TASK_PREFIX + RUN_OPTIONS in settings or not image:
         settings.pop(RUN_OPTIONS, None)
     if not image:
-        settings.pop(OF_TASK + RUN_OPTIONS, None)
+        settings.pop(TASK_PREFIX + RUN_OPTIONS, None)
     elif resources.image_id and not re.fullmatch(r"\w[\w.:/@\[\]-]*", image, re.ASCII):
         raise InputError(f'{resources.places["image_id"]}: "{image}" is not a valid name for a container image.')
     else:

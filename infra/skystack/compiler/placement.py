@@ -10,7 +10,7 @@ from skystack.catalog.support import unsupported_on_cloud
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
 from skystack.clouds.features import Capacity
-from skystack.clouds.machines import OF_TASK, Machines, Offer, each_port
+from skystack.clouds.machines import TASK_PREFIX, Machines, Offer, each_port
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.errors import InputError
@@ -164,11 +164,13 @@ class Placer:
         return Choice(cloud.shape(replace(configured, network_tier=network), resources), price, resources)
 
     def _settings(self, kept: Machines, resources: Resources) -> tuple[str, ...]:
-        found = {key: text for key, text in self.settings(kept.cloud).items() if not key.startswith(OF_TASK)}
-        found |= {key: text for key, text in from_pairs(kept.settings).items() if key.startswith(OF_TASK)}
+        found = {key: text for key, text in self.settings(kept.cloud).items() if not key.startswith(TASK_PREFIX)}
+        found |= {key: text for key, text in from_pairs(kept.settings).items() if key.startswith(TASK_PREFIX)}
         section = self.task.config.get(kept.cloud)
         given = {**(section if isinstance(section, Mapping) else {}), "volumes": resources.task_volumes}
-        found |= {OF_TASK + key: json.dumps(value, sort_keys=True) for key, value in given.items() if value is not None}
+        found |= {
+            TASK_PREFIX + key: json.dumps(value, sort_keys=True) for key, value in given.items() if value is not None
+        }
         return to_pairs(found)
 
 

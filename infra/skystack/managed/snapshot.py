@@ -68,7 +68,7 @@ def _copy(tree: Tree, target: Path) -> None:
 
 def capture_config() -> dict[str, str]:
     """Returns the config file and `--config`, as variables."""
-    return config.as_it_stands() | {config.FLAGS: os.environ.get(config.FLAGS, "")}
+    return config.snapshot() | {config.FLAGS: os.environ.get(config.FLAGS, "")}
 
 
 def capture_variables(cluster: str, config_variables: Mapping[str, str]) -> tuple[dict[str, str], str]:

@@ -259,7 +259,7 @@ def _send_files(
 ) -> bool:
     """Begins a setup and syncs all files for it. Returns whether what was sent is what was hashed."""
     destinations = payload.runtime.destinations
-    unwanted = [place for place in credentials.places() if place not in destinations]
+    unwanted = [place for place in credentials.node_paths() if place not in destinations]
     for folder in agent.begin_setup(destinations, unwanted, after, _python(payload)):
         reporter.warn(f"A mount covers {folder}: what jobs create directly in it stays on the node, and goes with it.")
     return _sync_trees(agent, payload, reporter, is_reviewed)

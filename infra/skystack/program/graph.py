@@ -96,7 +96,7 @@ def declare(settings: Settings) -> None:
     runtime_inputs |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
     if spec.forced_setups:
         runtime_inputs["forcedSetups"] = spec.forced_setups
-    runtime = _skystack_resource("Runtime", runtime_inputs, after=cloud.fittings)
+    runtime = _skystack_resource("Runtime", runtime_inputs, after=cloud.node_addons)
     # `launch` submits its job by itself.
     if is_declared and spec.job:
         job = _skystack_resource(

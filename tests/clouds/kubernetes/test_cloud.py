@@ -20,11 +20,11 @@ from skystack.clouds.kubernetes import (
     hosts,
     manifests,
     observer,
+    offers,
     on_node,
     pod_plan,
     pods,
     startup,
-    stock,
 )
 from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.kubernetes.hosts import Host
@@ -58,7 +58,7 @@ def configure(**section):
 
 
 def manifest(text, **siting):
-    return manifests.pod(placed(text), MARKS, 0, manifests.Siting("p", **siting), None)
+    return manifests.pod(placed(text), MARKS, 0, manifests.PodPlan("p", **siting), None)
 
 
 def pod(phase="Pending", state=None, host="h", metadata=(), **status):
@@ -106,7 +106,7 @@ def test_the_label_that_an_autoscaler_is_asked_for_reads_back_as_the_gpu(autosca
 
 
 def test_quantities_are_read_in_every_unit():
-    assert [hosts.amount(text) for text in ("8", "1500m", "2Ki", "3G", "1e3")] == [8, 1.5, 2048, 3e9, 1000]
+    assert [hosts.parse_quantity(text) for text in ("8", "1500m", "2Ki", "3G", "1e3")] == [8, 1.5, 2048, 3e9, 1000]
 
 
 def test_a_host_must_have_the_gpus_and_the_room():
@@ -132,9 +132,9 @@ def test_free_gpus_leave_out_what_pods_hold_and_closed_hosts():
         {"nodeName": "b", "containers": [asking(1)], "initContainers": [asking(4)]},
         {"containers": [asking(8)]},
     ]
-    (found,) = stock.count("lab", there, [{"spec": spec} for spec in specs])
+    (found,) = offers.count_gpus("lab", there, [{"spec": spec} for spec in specs])
     assert (found.accelerator, found.machines, found.total, found.free, found.free_together) == ("L4", 3, 24, 9, 5)
-    assert stock.count("lab", there, None)[0].free is None
+    assert offers.count_gpus("lab", there, None)[0].free is None
 
 
 @pytest.mark.parametrize(
@@ -168,25 +168,25 @@ NO_SH = {"exitCode": 128, "reason": "StartError", "message": 'exec: "sh": execut
     ("seen", "patience", "scope"),
     [
         (unschedulable("1 Insufficient cpu"), 10, Scope.ZONE),
-        (unschedulable("1 Insufficient cpu", nominatedNodeName="h"), startup.PASSING, Scope.ZONE),
-        (unschedulable("pod has unbound immediate PersistentVolumeClaims"), startup.PASSING, Scope.ZONE),
-        (waiting("ContainerCreating"), startup.PULLING, Scope.ZONE),
+        (unschedulable("1 Insufficient cpu", nominatedNodeName="h"), startup.BRIEF_TIMEOUT, Scope.ZONE),
+        (unschedulable("pod has unbound immediate PersistentVolumeClaims"), startup.BRIEF_TIMEOUT, Scope.ZONE),
+        (waiting("ContainerCreating"), startup.PULL_TIMEOUT, Scope.ZONE),
         (waiting("ErrImagePull", "pull access denied: 401 Unauthorized"), 0, Scope.WHOLE_REGION),
-        (waiting("ErrImagePull", "pull QPS exceeded"), startup.PASSING, Scope.WHOLE_REGION),
+        (waiting("ErrImagePull", "pull QPS exceeded"), startup.BRIEF_TIMEOUT, Scope.WHOLE_REGION),
         (waiting("CreateContainerConfigError", 'secret "a" not found'), 0, Scope.ZONE),
         (pod("Failed", {"terminated": NO_SH}), 0, Scope.ZONE),
     ],
 )
 def test_a_pod_is_waited_for_only_while_that_may_help(seen, patience, scope):
-    found = startup.hindrance(seen, [], 10)
-    assert (found.patience, errors.TABLE.classify(f"{found.lead}: {found.cause}").scope) == (patience, scope)
+    found = startup.wait_reason(seen, [], 10)
+    assert (found.timeout, errors.TABLE.classify(f"{found.summary}: {found.cause}").scope) == (patience, scope)
 
 
 def test_a_mount_that_keeps_failing_is_named_and_an_old_failure_is_not():
     event = {"reason": "FailedMount", "message": "no such secret", "lastTimestamp": "2999-01-01T00:00:00Z"}
-    assert startup.hindrance(waiting("ContainerCreating"), [event], 10)[1:] == ("FailedMount: no such secret", 300)
+    assert startup.wait_reason(waiting("ContainerCreating"), [event], 10)[1:] == ("FailedMount: no such secret", 300)
     old = event | {"lastTimestamp": "2001-01-01T00:00:00Z"}
-    assert startup.hindrance(waiting("ContainerCreating"), [old], 10).patience == startup.PULLING
+    assert startup.wait_reason(waiting("ContainerCreating"), [old], 10).timeout == startup.PULL_TIMEOUT
 
 
 @pytest.mark.parametrize(
@@ -211,14 +211,14 @@ def test_contexts_come_from_every_kubeconfig_and_may_hold_slashes(monkeypatch):
     Path("one").write_text("contexts: null\ncurrent-context: b")
     Path("two").write_text(json.dumps({"contexts": entries, "current-context": "c"}))
     monkeypatch.setenv("KUBECONFIG", "one:missing:two")
-    assert contexts.chosen() == [("b", "default")]
-    assert contexts.chosen(contexts.Placement("arn:aws:eks:cluster/a", None)) == [("arn:aws:eks:cluster/a", "ml")]
-    assert contexts.chosen(contexts.Placement("b/team", None)) == [("b", "team")]
+    assert contexts.candidates() == [("b", "default")]
+    assert contexts.candidates(contexts.Placement("arn:aws:eks:cluster/a", None)) == [("arn:aws:eks:cluster/a", "ml")]
+    assert contexts.candidates(contexts.Placement("b/team", None)) == [("b", "team")]
     configure(allowed_contexts=["x", "b"], namespace="lab")
-    assert contexts.chosen() == [("x", "lab"), ("b", "lab")]
+    assert contexts.candidates() == [("x", "lab"), ("b", "lab")]
     Path("two").write_text("users: [{token: hunter2")
-    with pytest.raises(CloudError, match=r"^two cannot be read: it is no valid kubeconfig.$"):
-        contexts.chosen()
+    with pytest.raises(CloudError, match=r"^two cannot be read: it is not a valid kubeconfig.$"):
+        contexts.candidates()
 
 
 def test_without_a_kubeconfig_it_is_not_set_up_and_other_alternatives_go_first():
@@ -255,9 +255,9 @@ def test_a_machine_image_is_not_taken_for_a_container():
         ("resources: {infra: k8s/lab, gpus: tpu-v5e-8}", "TPUs such as tpu-v5e-8 are not supported"),
         ("resources: {infra: k8s/lab, autostop: 5}", "cannot be stopped"),
         ("resources: {infra: k8s/lab, ports: 1-101}", "ports: kubernetes opens at most 100"),
-        ("resources: {infra: k8s/lab, labels: {a: b c}}", "labels: a does not fit"),
+        ("resources: {infra: k8s/lab, labels: {a: b c}}", "labels: a is not a valid label"),
         ("resources: {infra: k8s/lab, labels: {skystack-id: a}}", "is reserved"),
-        ("resources: {infra: k8s/lab, image_id: 'skypilot:gpu'}", "is no container image"),
+        ("resources: {infra: k8s/lab, image_id: 'skypilot:gpu'}", "is not a container image"),
         ("resources: {infra: local}\nvolumes: {/a: b}", "t.yaml:2: volumes: is not supported on local"),
         (THERE + "volumes: {/a: {name: b, size: 1}}", "t.yaml:2: volumes: /a: give either"),
         (THERE + "volumes: {/a: {host_path: /b}}", "only persistent volume claims"),
@@ -267,8 +267,14 @@ def test_a_machine_image_is_not_taken_for_a_container():
         (THERE + "config: {kubernetes: {pod_config: {spec: {restartPolicy: Always}}}}", "must be Never"),
         (THERE + "config: {kubernetes: {pod_config: {spec: {containers: [{args: [a]}]}}}}", "own command"),
         (THERE + "config: {kubernetes: {pod_config: {metadata: {namespace: a}}}}", "namespace cannot be set"),
-        (THERE + "config: {kubernetes: {pod_config: {spec: {restart_policy: Always}}}}", "restart_policy is no field"),
-        (THERE + "config: {kubernetes: {pod_config: {spec: {volumes: [{host_path: {}}]}}}}", "host_path is no field"),
+        (
+            THERE + "config: {kubernetes: {pod_config: {spec: {restart_policy: Always}}}}",
+            "restart_policy is not a field",
+        ),
+        (
+            THERE + "config: {kubernetes: {pod_config: {spec: {volumes: [{host_path: {}}]}}}}",
+            "host_path is not a field",
+        ),
         (THERE + "config: {kubernetes: {custom_metadata: {labels: {skystack-id: a}}}}", "is reserved"),
     ],
 )
@@ -370,10 +376,12 @@ def test_the_users_own_keys_in_pod_config_may_hold_underscores():
 def test_a_misspelt_pod_config_stops_an_update_and_the_old_pods_share_of_a_quota_does_not(monkeypatch):
     server, machines = Mock(), placed(THERE + "config: {kubernetes: {pod_config: {spec: {nodeSelecter: {}}}}}")
     server.listing.return_value = []
-    monkeypatch.setattr(pod_plan, "_reach", lambda _: (server, machines))
+    monkeypatch.setattr(pod_plan, "_connect", lambda _: (server, machines))
     inputs = {"cluster": "dev", "rank": 0, "deadline": 0}
     server.create.side_effect = ApiError("lab", 'Error from server (BadRequest): unknown field "spec.nodeSelecter"')
     with pytest.raises(CloudError, match="nodeSelecter"):
-        pod_plan.Site().update("dev-site", {}, inputs, SILENT)
+        pod_plan.PodPlanHandler().update("dev-site", {}, inputs, SILENT)
     server.create.side_effect = ApiError("lab", 'Error from server (Forbidden): pods "p" is forbidden: exceeded quota')
-    assert json.loads(pod_plan.Site().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith("dev-0-")
+    assert json.loads(pod_plan.PodPlanHandler().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith(
+        "dev-0-"
+    )

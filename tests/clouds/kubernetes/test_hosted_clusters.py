@@ -57,7 +57,7 @@ def server(monkeypatch):
     server.create.side_effect = lambda _, pod: pod
     for module in offers, preflight:
         monkeypatch.setattr(module, "Api", lambda _: server)
-    monkeypatch.setattr(pod_plan, "_reach", lambda inputs: (server, inputs.pop("machines")))
+    monkeypatch.setattr(pod_plan, "_connect", lambda inputs: (server, inputs.pop("machines")))
     return server
 
 
@@ -77,9 +77,11 @@ def machines_for(demands="", rest=""):
 
 
 def pod_for(machines, reporter=SILENT):
-    assert preflight.obstacle(machines) is None
-    _, state = pod_plan.Site().create({"cluster": "dev", "rank": 0, "deadline": 0, "machines": machines}, reporter)
-    return manifests.pod(machines, MARKS, 0, manifests.Siting(**json.loads(state["siting"])), None)["spec"]
+    assert preflight.check(machines) is None
+    _, state = pod_plan.PodPlanHandler().create(
+        {"cluster": "dev", "rank": 0, "deadline": 0, "machines": machines}, reporter
+    )
+    return manifests.pod(machines, MARKS, 0, manifests.PodPlan(**json.loads(state["siting"])), None)["spec"]
 
 
 def selected(spec):
@@ -157,13 +159,13 @@ def test_eks_auto_mode_is_asked_for_a_host_by_its_own_label(server):
 def test_a_taint_is_named_with_its_toleration_unless_kubernetes_adds_that(server):
     taints = [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}, {"key": "team", "effect": "NoExecute"}]
     server.hosts = [node(taints=taints)]
-    setback = preflight.obstacle(machines_for())
+    setback = preflight.check(machines_for())
     assert (setback.scope, setback.is_final) == (Scope.ZONE, True)
     advice = "spec: {tolerations: [{key: team, operator: Exists}]}"
     assert f"has the taint team:NoExecute. If you may use it, add `{advice}`" in setback.cause
-    assert preflight.obstacle(machines_for(rest=f"config: {{kubernetes: {{pod_config: {{{advice}}}}}}}")) is None
+    assert preflight.check(machines_for(rest=f"config: {{kubernetes: {{pod_config: {{{advice}}}}}}}")) is None
     server.create.side_effect = lambda *_: {"spec": {"tolerations": [{"operator": "Exists"}]}}
-    assert preflight.obstacle(machines_for()) is None
+    assert preflight.check(machines_for()) is None
 
 
 @pytest.mark.parametrize(
@@ -194,20 +196,20 @@ def test_a_limit_on_files_is_raised_on_autopilot_and_told_everywhere(server, ann
 )
 def test_a_policy_rules_out_only_its_own_place_before_a_pod_is_made(server, said):
     server.create.side_effect = ApiError("lab", f"Error from server {said}")
-    setback = preflight.obstacle(machines_for())
+    setback = preflight.check(machines_for())
     assert (setback.scope, setback.is_final, setback.is_denial) == (Scope.ZONE, True, True)
 
 
 def test_a_policy_against_the_trial_pods_account_says_nothing_of_the_real_pod(server):
     said = 'Error from server (Forbidden): admission webhook "a" denied the request: default ServiceAccount'
     server.create.side_effect = ApiError("lab", said)
-    assert preflight.obstacle(machines_for()) is None
+    assert preflight.check(machines_for()) is None
 
 
 def test_a_quota_in_use_is_worth_waiting_for(server):
     said = 'Error from server (Forbidden): pods "p" is forbidden: exceeded quota: team'
     server.create.side_effect = ApiError("lab", said)
-    early, late = preflight.obstacle(machines_for()), errors.TABLE.classify(said)
+    early, late = preflight.check(machines_for()), errors.TABLE.classify(said)
     assert (early.scope, early.is_final, early.wait) == (Scope.ZONE, False, 0)
     assert (late.is_final, late.wait) == (False, errors.QUOTA_LAG)
 
@@ -215,7 +217,7 @@ def test_a_quota_in_use_is_worth_waiting_for(server):
 def test_a_task_that_mounts_a_bucket_goes_elsewhere_unless_its_pod_may_mount(server, monkeypatch):
     Path("kubeconfig").write_text("current-context: lab")
     monkeypatch.setenv("KUBECONFIG", "kubeconfig")
-    monkeypatch.setattr(contexts, "_judged", lambda _: {Placement("lab", "ml"): None})
+    monkeypatch.setattr(contexts, "_problems", lambda _: {Placement("lab", "ml"): None})
     monkeypatch.setattr(type(registry.load("aws")), "check", lambda _: "")
     mount = "file_mounts: {/data: {source: 's3://data'}}\n"
     clouds = {
@@ -295,11 +297,11 @@ UNBOUND = "pod has unbound immediate PersistentVolumeClaims"
     ],
 )
 def test_a_pod_waits_as_long_as_its_autoscaler_queue_or_volume_needs(pod, seen, timeout, is_given, patience):
-    assert startup.hindrance(pod, seen, timeout, is_given).patience == patience
+    assert startup.wait_reason(pod, seen, timeout, is_given).timeout == patience
 
 
 def test_the_autoscalers_reason_is_told():
-    assert startup.hindrance(pending(), events(NO_POOL), 900).cause.endswith(": ".join(NO_POOL))
+    assert startup.wait_reason(pending(), events(NO_POOL), 900).cause.endswith(": ".join(NO_POOL))
 
 
 def test_a_login_plugins_words_hide_no_answer_and_are_shown_when_it_waits(monkeypatch, tmp_path):

@@ -10,7 +10,7 @@ import json, sys
 import pulumi
 from skystack.clouds import cluster_tags
 from skystack.clouds.graph import GraphInputs
-from skystack.clouds.kubernetes.resources import KubernetesGraph
+from skystack.clouds.kubernetes.cloud import KubernetesCloud
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import ClusterRef
 
@@ -31,7 +31,7 @@ def declare():
     machines = Machines.of(Offer("kubernetes", "lab", "ml", "2CPU--2GB", False, 0.0, None, 2, 2), 1)
     marked = cluster_tags.of(ClusterRef("dev", "abc", "kubernetes", "", (), owner="me"))
     known = pulumi.Output.from_input
-    graph = KubernetesGraph(GraphInputs("dev", machines, known("abc"), marked, known("a/b"), known("")))
+    graph = KubernetesCloud().graph(GraphInputs("dev", machines, known("abc"), marked, known("a/b"), known("")))
     graph.nodes(pulumi.CustomResource("skystack:index:Guard", "guard"))
 
 declare()

@@ -40,7 +40,7 @@ def _create_image(region: str, node_id: str, image_tags: Mapping[str, str]) -> s
         seen[:] = instances.listed(region, tags.filters({"instance-id": node_id}))
         return instances.as_node(seen[0]).state if seen else NodeState.GONE
 
-    clones.await_stop(node_id, node_state)
+    clones.wait_until_stopped(node_id, node_state)
     devices = {mapping["DeviceName"] for mapping in seen[0]["BlockDeviceMappings"]} - {seen[0]["RootDeviceName"]}
     made = Service("ec2", region).call(
         "create_image",

@@ -102,7 +102,7 @@ class AwsGraph(VmGraph):
             }
         nodes = [self._instance(rank, placement, networking, guard) for rank in range(self._machines.count)]
         if self._efa:
-            self.fittings = self._efa.associate(nodes)
+            self.node_addons = self._efa.associate(nodes)
         self.register_outputs({})
         return nodes
 
@@ -126,7 +126,7 @@ class AwsGraph(VmGraph):
     def _user_data(self, rank: int) -> pulumi.Output[str]:
         autostop, region = self._inputs.autostop, self._machines.region or ""
         address = self._efa.addresses[rank].allocation_id if self._efa and self._efa.addresses else ""
-        return pulumi.Output.all(self._inputs.deadline, self._inputs.clearing, address).apply(
+        return pulumi.Output.all(self._inputs.deadline, self._inputs.clone_cleanup, address).apply(
             lambda known: boot_script.user_data(known[0], autostop, known[1], address=known[2], region=region)
         )
 

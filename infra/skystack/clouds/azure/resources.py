@@ -118,11 +118,11 @@ class AzureGraph(VmGraph):
             pulumi.log.warn(f"The default image has no driver for a {size}. Name one that has in image_id.")
         nodes = [self._vm(rank, guard) for rank in range(machines.count)]
         if images.needs_extension(machines):
-            self.fittings = [self._grid_driver(rank, vm) for rank, vm in enumerate(nodes)]
+            self.node_addons = [self._grid_driver(rank, vm) for rank, vm in enumerate(nodes)]
         if self._rights:
             wanted = [{"vm": vm.id, "rank": rank, "hasRole": self._rights["hasRole"]} for rank, vm in enumerate(nodes)]
             shutdowns = [self._self_stop_resource("Shutdown", f"shutdown-{given['rank']}", given) for given in wanted]
-            self.fittings = [*self.fittings, *shutdowns]
+            self.node_addons = [*self.node_addons, *shutdowns]
         self.register_outputs({})
         return nodes
 

@@ -22,7 +22,7 @@ class DiskImage(clones.DiskImage):
             seen[0] = instance = COMPUTE.find(node_id)
             return instances.as_node(instance).state if instance else NodeState.GONE
 
-        clones.await_stop(node_id, node_state)
+        clones.wait_until_stopped(node_id, node_state)
         assert seen[0]
         folder = f"projects/{inputs['account']}/global/images"
         image = {

@@ -111,7 +111,7 @@ class GcpGraph(VmGraph):
     def _metadata(self) -> pulumi.Output[dict[str, str]]:
         # A node with a lifetime needs no fallback for autostop.
         autostop = None if self._machines.ttl else self._inputs.autostop
-        parts = pulumi.Output.all(self._inputs.public_key, self._login, self._inputs.clearing)
+        parts = pulumi.Output.all(self._inputs.public_key, self._login, self._inputs.clone_cleanup)
         return parts.apply(lambda given: boot_script.metadata(given[0], given[1], autostop, given[2]))
 
     def _placement_policy(self, placement: PluginResource) -> pulumi.Output[str | None] | None:

@@ -1,31 +1,28 @@
-"""The API server, through kubectl, which knows every way of logging in and is needed for exec anyway."""
+"""Calls the API server through kubectl, which knows every way of logging in and is needed for exec anyway."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
-from skystack.clouds.kubernetes import kubeconfig
 from skystack.errors import CloudError, OtherAccountError, did_you_mean
 from skystack.system import tracing
 
 Json = dict[str, Any]
-T = TypeVar("T")
-R = TypeVar("R")
 PAGE = 500
 # Seconds for a request, and for a login plugin on top of it.
 TIMEOUT, LOGIN_TIMEOUT = 20, 40
 
 
 class ApiError(CloudError):
-    def __init__(self, context: str, said: str) -> None:
+    def __init__(self, context: str, stderr: str) -> None:
         # Without the client library's own log lines.
-        lines = [line for line in said.splitlines() if not re.match(r"[EWI]\d{4} |Warning: ", line)]
+        lines = [line for line in stderr.splitlines() if not re.match(r"[EWI]\d{4} |Warning: ", line)]
         text = " ".join(" ".join(lines).split()).removeprefix("error: ").rstrip(".")
         super().__init__(f"Kubernetes context {context}: {text}.")
         # A login plugin may have printed something first.
@@ -47,23 +44,18 @@ def kubectl(context: str) -> list[str]:
     return [program, f"--context={context}"]
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(function, items))
-
-
 def path(kind: str, namespace: str | None = None, name: str | None = None) -> str:
-    """For the core group. `kind` is plural and in lower case."""
+    """Returns the API path of a core resource. `kind` is plural and in lower case."""
     parts = [*(["namespaces", namespace] if namespace else []), kind, *([name] if name else [])]
     return "/api/v1/" + "/".join(quote(part, safe="") for part in parts)
 
 
 class Api:
     def __init__(self, context: str | None) -> None:
-        known = kubeconfig.read().namespaces
+        known = read_kubeconfig().namespaces
         if context is None or context not in known:
             hint = did_you_mean(context or "", known)
-            raise OtherAccountError(f"There is no Kubernetes context {context} in {kubeconfig.where()}.{hint}")
+            raise OtherAccountError(f"There is no Kubernetes context {context} in {kubeconfig_paths()}.{hint}")
         self.context = context
 
     def find(self, address: str) -> Json | None:
@@ -80,7 +72,7 @@ class Api:
         while True:
             page = self._call("get", f"{path(kind, namespace)}?{urlencode(query)}")
             if "items" not in page:
-                raise ApiError(self.context, f"the answer is no list of {kind}")
+                raise ApiError(self.context, f"the answer is not a list of {kind}")
             items += page["items"] or []
             if not (token := page["metadata"].get("continue")):
                 return items
@@ -90,7 +82,7 @@ class Api:
         return self._call("create", address, body)
 
     def delete(self, kind: str, item: Json) -> None:
-        """Only that very object, and not another that has taken its name."""
+        """Deletes this very object, and not another that has taken its name."""
         metadata = item["metadata"]
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": metadata["uid"]}}
         try:
@@ -104,7 +96,7 @@ class Api:
         command = [*kubectl(self.context), f"--request-timeout={TIMEOUT}s", verb, f"--raw={address}"]
         try:
             done = subprocess.run(
-                command + ["--filename=-"] * bool(body),
+                [*command, "--filename=-"] if body else command,
                 input=json.dumps(body).encode() if body else b"",
                 capture_output=True,
                 timeout=TIMEOUT + LOGIN_TIMEOUT,
@@ -115,8 +107,46 @@ class Api:
         except subprocess.TimeoutExpired as error:
             problem = "Unable to connect to the server: kubectl has not answered"
             # A login plugin may be waiting for the user.
-            if said := (error.stderr or b"").decode(errors="replace").strip():
-                problem += f". If it asks for a login, run `kubectl --context={self.context} version`. It said:\n{said}"
+            if stderr := (error.stderr or b"").decode(errors="replace").strip():
+                problem += (
+                    f". If it asks for a login, run `kubectl --context={self.context} version`. It said:\n{stderr}"
+                )
             raise ApiError(self.context, problem) from None
         except (OSError, ValueError, TypeError) as error:
-            raise ApiError(self.context, f"kubectl gave no answer that can be read: {error}") from None
+            raise ApiError(self.context, f"kubectl's answer cannot be read: {error}") from None
+
+
+class Kubeconfig(NamedTuple):
+    """The names in the user's kubeconfig. Its credentials are left to kubectl."""
+
+    current: str | None
+    # Each context's own namespace.
+    namespaces: dict[str, str]
+
+
+def kubeconfig_files() -> list[Path]:
+    listed = filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
+    return [Path(name) for name in listed] or [Path.home() / ".kube/config"]
+
+
+def read_kubeconfig() -> Kubeconfig:
+    """Merges the files as kubectl does: the first to set something wins, and a missing file is skipped."""
+    current, namespaces = None, dict[str, str]()
+    for file in filter(os.path.exists, kubeconfig_files()):
+        import yaml
+
+        try:
+            content = yaml.load(file.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or {}
+            current = current or content.get("current-context")
+            # kubectl writes `null` for a list that it has emptied.
+            for entry in content["contexts"] if isinstance(content.get("contexts"), list) else ():
+                namespaces.setdefault(entry["name"], entry["context"].get("namespace") or "default")
+        except (OSError, yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+            # YAML's own message would quote a line, which may hold a key.
+            cause = error.strerror if isinstance(error, OSError) else "it is not a valid kubeconfig"
+            raise CloudError(f"{file} cannot be read: {cause}.") from None
+    return Kubeconfig(current or None, namespaces)
+
+
+def kubeconfig_paths() -> str:
+    return ", ".join(map(str, kubeconfig_files()))

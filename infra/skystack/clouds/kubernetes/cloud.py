@@ -58,7 +58,7 @@ class KubernetesCloud(Cloud):
     def account(self, placement: Placement) -> str:
         from skystack.clouds.kubernetes import identity
 
-        return identity.of(placement)
+        return identity.account(placement)
 
     def offers(self, resources: Resources) -> list[Offer]:
         from skystack.clouds.kubernetes import offers
@@ -79,7 +79,7 @@ class KubernetesCloud(Cloud):
     def preflight(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.kubernetes import preflight
 
-        return preflight.obstacle(machines)
+        return preflight.check(machines)
 
     def classify(self, failure: str) -> LaunchFailure:
         from skystack.clouds.kubernetes import errors
@@ -94,7 +94,7 @@ class KubernetesCloud(Cloud):
     def graph(self, inputs: GraphInputs) -> CloudGraph:
         from skystack.clouds.kubernetes.resources import KubernetesGraph
 
-        return KubernetesGraph(inputs)
+        return KubernetesGraph(inputs, self.replacing)
 
     def plugin(self) -> tuple[str, str]:
         from importlib.metadata import version
@@ -105,7 +105,7 @@ class KubernetesCloud(Cloud):
         return "kubernetes", version("pulumi-kubernetes")
 
     def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.kubernetes.pod_plan import Site
-        from skystack.clouds.kubernetes.startup import Startup
+        from skystack.clouds.kubernetes.pod_plan import PodPlanHandler
+        from skystack.clouds.kubernetes.startup import NodeHandler
 
-        return {"Site": Site(), "Node": Startup()}
+        return {"PodPlanHandler": PodPlanHandler(), "Node": NodeHandler()}

@@ -2,18 +2,19 @@
 
 from skystack.clouds import config
 from skystack.clouds.common import identity_cache
-from skystack.clouds.kubernetes import api, identity, kubeconfig, settings
+from skystack.clouds.kubernetes import api, identity, settings
 from skystack.clouds.kubernetes.api import Api
 from skystack.clouds.model import Placement
 from skystack.errors import CloudError, OtherAccountError
+from skystack.system.parallel import in_parallel
 
 ANYWHERE = Placement(None, None)
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
-def chosen(asked: Placement = ANYWHERE) -> list[Placement]:
-    """Asks no server. A context that is named need not be known on this machine."""
-    known, section = kubeconfig.read(), settings.current()
+def candidates(asked: Placement = ANYWHERE) -> list[Placement]:
+    """Returns the placements to consider, without asking a server. A named context need not be known here."""
+    known, section = api.read_kubeconfig(), settings.current()
     context, namespace = asked
     # `infra` cannot tell a namespace from the end of a context's name.
     if context and not namespace and context not in known.namespaces and context.rpartition("/")[0] in known.namespaces:
@@ -21,7 +22,7 @@ def chosen(asked: Placement = ANYWHERE) -> list[Placement]:
     names = [context] if context else section.get("allowed_contexts") or list(filter(None, [known.current]))
     if not names:
         raise OtherAccountError(
-            f"There is no current Kubernetes context in {kubeconfig.where()}. "
+            f"There is no current Kubernetes context in {api.kubeconfig_paths()}. "
             f"Set KUBECONFIG, or list kubernetes.allowed_contexts in {config.path()}."
         )
     namespace = namespace or section.get("namespace")
@@ -29,22 +30,24 @@ def chosen(asked: Placement = ANYWHERE) -> list[Placement]:
 
 
 def usable(*, may_remember: bool = True) -> list[Placement]:
-    """Raises CloudError if there is none."""
-    return [placement for placement, problem in _judged(may_remember).items() if not problem]
+    """Returns the placements in which the caller may create pods. Raises CloudError if there is none."""
+    return [placement for placement, problem in _problems(may_remember).items() if not problem]
 
 
 def describe(*, may_remember: bool) -> str:
-    judged = _judged(may_remember).items()
-    return " ".join(problem or f"Context {context}, namespace {namespace}." for (context, namespace), problem in judged)
+    problems = _problems(may_remember).items()
+    return " ".join(
+        problem or f"Context {context}, namespace {namespace}." for (context, namespace), problem in problems
+    )
 
 
-def _judged(may_remember: bool) -> dict[Placement, str | None]:
-    placements = chosen()
+def _problems(may_remember: bool) -> dict[Placement, str | None]:
+    placements = candidates()
     api.require_extra()
     api.kubectl("")
-    key = f"{placements} {identity_cache.fingerprint((), kubeconfig.files())}"
+    key = f"{placements} {identity_cache.fingerprint((), api.kubeconfig_files())}"
     problems = identity_cache.cached(
-        "kubernetes-check", key, lambda: api.in_parallel(_problem, placements), refresh=not may_remember
+        "kubernetes-check", key, lambda: in_parallel(_problem, placements), refresh=not may_remember
     )
     if all(problems):
         raise CloudError(" ".join(filter(None, problems)))
@@ -52,11 +55,11 @@ def _judged(may_remember: bool) -> dict[Placement, str | None]:
 
 
 def _problem(placement: Placement) -> str | None:
-    wish = {"verb": "create", "resource": "pods", "namespace": placement.zone}
+    action = {"verb": "create", "resource": "pods", "namespace": placement.zone}
     try:
         server = Api(placement.region)
         identity.namespace_uid(server, placement.zone)
-        if server.create(REVIEWS, {"spec": {"resourceAttributes": wish}})["status"]["allowed"]:
+        if server.create(REVIEWS, {"spec": {"resourceAttributes": action}})["status"]["allowed"]:
             return None
     except CloudError as error:
         return str(error)

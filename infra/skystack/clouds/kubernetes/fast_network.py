@@ -22,8 +22,8 @@ ADVICE = "The pods get the usual network, unless pod_config gives them what your
 Share = tuple[tuple[str, int], ...]
 
 
-def layer(listed: Sequence[Host] | None, machines: Machines) -> Json:
-    """As a `pod_config`. Empty unless hosts with the same devices can hold all the pods."""
+def pod_layer(listed: Sequence[Host] | None, machines: Machines) -> Json:
+    """Returns the devices as a `pod_config`. It is empty unless hosts with the same devices can hold all the pods."""
     room: Counter[Share] = Counter()
     for host in listed or ():
         if share := _share(host, machines):
@@ -44,7 +44,10 @@ def layer(listed: Sequence[Host] | None, machines: Machines) -> Json:
 
 
 def _share(host: Host, machines: Machines) -> Share:
-    """One of an `rdma/` resource stands for all the adapters behind it. The others count adapters, as GPUs do."""
+    """Returns how many of each of a host's devices one pod asks for.
+
+    One of an `rdma/` resource stands for all the adapters behind it. The others count adapters, as GPUs do.
+    """
     part = math.ceil(machines.gpu_count) / (host.gpus or 1)
     devices = sorted(host.devices.items())
     return tuple((name, 1 if name.startswith("rdma/") else max(int(number * part), 1)) for name, number in devices)
@@ -52,18 +55,19 @@ def _share(host: Host, machines: Machines) -> Share:
 
 def fabric(machines: Machines) -> Fabric:
     try:
-        listed = hosts.listed(Api(machines.region))
+        listed = hosts.list_hosts(Api(machines.region))
     except CloudError:
         unseen = "the hosts cannot be listed now. The pods get RDMA or EFA only if those advertise it then."
         return Fabric(Speed.USUAL, unseen)
-    return judge(listed, machines)
+    return fabric_on(listed, machines)
 
 
-def judge(listed: Sequence[Host] | None, machines: Machines) -> Fabric:
-    if layer(listed, machines):
+def fabric_on(listed: Sequence[Host] | None, machines: Machines) -> Fabric:
+    if pod_layer(listed, machines):
         return Fabric(Speed.RDMA)
     if listed is None:
         return Fabric(Speed.USUAL, f"finding RDMA or EFA needs the right to list nodes. {ADVICE}")
     lack = f"the hosts of {machines.region} do not advertise RDMA or EFA for {machines.count} such pods."
-    is_gke = any(key.startswith("cloud.google.com/") for host in listed for key in host.labels)
-    return Fabric(Speed.USUAL, f"{lack}{' skystack does not set up GPUDirect.' * is_gke} {ADVICE}")
+    if any(key.startswith("cloud.google.com/") for host in listed for key in host.labels):
+        lack += " skystack does not set up GPUDirect."
+    return Fabric(Speed.USUAL, f"{lack} {ADVICE}")

@@ -37,7 +37,7 @@ class KubernetesCapacity(Capacity):
     def why_unusable(self, resources: Resources, destinations: Sequence[str]) -> str | None:
         from skystack.clouds.kubernetes import offers
 
-        return offers.obstacle(resources)
+        return offers.why_unusable(resources)
 
     def may_mount(self, task: Task, machines: Machines | None) -> bool:
         from skystack.clouds.kubernetes import offers
@@ -45,9 +45,9 @@ class KubernetesCapacity(Capacity):
         return offers.may_mount(task, machines)
 
     def free_gpus(self, within: Placement) -> list[Stock]:
-        from skystack.clouds.kubernetes import stock
+        from skystack.clouds.kubernetes import offers
 
-        return stock.take(within)
+        return offers.free_gpus(within)
 
     def image(self, resources: Resources, region: str | None) -> str | None:
         from skystack.clouds.kubernetes import offers
@@ -57,7 +57,7 @@ class KubernetesCapacity(Capacity):
     def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
         from skystack.clouds.kubernetes import preflight
 
-        return preflight.obstacle(machines, is_successor=True)
+        return preflight.check(machines, is_replacement=True)
 
 
 class KubernetesCredentials(Credentials):
@@ -67,21 +67,21 @@ class KubernetesCredentials(Credentials):
         return contexts.describe(may_remember=False)
 
     def files(self) -> Mapping[str, Path]:
-        from skystack.clouds.kubernetes import kubeconfig
+        from skystack.clouds.kubernetes import api
 
-        return {"~/.kube/config" + f".{n}" * bool(n): file for n, file in enumerate(kubeconfig.files())}
+        return {f"~/.kube/config.{n}" if n else "~/.kube/config": file for n, file in enumerate(api.kubeconfig_files())}
 
 
 class KubernetesDiscovery(Discovery):
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.kubernetes import discovery
 
-        return discovery.survey(clusters)
+        return discovery.list_nodes(clusters)
 
     def find_clusters(self, owner: str, region: str | None) -> Inventory:
         from skystack.clouds.kubernetes import discovery
 
-        return discovery.take(owner, region)
+        return discovery.find_clusters(owner, region)
 
 
 class KubernetesFastNetwork(FastNetwork):

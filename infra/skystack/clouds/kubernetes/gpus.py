@@ -1,4 +1,4 @@
-"""Which GPU a host has, by its labels."""
+"""Tells from a host's labels which GPU it has."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -28,11 +28,11 @@ INSTANCE_TYPES = {
 
 
 def _product(value: str) -> str:
-    """A slice or a time share of a GPU does not pass for a whole one."""
+    """Returns a GPU's name from a product label. A slice or a time share of a GPU gets a name of its own."""
     words = re.sub("[-_]", " ", value.upper())
     whole, is_slice, profile = words.removesuffix(" SHARED").partition(" MIG ")
-    marks = {"-MEGA": " MEGA" in whole, f"-MIG-{profile}": is_slice, "-SHARED": words.endswith(" SHARED")}
-    return gpu_name(whole) + "".join(mark for mark, applies in marks.items() if applies)
+    suffixes = {"-MEGA": " MEGA" in whole, f"-MIG-{profile}": is_slice, "-SHARED": words.endswith(" SHARED")}
+    return gpu_name(whole) + "".join(suffix for suffix, applies in suffixes.items() if applies)
 
 
 def _of_instance_type(value: str) -> str:
@@ -69,7 +69,7 @@ AUTOSCALERS: dict[str, Callable[[str], tuple[str, str]]] = {
     "generic": lambda name: (SKYPILOT, name.lower()),
 }
 # How the start of any host's label, as KEY=VALUE, tells which autoscaler its Kubernetes would have.
-SIGNS = {
+AUTOSCALER_LABELS = {
     "cloud.google.com/gke-": "gke",
     "eks.amazonaws.com/compute-type=auto": "eks-auto",
     "karpenter.k8s.aws/": "karpenter",
@@ -78,7 +78,7 @@ SIGNS = {
 
 
 def names(labels: Mapping[str, str]) -> dict[str, str]:
-    """The names of a host's GPU in upper case, by label."""
+    """Returns the names of a host's GPU in upper case, by label."""
     found = {key: name.upper() for key, read in LABELS.items() if labels.get(key) and (name := read(labels[key]))}
     # The cloud's labels name the whole board, however it is divided.
     is_divided = re.search("-MIG-|-SHARED$", found.get(PRODUCT, ""))
@@ -86,7 +86,7 @@ def names(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def label_for(name: str, labels: Mapping[str, str]) -> tuple[str, str] | None:
-    """The label by which a host has this GPU. A label's own value is a name too."""
+    """Returns the label which shows that a host has this GPU. A label's own value counts as a name too."""
     keys = [key for key, has in names(labels).items() if is_same_gpu(name, has) or name.upper() == labels[key].upper()]
     # Only the product's label tells this host from one with the same board, divided.
     return (PRODUCT, labels[PRODUCT]) if PRODUCT in keys else next(((key, labels[key]) for key in keys), None)

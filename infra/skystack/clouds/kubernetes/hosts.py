@@ -24,10 +24,10 @@ NO_HOST = "No host fits in the Kubernetes context"
 # What is left for the daemons that run on every host, which ask for a part too: CPUs, GB, and the largest share.
 DAEMON_CPUS, DAEMON_MEMORY, DAEMON_SHARE = 1, 2, 0.25
 # The taints of a host that is joining, leaving or unwell, which pass by themselves.
-PASSING_TAINT = re.compile(r"node\.(\w+\.)?kubernetes\.io/|karpenter\.sh/|ToBeDeleted|.*not-ready$")
+TEMPORARY_TAINT = re.compile(r"node\.(\w+\.)?kubernetes\.io/|karpenter\.sh/|ToBeDeleted|.*not-ready$")
 
 
-def amount(quantity: str) -> float:
+def parse_quantity(quantity: str) -> float:
     number, unit = re.split(r"(?=[a-zA-Z]*$)", quantity, maxsplit=1)
     return float(number) * UNITS[unit]
 
@@ -51,18 +51,22 @@ class Host:
     def of(cls, node: Json) -> "Host":
         status = node.get("status", {})
         cpus, memory, disk, count = (
-            amount(status.get("allocatable", {}).get(name, "0"))
+            parse_quantity(status.get("allocatable", {}).get(name, "0"))
             for name in ("cpu", "memory", "ephemeral-storage", gpus.RESOURCE)
         )
         is_ready = any((c["type"], c["status"]) == ("Ready", "True") for c in status.get("conditions", ()))
         is_open = is_ready and not node.get("spec", {}).get("unschedulable")
         labels = node["metadata"].get("labels", {})
-        advertised = {key: int(amount(n)) for key, n in status.get("allocatable", {}).items() if DEVICE.fullmatch(key)}
+        advertised = {
+            key: int(parse_quantity(n)) for key, n in status.get("allocatable", {}).items() if DEVICE.fullmatch(key)
+        }
         devices = {name: number for name, number in advertised.items() if number}
         sizes = cpus, memory / own_machines.GB, disk / own_machines.GB, int(count)
         whole = status.get("capacity")
         capacity = (
-            (amount(whole.get("cpu", "0")), amount(whole.get("memory", "0")) / own_machines.GB) if whole else None
+            (parse_quantity(whole.get("cpu", "0")), parse_quantity(whole.get("memory", "0")) / own_machines.GB)
+            if whole
+            else None
         )
         taints = node.get("spec", {}).get("taints") or ()
         return cls(node["metadata"]["name"], labels, *sizes, is_open, devices, capacity, taints)
@@ -92,7 +96,7 @@ class Host:
         )
 
     def room(self, machines: Machines) -> int:
-        """How many of the pods it could hold if it were empty."""
+        """Returns how many of the pods it could hold if it were empty."""
         if machines.accelerator and not self.label_for(machines.accelerator):
             return 0
         needs = machines.cpus, machines.memory, machines.disk_size, math.ceil(machines.gpu_count)
@@ -107,14 +111,14 @@ class Host:
         return min(times, default=machines.count)
 
     def spare(self) -> "Host":
-        """The part of it that pods can count on."""
+        """Returns the host less what its daemons use."""
         cpus = self.cpus - min(DAEMON_CPUS, self.cpus * DAEMON_SHARE)
         memory = self.memory - min(DAEMON_MEMORY, self.memory * DAEMON_SHARE)
         return replace(self, cpus=cpus, memory=memory, capacity=None)
 
     def untolerated(self, tolerations: Sequence[Json]) -> list[Json]:
-        """Its lasting taints that keep such a pod off it."""
-        lasting = (t for t in self.taints if t["effect"] != "PreferNoSchedule" and not PASSING_TAINT.match(t["key"]))
+        """Returns its permanent taints that keep a pod with these tolerations off it."""
+        lasting = (t for t in self.taints if t["effect"] != "PreferNoSchedule" and not TEMPORARY_TAINT.match(t["key"]))
         return [taint for taint in lasting if not any(_tolerates(one, taint) for one in tolerations)]
 
 
@@ -124,8 +128,8 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     return is_about_it and (is_any_value or toleration.get("value", "") == taint.get("value", ""))
 
 
-def listed(api: Api) -> list[Host] | None:
-    """None for a user who is confined to a namespace."""
+def list_hosts(api: Api) -> list[Host] | None:
+    """Lists the hosts. Returns None for a user who is confined to a namespace."""
     try:
         return [Host.of(node) for node in api.listing("nodes")]
     except ApiError as error:
@@ -135,7 +139,7 @@ def listed(api: Api) -> list[Host] | None:
 
 
 def shortfall(hosts: Sequence[Host] | None, machines: Machines, autoscaler: str | None) -> str | None:
-    """Why no host will ever do. Whether one has room just now is for the scheduler to say."""
+    """Returns why the hosts can never hold the pods, if so. Whether they have room just now is the scheduler's call."""
     lead = f"{NO_HOST} {machines.region}"
     if autoscaler or (hosts is None and not machines.accelerator):
         return None
@@ -149,10 +153,10 @@ def shortfall(hosts: Sequence[Host] | None, machines: Machines, autoscaler: str 
         disk = f" with {machines.disk_size} GB of disk" if machines.disk_size else ""
         kinds = list(dict.fromkeys(map(str, sorted(hosts, key=lambda host: (-host.gpus, -host.cpus)))))
         problem = f"the task needs {machines.instance_type}{disk}. The largest: {'; '.join(kinds[:5]) or 'none'}."
-    return f"{lead}: {problem} {_remedy(hosts, machines)}"
+    return f"{lead}: {problem} {_advice(hosts, machines)}"
 
 
-def _remedy(hosts: Sequence[Host], machines: Machines) -> str:
+def _advice(hosts: Sequence[Host], machines: Machines) -> str:
     for host in hosts:
         if machines.accelerator and not host.gpus and host.label_for(machines.accelerator):
             return f"{host.name} has that GPU and offers none: install NVIDIA's device plugin or GPU Operator."
@@ -164,7 +168,10 @@ def _remedy(hosts: Sequence[Host], machines: Machines) -> str:
 
 def autoscaler_advice(hosts: Sequence[Host], machines: Machines) -> str:
     labels = {f"{key}={value}" for host in hosts for key, value in host.labels.items()}
-    kind = next((kind for sign, kind in gpus.SIGNS.items() if any(one.startswith(sign) for one in labels)), "generic")
+    kind = next(
+        (kind for sign, kind in gpus.AUTOSCALER_LABELS.items() if any(one.startswith(sign) for one in labels)),
+        "generic",
+    )
     advice = f"If an autoscaler can add hosts, set kubernetes.autoscaler to {kind if hosts else 'its kind'}"
     if kind == "generic" and hosts and machines.gpu_name:
         return f"{advice} in {config.path()}, and give the pool the label {gpus.SKYPILOT}={machines.gpu_name.lower()}."

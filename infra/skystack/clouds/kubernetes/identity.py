@@ -1,4 +1,4 @@
-"""A context is only a name, which may come to mean another Kubernetes. The account is a pair of UIDs, which cannot.
+"""Identifies a Kubernetes account by a pair of UIDs, since a context's name may come to mean another Kubernetes.
 
 The first is that of kube-system, or empty for a user who may not see it. The second is that of the namespace.
 """
@@ -8,7 +8,7 @@ from skystack.clouds.model import Placement
 from skystack.errors import CloudError, OtherAccountError
 
 
-def of(placement: Placement) -> str:
+def account(placement: Placement) -> str:
     api = Api(placement.region)
     own = namespace_uid(api, placement.zone)
     return f"{_system_uid(api)}/{own}"
@@ -20,7 +20,8 @@ def namespace_uid(api: Api, namespace: str | None) -> str:
     raise CloudError(f"Kubernetes context {api.context} has no namespace {namespace}.")
 
 
-def insist_on(api: Api, namespace: str | None, account: str, what: str) -> None:
+def require_account(api: Api, namespace: str | None, account: str, what: str) -> None:
+    """Raises OtherAccountError unless the context leads to this account. `what` names the cluster or node."""
     system, _, own = account.partition("/")
     try:
         # A namespace that was deleted took its pods with it, provided that this is the Kubernetes that had it.

@@ -1,4 +1,4 @@
-"""The objects of a cluster, as plain data. Their marks and names are a stored format: see docs/formats.md."""
+"""Builds a cluster's objects as plain data. Their labels and names are a stored format: see docs/formats.md."""
 
 import math
 import os
@@ -34,8 +34,8 @@ exit 1
 
 
 @dataclass(frozen=True)
-class Siting:
-    """What is settled at the moment when a pod is made."""
+class PodPlan:
+    """What is decided at the moment when a pod is created. Its field names are stored, as the Site's `siting`."""
 
     name: str
     gpu_labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -48,31 +48,32 @@ class Siting:
     requests: Mapping[str, str] = field(default_factory=dict)
 
 
-def own_name(cluster_id: str) -> str:
-    """Of the service account and the service."""
+def object_name(cluster_id: str) -> str:
+    """Returns the name of the cluster's service account and of its service."""
     return cluster_tags.PREFIX + cluster_id
 
 
 def pod_name(cluster: str, rank: int) -> str:
-    """Never the same twice, so a node's id stands for one set of files."""
+    """Returns a name that is never the same twice, so a node's id stands for one set of files."""
     return f"{re.sub('[^a-z0-9]+', '-', cluster.lower())[:40].strip('-')}-{rank}-{os.urandom(4).hex()}"
 
 
-def metadata(machines: Machines, marked: Mapping[str, str]) -> Json:
-    """A cluster's name may be too long for a label."""
+def metadata(machines: Machines, tags: Mapping[str, str]) -> Json:
+    """Returns the labels and annotations that all of a cluster's objects carry."""
     found: Json = {"metadata": {"labels": dict(label.split("=", 1) for label in machines.labels), "annotations": {}}}
     for layer in settings.layers(machines, "custom_metadata"):
-        found = pod_config.laid_over(found, {"metadata": layer})
-    labels = found["metadata"]["labels"] | {key: value for key, value in marked.items() if len(value) < 64}
+        found = pod_config.merge(found, {"metadata": layer})
+    # A cluster's name may be too long for a label, so it is also an annotation.
+    labels = found["metadata"]["labels"] | {key: value for key, value in tags.items() if len(value) < 64}
     return {
         "labels": labels,
-        "annotations": found["metadata"]["annotations"] | {cluster_tags.NAME: marked[cluster_tags.NAME]},
+        "annotations": found["metadata"]["annotations"] | {cluster_tags.NAME: tags[cluster_tags.NAME]},
     }
 
 
-def named(name: str, machines: Machines, marked: Mapping[str, str]) -> Json:
-    """The provider's own waits take ten minutes to give up. skystack waits by itself, and verifies deletions."""
-    common = metadata(machines, marked)
+def named_metadata(name: str, machines: Machines, tags: Mapping[str, str]) -> Json:
+    common = metadata(machines, tags)
+    # The provider's own waits take ten minutes to give up. skystack waits by itself, and verifies deletions.
     annotations = common["annotations"] | {"pulumi.com/skipAwait": "true"}
     return common | {"name": name, "namespace": machines.zone, "annotations": annotations}
 
@@ -85,8 +86,8 @@ def service_spec(machines: Machines, cluster_id: str) -> Json:
     }
 
 
-def pod(machines: Machines, marked: Mapping[str, str], rank: int, siting: Siting, autostop: Autostop | None) -> Json:
-    container = _container(machines, siting, marked[cluster_tags.DEADLINE], autostop)
+def pod(machines: Machines, tags: Mapping[str, str], rank: int, plan: PodPlan, autostop: Autostop | None) -> Json:
+    container = _container(machines, plan, tags[cluster_tags.DEADLINE], autostop)
     spec: Json = {
         "containers": [container],
         # A container that started again would have lost its files, and could not end itself.
@@ -94,12 +95,12 @@ def pod(machines: Machines, marked: Mapping[str, str], rank: int, siting: Siting
         # The first process ignores signals, so a longer wait would gain nothing.
         "terminationGracePeriodSeconds": 1,
         "enableServiceLinks": False,
-        "serviceAccountName": settings.named_account(machines) or own_name(marked[cluster_tags.ID]),
+        "serviceAccountName": settings.named_account(machines) or object_name(tags[cluster_tags.ID]),
         "volumes": [{"name": "skystack", "emptyDir": {}}, {"name": "dshm", "emptyDir": {"medium": "Memory"}}],
     }
     for number, volume in enumerate(volumes.of(machines)):
         # Kubernetes cannot mount a claim that a pod lists twice.
-        source = volume.source(metadata(machines, marked))
+        source = volume.source(metadata(machines, tags))
         name = next((v["name"] for v in spec["volumes"] if volume.name and source.items() <= v.items()), None)
         if not name:
             spec["volumes"].append({"name": (name := f"volume-{number}"), **source})
@@ -107,21 +108,21 @@ def pod(machines: Machines, marked: Mapping[str, str], rank: int, siting: Siting
         container["volumeMounts"].append({"name": name, "mountPath": volume.path, **below})
     secrets = filter(None, (machines.setting("image_pull_secrets") or "").split(","))
     optional = {
-        "activeDeadlineSeconds": siting.seconds_left,
-        "runtimeClassName": siting.runtime_class,
+        "activeDeadlineSeconds": plan.seconds_left,
+        "runtimeClassName": plan.runtime_class,
         "imagePullSecrets": [{"name": name} for name in secrets],
         "tolerations": list(GPU_TOLERATIONS) if machines.accelerator else [],
     }
     whole = {
-        "metadata": named(siting.name, machines, {**marked, RANK: str(rank)}),
+        "metadata": named_metadata(plan.name, machines, {**tags, RANK: str(rank)}),
         "spec": spec | {key: value for key, value in optional.items() if value},
     }
     # Karpenter would evict the pod, files and all, to pack its hosts more tightly.
     whole["metadata"]["annotations"].setdefault("karpenter.sh/do-not-disrupt", "true")
-    for layer in siting.fabric, *settings.layers(machines, "pod_config"):
-        whole = pod_config.laid_over(whole, layer)
-    if siting.gpu_labels:
-        _require_any(whole["spec"], siting.gpu_labels)
+    for layer in plan.fabric, *settings.layers(machines, "pod_config"):
+        whole = pod_config.merge(whole, layer)
+    if plan.gpu_labels:
+        _require_any(whole["spec"], plan.gpu_labels)
     main = whole["spec"]["containers"][0]
     if machines.accelerator and pod_config.is_privileged(main):
         whole["spec"]["initContainers"] = [*whole["spec"].get("initContainers", ()), _gpu_lister(main)]
@@ -146,7 +147,7 @@ def full_image_name(image: str) -> str:
 
 
 def _gpu_lister(main: Json) -> Json:
-    """An init container that writes down the pod's own GPUs.
+    """Returns an init container that records the pod's own GPUs.
 
     A privileged container sees all of its host's, and not every device plugin tells it which are its own. This one is
     not privileged, and the kubelet hands its GPUs on to the next container that asks for some.
@@ -167,14 +168,14 @@ def _command(*script_and_arguments: str) -> list[str]:
     return ["sh", "-c", *(word.replace("$", "$$") for word in script_and_arguments)]
 
 
-def _container(machines: Machines, siting: Siting, deadline: str, autostop: Autostop | None) -> Json:
+def _container(machines: Machines, plan: PodPlan, deadline: str, autostop: Autostop | None) -> Json:
     # No limits but the GPUs': a job may use what its host has to spare, as in SkyPilot.
     limits = {gpus.RESOURCE: str(math.ceil(machines.gpu_count))} if machines.accelerator else {}
-    asked = requests(machines.cpus or 0, machines.memory or 0) | dict(siting.requests)
+    asked = requests(machines.cpus or 0, machines.memory or 0) | dict(plan.requests)
     if machines.disk_size:
         asked["ephemeral-storage"] = f"{machines.disk_size}Gi"
     # CUDA's images ask for every GPU of the host, and would get them.
-    variables = {BOOT_VARIABLE: siting.name} | ({} if limits else {"NVIDIA_VISIBLE_DEVICES": "none"})
+    variables = {BOOT_VARIABLE: plan.name} | ({} if limits else {"NVIDIA_VISIBLE_DEVICES": "none"})
     handover = round(autostop.idle_minutes * 60) + HANDOVER if autostop else 0
     entry = [
         script("entry.sh"),
@@ -199,7 +200,7 @@ def script(name: str) -> str:
 
 
 def _require_any(spec: Json, labels: Mapping[str, Sequence[str]]) -> None:
-    """Terms are alternatives, so each of the user's own must also ask for the GPU."""
+    """Makes the pod require one of these labels. Terms are alternatives, so each of the user's own gets them too."""
     required = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(REQUIRED, {})
     wanted = [{"key": key, "operator": "In", "values": list(values)} for key, values in labels.items()]
     required["nodeSelectorTerms"] = [

@@ -1,4 +1,4 @@
-"""One cluster through Kubernetes' own API. It touches only what it has just listed by the cluster's id."""
+"""Observes one cluster through Kubernetes' API. It touches only what it has just listed by the cluster's id."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import Observer, WhenIdle
 from skystack.clouds.kubernetes import identity, on_node, pod_config, pods
-from skystack.clouds.kubernetes.api import Api, Json, in_parallel
+from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
+from skystack.system.parallel import in_parallel
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
@@ -23,7 +24,7 @@ KINDS = {
     "persistentvolumeclaims": "volume claim",
     "serviceaccounts": "service account",
 }
-SWITCH = f"""\
+SELF_STOP = f"""\
 import os, sys
 if not os.path.exists({on_node.READY!r}) or not os.access({on_node.FOLDER!r}, os.W_OK):
     sys.exit("{on_node.FOLDER} is not the folder that the pod's first process watches")
@@ -46,7 +47,7 @@ class KubernetesObserver(Observer):
         def ask(kind: str | None) -> list[Json]:
             if kind:
                 return api.listing(kind, self._namespace, labelSelector=f"{cluster_tags.ID}={cluster.id}")
-            identity.insist_on(api, self._namespace, cluster.account, cluster.name)
+            identity.require_account(api, self._namespace, cluster.account, cluster.name)
             return []
 
         self._seen.update(zip(kinds, in_parallel(ask, [None, *kinds])[1:], strict=True))
@@ -71,7 +72,7 @@ class KubernetesObserver(Observer):
         raise CloudError("A pod cannot be stopped.")
 
     def delete(self, item: Node | Leftover) -> None:
-        """Never by force, which would only hide a pod that may still run."""
+        """Deletes an object, but never by force, which would only hide a pod that may still run."""
         kind = "pods" if isinstance(item, Node) else next(kind for kind, word in KINDS.items() if word == item.kind)
         if (found := self._find(kind, item.id)) and not found["metadata"].get("deletionTimestamp"):
             Api(self._context).delete(kind, found)
@@ -94,12 +95,12 @@ class KubernetesObserver(Observer):
                 f"The container {others[0]} would keep the pod and its GPUs. "
                 "Make it a sidecar: an item of initContainers with `restartPolicy: Always`."
             )
-        return SelfStopProgram(SWITCH, {})
+        return SelfStopProgram(SELF_STOP, {})
 
     def endpoints(self, head: Node, ports: Sequence[int]) -> dict[int, str]:
         self._list("pods", "services")
         if not self._seen["services"] or not (pod := self._find("pods", head.id)):
-            raise CloudError(f"{self._cluster.name} has lost its service.")
+            raise CloudError(f"{self._cluster.name} no longer has the Kubernetes service that opens its ports.")
         return endpoints_of(self._seen["services"][0], pod)
 
     def transport(self, node: Node, key_file: Callable[[], Path]) -> Transport:

@@ -1,24 +1,27 @@
-"""A task's demands as the size of a pod, offered wherever a host is large enough."""
+"""What Kubernetes offers: a pod of the task's size wherever a host is large enough, and the GPUs that are free."""
 
 import json
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
-from skystack.clouds.kubernetes import contexts, hosts, pod_config, settings
-from skystack.clouds.kubernetes.api import Api, in_parallel
+from skystack.clouds.kubernetes import contexts, gpus, hosts, pod_config, settings
+from skystack.clouds.kubernetes.api import Api, ApiError, Json
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
-from skystack.clouds.model import Placement
+from skystack.clouds.model import Placement, Stock
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 from skystack.task.model import Resources, Task
 
 # SkyPilot's sizes for a task that gives none: CPUs, and GB for each CPU. With GPUs, the CPUs are for each GPU.
-PLAIN, WITH_GPUS = (2, 1), (4, 4)
+DEFAULT_SIZE, DEFAULT_GPU_SIZE = (2, 1), (4, 4)
 
 
 def image(resources: Resources, context: str | None) -> str | None:
-    """Without `docker:`, an image is a container's only in a task that names Kubernetes."""
+    """Returns the pod's image. One without `docker:` counts only in a task that names Kubernetes."""
     given = resources.image_id or {}
     bare = resources.image_in(context and context.lower()) or ""
     if bare.startswith("docker:") or (resources.cloud and "docker" not in given):
@@ -27,31 +30,31 @@ def image(resources: Resources, context: str | None) -> str | None:
 
 
 def offer_for(resources: Resources, placement: Placement, host: Host | None = None) -> Offer:
-    """With a host, the sizes that the task leaves open are no larger than that host's."""
+    """Returns a pod of the task's size. With a host, the sizes that the task leaves open are capped at the host's."""
     gpu, memory = resources.accelerator, resources.memory
     count = math.ceil(gpu.count) if gpu else 0
-    usual_cpus, usual_ratio = WITH_GPUS if gpu else PLAIN
-    most_cpus, most_memory = (host.capacity or (host.cpus, host.memory)) if host else (math.inf, math.inf)
-    cpus = resources.cpus.value if resources.cpus else float(min(usual_cpus * (count or 1), most_cpus))
+    default_cpus, default_ratio = DEFAULT_GPU_SIZE if gpu else DEFAULT_SIZE
+    max_cpus, max_memory = (host.capacity or (host.cpus, host.memory)) if host else (math.inf, math.inf)
+    cpus = resources.cpus.value if resources.cpus else float(min(default_cpus * (count or 1), max_cpus))
     if memory:
         size = memory.value * (cpus if memory.rule == "x" else 1)
     else:
-        size = cpus * usual_ratio if cpus * usual_ratio <= most_memory else most_memory // 1
+        size = cpus * default_ratio if cpus * default_ratio <= max_memory else max_memory // 1
     accelerator = f"{gpu.name if gpu.memory else gpu.name.upper()}:{count}" if gpu else None
     kind = "--".join(filter(None, [f"{cpus:g}CPU", f"{size:g}GB", accelerator]))
     return Offer("kubernetes", *placement, kind, False, 0.0, accelerator, cpus, size)
 
 
-def obstacle(resources: Resources) -> str | None:
+def why_unusable(resources: Resources) -> str | None:
     try:
-        contexts.chosen(Placement(resources.region, resources.zone))
+        contexts.candidates(Placement(resources.region, resources.zone))
     except CloudError as error:
         return str(error)
     return None
 
 
 def search(resources: Resources) -> tuple[list[Offer], list[str]]:
-    """The offers, and why each other place has none."""
+    """Returns the offers, and why each other placement has none."""
     # A region without a cloud is some other cloud's.
     if resources.cloud is None and (resources.region or resources.zone):
         return [], []
@@ -59,9 +62,9 @@ def search(resources: Resources) -> tuple[list[Offer], list[str]]:
         return [], [f"{resources.places.get('accelerator', 'accelerators')}: TPUs are not supported."]
     asked = Placement(resources.region, resources.zone)
     try:
-        placements = contexts.chosen(asked) if resources.cloud else contexts.usable()
+        placements = contexts.candidates(asked) if resources.cloud else contexts.usable()
     except CloudError as error:
-        # With its obstacle it comes last, so the task's other alternatives still get their turn.
+        # As an unusable offer it comes last, so the task's other alternatives still get their turn.
         return ([offer_for(resources, asked)], []) if resources.cloud else ([], [str(error)])
     found = in_parallel(lambda placement: _offer_or_problem(resources, placement), placements)
     return [one for one in found if isinstance(one, Offer)], [one for one in found if isinstance(one, str)]
@@ -75,12 +78,12 @@ def _offer_or_problem(resources: Resources, placement: Placement) -> Offer | str
         return f"{resources.places['image_id']}: names no container image for kubernetes/{placement.region}."
     offer = offer_for(resources, placement)
     try:
-        listed = hosts.listed(Api(placement.region))
+        listed = hosts.list_hosts(Api(placement.region))
     except CloudError as error:
         # A task that names the cloud compiles without credentials. The preflight asks again.
         return offer if resources.cloud else str(error)
-    usual = machines(offer)
-    if listed and not any(host.room(usual) for host in listed):
+    default = machines(offer)
+    if listed and not any(host.room(default) for host in listed):
         shrunk = ((host, offer_for(resources, placement, host)) for host in listed)
         fitting = (one for host, one in shrunk if one.cpus and one.memory and host.room(machines(one)))
         offer = max(fitting, key=lambda one: (one.cpus, one.memory), default=offer)
@@ -96,3 +99,47 @@ def may_mount(task: Task, machines: Machines | None) -> bool:
     layers = [layer for layer in (json.loads(settings.current().get("pod_config", "null")), own) if layer]
     # A malformed one is named when the pod is shaped.
     return any(any(pod_config.problems(layer)) for layer in layers) or pod_config.may_mount(layers)
+
+
+def free_gpus(within: Placement) -> list[Stock]:
+    placements = contexts.candidates(within) if within.region else contexts.usable()
+    return [stock for found in in_parallel(_stock_in_context, placements) for stock in found]
+
+
+def _stock_in_context(placement: Placement) -> list[Stock]:
+    api = Api(placement.region)
+    with_gpus = [host for host in map(Host.of, api.listing("nodes")) if host.gpus]
+    try:
+        pods = api.listing("pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed") if with_gpus else []
+    except ApiError as error:
+        if error.reason != "Forbidden":
+            raise
+        return count_gpus(api.context, with_gpus, None)
+    return count_gpus(api.context, with_gpus, pods)
+
+
+def count_gpus(context: str, with_gpus: Sequence[Host], pods: Sequence[Json] | None) -> list[Stock]:
+    used: Counter[str] = Counter()
+    for pod in pods or ():
+        used[pod["spec"].get("nodeName", "")] += _gpus_held(pod["spec"])
+    found = []
+    for name, group in groupby(sorted(with_gpus, key=lambda host: host.gpu_name), lambda host: host.gpu_name):
+        alike = list(group)
+        free = [max(host.gpus - used[host.name], 0) * host.is_open for host in alike]
+        availability = (None, None) if pods is None else (sum(free), max(free))
+        found.append(Stock(name, "kubernetes", context, len(alike), sum(host.gpus for host in alike), *availability))
+    return found
+
+
+def _gpus_held(spec: Json) -> int:
+    """Returns the GPUs that a pod holds. Its init containers run one at a time, except for sidecars."""
+
+    def asked(container: Json) -> int:
+        return int(hosts.parse_quantity(container.get("resources", {}).get("limits", {}).get(gpus.RESOURCE, "0")))
+
+    first = spec.get("initContainers", [])
+    concurrent = [
+        *spec["containers"],
+        *(container for container in first if container.get("restartPolicy") == "Always"),
+    ]
+    return max([sum(map(asked, concurrent)), *map(asked, first)])

@@ -1,4 +1,4 @@
-"""Lays a user's `pod_config` over skystack's pod."""
+"""Checks a user's `pod_config`, and merges it into skystack's pod."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,9 +10,9 @@ MAIN = "node"
 # The names by which a `pod_config` may mean that container. The last is SkyPilot's.
 MAIN_NAMES = (None, MAIN, "ray-node")
 # What tells the items of a list apart, where it is not `name`.
-IDENTITIES = {"volumeMounts": "mountPath", "ports": "containerPort"}
+LIST_KEYS = {"volumeMounts": "mountPath", "ports": "containerPort"}
 # The parts that skystack reads or adds to, and what each must be.
-SHAPES = {
+FIELD_TYPES = {
     "metadata": dict,
     "metadata.labels": dict,
     "metadata.annotations": dict,
@@ -39,8 +39,11 @@ FREE_MAPS = frozenset({
 
 
 def problems(layer: Json) -> Iterator[str]:
-    """Only the first is sure to be found. What Kubernetes would refuse is left to Kubernetes."""
-    for path, kind in SHAPES.items():
+    """Yields what is wrong with a layer. Read only the first, since the later checks assume that the earlier passed.
+
+    What Kubernetes would refuse is left to Kubernetes.
+    """
+    for path, kind in FIELD_TYPES.items():
         found = _at(layer, path)
         if found is not None and not isinstance(found, kind):
             yield f"{path} must be a {'map' if kind is dict else 'list'}"
@@ -49,7 +52,9 @@ def problems(layer: Json) -> Iterator[str]:
     yield from (f"{key} cannot be set, only metadata and spec" for key in layer.keys() - {"metadata", "spec"})
     yield from (f"{path} cannot be set: {advice}" for path, advice in RESERVED.items() if _at(layer, path) is not None)
     # Pulumi's SDK would turn such a name into the real one, past every check here.
-    yield from (f"{key} is no field: Kubernetes' are in camelCase" for key, _ in _fields(layer) if "_" in key)
+    yield from (
+        f"{key} is not a field: Kubernetes writes its fields in camelCase" for key, _ in _fields(layer) if "_" in key
+    )
     if _at(layer, "spec.restartPolicy") not in (None, "Never"):
         yield "spec.restartPolicy must be Never, or the pod could not end itself"
     for container in _at(layer, "spec.containers") or ():
@@ -61,7 +66,7 @@ def problems(layer: Json) -> Iterator[str]:
 
 
 def host_access(layer: Json) -> Iterator[str]:
-    """What would let the pod out of its container."""
+    """Yields the settings that would let the pod out of its container."""
     for key, value in _fields(layer):
         if key in ("privileged", "hostNetwork", "hostPID", "hostIPC") and value:
             yield key
@@ -81,12 +86,12 @@ def may_mount(layers: Sequence[Json]) -> bool:
     """Whether these give the node's container the right to mount. A device plugin may supply /dev/fuse."""
     pod: Json = {"spec": {"containers": [{"name": MAIN}]}}
     for layer in layers:
-        pod = laid_over(pod, layer)
+        pod = merge(pod, layer)
     main = pod["spec"]["containers"][0]
     return is_privileged(main) or "SYS_ADMIN" in str(_at(main, "securityContext.capabilities.add"))
 
 
-def laid_over(pod: Json, layer: Json) -> Json:
+def merge(pod: Json, layer: Json) -> Json:
     if containers := _at(layer, "spec.containers"):
         named = [item | {"name": MAIN} if item.get("name") in MAIN_NAMES else item for item in containers]
         layer = layer | {"spec": layer["spec"] | {"containers": named}}
@@ -100,7 +105,7 @@ def _merged(below: Any, above: Any, field: str) -> Any:
         return below | {key: _merged(below.get(key), item, key) for key, item in above.items() if item is not None}
     if not (isinstance(below, list) and isinstance(above, list)) or field in ("command", "args"):
         return above
-    items, key = list(below), IDENTITIES.get(field, "name")
+    items, key = list(below), LIST_KEYS.get(field, "name")
     for item in above:
         identities = [other.get(key) if isinstance(other, dict) else None for other in items]
         if isinstance(item, dict) and item.get(key) and item[key] in identities:
@@ -113,7 +118,7 @@ def _merged(below: Any, above: Any, field: str) -> Any:
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
-    """At any depth."""
+    """Yields every field and its value, at any depth."""
     if isinstance(value, list):
         for item in value:
             yield from _fields(item)

@@ -1,4 +1,4 @@
-"""The state table: a pod as a node."""
+"""Reads a pod's status as a node's state."""
 
 from skystack.clouds.kubernetes import pod_config
 from skystack.clouds.kubernetes.api import Api, Json, path
@@ -14,7 +14,7 @@ STATES = {
 
 
 def id_of(item: Json) -> str:
-    """As Pulumi's provider has it."""
+    """Returns an object's id, in the form that Pulumi's provider uses."""
     return f"{item['metadata']['namespace']}/{item['metadata']['name']}"
 
 
@@ -42,22 +42,22 @@ def main_state(pod: Json) -> Json:
 
 
 def cause(pod: Json) -> str | None:
-    """Why it does not run, in Kubernetes' own words."""
+    """Returns why a pod does not run, in Kubernetes' own words."""
     metadata, status = pod["metadata"], pod.get("status", {})
     if metadata.get("deletionTimestamp") and metadata.get("finalizers"):
         return f"held by the finalizer {', '.join(metadata['finalizers'])}"
     conditions = {(condition["type"], condition["status"]): condition for condition in status.get("conditions", ())}
     failures = [state["terminated"] for state in _states(pod) if state.get("terminated", {}).get("exitCode")]
     sources = [status, conditions.get(("DisruptionTarget", "True")), conditions.get(("PodScheduled", "False"))]
-    found = (source for source in (*sources, *failures, *waits(pod)) if source and source.get("reason"))
-    return next(map(in_words, found), None)
+    found = (source for source in (*sources, *failures, *waiting_states(pod)) if source and source.get("reason"))
+    return next(map(describe, found), None)
 
 
-def waits(pod: Json) -> list[Json]:
+def waiting_states(pod: Json) -> list[Json]:
     return [state["waiting"] for state in _states(pod) if "waiting" in state]
 
 
-def in_words(source: Json) -> str:
+def describe(source: Json) -> str:
     return ": ".join(filter(None, [source.get("reason"), " ".join(source.get("message", "").split()).rstrip(".")]))
 
 

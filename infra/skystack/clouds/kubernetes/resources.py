@@ -12,14 +12,13 @@ from pulumi_kubernetes.core import v1
 from skystack.clouds import cluster_tags
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 from skystack.clouds.kubernetes import manifests, settings
-from skystack.clouds.kubernetes.cloud import KubernetesCloud
 
 
 class KubernetesGraph(CloudGraph):
-    def __init__(self, inputs: GraphInputs) -> None:
+    def __init__(self, inputs: GraphInputs, replacing: frozenset[str]) -> None:
         super().__init__("skystack:kubernetes:Cluster", inputs.name)
-        self._inputs, self._machines = inputs, inputs.machines
-        self._marks: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.tags)
+        self._inputs, self._machines, self._replacing = inputs, inputs.machines, replacing
+        self._tags: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.tags)
         provider = pulumi_kubernetes.Provider(
             "kubernetes",
             # Empty is the caller's own. Left out, the SDK would keep this machine's KUBECONFIG in the state.
@@ -42,49 +41,51 @@ class KubernetesGraph(CloudGraph):
             )
             self.shared = [own]
 
-    def _from_marks(self, make: Callable[[Mapping[str, str]], Any]) -> Any:
-        return self._marks.apply(make)
+    def _from_tags(self, make: Callable[[Mapping[str, str]], Any]) -> Any:
+        return self._tags.apply(make)
 
     def _metadata(self) -> Any:
-        return self._from_marks(lambda m: manifests.named(manifests.own_name(m[cluster_tags.ID]), self._machines, m))
+        return self._from_tags(
+            lambda m: manifests.named_metadata(manifests.object_name(m[cluster_tags.ID]), self._machines, m)
+        )
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
         if self._machines.ports:
             v1.Service(
                 "skystack-ports",
                 metadata=self._metadata(),
-                spec=self._from_marks(lambda marked: manifests.service_spec(self._machines, marked[cluster_tags.ID])),
+                spec=self._from_tags(lambda tags: manifests.service_spec(self._machines, tags[cluster_tags.ID])),
                 opts=self._options.merge(pulumi.ResourceOptions(depends_on=[guard], delete_before_replace=True)),
             )
         nodes = [self._node(rank, self._pod(rank, guard)) for rank in range(self._machines.count)]
         self.register_outputs({})
         return nodes
 
-    def _site(self, rank: int, guard: pulumi.Resource) -> PluginResource:
+    def _pod_plan(self, rank: int, guard: pulumi.Resource) -> PluginResource:
         # The Guard has refused any change of these that lacks consent.
         unused = set() if self._machines.network_tier else {"network_tier"}
-        shape = [self._machines.value(name) for name in sorted(KubernetesCloud.replacing - unused)]
+        shape = [self._machines.value(name) for name in sorted(self._replacing - unused)]
         wanted = {
             "cluster": self._inputs.name,
             "rank": rank,
             "account": self._inputs.account,
             "machines": json.dumps(asdict(self._machines)),
             "deadline": self._inputs.deadline,
-            "identity": self._from_marks(lambda marked: json.dumps([marked[cluster_tags.CREATED], *shape])),
+            "identity": self._from_tags(lambda tags: json.dumps([tags[cluster_tags.CREATED], *shape])),
         }
         options = pulumi.ResourceOptions(parent=self, depends_on=[guard])
         return PluginResource("skystack:kubernetes:Site", f"site-{rank}", wanted, ["siting"], options)
 
     def _pod(self, rank: int, guard: pulumi.Resource) -> v1.Pod:
         def manifest(known: Sequence[Any]) -> dict[str, Any]:
-            siting = manifests.Siting(**json.loads(known[1]))
-            return manifests.pod(self._machines, known[0], rank, siting, self._inputs.autostop)
+            plan = manifests.PodPlan(**json.loads(known[1]))
+            return manifests.pod(self._machines, known[0], rank, plan, self._inputs.autostop)
 
-        pod = pulumi.Output.all(self._marks, self._site(rank, guard)["siting"]).apply(manifest)
+        pod = pulumi.Output.all(self._tags, self._pod_plan(rank, guard)["siting"]).apply(manifest)
 
-        def metadata(marked: Mapping[str, str]) -> dict[str, Any]:
+        def metadata(tags: Mapping[str, str]) -> dict[str, Any]:
             """The provider previews an unknown name as a replacement, but unknown metadata as an update."""
-            unnamed = manifests.pod(self._machines, marked, rank, manifests.Siting(""), None)
+            unnamed = manifests.pod(self._machines, tags, rank, manifests.PodPlan(""), None)
             return {**unnamed["metadata"], "name": pod["metadata"]["name"]}
 
         options = pulumi.ResourceOptions(
@@ -95,7 +96,7 @@ class KubernetesGraph(CloudGraph):
             delete_before_replace=True,
         )
         return v1.Pod(
-            f"pod-{rank}", metadata=self._from_marks(metadata), spec=pod["spec"], opts=self._options.merge(options)
+            f"pod-{rank}", metadata=self._from_tags(metadata), spec=pod["spec"], opts=self._options.merge(options)
         )
 
     def _node(self, rank: int, pod: v1.Pod) -> PluginResource:

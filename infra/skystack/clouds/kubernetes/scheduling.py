@@ -13,20 +13,20 @@ from skystack.task.document import Value
 RUNTIME_CLASS = "nvidia"
 
 
-def siting(api: Api, listed: Sequence[Host] | None, machines: Machines, name: str, seconds: int) -> manifests.Siting:
-    """Settles what a new pod asks of its host. Raises CloudError if no host has its GPU."""
-    return manifests.Siting(
+def plan_pod(api: Api, listed: Sequence[Host] | None, machines: Machines, name: str, seconds: int) -> manifests.PodPlan:
+    """Decides what a new pod asks of its host. Raises CloudError if no host has its GPU."""
+    return manifests.PodPlan(
         name,
         gpu_labels(listed, machines),
         RUNTIME_CLASS if machines.accelerator and _has_runtime_class(api) else "",
         seconds,
-        fast_network.layer(listed, machines) if machines.network_tier else {},
+        fast_network.pod_layer(listed, machines) if machines.network_tier else {},
         lowered_requests(listed or (), machines),
     )
 
 
 def gpu_labels(listed: Sequence[Host] | None, machines: Machines) -> dict[str, list[str]]:
-    """A host with any of these labels has the GPU that the machines need."""
+    """Returns the labels of which any one shows that a host has the GPU that the machines need."""
     if not machines.accelerator or not machines.gpu_name:
         return {}
     autoscaler = machines.setting("autoscaler")
@@ -41,7 +41,7 @@ def gpu_labels(listed: Sequence[Host] | None, machines: Machines) -> dict[str, l
 
 
 def lowered_requests(listed: Sequence[Host], machines: Machines) -> dict[str, str]:
-    """Smaller requests for pods that fill their hosts, on which Kubernetes keeps a part for itself. Else nothing.
+    """Returns smaller requests for pods that would fill their hosts, on which Kubernetes keeps a part for itself.
 
     A pod has no limits, so it still uses the whole host. Autopilot would make the request a limit, and makes a host
     to fit the pod anyway.
@@ -58,7 +58,7 @@ def lowered_requests(listed: Sequence[Host], machines: Machines) -> dict[str, st
 
 
 def taint_problem(listed: Sequence[Host] | None, machines: Machines, admitted: Json) -> str | None:
-    """Why taints keep the pods off their hosts. `admitted` is a pod's spec with what Kubernetes has added to it."""
+    """Returns why taints keep the pods off their hosts, if so. `admitted` is a pod's spec as Kubernetes took it."""
     # Whoever gives a timeout may expect another host, and Kueue adds tolerations when it lifts its gate.
     may_grow = machines.setting("autoscaler") or settings.given_timeout(machines)
     if listed is None or may_grow or admitted.get("schedulingGates"):
@@ -78,7 +78,7 @@ def taint_problem(listed: Sequence[Host] | None, machines: Machines, admitted: J
 
 
 def _has_runtime_class(api: Api) -> bool:
-    """Where there is one, as on k3s, a pod without it sees no GPU."""
+    """Whether NVIDIA's runtime class exists. Where it does, as on k3s, a pod without it sees no GPU."""
     try:
         return bool(api.find(f"/apis/node.k8s.io/v1/runtimeclasses/{RUNTIME_CLASS}"))
     except ApiError as error:

@@ -15,7 +15,7 @@ NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 SERVICE_TYPES = ("LoadBalancer", "NodePort", "ClusterIP")
 # Seconds for which a pod may wait for a host, without an autoscaler and with one.
-USUAL_TIMEOUT, SCALING_TIMEOUT = 10, 900
+DEFAULT_TIMEOUT, SCALING_TIMEOUT = 10, 900
 
 
 def _name(value: Value, form: re.Pattern[str] = NAME) -> str:
@@ -56,7 +56,7 @@ def current() -> dict[str, Any]:
 
 
 def layers(machines: Machines, key: str) -> list[dict[str, Any]]:
-    """What the config file says, then what the task says."""
+    """Returns the config file's value for a key and then the task's, leaving out those that are empty."""
     return [layer for layer in (json.loads(machines.setting(key) or "null"), machines.of_task(key)) if layer]
 
 
@@ -65,8 +65,8 @@ def given_timeout(machines: Machines) -> str | None:
 
 
 def provision_timeout(machines: Machines) -> int:
-    """-1 is no limit."""
-    usual = SCALING_TIMEOUT if machines.setting("autoscaler") else USUAL_TIMEOUT
+    """Returns the seconds for which a pod may wait for a host, or -1 for no limit."""
+    usual = SCALING_TIMEOUT if machines.setting("autoscaler") else DEFAULT_TIMEOUT
     return int(given_timeout(machines) or usual)
 
 
@@ -79,6 +79,6 @@ def exposure(machines: Machines) -> Exposure:
 
 
 def named_account(machines: Machines) -> str | None:
-    """None where the cluster has a service account of its own."""
+    """Returns the service account that the user has named, or None if the cluster has one of its own."""
     identity = machines.setting(config.IDENTITY)
     return None if identity == config.UPLOAD else identity

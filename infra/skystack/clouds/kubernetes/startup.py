@@ -1,4 +1,4 @@
-"""A node is a pod that has started. This waits for that, and gives up early with Kubernetes' own reason."""
+"""The `skystack:kubernetes:Node` resource, which waits for a pod to start and gives up with Kubernetes' reason."""
 
 import re
 import subprocess
@@ -19,87 +19,90 @@ from skystack.errors import SkystackError
 from skystack.system.reporting import Reporter
 
 # Seconds: for what may pass by itself, for a volume or a network that keeps failing, and for a large image.
-PASSING, STUCK, PULLING = 60, 300, 3600
+BRIEF_TIMEOUT, STUCK_TIMEOUT, PULL_TIMEOUT = 60, 300, 3600
 # Seconds: for a network file system to be made, for a package manager, and for a turn in a queue such as Kueue's.
-SHARED_VOLUME, PACKAGES, QUEUED = 600, 900, 24 * 3600
+VOLUME_TIMEOUT, INSTALL_TIMEOUT, QUEUE_TIMEOUT = 600, 900, 24 * 3600
 # The events by which the Cluster Autoscaler and Karpenter say that a host is coming.
 SCALING_UP = ("TriggeredScaleUp", "Nominated")
 KUEUE_LABEL = "kueue.x-k8s.io/managed"
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
-MAY_PASS = re.compile(r"QPS exceeded|i/o timeout|TLS handshake timeout|unexpected EOF|Too Many Requests|: 50\d ")
+TEMPORARY_PULL_ERROR = re.compile(
+    r"QPS exceeded|i/o timeout|TLS handshake timeout|unexpected EOF|Too Many Requests|: 50\d "
+)
 
 
-class Hindrance(NamedTuple):
-    lead: str
+class WaitReason(NamedTuple):
+    # The error table finds the failure by this.
+    summary: str
     cause: str
-    # For how many seconds it is put up with.
-    patience: float
+    # Seconds after which the pod is given up.
+    timeout: float
 
 
-def hindrance(pod: Json, events: Sequence[Json], provision_timeout: int, is_given: bool = False) -> Hindrance:
-    """Why a pod does not run, and how long to wait. `is_given` says that the user has chosen the timeout."""
+def wait_reason(pod: Json, events: Sequence[Json], provision_timeout: int, is_given: bool = False) -> WaitReason:
+    """Returns why a pod does not run, and how long to wait. `is_given` says that the user has chosen the timeout."""
     warnings = [event for event in events if event.get("type") != "Normal"]
     node, status = pods.as_node(pod), pod.get("status", {})
     cause = node.cause or f"it is {node.state}"
     if node.state in (NodeState.GONE, NodeState.TERMINATING):
         if '"sh": executable file not found' in cause:
-            return Hindrance("The image lacks sh, which skystack needs", cause, 0)
-        return Hindrance(NOT_STARTED, cause, 0)
+            return WaitReason("The image lacks sh, which skystack needs", cause, 0)
+        return WaitReason(NOT_STARTED, cause, 0)
     if not pod["spec"].get("nodeName"):
         found = _unscheduled(pod, events, provision_timeout, is_given)
-        return found._replace(patience=inf) if provision_timeout < 0 else found
-    for wait in pods.waits(pod):
-        words = pods.in_words(wait)
+        return found._replace(timeout=inf) if provision_timeout < 0 else found
+    for wait in pods.waiting_states(pod):
+        words = pods.describe(wait)
         if wait.get("reason") in PULL_FAILURES:
             # Before Kubernetes 1.32, the message of a back-off does not repeat the cause.
             words = "; ".join(
                 [words, *(w["message"] for w in warnings if "Failed to pull" in w.get("message", ""))][:2]
             )
-            return Hindrance(NOT_PULLED, words, PASSING if MAY_PASS.search(words) else 0)
+            return WaitReason(NOT_PULLED, words, BRIEF_TIMEOUT if TEMPORARY_PULL_ERROR.search(words) else 0)
         if wait.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
-            return Hindrance(NOT_STARTED, words, 0 if wait["reason"].endswith("ConfigError") else PASSING)
+            return WaitReason(NOT_STARTED, words, 0 if wait["reason"].endswith("ConfigError") else BRIEF_TIMEOUT)
     # Without a sandbox there is no pull yet, so the time goes on these failures.
     conditions = status.get("conditions", ())
     has_sandbox = any(c["type"] == "PodReadyToStartContainers" and c["status"] == "True" for c in conditions)
     if failures := [w for w in warnings if w.get("reason") != "FailedScheduling" and _is_recent(w) and not has_sandbox]:
-        return Hindrance(NOT_STARTED, pods.in_words(failures[-1]), STUCK)
-    return Hindrance(NOT_STARTED, cause, PULLING)
+        return WaitReason(NOT_STARTED, pods.describe(failures[-1]), STUCK_TIMEOUT)
+    return WaitReason(NOT_STARTED, cause, PULL_TIMEOUT)
 
 
-def _unscheduled(pod: Json, events: Sequence[Json], timeout: int, is_given: bool) -> Hindrance:
+def _unscheduled(pod: Json, events: Sequence[Json], timeout: int, is_given: bool) -> WaitReason:
     if gates := pod["spec"].get("schedulingGates"):
         cause = f"it waits for its turn, behind the gate {', '.join(gate['name'] for gate in gates)}"
-        return Hindrance(NOT_SCHEDULED, cause, max(timeout, QUEUED))
+        return WaitReason(NOT_SCHEDULED, cause, max(timeout, QUEUE_TIMEOUT))
     reported = pods.cause(pod)
     cause = reported or "it is pending"
-    patience = timeout
-    verdict = _autoscaler_verdict(events)
-    if verdict:
-        cause += f". {pods.in_words(verdict)}"
-    if verdict and verdict["reason"] not in SCALING_UP and not is_given:
-        # It may yet think again, as when a host that it has just removed frees its limit.
-        patience = min(timeout, PASSING)
-    elif (verdict or KUEUE_LABEL in pod["metadata"].get("labels", ())) and not is_given:
-        patience = max(timeout, SCALING_TIMEOUT)
+    limit = timeout
+    decision = _autoscaler_event(events)
+    if decision:
+        cause += f". {pods.describe(decision)}"
+    if decision and decision["reason"] not in SCALING_UP and not is_given:
+        # The autoscaler may yet decide otherwise, as when a host that it has just removed frees its limit.
+        limit = min(timeout, BRIEF_TIMEOUT)
+    elif (decision or KUEUE_LABEL in pod["metadata"].get("labels", ())) and not is_given:
+        limit = max(timeout, SCALING_TIMEOUT)
     # The scheduler says nothing while a volume is made for the host that it has chosen.
     may_await_volume = not reported or "persistentvolumeclaim" in reported.lower()
     if may_await_volume and _may_share_volume(pod) and "not found" not in cause:
-        patience = max(patience, SHARED_VOLUME)
+        limit = max(limit, VOLUME_TIMEOUT)
     elif may_await_volume or pod["status"].get("nominatedNodeName") or "SchedulingGated" in cause:
-        patience = max(patience, PASSING)
-    return Hindrance(NOT_SCHEDULED, cause, patience)
+        limit = max(limit, BRIEF_TIMEOUT)
+    return WaitReason(NOT_SCHEDULED, cause, limit)
 
 
-def _autoscaler_verdict(events: Sequence[Json]) -> Json | None:
-    """The latest event in which an autoscaler says that it will add a host for the pod, or that it will not."""
-    verdicts = [
+def _autoscaler_event(events: Sequence[Json]) -> Json | None:
+    """Returns the latest event in which an autoscaler says that it will add a host for the pod, or that it will not."""
+    decisions = [
         event
         for event in events
         if event.get("reason") in (*SCALING_UP, "NotTriggerScaleUp")
         # Karpenter refuses under the scheduler's own reason.
         or event.get("message", "").startswith("Failed to schedule pod")
     ]
-    return max(verdicts, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default=None)
+    return max(decisions, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default=None)
 
 
 def _may_share_volume(pod: Json) -> bool:
@@ -109,69 +112,69 @@ def _may_share_volume(pod: Json) -> bool:
 
 
 def _is_recent(event: Json) -> bool:
-    """The kubelet tries a mount again at least every few minutes."""
+    """Whether an event is from the last few minutes, within which the kubelet retries a mount."""
     return str(event.get("lastTimestamp") or "") >= time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 180))
 
 
-class Startup(Handler):
+class NodeHandler(Handler):
     """Inputs: pod, context, account, timeout, isTimeoutGiven, deadline. Its id is the pod's."""
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
         is_another = inputs["pod"] != state["pod"]
-        return Change(["pod"] * is_another, replaces=is_another)
+        return Change(["pod"] if is_another else [], replaces=is_another)
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties | None:
-        return None if pods.is_lost(_reach(resource_id, state), resource_id) else state
+        return None if pods.is_lost(_connect(resource_id, state), resource_id) else state
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
-        """Keeps the node in the state where the pod's own deletion would fail, or would look in the wrong place."""
-        _reach(resource_id, state)
+        """Only checks the account, so that the node stays in the state if the pod's deletion would look elsewhere."""
+        _connect(resource_id, state)
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         api, since, pause = Api(inputs["context"]), dict[tuple[str, float], float](), 0.2
-        while found := _look(api, inputs["pod"], int(inputs["timeout"]), bool(inputs.get("isTimeoutGiven"))):
-            if found.patience > PASSING:
+        while found := _check_pod(api, inputs["pod"], int(inputs["timeout"]), bool(inputs.get("isTimeoutGiven"))):
+            if found.timeout > BRIEF_TIMEOUT:
                 # Two brief outages of the server, hours apart, are not one long one.
-                since.pop((NOT_STARTED, PASSING), None)
-            waited = time.monotonic() - since.setdefault((found.lead, found.patience), time.monotonic())
-            if waited >= found.patience or 0 < inputs["deadline"] <= time.time():
-                raise SkystackError(f"{found.lead}: {found.cause.removeprefix('Error: ')}.")
+                since.pop((NOT_STARTED, BRIEF_TIMEOUT), None)
+            waited = time.monotonic() - since.setdefault((found.summary, found.timeout), time.monotonic())
+            if waited >= found.timeout or 0 < inputs["deadline"] <= time.time():
+                raise SkystackError(f"{found.summary}: {found.cause.removeprefix('Error: ')}.")
             reporter.step(f"Waiting for the pod: {found.cause}")
             time.sleep(pause)
             pause = min(pause * 1.3, 3)
         return inputs["pod"], inputs
 
 
-def _reach(node_id: str, state: Properties) -> Api:
+def _connect(node_id: str, state: Properties) -> Api:
     api = Api(state["context"])
-    identity.insist_on(api, node_id.partition("/")[0], state["account"], node_id)
+    identity.require_account(api, node_id.partition("/")[0], state["account"], node_id)
     return api
 
 
-def _look(api: Api, node_id: str, provision_timeout: int, is_given: bool) -> Hindrance | None:
+def _check_pod(api: Api, node_id: str, provision_timeout: int, is_given: bool) -> WaitReason | None:
     try:
         if (pod := pods.find(api, node_id)) is None:
-            return Hindrance(NOT_STARTED, "somebody has deleted it", 0)
+            return WaitReason(NOT_STARTED, "somebody has deleted it", 0)
         if pods.as_node(pod).state is not NodeState.RUNNING:
-            return hindrance(pod, _events(api, pod), provision_timeout, is_given)
+            return wait_reason(pod, _events(api, pod), provision_timeout, is_given)
     except ApiError as error:
-        return Hindrance(NOT_STARTED, str(error).rstrip("."), PASSING)
+        return WaitReason(NOT_STARTED, str(error).rstrip("."), BRIEF_TIMEOUT)
     # A container runs for a moment even if its image lacks what the node needs.
     with (
         tempfile.TemporaryFile() as errors,
         ExecTransport(api.context, node_id).start_python(["-Sc", ""], errors) as ask,
     ):
         try:
-            ask.communicate(timeout=PASSING)
+            ask.communicate(timeout=BRIEF_TIMEOUT)
             if not ask.returncode:
                 return None
         except subprocess.TimeoutExpired:
             ask.kill()
         errors.seek(0)
-        said = " ".join(errors.read().decode(errors="replace").split()) or "it does not answer"
-    if INSTALLING in said:
-        return Hindrance(NOT_STARTED, INSTALLING, PACKAGES)
-    return Hindrance(NOT_STARTED, said, 0 if "is forbidden" in said else PASSING)
+        stderr = " ".join(errors.read().decode(errors="replace").split()) or "it does not answer"
+    if INSTALLING in stderr:
+        return WaitReason(NOT_STARTED, INSTALLING, INSTALL_TIMEOUT)
+    return WaitReason(NOT_STARTED, stderr, 0 if "is forbidden" in stderr else BRIEF_TIMEOUT)
 
 
 def _events(api: Api, pod: Json) -> list[Json]:

@@ -1,4 +1,4 @@
-"""The way into a pod: kubectl's exec. The pod runs no server."""
+"""Reaches a pod through `kubectl exec`. The pod runs no server."""
 
 import os
 import subprocess
@@ -56,4 +56,4 @@ class ExecTransport(Transport):
         if command:
             words = ["--norc", "-c", '[ ! -f ~/.bashrc ] || . ~/.bashrc; eval "set --; $1"', "bash", command]
             return self._exec(["sh", "-c", LOGIN, "sh", *words])
-        return self._exec(["sh", "-c", LOGIN, "sh"], *["--tty"] * os.isatty(0))
+        return self._exec(["sh", "-c", LOGIN, "sh"], *(["--tty"] if os.isatty(0) else []))

@@ -12,7 +12,7 @@ from skystack.task.model import Resources
 LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 LABEL_KEY = re.compile(rf"({settings.NAME.pattern}/)?(?=.){LABEL_VALUE.pattern}")
 # A service has no ranges, and load balancers take only so many ports.
-MOST_PORTS = 100
+MAX_PORTS = 100
 
 
 def check(machines: Machines, resources: Resources) -> None:
@@ -20,18 +20,21 @@ def check(machines: Machines, resources: Resources) -> None:
         raise InputError(f"{resources.places.get(field, field)}: {problem}.")
 
     if not machines.region:
-        raise InputError(offers.obstacle(resources))
+        raise InputError(offers.why_unusable(resources))
     if not settings.NAMESPACE.fullmatch(machines.zone or ""):
-        refuse("zone", f'"{machines.zone}" is no name of a namespace')
+        refuse("zone", f'"{machines.zone}" is not a valid name for a namespace')
     if machines.image and re.search(r"^(skypilot:|ami-[0-9a-f]+$)|\s", machines.image):
-        refuse("image_id", f'"{machines.image}" is no container image. Give one, or leave it out for the default')
-    if len(each_port(machines.ports)) > MOST_PORTS:
-        refuse("ports", f"kubernetes opens at most {MOST_PORTS}")
+        refuse("image_id", f'"{machines.image}" is not a container image. Give one, or leave it out for the default')
+    if len(each_port(machines.ports)) > MAX_PORTS:
+        refuse("ports", f"kubernetes opens at most {MAX_PORTS}")
     for key, _, value in (label.partition("=") for label in machines.labels):
         if key.startswith(cluster_tags.PREFIX):
             refuse("labels", f"the key {key} is reserved: none may start with {cluster_tags.PREFIX}")
         if not (LABEL_KEY.fullmatch(key) and LABEL_VALUE.fullmatch(value)):
-            refuse("labels", f"{key} does not fit. Key and value are up to 63 letters and digits, with - _ . between")
+            refuse(
+                "labels",
+                f"{key} is not a valid label. Key and value are up to 63 letters and digits, with - _ . between",
+            )
     for volume in volumes.of(machines):
         if problem := volume.problem():
             refuse("task_volumes", f"{volume.path}: {problem}")

@@ -33,12 +33,12 @@ class Volume:
         if self.name and (self.labels or self.config):
             return "skystack does not change a claim that it has not made, so it takes no labels and no config"
         if self.name and not settings.NAME.fullmatch(self.name):
-            return f'"{self.name}" is no name of a claim'
+            return f'"{self.name}" is not a valid name for a claim'
         unknown = sorted(self.config.keys() - OPTIONS)
         return f"config.{unknown[0]} is not supported, only {' and '.join(OPTIONS)}" if unknown else None
 
     def source(self, metadata: Json) -> Json:
-        """Only a claim that is made here gets the cluster's marks, and so only such a one is ever deleted."""
+        """Returns the pod's volume source. Only a claim that is created here gets the cluster's tags and is deleted."""
         if self.name:
             return {"persistentVolumeClaim": {"claimName": self.name}}
         spec = {
@@ -47,8 +47,8 @@ class Volume:
         }
         if self.config.get("storage_class_name") is not None:
             spec["storageClassName"] = self.config["storage_class_name"]
-        marked = metadata | {"labels": self.labels | metadata["labels"]}
-        return {"ephemeral": {"volumeClaimTemplate": {"metadata": marked, "spec": spec}}}
+        labelled = metadata | {"labels": self.labels | metadata["labels"]}
+        return {"ephemeral": {"volumeClaimTemplate": {"metadata": labelled, "spec": spec}}}
 
 
 def of(machines: Machines) -> list[Volume]:
@@ -56,8 +56,8 @@ def of(machines: Machines) -> list[Volume]:
     return [Volume(path, **entry) if isinstance(entry, dict) else Volume(path, entry) for path, entry in given]
 
 
-def serves_all(claim: Json, hosts: Sequence[Host] | None, machines: Machines) -> bool:
-    """Whether several pods may be able to mount it. ReadWriteOnce lets them if they share a host."""
+def can_be_shared(claim: Json, hosts: Sequence[Host] | None, machines: Machines) -> bool:
+    """Whether several pods may be able to mount a claim. ReadWriteOnce lets them if they share a host."""
     modes = set(claim["spec"].get("accessModes", ()))
     if modes & {"ReadWriteMany", "ReadOnlyMany"}:
         return True

@@ -213,7 +213,7 @@ def task_folder() -> Iterator[Path]:
 def configured(setting: str) -> Iterator[None]:
     """Lays KEY=VALUE over the config file and the user's own `--config`, for this process and the engine."""
     before = os.environ.get(config.FLAGS)
-    os.environ[config.FLAGS] = config_flags.encoded([setting], below=before)
+    os.environ[config.FLAGS] = config_flags.encode([setting], below=before)
     try:
         yield
     finally:

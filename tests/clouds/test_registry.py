@@ -1,0 +1,50 @@
+"""What shared code learns from the installed clouds, and what a plugin that does not fit this release does to it."""
+
+from dataclasses import FrozenInstanceError
+
+import pytest
+
+from skystack.catalog import source
+from skystack.clouds import registry
+from skystack.clouds.base import Cloud
+from skystack.errors import CloudError
+from support.user import REPOSITORY
+
+
+class OldCloud(Cloud):
+    name, honours, visibility_delay = "old", frozenset(), 5
+    check = account = observer = graph = None
+
+
+@pytest.fixture
+def install(monkeypatch):
+    monkeypatch.syspath_prepend(REPOSITORY / "examples/skystack-acme")
+    yield lambda **plugins: monkeypatch.setattr(registry, "_installed", lambda: plugins | registry.BUILT_IN)
+    registry.load.cache_clear()
+
+
+@pytest.mark.parametrize("name", registry.BUILT_IN)
+def test_each_feature_that_a_cloud_names_is_of_its_kind_and_its_traits_are_frozen(name):
+    cloud = registry.load(name)
+    assert [kind for kind in cloud.features if kind not in type(cloud.feature(kind)).__mro__[1:]] == []
+    with pytest.raises(FrozenInstanceError):
+        cloud.traits.can_stop = True
+
+
+def test_a_plugin_brings_its_own_prices_and_credential_variables(install):
+    install(acme="skystack_acme.cloud:AcmeCloud")
+    assert {"ACME_", "AWS_", "KUBE"} <= set(registry.credential_prefixes())
+    assert source.clouds() == ["acme", "aws", "azure", "gcp"]
+    assert source.published() == ["aws", "azure", "gcp"]
+
+
+@pytest.mark.parametrize(
+    ("path", "problem"),
+    [(f"{__name__}:OldCloud", "was written for an older skystack"), ("no_such_module:Cloud", "cannot be loaded")],
+)
+def test_a_plugin_that_does_not_fit_is_refused_in_words_and_hides_no_other_cloud(install, path, problem):
+    install(old=path)
+    with pytest.raises(CloudError, match=f"The plugin for the cloud old {problem}.* Upgrade or uninstall it"):
+        registry.load("old")
+    assert "AWS_" in registry.credential_prefixes()
+    assert source.clouds() == ["aws", "azure", "gcp"]
