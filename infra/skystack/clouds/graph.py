@@ -18,7 +18,7 @@ class GraphInputs:
     name: str
     machines: Machines
     cluster_id: pulumi.Output[str]
-    # Everything that is made must carry these from the request that makes it. See marks.py.
+    # Everything must carry these from the request that creates it. See cluster_tags.py.
     tags: Mapping[str, pulumi.Input[str]]
     # The cloud's provider must refuse any other account.
     account: pulumi.Output[str]

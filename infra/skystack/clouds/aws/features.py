@@ -52,8 +52,8 @@ class AwsDiscovery(Discovery):
         from skystack.clouds.common.settings import named_identity
 
         images = {machines.disk_from.partition("/")[0], str(machines.region)} if machines.disk_from else ()
-        others = [tags.IAM] * (not named_identity(machines)) + [tags.EFA] * bool(machines.network_tier)
-        return [*(tags.IMAGES_IN + region for region in images), *others]
+        uses = {tags.IAM: not named_identity(machines), tags.EFA: machines.network_tier}
+        return [*(tags.IMAGES_IN + region for region in images), *(name for name, is_used in uses.items() if is_used)]
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.aws import instances

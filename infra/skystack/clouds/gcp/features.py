@@ -52,8 +52,12 @@ class GcpDiscovery(Discovery):
     def services(self, machines: Machines) -> Collection[str]:
         from skystack.clouds.gcp import settings, tags
 
-        used = [tags.IMAGES] * bool(machines.disk_from) + [tags.PLACEMENT] * bool(machines.network_tier)
-        return used if machines.setting(settings.ACCOUNT) else [*used, tags.IAM]
+        uses = {
+            tags.IMAGES: machines.disk_from,
+            tags.PLACEMENT: machines.network_tier,
+            tags.IAM: not machines.setting(settings.ACCOUNT),
+        }
+        return [name for name, is_used in uses.items() if is_used]
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
         from skystack.clouds.gcp import instances
