@@ -45,6 +45,7 @@ class CsvFile:
     def __init__(self, text: str, origin: str, required: Sequence[str]) -> None:
         self.origin = origin
         self._lines, self._has_quotes = text.split("\n"), '"' in text
+        self._unquoted: dict[int, list[str]] = {}
         self.header_line, self.delimiter, self.header = self._find_header(required)
 
     def _find_header(self, required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -72,6 +73,10 @@ class CsvFile:
         # Twice as fast as the csv module, which would find the same.
         return enumerate(map(str.split, self._lines[self.header_line :], repeat(self.delimiter)), self.header_line + 1)
 
+    def cells(self, number: int) -> list[str]:
+        """Returns the cells of a line that `lines` has yielded. Splitting again is faster than keeping them all."""
+        return self._unquoted.get(number) or self._lines[number - 1].split(self.delimiter)
+
     def _quoted_lines(self) -> Iterator[tuple[int, list[str]]]:
         lines = (line + "\n" for line in self._lines[self.header_line :])
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -79,7 +84,7 @@ class CsvFile:
         try:
             for cells in reader:
                 number = self.header_line + reader.line_num
-                yield number, cells or [""]
+                yield number, self._unquoted.setdefault(number, cells or [""])
         except csv.Error as error:
             raise InputError(f"{self.origin}:{number + 1}: is not CSV: {error}. Check its quotes.") from None
 

@@ -19,21 +19,17 @@ COLUMNS = ("cloud", *SHAPE, *SALE)
 # Without the accelerator's two, GPU machines would pass for plain ones.
 REQUIRED = ("cloud", "instance_type", "vcpus", "memory_gib", "accelerator", "accelerator_count", "region", "price")
 ARCHES = {"": None, X86: X86, "amd64": X86, ARM: ARM, "aarch64": ARM}
-Line = tuple[int, list[str]]
 
 
 class Table:
-    """A catalog file.
-
-    A cloud's lines are converted when they are first asked for, since most commands need one cloud.
-    """
+    """A catalog file. A cloud's lines are converted on first use, since most commands need only one cloud."""
 
     def __init__(self, text: str, origin: str) -> None:
         self.origin = origin
         self.notes = csv_file.notes(text)
         if (version := self.notes.get("format", str(FORMAT))) != str(FORMAT):
             raise InputError(f"{origin}: has format {version}, and this skystack reads {FORMAT}. Upgrade skystack.")
-        found = csv_file.CsvFile(text, origin, REQUIRED)
+        self._file = found = csv_file.CsvFile(text, origin, REQUIRED)
         # Where commas do not separate the cells, a spreadsheet may use one as the decimal mark.
         self._has_decimal_comma = found.delimiter != "," and bool(re.search(r"\d,\d+\b(?![-a-z])", text))
         width = len(found.header)
@@ -41,47 +37,47 @@ class Table:
         at = {name: width if (index := found.column(name)) is None else index for name in COLUMNS}
         self._shape_cells = itemgetter(*(at[name] for name in SHAPE))
         self._sale_cells = itemgetter(*(at[name] for name in SALE))
-        self._lines = self._by_cloud(found.lines(), at["cloud"], width)
+        self._line_numbers = self._by_cloud(at["cloud"], width)
         self._rows: dict[str, list[Row]] = {}
 
-    def _by_cloud(self, lines: Iterable[Line], column: int, width: int) -> dict[str, list[Line]]:
-        as_typed: dict[str, list[Line]] = defaultdict(list)
-        for line in lines:
-            number, cells = line
+    def _by_cloud(self, column: int, width: int) -> dict[str, list[int]]:
+        as_typed: dict[str, list[int]] = defaultdict(list)
+        for number, cells in self._file.lines():
             if len(cells) != width or "#" in cells[0]:
                 if csv_file.is_blank(cells):
                     continue
                 if len(cells) < width or any(map(str.strip, cells[width:])):
                     raise InputError(f"{self.origin}:{number}: has {len(cells)} cells, and the header has {width}.")
-            as_typed[cells[column]].append(line)
-        found: dict[str, list[Line]] = defaultdict(list)
+            as_typed[cells[column]].append(number)
+        found: dict[str, list[int]] = defaultdict(list)
         for cloud, group in as_typed.items():
             found[cloud.strip().lower()] += group
-        for number, cells in found.pop("", []):
-            if not csv_file.is_blank(cells):
+        for number in found.pop("", []):
+            if not csv_file.is_blank(self._file.cells(number)):
                 raise InputError(f"{self.origin}:{number}: cloud is empty.")
         # Files that were joined repeat their header.
         found.pop("cloud", None)
         # Nobody would ever ask for such a cloud, so its offers would be lost without a word.
-        for cloud, ((number, _), *_) in found.items():
+        for cloud, (number, *_) in found.items():
             if not re.fullmatch(r"[a-z0-9]([a-z0-9._-]*[a-z0-9])?", cloud):
                 raise InputError(f"{self.origin}:{number}: cloud: expected a name such as aws, found {cloud!r}.")
         return found
 
     @property
     def clouds(self) -> list[str]:
-        return sorted(self._lines)
+        return sorted(self._line_numbers)
 
     def rows(self, cloud: str) -> list[Row]:
         if cloud not in self._rows:
-            self._rows[cloud] = self._convert(self._lines.get(cloud, []))
+            self._rows[cloud] = self._convert(self._line_numbers.get(cloud, []))
         return self._rows[cloud]
 
-    def _convert(self, lines: Iterable[Line]) -> list[Row]:
+    def _convert(self, line_numbers: Iterable[int]) -> list[Row]:
         shapes: dict[tuple[str, ...], Shape] = {}
         zone_lists: dict[str, tuple[str, ...]] = {}
         rows = []
-        for number, cells in lines:
+        for number in line_numbers:
+            cells = self._file.cells(number)
             cells.append("")
             described = self._shape_cells(cells)
             region, zones, price, spot = self._sale_cells(cells)

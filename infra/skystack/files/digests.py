@@ -16,6 +16,8 @@ SMALL = 1 << 18
 # A file's device, inode, size, and times of modification and change. Any write moves the last, and no program can set
 # it back.
 Stamp = tuple[int, int, int, int, int]
+# A listed path: its name below the root, which is itself ""; its type and mode; and a file's stamp or a link's target.
+Item = tuple[str, int, Stamp | str]
 
 
 def stamp(info: os.stat_result) -> Stamp:
