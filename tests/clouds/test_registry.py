@@ -31,6 +31,18 @@ def test_each_feature_that_a_cloud_names_is_of_its_kind_and_its_traits_are_froze
         cloud.traits.can_stop = True
 
 
+def test_every_resource_type_that_a_released_stack_may_hold_is_served():
+    released = {
+        "aws": {"DiskImage", "Network", "Site"},
+        "azure": {"NodeRights", "Shutdown"},
+        "gcp": {"DiskImage", "Keeper", "Login", "Network", "Site"},
+        "kubernetes": {"Node", "Site"},
+        "local": {"Node"},
+        "ssh": {"Node"},
+    }
+    assert {name: types & set(registry.load(name).handlers()) for name, types in released.items()} == released
+
+
 def test_a_plugin_brings_its_own_prices_and_credential_variables(install):
     install(acme="skystack_acme.cloud:AcmeCloud")
     assert {"ACME_", "AWS_", "KUBE"} <= set(registry.credential_prefixes())

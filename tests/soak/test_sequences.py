@@ -85,7 +85,7 @@ def test_down_does_not_empty_a_state_that_has_got_new_nodes_since_it_looked(worl
 def test_the_note_of_an_ending_does_not_replace_the_state_of_a_new_cluster(world, monkeypatch):
     do(world, "ann", "up", "a", ttl="20m")
     world.run(2000)
-    with_up_before(world, monkeypatch, "note_ending")
+    with_up_before(world, monkeypatch, "record_ending")
     assert do(world, "ann", "down", "a") == "gone"
     assert do(world, "bob", "status", refresh=False) == [("a", "UP")]
 

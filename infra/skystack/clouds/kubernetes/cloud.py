@@ -108,4 +108,4 @@ class KubernetesCloud(Cloud):
         from skystack.clouds.kubernetes.pod_plan import PodPlanHandler
         from skystack.clouds.kubernetes.startup import NodeHandler
 
-        return {"PodPlanHandler": PodPlanHandler(), "Node": NodeHandler()}
+        return {"Site": PodPlanHandler(), "Node": NodeHandler()}
