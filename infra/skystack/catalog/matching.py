@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from skystack.clouds.machines import Offer
 from skystack.task.model import Accelerator, Quantity, Resources
-from skystack_agent.host.hardware import is_same_gpu
 
 # GB of each well-known GPU, as its maker gives it. None where the name covers several sizes.
 GPU_MEMORY: dict[str, float | None] = {
@@ -29,6 +28,9 @@ def gpu_maker(name: str) -> str:
 
 def gpu_name_matches(typed: str, name: str) -> bool:
     """Whether `typed` is this name or is short for it. A well-known name never is: L4 does not mean L40S."""
+    # Imported here, since it brings subprocess, which a dry run has no other use for.
+    from skystack_agent.host.hardware import is_same_gpu
+
     typed, name = typed.upper(), name.upper()
     return is_same_gpu(typed, name) or (typed not in GPU_MEMORY and typed in name)
 

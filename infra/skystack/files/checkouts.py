@@ -5,8 +5,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -102,6 +100,9 @@ def _missing_ref_error(source: GitSource) -> InputError:
 
 
 def _check_out(source: GitSource, name: str | None, commit: str | None) -> str:
+    # Imported here, as is subprocess below, since every launch loads this module and few have a git workdir.
+    import tempfile
+
     _remove_unused()
     with tempfile.TemporaryDirectory(prefix="draft-", dir=_cache_folder()) as scratch:
         draft = Path(scratch, "checkout")
@@ -161,6 +162,8 @@ def _remove_unused() -> None:
 
 
 def _git(source: GitSource, folder: Path, *words: str) -> str:
+    import subprocess
+
     settings, variables = _login(source)
     environment = {name: value for name, value in os.environ.items() if name not in HOOK_VARIABLES}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_DEFAULT_REF_FORMAT": "files", **variables}

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 from skystack.files.digests import DigestCache, Stamp
-from skystack.files.git import Repository
 from skystack.files.listing import Listing, list_files
 from skystack.files.tree import entry_rows
 from skystack.task.model import Task
@@ -34,6 +33,8 @@ class Workdir:
     @property
     def repository(self) -> str | None:
         """Identifies the workdir's repository and folder, alike in every worktree and after the checkout is moved."""
+        from skystack.files.git import Repository
+
         root = self._root.resolve()
         if self.commit or not (found := Repository.around(root)):
             return None
