@@ -104,7 +104,11 @@ def test_a_power_user_gets_nodes_without_a_role_and_autostop_by_a_weaker_means(u
     down(user, aws)
 
 
-def test_a_node_that_ends_itself_takes_its_elastic_address_and_interfaces_along(user, aws):
+@pytest.mark.parametrize("vpc", ["default", "own"])
+def test_a_node_that_ends_itself_takes_its_elastic_address_and_interfaces_along(user, aws, vpc):
+    if vpc == "own":
+        aws.remove_default_vpc()
+    before = aws.inventory()
     aws.allow_only(documented_actions())
     row = "aws,m6in.32xlarge,128,512,x86_64,,,,us-east-1,use1-az1,7,"
     (user.base / "offers.csv").write_text(f"{CATALOG.splitlines()[0]}\n{row}\n")
@@ -120,7 +124,7 @@ def test_a_node_that_ends_itself_takes_its_elastic_address_and_interfaces_along(
     (address,) = ec2.describe_addresses()["Addresses"]
 
     # The lifetime ends now, without its effects, so that the node is left for autostop.
-    with aws.fail("ReleaseAddress", "Unavailable") as refused:
+    with aws.fail("ReleaseAddress", "Unavailable"), aws.fail("DeleteResource", "ServiceInternalError") as refused:
         unit, edit = "skystack-lifetime.service", "s/-ge [0-9]+/-ge 1/; s/systemctl poweroff -i/sleep 3600/"
         aws.vm(node).run(f"sed -i -E '{edit}' /etc/systemd/system/{unit}; systemctl daemon-reload")
         aws.vm(node).run(f"systemctl restart {unit}")
@@ -129,9 +133,10 @@ def test_a_node_that_ends_itself_takes_its_elastic_address_and_interfaces_along(
     eventually(lambda: state_of(aws) == [], timeout=120)
     releases = [(call.by_instance, call.params["AllocationId"]) for call in calls(aws, "ReleaseAddress")]
     assert releases == [(node, address["AllocationId"])] * 2
+    assert [call.error for call in calls(aws, "DeleteResource")][1:] == ([None] if vpc == "own" else [])
     assert (ec2.describe_addresses()["Addresses"], ec2.describe_network_interfaces()["NetworkInterfaces"]) == ([], [])
     user.pulumi("destroy", "--yes", "--skip-preview")
-    assert (aws.inventory(), denied(aws)) == (set(), set())
+    assert (aws.inventory(), denied(aws)) == (before, set())
 
 
 def test_a_node_without_a_lifetime_needs_no_rights_and_sweep_finds_its_remains(user, aws):

@@ -152,8 +152,11 @@ class Aws:
         return self._faults.refuse(drop)
 
     def allow_only(self, actions: Iterable[str]) -> Fault:
+        """The user's policy. An instance's calls are judged by its role's."""
         allowed = list(actions)
-        return self._faults.refuse(lambda call: faults.denial(call, allowed) or faults.simulation(call, allowed))
+        return self._faults.refuse(
+            lambda call: None if call.by_instance else faults.denial(call, allowed) or faults.simulation(call, allowed)
+        )
 
     def hold(self, action: str, when: When = lambda call: True) -> Fault:
         """The call takes effect, and its answer waits."""
@@ -199,6 +202,8 @@ class Aws:
         denial = None
         if caller := instances.get(request.headers.get("X-Amz-Security-Token")):
             call.by_instance = caller.id
+            if caller.id in self._cloud.fleet.offline:
+                raise ConnectionError
             with self._cloud.lock:
                 target = instances.get(call.params.get("InstanceId.1"))
                 if allocation := call.params.get("AllocationId"):

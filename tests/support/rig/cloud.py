@@ -17,7 +17,7 @@ from moto.iam.responses import IamResponse
 from moto.s3.models import s3_backends
 from moto.sts.responses import TokenResponse
 
-from support.rig import faults, images
+from support.rig import fabric, faults, images
 from support.rig.ec2 import Ec2, NoCapacityError, Quirks
 from support.rig.fleet import Fleet
 from support.rig.regions import Region
@@ -54,6 +54,8 @@ class Cloud:
                 return self._quota(call)
             if simulated := faults.simulation(call, ["*"]):
                 return simulated
+            if call.action == "DeleteResource":
+                return fabric.delete_by_cloud_control(call, self.fleet.instances[call.by_instance])
             if call.action == "GetParameter":
                 return self._parameter(call)
             try:

@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+from dataclasses import replace
 from typing import Any
 
 from moto.core.responses import ActionResult, EmptyResult
@@ -10,8 +11,10 @@ from moto.ec2.models.instance_types import INSTANCE_TYPES
 from moto.ec2.models.instances import Instance
 from moto.ec2.responses import EC2Response
 
+from support.rig import roles
 from support.rig.fleet import Fleet
 from support.rig.regions import Region
+from support.rig.wire import Answer, Call, json_answer
 
 Params = dict[str, Any]
 
@@ -69,7 +72,13 @@ class FabricCalls(EC2Response):
         (address,) = self.ec2_backend.address_by_association([answer.result["AssociationId"]])
         address.instance = address.eni.instance
         self._fleet.vms[address.instance.id].plug(address.public_ip)
+        self._fleet.offline.discard(address.instance.id)
         return answer
+
+    def disassociate_address(self) -> ActionResult:
+        (address,) = self.ec2_backend.address_by_association([self.params["AssociationId"]])
+        self._fleet.offline.add(address.instance.id)
+        return super().disassociate_address()
 
     def release_address(self) -> ActionResult:
         (address,) = self.ec2_backend.address_by_allocation([self.params["AllocationId"]])
@@ -78,6 +87,25 @@ class FabricCalls(EC2Response):
                 raise EC2ClientError("InvalidIPAddress.InUse", f"Address {address.public_ip} is in use.")
             self.ec2_backend.disassociate_address(association_id=address.association_id)
         return super().release_address()
+
+
+def delete_by_cloud_control(call: Call, caller: Instance) -> Answer:
+    """Deletes an AWS::EC2::EIP with the caller's rights, by the three calls that the type's schema lists.
+
+    The work is asynchronous, so the answer is the same whether or not it succeeds.
+    """
+    assert call.params["TypeName"] == "AWS::EC2::EIP"
+    public_ip, allocation = call.params["Identifier"].split("|")
+    (address,) = caller.ec2_backend.address_by_allocation([allocation])
+    needs = [("DescribeAddresses", None), ("ReleaseAddress", address)]
+    if address.eni:
+        needs += [("DisassociateAddress", address), ("DisassociateAddress", address.eni)]
+    denials = [roles.denial(replace(call, service="ec2", action=action), caller, target) for action, target in needs]
+    if address.public_ip == public_ip and not any(denials):
+        if address.association_id:
+            caller.ec2_backend.disassociate_address(association_id=address.association_id)
+        caller.ec2_backend.release_address(allocation_id=allocation)
+    return json_answer({"ProgressEvent": {"Operation": "DELETE", "OperationStatus": "IN_PROGRESS"}})
 
 
 def take_template(region: Region, params: Params) -> Params:

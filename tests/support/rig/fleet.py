@@ -21,6 +21,8 @@ class Fleet:
     def __init__(self, sandbox: Sandbox, lock: threading.RLock) -> None:
         self.vms: dict[str, Vm] = {}
         self.instances: dict[str, Instance] = {}
+        # Those that have lost their Elastic IP. With several interfaces, they get no other public address.
+        self.offline: set[str] = set()
         self.closed = False
         self._sandbox, self._lock = sandbox, lock
 

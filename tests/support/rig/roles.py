@@ -22,13 +22,15 @@ def role_of(instance: Instance) -> Role | None:
 
 
 def metadata(instance: Instance, method: str, path: str, headers: dict[str, str]) -> Answer:
-    """IMDSv2 alone, and only its part about credentials."""
+    """IMDSv2 alone, and only its credentials and the public address."""
     headers = {name.lower(): value for name, value in headers.items()}
     if path == "api/token":
         is_right = method == "PUT" and TTL in headers
         return Answer(200, {TTL: headers[TTL]}, TOKEN.encode()) if is_right else Answer(400, {}, b"")
     if headers.get("x-aws-ec2-metadata-token") != TOKEN:
         return Answer(401, {}, b"")
+    if path == "meta-data/public-ipv4" and instance.public_ip:
+        return Answer(200, {}, instance.public_ip.encode())
     if not (role := role_of(instance)) or path not in (ROLES, ROLES + role.name):
         return Answer(404, {}, b"")
     key = ACCESS_KEY_PREFIX + instance.ec2_backend.account_id
@@ -40,6 +42,8 @@ def metadata(instance: Instance, method: str, path: str, headers: dict[str, str]
 def denial(call: Call, caller: Instance, target: Instance | None) -> Answer | None:
     """By the role's inline policies: their actions, the buckets that they name, and conditions on the target's tags."""
     role, action, resource = role_of(caller), f"{call.service}:{call.action}", "*"
+    if call.service == "cloudcontrolapi":
+        action = f"cloudformation:{call.action}"
     if call.service == "s3":
         action = f"s3:{S3_RIGHTS.get(call.action, call.action)}"
         resource = f"arn:aws:s3:::{call.params.get('Bucket')}" + "/key" * ("Key" in call.params)
@@ -53,4 +57,6 @@ def denial(call: Call, caller: Instance, target: Instance | None) -> Answer | No
                 return None
     if call.service == "s3":
         return refusal("s3", "AccessDenied", "Access Denied", 403)
+    if call.service == "cloudcontrolapi":
+        return refusal(call.service, "AccessDeniedException", f"The role is not authorized to perform {action}.")
     return refusal("ec2", "UnauthorizedOperation", "You are not authorized to perform this operation.", 403)

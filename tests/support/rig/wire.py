@@ -12,7 +12,7 @@ from moto.core.request import Request as MotoRequest
 from moto.core.responses import get_service_router
 
 ACCESS_KEY_PREFIX = "AKIARIG0"
-JSON_SERVICES = ("ssm", "servicequotas")
+JSON_SERVICES = ("ssm", "servicequotas", "cloudcontrolapi")
 # The calls whose right in IAM has another name.
 S3_RIGHTS = {
     **dict.fromkeys(["HeadBucket", "ListObjects", "ListObjectsV2"], "ListBucket"),

@@ -1,4 +1,4 @@
-"""The Switch and the RegistryLogin of an EC2 instance. It runs there, on Python 3.8 and the standard library."""
+"""Stops or ends an instance, and logs it in to ECR. It runs there, on Python 3.8's standard library."""
 
 from __future__ import annotations
 
@@ -12,57 +12,77 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener, urlopen
 
-# A new right takes a while to hold everywhere.
-PATIENCE = 60
-NO_CREDENTIALS = "the instance has no role's credentials"
-ECR_LOGIN = {
-    "content-type": "application/x-amz-json-1.1",
-    "x-amz-target": "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken",
+# Seconds. A new permission takes a while to hold everywhere.
+RETRY_TIMEOUT = 60
+# By signing name: the first part of the host, the ending of the variable that overrides the URL, and the headers.
+SERVICES = {
+    "ec2": ("ec2", "EC2", {"content-type": "application/x-www-form-urlencoded; charset=utf-8"}),
+    "ecr": (
+        "api.ecr",
+        "ECR",
+        {
+            "content-type": "application/x-amz-json-1.1",
+            "x-amz-target": "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken",
+        },
+    ),
+    "cloudcontrolapi": (
+        "cloudcontrolapi",
+        "CLOUDCONTROL",
+        {"content-type": "application/x-amz-json-1.0", "x-amz-target": "CloudApiService.DeleteResource"},
+    ),
 }
 
 
+class NodeError(Exception):
+    pass
+
+
 def shut_down(*, is_dry: bool) -> str | None:
-    """As the others, it returns why it has failed."""
+    """Powers off, or with `is_dry` checks that it could. Returns why it has failed, if it has."""
     words = ["--version"] if is_dry else ["poweroff", "-i"]
     done = subprocess.run(["sudo", "-n", "systemctl", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True)
     return f"`sudo systemctl` failed: {done.stderr.strip()}" if done.returncode else None
 
 
-def is_counting(unit: str) -> str | None:
+def require_active(unit: str) -> None:
     state = subprocess.run(["systemctl", "is-active", unit], capture_output=True, text=True).stdout.strip()
-    return None if state == "active" else f"{unit} is {state}, so nothing would end the node at its lifetime"
+    if state != "active":
+        raise NodeError(f"{unit} is {state}, so nothing would end the node at its lifetime")
+
+
+def metadata(path: str) -> str:
+    base = (os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or "http://169.254.169.254").rstrip("/") + "/latest/"
+
+    def fetch(name: str, headers: dict[str, str], method: str) -> str:
+        request = Request(base + name, headers=headers, method=method)
+        with build_opener(ProxyHandler({})).open(request, timeout=5) as answer:
+            return str(answer.read().decode()).strip()
+
+    token = fetch("api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, "PUT")
+    return fetch(f"meta-data/{path}", {"X-aws-ec2-metadata-token": token}, "GET")
 
 
 def role_credentials() -> dict[str, str]:
-    """Never those in the user's variables or files, which may be another account's, or expire."""
-    base = (os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or "http://169.254.169.254").rstrip("/") + "/latest/"
-    direct = build_opener(ProxyHandler({}))
-
-    def fetch(path: str, headers: dict[str, str], method: str = "GET") -> str:
-        with direct.open(Request(base + path, headers=headers, method=method), timeout=5) as answer:
-            return str(answer.read().decode())
-
-    token = {"X-aws-ec2-metadata-token": fetch("api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, "PUT")}
-    roles = "meta-data/iam/security-credentials/"
-    return dict(json.loads(fetch(roles + fetch(roles, token).strip(), token)))
+    """Returns the role's credentials. Those in the user's variables or files may be another account's, or expire."""
+    roles = "iam/security-credentials/"
+    try:
+        return dict(json.loads(metadata(roles + metadata(roles))))
+    except (OSError, ValueError) as error:
+        raise NodeError(f"the instance has no role's credentials: {error}") from error
 
 
-def signed(
-    url: str, body: bytes, region: str, credentials: dict[str, str], stamp: str, service: str = "ec2"
+def signed_headers(
+    service: str, region: str, url: str, body: bytes, credentials: dict[str, str], stamp: str
 ) -> dict[str, str]:
-    """The headers of a POST, with Signature Version 4."""
-    headers = {
-        "content-type": "application/x-www-form-urlencoded; charset=utf-8",
-        "host": urlsplit(url).netloc,
-        "x-amz-date": stamp,
-        "x-amz-security-token": credentials["Token"],
-        **(ECR_LOGIN if service == "ecr" else {}),
-    }
+    """Returns the headers of a POST, with Signature Version 4."""
+    own = {"host": urlsplit(url).netloc, "x-amz-date": stamp, "x-amz-security-token": credentials["Token"]}
+    headers = dict(sorted({**SERVICES[service][2], **own}.items()))
     names, scope = ";".join(headers), f"{stamp[:8]}/{region}/{service}/aws4_request"
     lines = [f"{name}:{value}" for name, value in headers.items()]
     canonical = "\n".join(["POST", urlsplit(url).path, "", *lines, "", names, hashlib.sha256(body).hexdigest()])
@@ -74,80 +94,88 @@ def signed(
     return {**headers, "authorization": f"AWS4-HMAC-SHA256 {proof}"}
 
 
-def stop(region: str, instance: str, *, is_dry: bool) -> str | None:
-    return call_ec2(region, "StopInstances", {"InstanceId.1": instance, "DryRun": str(is_dry).lower()})
-
-
-def release(region: str, address: str) -> str | None:
-    """Gives up the node's Elastic IP, and with it the way to AWS. Only a default VPC allows that in one call."""
-    # The node is about to go, so this is its only chance. A call that got no answer may well have worked.
-    for _ in range(3):
-        failure = call_ec2(region, "ReleaseAddress", {"AllocationId": address})
-        if not (failure or "").startswith(NO_CREDENTIALS):
-            break
-    return failure
-
-
-def call_ec2(region: str, action: str, parameters: dict[str, str]) -> str | None:
-    usual = f"https://ec2.{region}.amazonaws.com" + ".cn" * region.startswith("cn-")
-    url = (os.environ.get("AWS_ENDPOINT_URL_EC2") or os.environ.get("AWS_ENDPOINT_URL") or usual).rstrip("/") + "/"
-    body = urlencode({"Action": action, "Version": "2016-11-15", **parameters}).encode()
+def post(service: str, region: str, body: str, credentials: dict[str, str], timeout: float = 10) -> bytes:
+    """Returns AWS's answer. Raises HTTPError if AWS refuses, and NodeError if it does not answer."""
+    host, variable, _ = SERVICES[service]
+    usual = f"https://{host}.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}"
+    named = os.environ.get(f"AWS_ENDPOINT_URL_{variable}") or os.environ.get("AWS_ENDPOINT_URL")
+    url, stamp = (named or usual).rstrip("/") + "/", time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    headers = signed_headers(service, region, url, body.encode(), credentials, stamp)
     try:
-        credentials = role_credentials()
-    except (OSError, ValueError) as error:
-        return f"{NO_CREDENTIALS}: {error}"
-    headers = signed(url, body, region, credentials, time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()))
+        with urlopen(Request(url, body.encode(), headers), timeout=timeout) as answer:
+            return bytes(answer.read())
+    except HTTPError:
+        raise
+    except OSError as error:
+        raise NodeError(f"{url} cannot be reached from the node: {error}") from error
+
+
+def ec2_request(action: str, **parameters: str) -> str:
+    return urlencode({"Action": action, "Version": "2016-11-15", **parameters})
+
+
+def stop(region: str, instance: str, *, is_dry: bool) -> None:
+    request = ec2_request("StopInstances", **{"InstanceId.1": instance, "DryRun": str(is_dry).lower()})
     try:
-        urlopen(Request(url, body, headers), timeout=10).close()
+        post("ec2", region, request, role_credentials())
     except HTTPError as error:
         code = re.search("<Code>(.*?)</Code>", error.read().decode(errors="replace"))
         if not (code and code[1] == "DryRunOperation"):
-            return f"AWS refuses ec2:{action} to the instance's role: {code[1] if code else error}"
-    except OSError as error:
-        return f"{url} cannot be reached from the node: {error}"
-    return None
+            cause = code[1] if code else error
+            raise NodeError(f"AWS refuses ec2:StopInstances to the instance's role: {cause}") from error
+
+
+def release(region: str, address: str) -> None:
+    """Gives up the node's Elastic IP, and with it the way to AWS. So a call that gets no answer may have worked."""
+    # The node is about to go, so a slow metadata service must not cost it this only chance.
+    credentials = retry(role_credentials, timeout=10)
+    try:
+        post("ec2", region, ec2_request("ReleaseAddress", AllocationId=address), credentials)
+    except HTTPError:
+        # Outside a default VPC the address must be disassociated first, after which the node could not release it.
+        # Cloud Control takes one request, and makes both calls from inside AWS with the node's permissions.
+        resource = {"TypeName": "AWS::EC2::EIP", "Identifier": f"{metadata('public-ipv4')}|{address}"}
+        post("cloudcontrolapi", region, json.dumps(resource), credentials)
 
 
 def registry_login(region: str) -> str:
-    usual = f"https://api.ecr.{region}.amazonaws.com" + ".cn" * region.startswith("cn-")
-    url = (os.environ.get("AWS_ENDPOINT_URL_ECR") or os.environ.get("AWS_ENDPOINT_URL") or usual).rstrip("/") + "/"
-    headers = signed(url, b"{}", region, role_credentials(), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), "ecr")
     try:
-        with urlopen(Request(url, b"{}", headers), timeout=30) as answer:
-            return base64.b64decode(json.load(answer)["authorizationData"][0]["authorizationToken"]).decode()
+        answer = json.loads(post("ecr", region, "{}", role_credentials(), timeout=30))
     except HTTPError as error:
-        sys.exit(f"AWS refuses ecr:GetAuthorizationToken to the instance's role ({error})")
+        raise NodeError(f"AWS refuses ecr:GetAuthorizationToken to the instance's role ({error})") from error
+    return base64.b64decode(answer["authorizationData"][0]["authorizationToken"]).decode()
 
 
-def insist(attempt: Callable[[], str | None]) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while True:
-        failure = attempt()
-        if failure is None:
-            return
-        if time.monotonic() > deadline:
-            sys.exit(failure)
+def retry(attempt: Callable[[], Any], timeout: float = RETRY_TIMEOUT) -> Any:
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        with suppress(NodeError):
+            return attempt()
         time.sleep(2)
+    return attempt()
 
 
-def main(is_dry: bool, given: dict[str, Any]) -> None:
-    if is_dry and given["lifetime_unit"]:
-        insist(lambda: is_counting(given["lifetime_unit"]))
-    if given["means"] == "api":
-        insist(lambda: stop(given["region"], given["instance"], is_dry=is_dry))
-    elif given["means"] == "shutdown":
+def main(is_dry: bool, argument: dict[str, Any]) -> None:
+    if is_dry and argument["lifetime_unit"]:
+        retry(lambda: require_active(argument["lifetime_unit"]))
+    if argument["means"] == "api":
+        retry(lambda: stop(argument["region"], argument["instance"], is_dry=is_dry))
+    elif argument["means"] == "shutdown":
         try:
             # A node that could not go down would be left without its address.
-            if given.get("address") and not is_dry and not shut_down(is_dry=True):
-                release(given["region"], given["address"])
+            if argument.get("address") and not is_dry and not shut_down(is_dry=True):
+                release(argument["region"], argument["address"])
         finally:
             sys.exit(shut_down(is_dry=is_dry))
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "login":
-        print(registry_login(**json.loads(sys.argv[2])))
-    elif sys.argv[1] == "release":
-        sys.exit(release(*sys.argv[2:]))
-    else:
-        main(sys.argv[1] == "check", json.loads(sys.argv[2]))
+    try:
+        if sys.argv[1] == "login":
+            print(registry_login(**json.loads(sys.argv[2])))
+        elif sys.argv[1] == "release":
+            release(*sys.argv[2:])
+        else:
+            main(sys.argv[1] == "check", json.loads(sys.argv[2]))
+    except NodeError as failure:
+        sys.exit(str(failure))

@@ -19,29 +19,33 @@ from skystack.errors import CannotDestroyError, CloudError
 
 POLICY = "skystack-autostop"
 ATTRIBUTE = "instanceInitiatedShutdownBehavior"
-TO_STOP, TO_RELEASE = ["ec2:StopInstances", "ec2:TerminateInstances"], ["ec2:ReleaseAddress"]
+TO_STOP = ["ec2:StopInstances", "ec2:TerminateInstances"]
+TO_RELEASE = ["ec2:DisassociateAddress", "ec2:ReleaseAddress"]
+# These cannot be limited by a tag. The first is Cloud Control's, which can do only what the role itself may.
+TO_RELEASE_UNTAGGED = ["cloudformation:DeleteResource", "ec2:DescribeAddresses"]
 # A cluster's nodes are armed at once and share one role, and IAM refuses changes that cross.
 _ROLE_LOCK = threading.Lock()
 
 
 def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdle) -> SelfStopProgram:
+    """Sets what a shutdown does to the instance, and gives its own role the permissions that the ending needs."""
     node_id, profile = instance["InstanceId"], instance.get("IamInstanceProfile", {}).get("Arn", "")
     terminates = bool(cluster.deadline) or when_idle == "down"
     needs_api = bool(cluster.deadline) and when_idle == "stop"
     address = _elastic_address(cluster, region, instance)
-    # A named profile's rights are its owner's business. The node finds out whether they will do.
-    has_rights = bool(profile)
+    # A named profile's permissions are its owner's business. The node finds out whether they will do.
+    is_permitted = bool(profile)
     if (cluster.deadline or address) and tags.iam_path(cluster.id) in profile:
-        actions = [*(TO_STOP if needs_api else ()), *(TO_RELEASE if address and terminates else ())]
-        has_rights = _set_own_roles_rights(cluster.id, actions)
+        statements = _statements(cluster.id, stops=needs_api, releases=bool(address) and terminates)
+        is_permitted = _set_role_policy(cluster.id, statements)
     warning = None
-    if only_stops := needs_api and not has_rights:
+    if only_stops := needs_api and not is_permitted:
         terminates = needs_api = False
         warning = (
             f"At the end of its lifetime {cluster.name} will only stop, since its nodes may not call AWS and a "
             "shutdown is set to stop them for autostop. Its disks then bill until `skystack down` or `sweep`."
         )
-    if address and terminates and not has_rights:
+    if address and terminates and not is_permitted:
         warning = f"The nodes of {cluster.name} may not release their Elastic IPs, which bill until `skystack down`."
     # A one-time spot instance has no such setting, and terminates.
     if instance.get("InstanceLifecycle") != "spot":
@@ -63,29 +67,32 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
     return SelfStopProgram(boot_script.node_program("aws"), argument)
 
 
-def own_policy(cluster_id: str, actions: Sequence[str]) -> Json:
+def _statements(cluster_id: str, *, stops: bool, releases: bool) -> list[Json]:
+    """Returns the policy statements that let a node stop its cluster's instances, or release its addresses."""
+    allow: Json = {"Effect": "Allow", "Resource": "*"}
     is_own = {"StringEquals": {f"aws:ResourceTag/{cluster_tags.ID}": cluster_id}}
-    statement = {"Effect": "Allow", "Action": list(actions), "Resource": "*", "Condition": is_own}
-    return {"Version": "2012-10-17", "Statement": [statement]}
+    actions = [*(TO_STOP if stops else ()), *(TO_RELEASE if releases else ())]
+    statements = [allow | {"Action": actions, "Condition": is_own}] if actions else []
+    return [*statements, allow | {"Action": TO_RELEASE_UNTAGGED}] if releases else statements
 
 
 def _elastic_address(cluster: ClusterRef, region: str, instance: Json) -> str | None:
-    """The allocation id of the instance's address, if that is the cluster's own."""
+    """Returns the allocation id of the instance's address, if that is the cluster's own."""
     if tags.EFA not in cluster.services:
         return None
     listed = Service("ec2", region).listing("describe_addresses", "Addresses", Filters=tags.of_cluster(cluster.id))
     return next((item["AllocationId"] for item in listed if item["PublicIp"] == instance.get("PublicIpAddress")), None)
 
 
-def _set_own_roles_rights(cluster_id: str, actions: Sequence[str]) -> bool:
-    """Lets the role do just this to the cluster's own things. False if the caller may not change the role."""
+def _set_role_policy(cluster_id: str, statements: Sequence[Json]) -> bool:
+    """Replaces or removes the autostop policy of the cluster's role. Returns False if the caller may not."""
     iam, path = Service("iam"), tags.iam_path(cluster_id)
     try:
         with _ROLE_LOCK:
             roles = iam.listing("list_roles", "Roles", PathPrefix=path)
             for name in (role["RoleName"] for role in roles if role["Path"] == path):
-                if actions:
-                    document = json.dumps(own_policy(cluster_id, actions))
+                if statements:
+                    document = json.dumps({"Version": "2012-10-17", "Statement": statements})
                     iam.call("put_role_policy", RoleName=name, PolicyName=POLICY, PolicyDocument=document)
                 elif POLICY in iam.call("list_role_policies", RoleName=name)["PolicyNames"]:
                     iam.call("delete_role_policy", RoleName=name, PolicyName=POLICY)
@@ -93,7 +100,7 @@ def _set_own_roles_rights(cluster_id: str, actions: Sequence[str]) -> bool:
         if permissions.is_denial(error):
             return False
         # IAM may go on listing what was deleted for the node before.
-        if actions or error.code != "NoSuchEntity":
+        if statements or error.code != "NoSuchEntity":
             raise
     return True
 
