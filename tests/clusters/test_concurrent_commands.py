@@ -9,6 +9,7 @@ import time
 import pytest
 
 from skystack_agent import processes
+from support.managed import running
 from support.user import SKYSTACK, User, count
 from support.waiting import eventually
 
@@ -174,7 +175,7 @@ def test_the_down_of_a_killed_launch_spares_the_next_cluster_of_that_name(user):
     wrapper.write_text(wrapper.read_text().replace("exec", pause_once))
     doomed = user.start_launch("--down")
     eventually(paused.exists)
-    (stand_in,) = [p.pid for p in processes.everything() if p.parent == doomed.pid and os.getsid(p.pid) == p.pid]
+    (stand_in,) = eventually(lambda: running(user, "supervisor"))
     os.kill(stand_in, signal.SIGSTOP)
     doomed.kill()
     doomed.communicate()

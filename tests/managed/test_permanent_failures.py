@@ -9,7 +9,7 @@ import pytest
 from skystack.clouds import registry
 from skystack.engine import events as engine_events
 from skystack.errors import CloudError, EngineError, InputError, NoCapacityError, OtherAccountError, SkystackError
-from skystack.managed import events, failures
+from skystack.managed import events, launch_attempt
 from skystack.remote import connection
 from skystack.system.reporting import SILENT
 from skystack_agent import reserve
@@ -80,7 +80,7 @@ def test_a_cloud_tells_what_no_retry_mends_from_shortages_and_outages(cloud):
 
 
 def verdict(error, is_recovering=False):
-    event = failures.as_event(error, SimpleNamespace(cluster="job-1", is_recovering=is_recovering))
+    event = launch_attempt.failure_event(error, SimpleNamespace(cluster="job-1", is_recovering=is_recovering))
     if isinstance(event, events.Delayed):
         return "waits"
     return "ends" if event.is_bad_task else "ends unless it has run" if event.needs_user else "tries a few times"

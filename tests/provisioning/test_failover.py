@@ -10,7 +10,7 @@ from skystack.clouds.model import LaunchFailure, Scope
 from skystack.compiler.compile import load_task
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
-from skystack.managed import events, failures
+from skystack.managed import events, launch_attempt
 from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Attempt, Failover, retry_until_propagated
 from skystack.system.reporting import Reporter
@@ -219,7 +219,7 @@ def test_a_managed_job_does_not_pay_for_broken_machines_for_ever(launch):
     with pytest.raises(NoCapacityError) as raised:
         launch.run()
     job = SimpleNamespace(cluster="dev", is_recovering=False)
-    assert failures.as_event(raised.value, job) == events.LaunchFailed(str(raised.value))
+    assert launch_attempt.failure_event(raised.value, job) == events.LaunchFailed(str(raised.value))
 
 
 class LaggingCloud:

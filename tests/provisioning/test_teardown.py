@@ -138,6 +138,8 @@ def test_files_survive_stop_and_start_and_processes_do_not(user):
 def test_launch_with_down_leaves_nothing_however_it_ends(user, fields, code):
     user.task(**fields)
     assert "dev is gone (verified)" in user.launch("--down", code=code).stderr
+    # The supervisor stood by for the command, and leaves a moment after it.
+    eventually(lambda: not user.processes())
     assert user.remains() == []
 
 

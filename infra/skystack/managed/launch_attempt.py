@@ -9,12 +9,23 @@ from skystack.clusters import index, lookup, ownership
 from skystack.clusters.record import Record
 from skystack.compiler.policy import Amendments
 from skystack.engine import locks
-from skystack.errors import CloudError, InputError, LockedError, SetupFailedError, SkystackError
+from skystack.errors import (
+    BAD_TASK,
+    CloudError,
+    InputError,
+    LockedError,
+    NoCapacityError,
+    PolicyError,
+    SetupFailedError,
+    SkystackError,
+    has_code,
+    is_final,
+    without_advice,
+)
 from skystack.managed import (
     cleanup,
     database,
     events,
-    failures,
     logs,
     poll,
     schedule,
@@ -24,6 +35,7 @@ from skystack.managed import (
 )
 from skystack.managed.record import JobRecord, Phase
 from skystack.provisioning.ensure_cluster import Launcher
+from skystack.provisioning.failover import BrokenMachineError
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import Autostop, Pipeline, Storage, Task
 from skystack_agent.database import SUCCEEDED
@@ -46,7 +58,7 @@ def attempt(job: JobRecord) -> None:
         # If the job may have been queued, only the node can tell.
         if database.get(job.id).phase is Phase.LAUNCH or isinstance(error, InputError):
             loss = _loss_during_setup(job) if isinstance(error, SetupFailedError) else _loss(job)
-            database.apply(job, loss or failures.as_event(error, job))
+            database.apply(job, loss or failure_event(error, job))
 
 
 def _launch(job: JobRecord) -> None:
@@ -72,6 +84,27 @@ def _launch(job: JobRecord) -> None:
         if database.apply(job, events.Ready(record.infra, account, idle_limit)).phase is Phase.WATCH:
             job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload, key=job.key)
             database.apply(job, events.Observed(status=SUCCEEDED) if job_id is None else events.Queued())
+
+
+def failure_event(error: Exception, job: JobRecord) -> events.Event:
+    """Classifies a failed launch. Shortages and outages are waited out, and an unknown cause gets a few tries."""
+    # The advice of `launch` does not hold for a cluster that is about to go.
+    cause = without_advice(error)
+    if isinstance(error, SetupFailedError):
+        return events.SetupFailed(cause)
+    if isinstance(error, NoCapacityError):
+        if error.is_denied:
+            return events.LaunchFailed(cause, needs_user=True)
+        if isinstance(error, BrokenMachineError):
+            return events.LaunchFailed(cause)
+        # What a job has run on may come back, such as the preempted hosts of a Kubernetes.
+        is_bad_task = error.is_final and not job.is_recovering
+        return events.LaunchFailed(cause, is_bad_task=True) if is_bad_task else events.Delayed(cause)
+    if has_code(error, InputError.code, PolicyError.code, BAD_TASK):
+        return events.LaunchFailed(cause, is_bad_task=True)
+    if is_final(error):
+        return events.LaunchFailed(cause, needs_user=True)
+    return events.Delayed(cause) if isinstance(error, CloudError) else events.LaunchFailed(cause)
 
 
 def fallback_autostop() -> Autostop:
