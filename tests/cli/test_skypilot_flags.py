@@ -17,7 +17,7 @@ from skystack.cli.jobs import tail_to_show
 from skystack.errors import InputError
 from skystack.managed import database, logs, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage, Status
-from skystack.supervisor import lifetime
+from skystack.supervisor import startup
 from skystack.task.model import JobRecovery
 
 
@@ -113,7 +113,7 @@ def test_only_a_person_who_follows_a_log_starts_near_its_end(monkeypatch):
 @pytest.fixture
 def managed_jobs(monkeypatch):
     """Three jobs on record, of which the last still runs."""
-    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
+    monkeypatch.setattr(startup, "ensure_started", lambda: None)
     common = {"stages": (Stage(None, JobRecovery()),), "pace": Pace(1, 1, 1), "access": ""}
     ended = {"phase": Phase.DONE, "ended_at": time.time()}
     rows = [

@@ -51,7 +51,7 @@ def host():
 
 
 def add_job(host):
-    return submit.add_job(host(), "job-x", SUBMITTED, {}, None, ())
+    return submit.add_job(host(), *ARGUMENTS)
 
 
 def test_a_submission_whose_answer_is_lost_is_made_once(host):

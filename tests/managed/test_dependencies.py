@@ -2,7 +2,7 @@
 
 import pytest
 
-from skystack.managed import schedule
+from skystack.managed import controller
 from skystack.managed.record import JobRecord, Pace
 from support import managed
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.engine
 def test_the_highest_priority_gets_the_next_turn_to_launch():
     common = {"name": None, "cluster": "c", "stages": (), "submitted_at": 0, "pace": Pace(1, 1, 2), "access": ""}
     jobs = [JobRecord(id=n, priority=priority, **common) for n, priority in enumerate([-1, 0, 0, 5], 1)]
-    assert [job.id for job in schedule.due(jobs, {}, 0)] == [4, 2]
+    assert [job.id for job in controller.due_jobs(jobs, {}, 0)] == [4, 2]
 
 
 def test_a_job_starts_after_those_it_depends_on_and_never_after_a_failure(user):

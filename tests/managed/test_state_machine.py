@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from skystack.managed import events, schedule, state_machine
+from skystack.managed import controller, events, state_machine
 from skystack.managed.events import Cancelled, Crashed, LaunchFailed, LaunchStarted, Observed, Queued, Ready, Removed
 from skystack.managed.record import JobRecord, Pace, Phase, Stage
 from skystack.task.model import JobRecovery
@@ -169,7 +169,7 @@ def test_an_unverified_teardown_hides_the_outcome_until_it_is_verified():
 EVENTS = [
     *START, LIVE, DONE, LOST, failed(1), Observed(status=events.NOT_QUEUED), events.Delayed("x"), LaunchFailed("x"),
     events.SetupFailed("x"), Cancelled(), CLEARED, RELEASED, events.NotRemoved("x"),
-    *(Crashed(phase, "x") for phase in schedule.ACTIONS),
+    *(Crashed(phase, "x") for phase in controller.ACTIONS),
 ]  # fmt: skip
 
 
@@ -199,7 +199,7 @@ def test_in_no_state_does_any_event_skip_a_teardown_or_undo_an_end(reachable):
 
 def test_every_state_is_taken_up_by_a_new_controller_and_can_be_cancelled(reachable):
     for job in (job for job in reachable if job.phase is not Phase.DONE):
-        assert schedule.due([job], {}, 1e9) or schedule.poll_groups([job])
+        assert controller.due_jobs([job], {}, 1e9) or controller.poll_groups([job])
         assert after(job, Cancelled(), CLEARED, RELEASED).status == (job.outcome or "CANCELLED")
 
 
@@ -221,22 +221,22 @@ def test_launches_are_bounded_and_no_teardown_waits_behind_them():
         after(paused, events.NotRemoved("x")),
     ]
     jobs = [replace(job, id=number) for number, job in enumerate(states)]
-    assert [job.id for job in schedule.due(jobs, {}, 100)] == [3, 4, 1]
-    assert [job.id for job in schedule.due(jobs, {1: "launch", 3: "launch"}, 200)] == [4, 5]
+    assert [job.id for job in controller.due_jobs(jobs, {}, 100)] == [3, 4, 1]
+    assert [job.id for job in controller.due_jobs(jobs, {1: "launch", 3: "launch"}, 200)] == [4, 5]
 
 
 def test_only_jobs_with_the_same_access_and_account_share_a_listing():
     running = after(new(), *START)
     jobs = [running, running, replace(running, access="other"), replace(running, account="aws 2"), new()]
-    assert sorted(map(len, schedule.poll_groups(jobs).values())) == [1, 1, 2]
+    assert sorted(map(len, controller.poll_groups(jobs).values())) == [1, 1, 2]
 
 
 def test_the_connections_and_processes_that_follow_jobs_are_bounded():
     running = after(new(), *START)
-    assert [len(group) for group in schedule.followed_groups([new(), *[running] * 200]).values()] == [
-        schedule.MAX_FOLLOWED_JOBS
+    assert [len(group) for group in controller.followed_groups([new(), *[running] * 200]).values()] == [
+        controller.MAX_FOLLOWED_JOBS
     ]
     assert (
-        len(schedule.followed_groups(replace(running, access=str(n)) for n in range(200)))
-        == schedule.MAX_FOLLOWED_GROUPS
+        len(controller.followed_groups(replace(running, access=str(n)) for n in range(200)))
+        == controller.MAX_FOLLOWED_GROUPS
     )

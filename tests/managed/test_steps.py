@@ -20,18 +20,18 @@ from skystack.errors import (
     SetupFailedError,
     UnreachableError,
 )
-from skystack.managed import cleanup, controller, database, events, launch_attempt, logs, poll, schedule, submission
+from skystack.managed import cleanup, controller, database, events, launch_attempt, logs, poll, submission
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.teardown import StackLeftError
 from skystack.remote.jobs import Job
-from skystack.supervisor import daemon, lifetime, workers
+from skystack.supervisor import daemon, startup, workers
 from skystack.verbs import down
 
 
 @pytest.fixture
 def job(monkeypatch):
     monkeypatch.setenv("SKYSTACK_JOBS_CYCLE", "0.01")
-    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
+    monkeypatch.setattr(startup, "ensure_started", lambda: None)
     return database.get(skystack.jobs_launch(command="true", overrides={"infra": "local"}, detach=True).id)
 
 
@@ -152,7 +152,7 @@ def test_the_worker_of_an_earlier_release_is_left_to_finish_and_can_be_cancelled
         database.apply(job, events.Cancelled())
         assert list(jobs.due(workers.recorded())) == []
         assert old.wait() == 130
-    assert [step.notes["action"] for step in jobs.due([])] == [schedule.CLEAN_UP]
+    assert [step.notes["action"] for step in jobs.due([])] == [controller.CLEAN_UP]
     jobs.idle()
 
 

@@ -22,7 +22,7 @@ from skystack.managed.record import Phase
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.task_input import read_task
 from skystack.request_queue import store as requests
-from skystack.supervisor import lifetime
+from skystack.supervisor import startup
 from skystack.system import home
 from skystack.system.reporting import Reporter
 from skystack.task import input_files
@@ -36,7 +36,7 @@ LOCAL = "resources: {infra: local}\nrun: x\n"
 
 @pytest.fixture(autouse=True)
 def _no_controller(monkeypatch):
-    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
+    monkeypatch.setattr(startup, "ensure_started", lambda: None)
     write("offers.csv", CATALOG)
     monkeypatch.setenv("SKYSTACK_CATALOG", "offers.csv")
 
@@ -124,7 +124,7 @@ def test_a_git_workdir_stays_at_the_commit_of_the_submission(user):
 @pytest.fixture
 def queue(monkeypatch):
     """Queues a request, and returns what its worker would do."""
-    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: "")
+    monkeypatch.setattr(startup, "ensure_running", str)
 
     def add(verb, *arguments, **more):
         if callable(verb):
@@ -173,7 +173,7 @@ def test_a_queued_cancel_of_all_jobs_spares_later_ones_and_names_those_to_come(q
     assert "(jobs launch) is yet to come" in capsys.readouterr().err
     launch()
     assert [job.status for job in database.all_jobs()] == ["PENDING", "PENDING"]
-    monkeypatch.setattr(lifetime, "ensure_running", lambda **_: clear_up())
+    monkeypatch.setattr(startup, "ensure_started", clear_up)
     assert [cancel().error for cancel in cancels] == [None, None]
     assert [job.status for job in database.all_jobs()] == ["CANCELLED", "PENDING"]
 

@@ -25,7 +25,7 @@ from skystack.errors import InputError, RequestNotFoundError, SkystackError
 from skystack.provisioning import autodown, teardown
 from skystack.request_queue import hooks, queries, schedule, store
 from skystack.request_queue.model import CANCELLED, LANES, STARTING, Failure, Lane, Request, RequestStatus
-from skystack.supervisor import lifetime
+from skystack.supervisor import startup
 from skystack.supervisor.daemon import Supervisor
 from skystack.supervisor.secrets import Environment, boot_id
 from skystack_agent import processes
@@ -121,7 +121,7 @@ def test_a_start_that_failed_for_one_cluster_fails_no_job_on_another():
 
 def test_another_process_with_a_workers_pid_is_neither_taken_for_it_nor_interrupted(monkeypatch):
     stored(here(begun("launch", "a", pid=os.getpid(), pid_started="earlier")))
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     monkeypatch.setattr(os, "kill", lambda *_: pytest.fail("a stranger was signalled"))
     assert skystack.cancel_request("launcha").error.type == "WorkerDied"
 
@@ -183,7 +183,7 @@ def test_a_newer_or_damaged_store_is_named_and_does_not_hold_up_a_teardown():
 @pytest.mark.parametrize("verb", ["launch", "run", "exec", "start", "stop", "autostop", "down"])
 def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
     stored(here(pending("down", "a")))
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     monkeypatch.setenv("SKYSTACK_REQUEST_TIMEOUT", "0")
     task = {"command": "true", "overrides": {"infra": "local"}} if verb in ("launch", "run", "exec") else {}
     with pytest.raises(skystack.LockedError, match="Waiting for request downa"):
@@ -192,7 +192,7 @@ def test_a_plain_verb_does_not_overtake_a_request(verb, monkeypatch):
 
 def test_a_plain_verb_takes_first_the_clusters_that_nothing_holds_up(monkeypatch):
     stored(here(pending("launch", "a")))
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     assert list(hooks.current().in_queue_order(["a", "b", "c"], skystack.Reporter())) == ["b", "c", "a"]
 
 
@@ -251,7 +251,7 @@ def test_a_verb_behind_a_request_is_not_run_but_has_its_task_read_and_asks_once(
         return root.main(["launch", "-c", "a", "--infra", "local", *words, "--async"], standalone_mode=False)
 
     stored(here(pending("down", "a")))
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     Path("bad.yaml").write_text("rnu: x")
     Path("task.yaml").write_text("run: x")
     with pytest.raises(InputError, match="unknown field"):
@@ -266,7 +266,7 @@ def test_a_verb_behind_a_request_is_not_run_but_has_its_task_read_and_asks_once(
 
 
 def test_a_function_and_its_command_queue_calls_of_the_same_verb(monkeypatch):
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     Path("task.yaml").write_text("resources: {infra: local}")
     skystack.submit(skystack.launch, Path("task.yaml"), "a", envs=MappingProxyType({"A": "1"}))
     root.main(["launch", "task.yaml", "-c", "a", "--env", "A=1", "-y", "--async"], standalone_mode=False)

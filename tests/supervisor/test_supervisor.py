@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from skystack.errors import SkystackError
-from skystack.supervisor import controller, daemon, lifetime, records, secrets, watches, workers
+from skystack.supervisor import controller, daemon, records, secrets, startup, watches, workers
 from skystack.supervisor.secrets import CannotDecryptError, Environment, Sealer
 from skystack.system import home
 from skystack_agent import processes
@@ -38,7 +38,7 @@ def lines(name):
 
 def supervisor_pid():
     def announced():
-        holder = lifetime.Holder(*json.loads((home.location() / "supervisor/lock").read_text()))
+        holder = startup.Holder(*json.loads((home.location() / "supervisor/lock").read_text()))
         return holder.is_alive and holder.pid
 
     eventually(announced)
@@ -46,7 +46,7 @@ def supervisor_pid():
 
 
 def has_exited():
-    return not lifetime.is_running() and not watches.everything() and not workers.recorded()
+    return not startup.is_running() and not watches.everything() and not workers.recorded()
 
 
 def test_a_watch_is_called_as_its_caller_until_it_is_done(monkeypatch):
@@ -63,7 +63,7 @@ def test_a_worker_outlives_a_killed_supervisor_and_is_not_started_twice():
     eventually(lambda: lines("gate.pids"))
     os.kill(first := supervisor_pid(), signal.SIGKILL)
     eventually(lambda: supervisor_pid() != first)
-    assert lifetime.ensure_running() == ""
+    assert startup.ensure_running() == ""
     Path("gate").touch()
     eventually(has_exited)
     assert len(lines("gate.pids")) == 1
@@ -97,13 +97,13 @@ def test_a_held_watch_begins_when_its_process_ends():
 def test_a_newer_command_replaces_the_supervisor_and_an_older_one_does_not(monkeypatch):
     held = watch("count", file="calls", until=1, is_held=True)
     first = supervisor_pid()
-    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION - 1)
-    lifetime.ensure_running(wait=True)
+    monkeypatch.setattr(startup, "VERSION", startup.VERSION - 1)
+    startup.ensure_started()
     assert supervisor_pid() == first
-    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION + 2)
-    lifetime.ensure_running(wait=True)
+    monkeypatch.setattr(startup, "VERSION", startup.VERSION + 2)
+    startup.ensure_started()
     assert supervisor_pid() != first
-    monkeypatch.setattr(lifetime, "VERSION", lifetime.VERSION - 1)
+    monkeypatch.setattr(startup, "VERSION", startup.VERSION - 1)
     held.release()
     eventually(has_exited)
     assert len(lines("calls")) == 1
@@ -121,7 +121,7 @@ def test_the_supervisors_code_serves_if_the_callers_is_gone_or_of_another_versio
 
 @pytest.mark.parametrize("survives_reboot", [False, True])
 def test_only_a_watch_that_survives_reboots_goes_on_after_one(monkeypatch, survives_reboot):
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     watch("count", file="calls", until=1, is_held=True, survives_reboot=survives_reboot)
     monkeypatch.setattr(secrets, "_boot_secret", lambda: b"another")
     assert len(list(watches.WatchController().due([]))) == len(watches.everything()) == survives_reboot
@@ -138,7 +138,7 @@ def test_sealed_data_needs_its_key():
 
 
 def test_a_broken_controller_neither_stops_the_others_nor_keeps_the_supervisor(monkeypatch, capfd):
-    monkeypatch.setattr(lifetime, "ensure_running", str)
+    monkeypatch.setattr(startup, "ensure_running", str)
     monkeypatch.setitem(controller.CONTROLLERS, "broken", controller.Entry("no_such_module:Controller", "."))
     watch("count", file="calls", until=2)
     daemon.Supervisor().serve()
@@ -159,6 +159,6 @@ def test_a_cancelled_worker_is_interrupted_and_then_killed():
 
 
 def test_a_supervisor_that_cannot_start_says_why(monkeypatch):
-    monkeypatch.setattr(lifetime, "RESTART_LOOP", "echo 'No module named skystack' &")
+    monkeypatch.setattr(startup, "RESTART_LOOP", "echo 'No module named skystack' &")
     with pytest.raises(SkystackError, match="cannot be started: No module named skystack"):
-        lifetime.ensure_running(wait=True)
+        startup.ensure_started()

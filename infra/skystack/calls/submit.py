@@ -17,7 +17,7 @@ from skystack.engine import locks
 from skystack.errors import InputError
 from skystack.request_queue import hooks, queries, schedule, store
 from skystack.request_queue.model import BRING_UP, LANES, Failure, Request
-from skystack.supervisor import lifetime
+from skystack.supervisor import startup
 from skystack.supervisor.secrets import Environment, boot_id
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files
@@ -168,7 +168,7 @@ def _enqueue(call: Call, precheck: Precheck) -> Request:
 
     request = store.add(make, sealed)
     try:
-        lifetime.ensure_running()
+        startup.ensure_running()
     except BaseException as error:
         # Otherwise it would run at some later call, though its caller never saw an id.
         store.fail(request.id, Failure.of(error))

@@ -20,7 +20,7 @@ from skystack.calls.model import Call
 from skystack.errors import InputError, NotVerifiedError, SkystackError
 from skystack.request_queue import foreground, hooks, queries, store
 from skystack.request_queue.model import CANCELLED, Failure, Outcome, Request
-from skystack.supervisor import lifetime
+from skystack.supervisor import startup
 from skystack.system import signals
 from skystack.system.reporting import Reporter
 from skystack.task import input_files
@@ -120,7 +120,7 @@ def perform(request_id: str, call: object) -> None:
         with suppress(store.StoreError, OSError):
             store.update(request_id, partial(_ended, outcome))
             if store.live():
-                lifetime.ensure_running()
+                startup.ensure_running()
             break
         time.sleep(1)
     # A thread that an interruption has left behind must not keep the process alive.

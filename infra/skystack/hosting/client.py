@@ -26,7 +26,7 @@ from skystack.node_setup.payload import Payload
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import Head
 from skystack.remote.agent import Agent
-from skystack.supervisor import daemon, lifetime
+from skystack.supervisor import daemon, startup
 from skystack.system import home
 from skystack.system.reporting import Reporter
 from skystack.task.document import Value
@@ -64,7 +64,7 @@ class Host:
     def ensure_supervisor(self) -> None:
         """Starts the supervisor if it has work and does not run. Raises SkystackError."""
         if daemon.has_work():
-            lifetime.ensure_running(wait=True)
+            startup.ensure_started()
 
 
 class RemoteHost(Host):

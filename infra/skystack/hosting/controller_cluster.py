@@ -75,22 +75,17 @@ def task(section: Value, reporter: Reporter) -> Task:
 
 def _with_defaults(resources: Resources) -> Resources:
     cloud = registry.load(resources.cloud or "")
-    places = {
-        **dict.fromkeys(["autostop", "cpus", "memory", "disk_size"], resources.places["cloud"]),
-        **resources.places,
-    }
+    defaults = dict.fromkeys(["autostop", "cpus", "memory", "disk_size"], resources.places["cloud"])
     if cloud.traits.uses_catalog and not (resources.instance_type or resources.cpus or resources.memory):
         resources = replace(resources, cpus=Quantity(2, "+"), memory=Quantity(8, "+"))
     if cloud.traits.has_sized_disks:
         resources = replace(resources, disk_size=resources.disk_size or 50)
     # The hook returns only when no job is left. So after a reboot too, the node carries on before it stops.
     idle = resources.autostop.idle_minutes if resources.autostop else IDLE_MINUTES
-    autostop = (
-        Autostop(idle, wait_for="jobs", hook=SUPERVISE, hook_timeout=durations.LONGEST)
-        if cloud.traits.can_stop
-        else None
+    autostop = Autostop(idle, wait_for="jobs", hook=SUPERVISE, hook_timeout=durations.LONGEST)
+    return replace(
+        resources, autostop=autostop if cloud.traits.can_stop else None, places={**defaults, **resources.places}
     )
-    return replace(resources, autostop=autostop, places=places)
 
 
 def check_usable(controller: Machines, section: Value, clouds: set[str]) -> None:

@@ -14,7 +14,7 @@ from skystack.clouds import registry
 from skystack.clouds.model import Placement
 from skystack.clusters import ownership
 from skystack.errors import SkystackError
-from skystack.supervisor import daemon, lifetime
+from skystack.supervisor import daemon, startup
 
 ANSWER_PREFIX = "skystack-answer "
 # Raise it when a called function moves or changes. A client and a controller's cluster are upgraded at different times.
@@ -34,13 +34,13 @@ def account(cloud: str, placement: list[str | None]) -> str:
 
 
 def needs_supervisor() -> bool:
-    return not lifetime.is_running() and bool(daemon.has_work())
+    return not startup.is_running() and bool(daemon.has_work())
 
 
 def start_supervisor() -> None:
     """Starts the supervisor outside the node's queue. The hook of the node's autostop waits for this one too."""
     if needs_supervisor():
-        with open(lifetime.log_file(), "ab") as log:
+        with open(startup.log_file(), "ab") as log:
             command = ["sh", "-c", f"({SUPERVISE}) &"]
             subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from skystack.clusters.ownership import CONTROLLER_RUN
 from skystack.errors import SkystackError
 from skystack.hosting.controller_cluster import INCOMING
-from skystack.supervisor import controller, lifetime
+from skystack.supervisor import controller, startup
 
 
 def activate() -> None:
@@ -26,8 +26,8 @@ def activate() -> None:
     new.symlink_to(spare.name)
     new.replace(link)
     # It would go on running the old code. Its loop starts it again, and its workers outlive it.
-    lifetime.stop()
-    lifetime.kill_standalone_controller()
+    startup.stop()
+    startup.kill_standalone_controller()
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ def add_job(
 ) -> int:
     """Stores a job whose files are already in its folder, and returns its id. A cluster's name gets only one job."""
     with locks.hold(f"{cluster}+accept", "jobs launch", SILENT):
-        if known := database.id_for_cluster(cluster):
+        jobs = database.all_jobs()
+        if known := next((job.id for job in jobs if job.cluster == cluster), None):
             return known
         wanted = submission.Submission(**submitted)
         pipeline = wanted.pipeline()
@@ -48,7 +49,7 @@ def add_job(
             priority=max(priorities, default=0),
             depends_on=tuple(depends_on),
         )
-        submission.remove_abandoned({cluster, *(other.cluster for other in database.open_jobs())})
+        submission.remove_abandoned({cluster, *(other.cluster for other in jobs if other.phase is not Phase.DONE)})
         submission.save(cluster, wanted, variables)
         return database.add(job).id
 

@@ -8,7 +8,7 @@ from skystack.clusters import connect, index, lookup, ownership
 from skystack.clusters.ownership import Revocation
 from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.managed import database, events, logs, schedule, submission
+from skystack.managed import controller, database, events, logs, submission
 from skystack.managed.record import JobRecord, Phase
 from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import SILENT, Reporter
@@ -18,7 +18,7 @@ from skystack.verbs import storage
 
 
 def run(job_id: int) -> None:
-    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, schedule.CLEAN_UP, SILENT, waits=False):
+    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, controller.CLEAN_UP, SILENT, waits=False):
         clean_up(database.get(job_id))
 
 

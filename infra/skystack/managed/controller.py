@@ -6,18 +6,17 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from skystack.clusters import ownership
 from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.managed import database, events, logs, schedule, submission
-from skystack.managed.record import JobRecord, Status
-from skystack.managed.schedule import CLEAN_UP, FOLLOW, LAUNCH, POLL
-from skystack.supervisor import daemon, lifetime, workers
+from skystack.managed import database, events, logs, submission
+from skystack.managed.record import JobRecord, Phase, Status
+from skystack.supervisor import daemon, startup, workers
 from skystack.supervisor.controller import Controller
 from skystack.supervisor.secrets import Environment
 from skystack.supervisor.workers import Step, Worker
@@ -26,6 +25,11 @@ from skystack.system.reporting import SILENT
 
 # In the supervisor's table of controllers.
 NAME = "jobs"
+# What a worker does. The first two are also written into a job's lock, where other releases read them.
+LAUNCH, CLEAN_UP, POLL, FOLLOW = "launch", "clear", "poll", "follow"
+ACTIONS = {Phase.WAIT: LAUNCH, Phase.LAUNCH: LAUNCH, Phase.TEARDOWN: CLEAN_UP, Phase.RELEASE: CLEAN_UP}
+# Each job that is followed takes a connection, and each group of them a process.
+MAX_FOLLOWED_JOBS, MAX_FOLLOWED_GROUPS = 32, 4
 FUNCTIONS = {
     LAUNCH: "skystack.managed.launch_attempt:run",
     CLEAN_UP: "skystack.managed.cleanup:run",
@@ -37,6 +41,8 @@ CANCEL_GRACE = 30
 # One node that hangs holds up the poll of all others, which must be seen again within their idle time.
 POLL_TIMEOUT = 240
 MAX_POLLS = 4
+# For the workers that serve several jobs.
+SHARED_LOG = "managed/controller.log"
 
 
 class JobController(Controller):
@@ -68,12 +74,12 @@ class JobController(Controller):
         if not exit_code or action == FOLLOW:
             return
         if action == POLL:
-            failed = events.Observed(unreachable=f"It cannot be watched. See {_shared_log()}.")
+            failed = events.Observed(unreachable=f"It cannot be watched. See {home.location() / SHARED_LOG}.")
             for job_id, attempt in worker.notes["attempts"]:
                 database.apply(replace(database.get(job_id), attempt=attempt), failed)
             return
         job = database.get(worker.notes["job"])
-        if schedule.ACTIONS.get(job.phase) == action:
+        if ACTIONS.get(job.phase) == action:
             cause = f"A worker has died. See `skystack jobs logs --controller {job.id}`."
             database.apply(job, events.Crashed(job.phase, cause))
 
@@ -87,9 +93,9 @@ class JobController(Controller):
         if not self._lock:
             lock = ExitStack()
             try:
-                lock.enter_context(locks.hold(lifetime.JOBS_LOCK, "the supervisor", SILENT, waits=False))
+                lock.enter_context(locks.hold(startup.JOBS_LOCK, "the supervisor", SILENT, waits=False))
             except LockedError:
-                lifetime.kill_standalone_controller()
+                startup.kill_standalone_controller()
                 return False
             self._lock = lock
         return True
@@ -101,13 +107,48 @@ class JobController(Controller):
         for worker in polls.values():
             if time.time() > worker.started_at + POLL_TIMEOUT:
                 worker.send(signal.SIGKILL)
-        groups = schedule.poll_groups(without_worker)
+        groups = poll_groups(without_worker)
         last = {group: self._polled_at.get(group, -math.inf) for group in groups if group not in polls}
         due = [group for group in last if time.monotonic() >= last[group] + groups[group][-1].pace.cycle]
         for group in sorted(due, key=last.__getitem__)[: MAX_POLLS - len(polls)]:
             yield _group_step(POLL, group, groups[group])
-            if followed := schedule.followed_groups(jobs).get(group):
+            if followed := followed_groups(jobs).get(group):
                 yield _group_step(FOLLOW, group, followed)
+
+
+def due_jobs(jobs: Sequence[JobRecord], busy: Mapping[int, str], now: float) -> list[JobRecord]:
+    """Returns the jobs that get a worker now. `busy` has the action of each job that has one.
+
+    `jobs` are oldest first, and the newest sets the limit on launches. Clean-ups have a limit of their own, so that a
+    cluster never bills while it waits behind launches.
+    """
+    under_way, chosen, open_ids = list(busy.values()), [], {job.id for job in jobs}
+    # A launch that was interrupted may have machines, so it goes before those that have not begun.
+    for job in sorted(jobs, key=lambda job: (job.phase is Phase.WAIT, -job.priority)):
+        action = ACTIONS.get(job.phase)
+        if not action or job.id in busy or not open_ids.isdisjoint(job.waits_for):
+            continue
+        # The pause after a failed launch is for the next launch, and not for the teardown between them.
+        is_paused = job.not_before > now and (job.phase is not Phase.TEARDOWN or bool(job.teardown_error))
+        if not is_paused and under_way.count(action) < jobs[-1].pace.max_launches:
+            under_way.append(action)
+            chosen.append(job)
+    return chosen
+
+
+def poll_groups(jobs: Iterable[JobRecord]) -> dict[str, list[JobRecord]]:
+    """Returns the running jobs, in groups for which one listing of each region serves."""
+    groups = defaultdict(list)
+    for job in jobs:
+        if job.phase is Phase.WATCH:
+            groups[f"{job.access} {job.account}"].append(job)
+    return groups
+
+
+def followed_groups(jobs: Iterable[JobRecord]) -> dict[str, list[JobRecord]]:
+    """Returns the jobs whose output is streamed, which are the oldest running ones, in their groups."""
+    running = [job for job in jobs if job.phase is Phase.WATCH and not job.unconfirmed_failure]
+    return dict(list(poll_groups(running[:MAX_FOLLOWED_JOBS]).items())[:MAX_FOLLOWED_GROUPS])
 
 
 def _cancel_revoked(jobs: list[JobRecord]) -> bool:
@@ -136,8 +177,8 @@ def _job_steps(jobs: list[JobRecord], by_job: dict[int, Worker]) -> Iterator[Ste
     for job in jobs:
         if job.outcome is Status.CANCELLED and busy.get(job.id) == LAUNCH:
             by_job[job.id].cancel(CANCEL_GRACE)
-    for job in schedule.due(jobs, busy, time.time()):
-        key, action = f"job-{job.id}", schedule.ACTIONS[job.phase]
+    for job in due_jobs(jobs, busy, time.time()):
+        key, action = f"job-{job.id}", ACTIONS[job.phase]
         if holder := locks.holder_of(job.lock_name):
             # A release without a supervisor has started this worker, and it is left to finish.
             if found := re.fullmatch(r"(\w+) \(pid (\d+)\)", holder):
@@ -161,7 +202,7 @@ def _group_step(action: str, group: str, jobs: list[JobRecord]) -> Step:
         arguments={"job_ids": [job.id for job in jobs]} if action == POLL else {"group": group},
         # The newest job's credentials have the longest to live.
         environment=_environment(jobs[-1]),
-        log=_shared_log(),
+        log=home.location() / SHARED_LOG,
         notes={"action": action, "group": group, "attempts": [[job.id, job.attempt] for job in jobs]},
     )
 
@@ -174,12 +215,7 @@ def _environment(job: JobRecord) -> Environment:
         return Environment(dict(os.environ))
 
 
-def _shared_log() -> Path:
-    """Returns the log of the workers that serve several jobs."""
-    return home.folder("managed") / "controller.log"
-
-
 # A controller's cluster runs this as a job, and as the hook of its autostop.
 if __name__ == "__main__":
-    with lifetime.lock_file() as supervisor_lock:
+    with startup.lock_file() as supervisor_lock:
         sys.exit(daemon.run(supervisor_lock, waits=True))

@@ -71,12 +71,6 @@ def has_open_jobs() -> bool:
         return bool(db.execute("SELECT 1 FROM jobs WHERE is_open = 1").fetchone())
 
 
-def id_for_cluster(cluster: str) -> int | None:
-    with _open() as db:
-        rows = db.execute("SELECT id FROM jobs WHERE json_extract(record, '$.cluster') = ?", (cluster,))
-        return next((job_id for (job_id,) in rows), None)
-
-
 def apply(job: JobRecord, event: Event, *, any_attempt: bool = False) -> JobRecord:
     """Applies an event to the stored job, and returns the result. An event from an earlier attempt is ignored."""
     with _open() as db:

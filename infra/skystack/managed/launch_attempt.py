@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from skystack.clouds import buckets
 from skystack.clusters import index, lookup, ownership
-from skystack.clusters.record import Record
 from skystack.compiler.policy import Amendments
 from skystack.engine import locks
 from skystack.errors import (
@@ -22,17 +21,7 @@ from skystack.errors import (
     is_final,
     without_advice,
 )
-from skystack.managed import (
-    cleanup,
-    database,
-    events,
-    logs,
-    poll,
-    schedule,
-    settings,
-    state_machine,
-    submission,
-)
+from skystack.managed import cleanup, controller, database, events, logs, poll, settings, state_machine, submission
 from skystack.managed.record import JobRecord, Phase
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.failover import BrokenMachineError
@@ -42,7 +31,7 @@ from skystack_agent.database import SUCCEEDED
 
 
 def run(job_id: int) -> None:
-    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, schedule.LAUNCH, SILENT, waits=False):
+    with suppress(LockedError), locks.hold(database.get(job_id).lock_name, controller.LAUNCH, SILENT, waits=False):
         attempt(database.get(job_id))
 
 
@@ -57,7 +46,7 @@ def attempt(job: JobRecord) -> None:
         logs.write(job, str(error))
         # If the job may have been queued, only the node can tell.
         if database.get(job.id).phase is Phase.LAUNCH or isinstance(error, InputError):
-            loss = _loss_during_setup(job) if isinstance(error, SetupFailedError) else _loss(job)
+            loss = _loss(job, in_setup=isinstance(error, SetupFailedError))
             database.apply(job, loss or failure_event(error, job))
 
 
@@ -158,29 +147,21 @@ def turn_off_soft_delete(cluster: str, pipeline: Pipeline, reporter: Reporter) -
         reporter.warn(f"What the job deletes from its temporary buckets may bill for some days: {error}")
 
 
-def _created_cluster(job: JobRecord) -> Record | None:
-    record = index.get(job.cluster)
-    return record if record and record.is_settled and record.nodes else None
+def _loss(job: JobRecord, *, in_setup: bool) -> events.Observed | None:
+    """Returns an event if the launch has failed because its cluster was lost or has expired.
 
-
-def _loss(job: JobRecord) -> events.Observed | None:
-    """Returns an event if the launch has failed because its cluster was lost or has expired."""
-    with suppress(SkystackError):
-        if record := _created_cluster(job):
-            observed = poll.observe_nodes(record, None)[1]
-            return observed if observed.loss or observed.is_expired else None
-    return None
-
-
-def _loss_during_setup(job: JobRecord) -> events.Observed | None:
-    """Like `_loss`, but waits: a preempted node ends its setup, then stops answering, and only then is listed lost."""
+    In setup it waits, since a preempted node ends its setup, then stops answering, and only then is listed as lost.
+    """
     began = time.monotonic()
     with suppress(SkystackError):
-        while (record := _created_cluster(job)) and (waited := time.monotonic() - began) < state_machine.LISTING_LAG:
+        while (waited := time.monotonic() - began) < state_machine.LISTING_LAG:
+            if not ((record := index.get(job.cluster)) and record.is_settled and record.nodes):
+                break
             record, observed = poll.observe_nodes(record, None)
             if observed.loss or observed.is_expired:
                 return observed
-            if waited >= job.pace.cycle and observed.all_nodes_run and not poll.why_unreachable(record, record.nodes):
+            may_be_fine = waited >= job.pace.cycle and observed.all_nodes_run
+            if not in_setup or (may_be_fine and not poll.why_unreachable(record, record.nodes)):
                 break
             time.sleep(job.pace.cycle)
     return None

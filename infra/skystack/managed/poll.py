@@ -19,7 +19,7 @@ from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import ABSENT, DOWN, Record
 from skystack.engine import locks
 from skystack.errors import CloudError, SkystackError
-from skystack.managed import database, events, logs, schedule
+from skystack.managed import controller, database, events, logs
 from skystack.managed.events import Observed
 from skystack.managed.record import JobRecord, Phase
 from skystack.remote import ssh
@@ -130,7 +130,7 @@ def follow(group: str) -> None:
 
     while True:
         jobs, now = database.open_jobs(), time.monotonic()
-        for job in schedule.followed_groups(jobs).get(group, ()):
+        for job in controller.followed_groups(jobs).get(group, ()):
             may_retry = now > tried_at.get(job.key, -math.inf) + job.pace.cycle
             if not is_connected(job) and may_retry and not locks.holder_of(job.lock_name):
                 threads[job.key], tried_at[job.key] = Thread(target=_follow_job, args=[job], daemon=True), now

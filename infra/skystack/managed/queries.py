@@ -74,11 +74,12 @@ def jobs_logs(
     with _open(reporter) as host:
         if not (found := _list_named(host, name) if name else _list(host, None if job_id is None else [job_id])):
             raise JobNotFoundError("There are no managed jobs.")
-        log = _LogReader(host, found[-1].id, _stage_number(found[-1], stage), controller, tail)
+        job, number = found[-1], _stage_number(found[-1], stage)
+        offsets = {} if tail is None else host.call(api.tail_offsets, job.id, number, controller, tail)
         if follow:
-            return _follow(host, log, reporter)
-        log.send_new(reporter)
-        return found[-1]
+            return follow_job(host, job.id, number, controller, offsets, reporter)
+        _send_log(host, job.id, number, controller, offsets, reporter)
+        return job
 
 
 def _stage_number(job: ManagedJob, stage: int | str | None) -> int | None:
@@ -92,38 +93,35 @@ def _stage_number(job: ManagedJob, stage: int | str | None) -> int | None:
     raise InputError(f"Managed job {job.id} has no task {stage}, only {listed}.")
 
 
-class _LogReader:
-    def __init__(self, host: Host, job_id: int, stage: int | None, of_controller: bool, tail: int | None) -> None:
-        self.job_id, self.stage, self._open, self._which = job_id, stage, host, (job_id, stage, of_controller)
-        self._offsets = {} if tail is None else host.call(api.tail_offsets, *self._which, tail)
-
-    def send_new(self, reporter: Reporter) -> None:
-        while piece := self._open.call(api.read_log, *self._which, self._offsets):
-            name, offset, data = piece
-            self._offsets[name] = offset
-            reporter.output(base64.b64decode(data))
+def _send_log(
+    host: Host, job_id: int, stage: int | None, of_controller: bool, offsets: dict[str, int], reporter: Reporter
+) -> None:
+    """Sends what the job's log has after the offsets, and advances them."""
+    while chunk := host.call(api.read_log, job_id, stage, of_controller, offsets):
+        name, offset, data = chunk
+        offsets[name] = offset
+        reporter.output(base64.b64decode(data))
 
 
-def follow(host: Host, job_id: int, reporter: Reporter) -> ManagedJob:
-    return _follow(host, _LogReader(host, job_id, None, False, None), reporter)
-
-
-def _follow(host: Host, log: _LogReader, reporter: Reporter) -> ManagedJob:
+def follow_job(
+    host: Host, job_id: int, stage: int | None, of_controller: bool, offsets: dict[str, int], reporter: Reporter
+) -> ManagedJob:
+    """Sends the job's log and its changes of status until the job, or the stage, has ended."""
     last_shown = None
     try:
         while True:
             # In this order, the log of a job that has ended is whole.
-            job = get_job(host, log.job_id)
+            job = get_job(host, job_id)
             host.call(api.fetch_output, job.id)
-            log.send_new(reporter)
-            if job.has_ended or (log.stage is not None and job.stages[log.stage]["status"] == "SUCCEEDED"):
+            _send_log(host, job_id, stage, of_controller, offsets, reporter)
+            if job.has_ended or (stage is not None and job.stages[stage]["status"] == "SUCCEEDED"):
                 return job
             if last_shown != (last_shown := (job.status, job.reason)):
                 reporter.note(f"Managed job {job.id} is {job.status}. {job.reason or ''}".strip())
             host.ensure_supervisor()
             time.sleep(POLL_INTERVAL)
     except KeyboardInterrupt:
-        reporter.note(f"The job goes on. To end it, run `skystack jobs cancel {log.job_id}`.")
+        reporter.note(f"The job goes on. To end it, run `skystack jobs cancel {job_id}`.")
         raise
 
 
@@ -138,15 +136,13 @@ def jobs_cancel(
             reporter.warn(f"The job of {request.title} is yet to come. See `skystack requests cancel {request.id}`.")
     with _open(reporter) as host:
         found = _list(host, job_ids or None) if name is None else _list_named(host, name)
-        chosen = input_files.snapshot_names(
-            "jobs", list(dict.fromkeys(job.id for job in found if job.ended_at is None))
-        )
-        if not chosen:
+        open_ids = list(dict.fromkeys(job.id for job in found if job.ended_at is None))
+        if not (chosen := input_files.snapshot_names("jobs", open_ids)):
             return []
         reporter.confirm(f"Cancel managed job {', '.join(map(str, chosen))}?")
         hooks.current().before_change()
         host.call(api.cancel_jobs, chosen)
-        # From here on a request only waits, and frees its each for other requests.
+        # From here on a request only waits, and frees its place for other requests.
         hooks.current().after_change(found[0].cluster)
         reporter.step("Cancelling")
         while not all(job.has_ended for job in _list(host, chosen)):

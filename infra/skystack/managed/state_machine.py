@@ -48,9 +48,8 @@ def advance(job: JobRecord, event: Event, now: float) -> JobRecord:
         case _, events.Cancelled(cause) if not job.outcome:
             return replace(_ended(job, Status.CANCELLED, cause), may_still_run=job.phase is Phase.WATCH)
         case Phase.TEARDOWN, events.Removed(Phase.TEARDOWN):
-            job = replace(
-                job, teardown_error=None, may_still_run=False, failures=0 if job.teardown_error else job.failures
-            )
+            failures = 0 if job.teardown_error else job.failures
+            job = replace(job, teardown_error=None, may_still_run=False, failures=failures)
             return replace(job, phase=Phase.RELEASE if job.outcome else Phase.WAIT)
         case Phase.RELEASE, events.Removed(Phase.RELEASE):
             return replace(job, phase=Phase.DONE, teardown_error=None, ended_at=now)
@@ -107,11 +106,9 @@ def _after_poll(job: JobRecord, observed: Observed, now: float) -> JobRecord:
         may_have_ended = job.idle_limit is not None and now - job.last_seen_live >= job.idle_limit
         if observed.status or observed.is_expired or not may_have_ended:
             return _after_loss(job, observed)
-        return (
-            _after_failure(job, *job.unconfirmed_failure)
-            if job.unconfirmed_failure
-            else _ended(job, Status.FAILED_CONTROLLER, ENDED_UNWATCHED)
-        )
+        if job.unconfirmed_failure:
+            return _after_failure(job, *job.unconfirmed_failure)
+        return _ended(job, Status.FAILED_CONTROLLER, ENDED_UNWATCHED)
     job = replace(job, reason=observed.unreachable)
     if observed.status is None:
         return job

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from skystack.catalog.support import unsupported_pipeline
 from skystack.compiler import policy
-from skystack.compiler.compile import Compiled
-from skystack.compiler.policy import Amendments
 from skystack.errors import InputError, UnreachableError
 from skystack.hosting.client import Host, HostLauncher, RemoteHost
 from skystack.managed import api, launch_attempt, queries, settings, snapshot, submission
@@ -21,7 +20,6 @@ from skystack.provisioning.task_input import StringMap, TaskFile
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import input_files
-from skystack.task.model import Task
 
 
 def jobs_launch(
@@ -54,10 +52,14 @@ def jobs_launch(
         raise InputError("\n".join(problems))
     if any(one.autostop for stage in pipeline.tasks for one in stage.resources):
         reporter.note("The controller destroys the job's cluster itself, so the task's autostop is ignored.")
-    cluster = cluster_name(pipeline.name)
+    # Its random end keeps the name unique, even in a shared backend.
+    cluster = "-".join(["job", *re.findall("[a-z0-9]+", (pipeline.name or "").lower()[:24]), os.urandom(4).hex()])
     tasks = [launch_attempt.as_managed(stage, {}) for stage in pipeline.tasks]
     amendments = [policy.current().amendments(cluster, stage) for stage in tasks]
-    proposed = [_proposal(cluster, *stage, reporter) for stage in zip(tasks, amendments, strict=True)]
+    proposed, autostop = [], launch_attempt.fallback_autostop()
+    for stage, amended in zip(tasks, amendments, strict=True):
+        proposed.append(Launcher(cluster, stage, reporter, else_autostop=autostop, amendments=amended).proposal(None))
+        proposed[-1].check_deployable()
     machines = [one.spec.machines for one in proposed]
     commits = [one.spec.runtime.git.commit if one.spec.runtime.git else None for one in proposed]
     submitted = replace(submitted, commits=commits, amendments=[asdict(one) for one in amendments])
@@ -75,51 +77,25 @@ def jobs_launch(
             submitted = replace(submitted, copies=snapshot.capture_files(cluster, tasks))
             if isinstance(host, RemoteHost):
                 host.check_accounts(machines)
-                _move_files(host, cluster, submitted, reporter)
+                reporter.step(f"Sending the job's files to {host.name}")
+                for name in *submitted.copies.values(), submission.CATALOG:
+                    if (path := submission.folder(cluster) / name).exists():
+                        host.upload(path)
+                submission.remove(cluster)
         except BaseException:
             submission.remove(cluster)
             raise
-        job_id = add_job(host, cluster, submitted, config, chosen.max_launches, depends_on)
+        job_id = add_job(host, cluster, vars(submitted), config, chosen.max_launches, sorted(set(depends_on)))
         reporter.note(f"Managed job {job_id} is submitted. Follow it with `skystack jobs logs {job_id}`.")
         host.ensure_supervisor()
-        return queries.get_job(host, job_id) if detach else queries.follow(host, job_id, reporter)
+        return queries.get_job(host, job_id) if detach else queries.follow_job(host, job_id, None, False, {}, reporter)
 
 
-def _move_files(host: RemoteHost, cluster: str, submitted: Submission, reporter: Reporter) -> None:
-    reporter.step(f"Sending the job's files to {host.name}")
-    for name in *submitted.copies.values(), submission.CATALOG:
-        if (path := submission.folder(cluster) / name).exists():
-            host.upload(path)
-    submission.remove(cluster)
-
-
-def add_job(
-    host: Host,
-    cluster: str,
-    submitted: Submission,
-    config: dict[str, str],
-    max_launches: int | None,
-    depends_on: Sequence[int],
-) -> int:
+def add_job(host: Host, cluster: str, *arguments: Any) -> int:
     try:
-        return host.call(api.add_job, cluster, vars(submitted), config, max_launches, sorted(set(depends_on)))
+        return host.call(api.add_job, cluster, *arguments)
     except UnreachableError as error:
         raise UnreachableError(
             f"{error}\nThe job may have been submitted. Before you launch it again, look for its cluster "
             f"{cluster} in `skystack jobs queue -v`."
         ) from None
-
-
-def cluster_name(job_name: str | None) -> str:
-    """Returns a name for a job's cluster. Its random end keeps it unique, even in a shared backend."""
-    words = re.findall("[a-z0-9]+", (job_name or "").lower()[:24])
-    return "-".join(["job", *words, os.urandom(4).hex()])
-
-
-def _proposal(cluster: str, task: Task, amendments: Amendments, reporter: Reporter) -> Compiled:
-    launcher = Launcher(
-        cluster, task, reporter, else_autostop=launch_attempt.fallback_autostop(), amendments=amendments
-    )
-    compiled = launcher.proposal(None)
-    compiled.check_deployable()
-    return compiled

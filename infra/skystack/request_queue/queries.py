@@ -12,7 +12,7 @@ from pathlib import Path
 from skystack.engine import locks
 from skystack.request_queue import schedule, store
 from skystack.request_queue.model import CANCELLED, Request, RequestStatus
-from skystack.supervisor import lifetime, workers
+from skystack.supervisor import startup, workers
 from skystack.supervisor.secrets import boot_id
 from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
@@ -62,7 +62,7 @@ def ensure_supervisor(reporter: Reporter) -> bool:
     try:
         if store.live():
             store.check_writable()
-            if last_error := lifetime.ensure_running():
+            if last_error := startup.ensure_running():
                 reporter.warn(f"The supervisor had stopped, and has been restarted. Its last error: {last_error}")
     except (store.StoreError, OSError) as error:
         reporter.warn(f"No request can start or record its end: {error}")

@@ -1,6 +1,7 @@
 """The supervisor's process. It keeps nothing that matters in memory, and exits when no controller has work."""
 
 import fcntl
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import traceback
 from contextlib import suppress
 
 from skystack.errors import SkystackError
-from skystack.supervisor import lifetime, workers
+from skystack.supervisor import startup, workers
 from skystack.supervisor.controller import CONTROLLERS, Controller
 from skystack.supervisor.workers import Step, Worker
 
@@ -104,7 +105,7 @@ class Supervisor:
             worker = workers.register(name, step.key, step.notes, child.pid)
             self._children[child.pid] = child
             if controller.worker_started(worker):
-                child.stdin.write(workers.instructions(step))
+                child.stdin.write(json.dumps(step.arguments).encode() + b"\n")
 
     def _log(self, name: str, error: Exception) -> None:
         text = f"{error}\n" if isinstance(error, SkystackError | OSError) else traceback.format_exc()
@@ -136,8 +137,8 @@ def run(lock: int, *, waits: bool) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir("/")
     while not supervisor.is_stopping:
-        if lifetime.try_lock(lock):
-            lifetime.announce(lock, os.getpid())
+        if startup.try_lock(lock):
+            startup.announce(lock, os.getpid())
             supervisor.serve()
             fcntl.flock(lock, fcntl.LOCK_UN)
         elif waits:
@@ -148,7 +149,7 @@ def run(lock: int, *, waits: bool) -> int:
         if not (found := has_work()):
             # After a failure, the loop around this process starts another.
             return 1 if found is None else 0
-    return lifetime.STOPPED
+    return startup.STOPPED
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from skystack.supervisor import lifetime, records, workers
+from skystack.supervisor import records, startup, workers
 from skystack.supervisor.controller import Controller
 from skystack.supervisor.secrets import CannotDecryptError, Environment, Sealer, boot_id
 from skystack.supervisor.workers import Step, Worker
@@ -48,7 +48,7 @@ class Watch:
             # On a full disk, it still begins when this process ends.
             with suppress(OSError):
                 replace(self, held_by=None).save()
-                lifetime.ensure_running()
+                startup.ensure_running()
 
 
 def add(
@@ -81,7 +81,7 @@ def add(
     watch.save()
     for replaced in earlier:
         replaced.remove()
-    lifetime.ensure_running()
+    startup.ensure_running()
     return watch
 
 
@@ -99,7 +99,7 @@ def remove(key: str) -> None:
 def resume() -> None:
     """Starts the supervisor if there are watches, as after a reboot."""
     if everything():
-        lifetime.ensure_running()
+        startup.ensure_running()
 
 
 def call(watch_id: str, function: str, arguments: Mapping[str, Any]) -> None:

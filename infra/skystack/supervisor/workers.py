@@ -105,7 +105,7 @@ def register(controller: str, key: str, notes: Mapping[str, Any], pid: int) -> W
 
 
 def spawn(step: Step) -> "subprocess.Popen[bytes]":
-    """Starts a process that waits for `instructions(step)` on its standard input, and exits if they do not come."""
+    """Starts a process that reads the arguments from its standard input as a line of JSON, and exits without one."""
     environment = step.environment
     python, variables = environment.python, {**environment.variables, "SKYSTACK_HOME": str(home.location())}
     # The caller's installation has the libraries for its clouds, but only one of this version knows the step.
@@ -122,10 +122,6 @@ def spawn(step: Step) -> "subprocess.Popen[bytes]":
             stderr=log,
             start_new_session=True,
         )
-
-
-def instructions(step: Step) -> bytes:
-    return json.dumps(step.arguments).encode() + b"\n"
 
 
 def _with_own_code(variables: dict[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -100,25 +100,11 @@ def _holder(lock: int) -> Holder:
         return Holder()
 
 
-def ensure_running(*, wait: bool = False) -> str:
+def ensure_running() -> str:
     """Starts a supervisor unless one of this version or a newer one runs. Call it after the work is stored.
 
-    Returns the last line that the previous one logged, if a new one had to be started. With `wait`, it returns only
-    when the new one is up, and raises SkystackError if it cannot start.
+    Returns the last line that the previous one logged, if a new one had to be started.
     """
-    if not wait:
-        return _start()
-    try:
-        last_error = _start()
-        cause = _wait_for_start()
-    except OSError as error:
-        cause = str(error)
-    if cause:
-        raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
-    return last_error
-
-
-def _start() -> str:
     with lock_file() as lock:
         if _holder(lock).version < VERSION:
             stop()
@@ -143,30 +129,34 @@ def _start() -> str:
     return last_error
 
 
-def _wait_for_start() -> str | None:
-    """Returns why the supervisor did not start, if it did not."""
-    deadline = time.monotonic() + TIMEOUT
-    with lock_file() as lock:
-        while is_running() and not _holder(lock).pid and time.monotonic() < deadline:
-            time.sleep(0.02)
-        if not _holder(lock).pid and not is_running():
-            return _last_logged() or "it ended at once"
-    return None
+def ensure_started() -> None:
+    """Like `ensure_running`, but waits until the supervisor is up. Raises SkystackError if it cannot start."""
+    try:
+        ensure_running()
+        with lock_file() as lock:
+            _wait_while_running(lambda: not _holder(lock).pid)
+            if _holder(lock).pid or is_running():
+                return
+        cause = _last_logged() or "it ended at once"
+    except OSError as error:
+        cause = str(error)
+    raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
 
 
 def stop() -> None:
     """Ends the running supervisor, if there is one. Its workers go on."""
-    deadline = time.monotonic() + TIMEOUT
     with lock_file() as lock:
-        while is_running() and not _holder(lock).is_alive and time.monotonic() < deadline:
-            time.sleep(0.02)
-        holder = _holder(lock)
-        if not is_running() or not holder.is_alive:
-            return
-        with suppress(ProcessLookupError):
-            os.kill(holder.pid, signal.SIGTERM)
-        while is_running() and _holder(lock) == holder and time.monotonic() < deadline:
-            time.sleep(0.02)
+        _wait_while_running(lambda: not _holder(lock).is_alive)
+        if (holder := _holder(lock)).is_alive and is_running():
+            with suppress(ProcessLookupError):
+                os.kill(holder.pid, signal.SIGTERM)
+            _wait_while_running(lambda: _holder(lock) == holder)
+
+
+def _wait_while_running(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIMEOUT
+    while is_running() and condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def kill_standalone_controller() -> None:
