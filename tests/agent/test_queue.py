@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from skystack.clusters.head_node import stream_log
+from skystack.clusters.connect import stream_log
 from skystack.errors import CloudError, InputError
 from skystack.remote.connection import MarkerChangedError
 from skystack.system.reporting import Reporter

@@ -18,7 +18,7 @@ from skystack.calls.model import Call
 from skystack.calls.submit import Precheck
 from skystack.calls.worker import Progress
 from skystack.cli.root import root
-from skystack.clusters import expiry, index, lookup
+from skystack.clusters import index, lookup
 from skystack.clusters.record import Status
 from skystack.engine import locks
 from skystack.errors import InputError, RequestNotFoundError, SkystackError
@@ -210,8 +210,9 @@ def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeyp
 def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
     monkeypatch.setattr(hooks, "process_hooks", Progress(request.id, None))
-    monkeypatch.setattr(lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None))
-    monkeypatch.setattr(expiry, "reason", lambda _: None)
+    monkeypatch.setattr(
+        lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None, ending=None)
+    )
     skystack.start("a")
     assert store.get(request.id).done == ("a",)
 

@@ -23,7 +23,7 @@ from skystack.files import listing
 from skystack.program import graph, settings
 from skystack.provisioning import failover
 from skystack.remote import agent
-from skystack.system import databases, home, parallel, signals
+from skystack.system import home, parallel, signals
 from skystack.verbs import sweep
 from skystack_agent import database
 from skystack_agent.autostop import watcher
@@ -185,7 +185,7 @@ def _disk(world, put):
     # Looking for these anew at each call would take a third of the time.
     put(config, "file_text", str)
     put(index, "_path", lambda: world.kernel.current.command.client.index)
-    put(databases, "sqlite3", _like(sqlite3, connect=connect))
+    put(home, "sqlite3", _like(sqlite3, connect=connect))
     put(home, "os", _like(os, open=create))
     put(receiver, "os", _like(os, write=write_on_node))
     # The real clock would decide which syncs are skipped.

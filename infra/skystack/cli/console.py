@@ -16,6 +16,9 @@ from skystack.system.reporting import Reporter
 if TYPE_CHECKING:
     from rich.live import Live
 
+from collections.abc import Callable
+from typing import Any
+
 
 class Console(Reporter):
     """Shows a step as a spinner on a terminal, and as a plain line anywhere else."""
@@ -128,3 +131,39 @@ def _cell(value: object) -> str:
 
 def age(moment: float) -> str:
     return f"{durations.rough(time.time() - moment)} ago"
+
+
+def run_or_queue(
+    verb: str,
+    arguments: dict[str, Any],
+    *,
+    clusters: list[str] | None = None,
+    show: Callable[[Any], None] | None = None,
+    yes: bool,
+    as_json: bool,
+    is_async: bool,
+) -> int:
+    """Returns the exit code. `show` prints the result, which is otherwise printed only with `--json`."""
+    request = None
+    with Console(yes=yes, as_json=as_json) as console:
+        if is_async:
+            from skystack.calls.model import Call
+            from skystack.calls.submit import submit_command
+
+            call = Call(verb, arguments, as_command=True, clusters=clusters)
+            request, result = submit_command(call, console, console.error, yes=yes)
+        else:
+            from skystack.calls.commands import Commands
+
+            result = Commands(console, console.error).perform(verb, arguments, clusters)
+    if request:
+        console.note(f"Queued {request.title}. Follow it with `skystack requests logs {request.id}`.")
+        if as_json:
+            show_json(request.summary())
+        else:
+            click.echo(request.id)
+    elif result and show:
+        show(result.value)
+    elif as_json:
+        show_json(result and result.value)
+    return result.exit_code if result else 0

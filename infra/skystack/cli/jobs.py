@@ -13,8 +13,7 @@ import click
 import skystack
 from skystack.calls.commands import Json, ask_each, select_running_clusters
 from skystack.cli import options
-from skystack.cli.console import Console, age, show_json, show_table
-from skystack.cli.long_verbs import run_or_queue
+from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
 from skystack.system import durations
 from skystack.system.reporting import Reporter
 from skystack.verbs.status import expand, is_glob

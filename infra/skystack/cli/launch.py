@@ -6,8 +6,7 @@ import click
 
 import skystack
 from skystack.cli import options, task_options
-from skystack.cli.console import Console
-from skystack.cli.long_verbs import run_or_queue
+from skystack.cli.console import Console, run_or_queue
 
 
 @click.command()
@@ -67,7 +66,7 @@ def launch(
     if not dryrun:
         arguments |= {"detach": detach, "retry_until_up": retry_until_up}
         return run_or_queue("launch", arguments, yes=yes, as_json=as_json, is_async=is_async)
-    from skystack.cli.prices import show_offers
+    from skystack.cli.catalog import show_offers
 
     with Console(yes=yes, as_json=as_json) as console:
         offers = skystack.offers(**arguments, reporter=console)

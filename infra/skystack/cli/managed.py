@@ -14,9 +14,8 @@ import click
 import skystack
 from skystack.calls.commands import Commands, Json
 from skystack.cli import options, task_options
-from skystack.cli.console import Console, age, show_json, show_table
+from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
 from skystack.cli.jobs import JOB_ID, tail_option, tail_to_show
-from skystack.cli.long_verbs import run_or_queue
 from skystack.clouds import registry
 from skystack.clouds.model import Placement
 from skystack.managed.record import Status
@@ -235,7 +234,7 @@ def logs(
 
 
 def _sync_down(job_id: int | None, name: str | None, controller: bool, yes: bool, as_json: bool) -> int:
-    from skystack.verbs import logs as log_files
+    from skystack.verbs import jobs as log_files
 
     with Console(yes=yes, as_json=as_json) as console:
         # This finds the job and shows nothing of its log.

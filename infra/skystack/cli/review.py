@@ -8,8 +8,7 @@ import click
 import skystack
 from skystack.calls.commands import Json, costs_as_json, stack_as_json
 from skystack.cli import options
-from skystack.cli.console import Console, show_json, show_table
-from skystack.cli.long_verbs import run_or_queue
+from skystack.cli.console import Console, run_or_queue, show_json, show_table
 from skystack.errors import InputError
 from skystack.review import plan_markdown, plan_text
 from skystack.review.model import Action

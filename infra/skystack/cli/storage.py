@@ -7,8 +7,7 @@ import click
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console, age, show_json, show_table
-from skystack.cli.long_verbs import run_or_queue
+from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
 
 
 @click.group()

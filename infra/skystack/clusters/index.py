@@ -3,26 +3,42 @@
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from skystack.clusters import usage
-from skystack.clusters.record import Record
+from skystack.clouds.model import NodeState
+from skystack.clusters.record import ABSENT, DOWN, Record
 from skystack.errors import SkystackError
-from skystack.system import databases, home
+from skystack.system import home
 
 FORMAT = 1
 SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS clusters (name TEXT PRIMARY KEY, id TEXT NOT NULL, record TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS backends (url TEXT PRIMARY KEY, stamps TEXT NOT NULL);
-{usage.SCHEMA}
+CREATE TABLE IF NOT EXISTS spans (id TEXT NOT NULL, began REAL NOT NULL, ended REAL, usage TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS spans_by_cluster ON spans (id);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+
+class Span(NamedTuple):
+    """A stretch of time for which a cluster's nodes ran or were stopped, as this machine saw them."""
+
+    cluster_id: str
+    began: float
+    # None while it lasts.
+    ended: float | None
+    name: str
+    machines: dict[str, Any]
+    price: float
+    running: int
+    disks: int
 
 
 def _path() -> Path:
@@ -31,12 +47,12 @@ def _path() -> Path:
 
 def _connect() -> sqlite3.Connection:
     try:
-        return databases.connect(_path(), SCHEMA, FORMAT)
+        return home.open_database(_path(), SCHEMA, FORMAT)
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             raise
         os.replace(_path(), _path().with_suffix(".damaged"))
-        return databases.connect(_path(), SCHEMA, FORMAT)
+        return home.open_database(_path(), SCHEMA, FORMAT)
 
 
 @contextmanager
@@ -58,7 +74,7 @@ def _write(db: sqlite3.Connection, record: Record) -> None:
     # A renamed stack must not be listed under both names.
     db.execute("DELETE FROM clusters WHERE id = ?", (record.cluster.id,))
     db.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?, ?)", row)
-    usage.record_span(db, record)
+    _record_span(db, record)
 
 
 def records() -> list[Record]:
@@ -98,17 +114,12 @@ def forget(cluster_id: str) -> None:
     with _open() as db:
         db.execute("BEGIN IMMEDIATE")
         for record in _select(db, "id = ?", cluster_id):
-            usage.close_span(db, record)
+            _close_span(db, record)
         db.execute("DELETE FROM clusters WHERE id = ?", (cluster_id,))
     # Its key, its host keys and its entries for plain `ssh`.
     for folder in "keys", "ssh":
         for file in (home.location() / folder).glob(f"{cluster_id}*"):
             file.unlink(missing_ok=True)
-
-
-def spans() -> list[usage.Span]:
-    with _open() as db:
-        return usage.spans(db)
 
 
 def key_file(cluster_id: str) -> Path:
@@ -144,3 +155,36 @@ def stack_versions(backend: str) -> dict[str, str]:
 def save_stack_versions(backend: str, found: dict[str, str]) -> None:
     with _open() as db:
         db.execute("INSERT OR REPLACE INTO backends VALUES (?, ?)", (backend, json.dumps(found)))
+
+
+def _record_span(db: sqlite3.Connection, record: Record) -> None:
+    """Begins a new span if what bills has changed. While the cloud does not answer, the last one goes on."""
+    states = [node.state for node in record.nodes]
+    if not states or not record.machines or NodeState.UNKNOWN in states:
+        return
+    running, disks = (sum(state not in free for state in states) for free in (DOWN + ABSENT, ABSENT))
+    usage = json.dumps([record.name, record.machines, float(record.price), running, disks], sort_keys=True)
+    query = "SELECT usage, ended FROM spans WHERE id = ? ORDER BY rowid DESC LIMIT 1"
+    last = db.execute(query, (record.cluster.id,)).fetchone()
+    if last != (usage, None):
+        now = _close_span(db, record)
+        began = now if last else record.created_at
+        db.execute("INSERT INTO spans VALUES (?, ?, NULL, ?)", (record.cluster.id, began, usage))
+
+
+def _close_span(db: sqlite3.Connection, record: Record) -> float:
+    """Ends the cluster's open span, and returns when."""
+    now, cluster = time.time(), record.cluster
+    query = "SELECT rowid, began, usage FROM spans WHERE id = ? AND ended IS NULL"
+    for row, began, usage in db.execute(query, (cluster.id,)).fetchall():
+        # Running nodes go at their deadline, however much later that is noticed. Stopped ones stay, and bill.
+        if cluster.deadline and Span(cluster.id, began, None, *json.loads(usage)).running:
+            now = max(min(now, cluster.deadline), began)
+        db.execute("UPDATE spans SET ended = max(?, began) WHERE rowid = ?", (now, row))
+    return now
+
+
+def spans() -> list[Span]:
+    with _open() as db:
+        rows = db.execute("SELECT id, began, ended, usage FROM spans ORDER BY rowid").fetchall()
+    return [Span(cluster_id, began, ended, *json.loads(usage)) for cluster_id, began, ended, usage in rows]

@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING
 from skystack.clouds import config
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState
-from skystack.clusters import expiry, health, index, shared_autostop
-from skystack.clusters.connect import stack_of
-from skystack.clusters.record import ABSENT, Record
+from skystack.clusters import connect, health, index, shared_autostop
+from skystack.clusters.record import ABSENT, IDLE, Record, Status, lifetime_reason
 from skystack.clusters.verifier import is_gone
 from skystack.compiler import names
 from skystack.compiler.codec import decode
 from skystack.engine import locks
-from skystack.errors import ClusterNotFoundError, EngineError, InputError, SkystackError, did_you_mean
+from skystack.errors import (
+    CloudError,
+    ClusterNotFoundError,
+    EngineError,
+    InputError,
+    SkystackError,
+    UnreachableError,
+    did_you_mean,
+)
+from skystack.remote.agent import Agent
 from skystack.request_queue import hooks
 from skystack.system.reporting import Reporter
 
@@ -68,7 +76,7 @@ def hint_at_organizations(name: str, reporter: Reporter) -> str:
     """Returns a sentence, led by a space, if another Pulumi organisation has a stack of this name."""
     from skystack.engine.stack import list_stacks
 
-    backend, others = stack_of(name, reporter).backend, []
+    backend, others = connect.stack_of(name, reporter).backend, []
     with suppress(EngineError):
         if backend.is_pulumi_cloud:
             stacks = (stack.partition("/") for stack in list_stacks(backend, reporter)[1])
@@ -110,7 +118,7 @@ def with_local_fields(stored: Record, known: Record | None) -> Record:
 
 def discover(name: str, reporter: Reporter) -> Record | None:
     """Reads a cluster that the index lacks from the backend and the cloud, and adds it."""
-    stack = stack_of(name, reporter)
+    stack = connect.stack_of(name, reporter)
     if record := from_state(stack, stack.state()):
         record = health.refreshed(with_local_fields(record, None), thorough=True)
         index.put_if_unchanged(None, record)
@@ -158,7 +166,7 @@ def finished_machines(state: "State | None") -> Machines | None:
 
 def reconciled(record: Record, reporter: Reporter, seen: health.NodeListing | None = None) -> Record | None:
     """Returns the cluster as the backend has it now. Somebody else may have changed, destroyed or remade it."""
-    stack = stack_of(record.name, reporter)
+    stack = connect.stack_of(record.name, reporter)
     stored = from_state(stack, stack.state())
     # A cluster that the state has lost keeps its record until it is gone, since nothing else leads to it.
     if not (stored and stored.cluster.id == record.cluster.id):
@@ -176,7 +184,7 @@ def was_renamed(record: Record, reporter: Reporter) -> bool:
     """Whether another stack holds this cluster, as after `pulumi stack rename`."""
     from skystack.engine.stack import Stack, stack_names
 
-    backend = stack_of(record.name, reporter).backend
+    backend = connect.stack_of(record.name, reporter).backend
     for name in set(stack_names(backend, reporter)) - {record.name}:
         state = Stack(name, backend, reporter).state()
         if state and state.cluster and state.cluster.id == record.cluster.id:
@@ -201,7 +209,7 @@ def ending_in_state(state: "State | None") -> str | None:
     """Says why a stack's cluster has ended by itself, if it has. It may ask the cloud. Raises CloudError."""
     if state is None or (cluster := state.cluster) is None:
         return None
-    if ending := state.ending or expiry.lifetime_reason(cluster):
+    if ending := state.ending or lifetime_reason(cluster):
         return ending
     runtime, known = state.outputs("Runtime"), index.get(cluster.name)
     # After a revival, the Runtime still tells of the life before.
@@ -215,4 +223,20 @@ def ending_in_state(state: "State | None") -> str | None:
     autostop = shared_autostop.applied(known).autostop
     if not any((source or {}).get("down") for source in (autostop, runtime["autostop"])):
         return None
-    return expiry.IDLE if all(node.state in ABSENT for node in health.list_nodes(cluster, runtime["nodes"])) else None
+    return IDLE if all(node.state in ABSENT for node in health.list_nodes(cluster, runtime["nodes"])) else None
+
+
+def open_session(cluster: str, reporter: Reporter) -> tuple[Record, Agent]:
+    """Connects to the head node at its remembered address, or else at the one that it has now."""
+    record = require(cluster, reporter)
+    if record.nodes and record.status is not Status.STOPPED:
+        with suppress(UnreachableError, CloudError):
+            return record, connect.open_agent(record.cluster, record.nodes[0], reporter)
+    now = require_current(cluster, reporter)
+    if ending := now.ending:
+        raise SkystackError(f"{cluster} is over: {ending}.")
+    # A lost worker is no reason to withhold the queue and the logs.
+    if now.status is not Status.UP and not (now.nodes[1:] and now.nodes[0].state is NodeState.RUNNING):
+        state = "is stopped" if now.status is Status.STOPPED else f"is not up: {(now.reason or '').rstrip('.')}"
+        raise SkystackError(f"{cluster} {state}. {now.repair_advice}")
+    return now, connect.open_agent(now.cluster, now.nodes[0], reporter)

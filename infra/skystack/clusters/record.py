@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Any
 
 from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.errors import SkystackError
+from skystack.system import durations
 
 # Values of `Record.reason` that code compares. They are stored, and the plugin tells the client its progress by them.
 SETUP_UNFINISHED = "setup has not finished"
@@ -15,6 +17,8 @@ UNGUARDED = "nothing is armed to end it"
 UNFINISHED = "provisioning has not finished"
 UNVERIFIED = "its teardown is not verified"
 STACK_LEFT = "its machines are gone, and its stack is left"
+# The `ending` of a cluster whose autostop has destroyed it.
+IDLE = "it took itself down when it was idle"
 DOWN = (NodeState.STOPPING, NodeState.STOPPED)
 ABSENT = (NodeState.TERMINATING, NodeState.GONE)
 
@@ -71,6 +75,17 @@ class Record:
         return bool(self.extra_nodes) or any(node.state not in ABSENT for node in self.nodes)
 
     @property
+    def ending(self) -> str | None:
+        """Why the cluster has ended by itself, going by its nodes as last seen. None if it has not."""
+        has_vanished = bool(self.nodes) and not self.has_nodes
+        return lifetime_reason(self.cluster) or (IDLE if has_vanished and (self.autostop or {}).get("down") else None)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the cluster has ended and has no node left, so that what remains holds nobody's work."""
+        return bool(self.ending) and not self.extra_nodes and all(node.state is NodeState.GONE for node in self.nodes)
+
+    @property
     def repair_advice(self) -> str:
         """A sentence that tells the user how to get the cluster up."""
         if self.status is Status.STOPPED:
@@ -101,3 +116,13 @@ class Record:
             "only_stops": tuple(data.get("only_stops", ())),
         }
         return cls(**data | typed)
+
+
+def lifetime_reason(cluster: ClusterRef) -> str | None:
+    return f"its lifetime ended at {durations.moment(cluster.deadline or 0)}" if cluster.is_expired else None
+
+
+def ended_error(name: str, ending: str) -> SkystackError:
+    return SkystackError(
+        f"{name} is over: {ending}. To make it again with blank disks, run `skystack compile --replace` on its task."
+    )

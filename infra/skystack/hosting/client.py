@@ -13,7 +13,7 @@ from skystack import errors
 from skystack.clouds import config, registry
 from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines
-from skystack.clusters import connect, head_node, lookup
+from skystack.clusters import connect, lookup
 from skystack.clusters.ownership import CONTROLLER_RUN
 from skystack.clusters.record import Record, Status
 from skystack.compiler.project import Project
@@ -192,7 +192,7 @@ def open_host(section: Value | None, reporter: Reporter) -> Iterator[Host]:
     if lookup.require_current(name, reporter).status is Status.STOPPED:
         reporter.note(f"{name} is stopped. It holds the record of the jobs, and stops again by itself.")
         start_stop.start(name, reporter=reporter)
-    record, agent = head_node.open_session(name, reporter)
+    record, agent = lookup.open_session(name, reporter)
     with agent, ExitStack() as sessions:
         is_set_up = agent.condition(stays=True).marker is not None
         host = RemoteHost(record, agent, section, sessions, reporter)

@@ -11,7 +11,7 @@ from skystack.errors import JobNotFoundError, SkystackError
 from skystack.managed import logs, state_machine
 from skystack.managed.events import Event
 from skystack.managed.record import JobRecord, Phase
-from skystack.system import databases, home
+from skystack.system import home
 
 FORMAT = 1
 SCHEMA = f"""
@@ -27,7 +27,7 @@ COMMIT;
 def _open() -> Iterator[sqlite3.Connection]:
     path = home.folder("managed") / "jobs.db"
     try:
-        with closing(databases.connect(path, SCHEMA, FORMAT)) as db, db:
+        with closing(home.open_database(path, SCHEMA, FORMAT)) as db, db:
             yield db
     except sqlite3.DatabaseError as error:
         raise SkystackError(f"{path} cannot be used: {error}. `skystack status` lists its jobs' clusters.") from error

@@ -11,7 +11,7 @@ from skystack.clouds.buckets import BucketAccess, BucketGrant, BucketLocation
 from skystack.clouds.features import Credentials, Storage
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
-from skystack.clusters import bucket_records, expiry, ownership
+from skystack.clusters import bucket_records, connect, ownership
 from skystack.compiler import hashing
 from skystack.compiler.codec import from_pairs
 from skystack.compiler.spec import Bucket
@@ -146,7 +146,7 @@ class Buckets:
             self._reporter.warn(f"{one.address} was not made for {cluster.name}, so it stays although not persistent.")
 
     def _request(self, one: ResolvedBucket) -> dict[str, Any]:
-        bucket, lifetime = one.bucket, expiry.job_lifetime(self._cluster)
+        bucket, lifetime = one.bucket, connect.job_lifetime(self._cluster)
         return {
             "key": keys([bucket])[0],
             "destination": bucket.destination,

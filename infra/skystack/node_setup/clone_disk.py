@@ -9,7 +9,7 @@ from skystack.catalog.ranking import Candidate
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node
-from skystack.clusters import connect, expiry, index, lookup
+from skystack.clusters import connect, index, lookup
 from skystack.clusters.record import Status
 from skystack.errors import CloudError, InputError, UnreachableError
 from skystack.system.reporting import Reporter
@@ -58,11 +58,11 @@ def find_source(name: str, clone: str | None, task: Task, reporter: Reporter) ->
     if not registry.load(record.cluster.cloud).traits.clones_disks:
         raise InputError(f"{FLAG}: {name} is on {record.cluster.cloud}, where disks cannot be cloned.")
     machines = lookup.machines_of(record)
-    if expiry.reason(record) or not (machines and record.nodes):
-        raise InputError(f"{FLAG}: {name} has no disk: {expiry.reason(record) or record.reason}.")
+    if record.ending or not (machines and record.nodes):
+        raise InputError(f"{FLAG}: {name} has no disk: {record.ending or record.reason}.")
     disk = f"{machines.region}/{record.nodes[0].id}"
     known = lookup.find(clone, reporter) if clone else None
-    if known and known.nodes and not expiry.reason(known):
+    if known and known.nodes and not known.ending:
         if known.machines.get("disk_from") != disk:
             raise InputError(f"{FLAG}: {clone} is there already, with a disk of its own. Name a new cluster with -c.")
         # What the task leaves out stays as the clone has it.

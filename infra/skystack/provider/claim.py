@@ -6,8 +6,8 @@ from dataclasses import replace
 from skystack.clouds import cluster_tags, config, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
-from skystack.clusters import expiry, health, index, lookup, shared_autostop
-from skystack.clusters.record import ABSENT, Record
+from skystack.clusters import health, index, lookup, shared_autostop
+from skystack.clusters.record import ABSENT, Record, ended_error, lifetime_reason
 from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.compiler import names, replacement
 from skystack.compiler.codec import decode
@@ -105,7 +105,7 @@ def _outputs(cluster: ClusterRef) -> Properties:
 def _ending(state: Properties, reporter: Reporter) -> str | None:
     """Returns why the cluster has ended by itself, or None if it has not."""
     cluster = ClusterRef.from_json(state["cluster"])
-    if ending := state.get("ending") or expiry.lifetime_reason(cluster):
+    if ending := state.get("ending") or lifetime_reason(cluster):
         return ending
     try:
         if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
@@ -119,7 +119,7 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
 def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
     """Refuses to make an ended cluster again without consent. The Guard would be too late, after the network."""
     if inputs["revive"] != cluster.life:
-        raise expiry.ended_error(cluster.name, ending)
+        raise ended_error(cluster.name, ending)
     # A node that is left would still end at the old deadline.
     if left := [health.describe(node) for node in health.list_nodes(cluster, []) if node.state not in ABSENT]:
         raise SkystackError(

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.clusters import connect, head_node, health
+from skystack.clusters import connect, health
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import JobSpec
 from skystack.errors import SkystackError
@@ -64,7 +64,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
             request = deployment.payload.request(spec, cluster.name, deployment.machines, nodes)
             job_id = agent.submit(request, deployment.marker)
             reporter.note(f"Job {job_id} is queued. Follow it with `skystack logs {cluster.name} {job_id}`.")
-        if inputs["wait"] and (job := head_node.stream_log(agent, job_id, reporter)).outcome:
+        if inputs["wait"] and (job := connect.stream_log(agent, job_id, reporter)).outcome:
             raise SkystackError(
                 f"Job {job_id} ended as {job.status} (exit code {job.exit_code}). "
                 "To run it again as it is, use `skystack compile --rerun`."

@@ -77,9 +77,9 @@ class SpecBuilder:
     def for_record(self, record: Record | None) -> Compiled:
         pin = None
         if record:
-            from skystack.clusters import expiry, lookup
+            from skystack.clusters import lookup
 
-            if not expiry.reason(record) and (machines := lookup.machines_of(record)):
+            if not record.ending and (machines := lookup.machines_of(record)):
                 pin = Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record))
         return self._compiled(self._placer.choose(pin))
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skystack.clusters import client_stop, expiry, head_node, index, lookup
-from skystack.clusters.record import Record
+from skystack.clusters import client_stop, connect, index, lookup
+from skystack.clusters.record import Record, lifetime_reason
 from skystack.compiler.spec import JobSpec
 from skystack.errors import UnreachableError
 from skystack.node_setup.payload import Payload
@@ -78,9 +78,9 @@ class Head:
             return self.agent.job(job_id)
         self.reporter.note(f"Job {job_id} is queued on {self.record.name}.")
         try:
-            return head_node.stream_log(self.agent, job_id, self.reporter)
+            return connect.stream_log(self.agent, job_id, self.reporter)
         except UnreachableError as error:
-            if ending := expiry.lifetime_reason(self.record.cluster):
+            if ending := lifetime_reason(self.record.cluster):
                 raise UnreachableError(f"{self.record.name} is over: {ending}.") from error
             raise
         except KeyboardInterrupt:

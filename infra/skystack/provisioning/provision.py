@@ -1,13 +1,15 @@
 """Creates or updates a cluster with Pulumi. This is the slow path, for nodes that do not confirm the hashes."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from skystack.clouds import registry
+from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
-from skystack.clusters import connect, expiry, health, index, lookup
-from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record
+from skystack.clusters import connect, health, index, lookup
+from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record, lifetime_reason
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
@@ -22,7 +24,6 @@ from skystack.node_setup.prepare import SetupOptions, make_ready
 from skystack.provisioning import power
 from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover, retry_until_propagated
-from skystack.provisioning.resize import Resize
 from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import Reporter
 
@@ -63,7 +64,7 @@ class Provisioner:
         containers.refuse_if_busy(record, spec.machines, self.reporter)
         if known and (not record or record.cluster.id != known.cluster.id):
             self._refuse_untracked_nodes(health.with_current_nodes(known, read_only=True))
-        if (state and state.ending) or (record and expiry.reason(record)):
+        if (state and state.ending) or (record and record.ending):
             self._clearable(record)
         elif record and state and not _is_deployed(record, spec):
             if record.is_declared:
@@ -102,7 +103,7 @@ class Provisioner:
             self._let_go_of(known)
         if record:
             lookup.confirm_if_replaced(known, record, self.reporter)
-        if (state and state.ending) or (record and expiry.reason(record)):
+        if (state and state.ending) or (record and record.ending):
             self._clear_ended(record)
             record = None
         compiled = self.options.for_record(record)
@@ -157,9 +158,7 @@ class Provisioner:
             if not made or made.cluster.id != self.new_id:
                 raise
             if made.cluster.is_expired:
-                raise EngineError(
-                    f"{self.name} was not ready in time: {expiry.lifetime_reason(made.cluster)}."
-                ) from None
+                raise EngineError(f"{self.name} was not ready in time: {lifetime_reason(made.cluster)}.") from None
             if made.reason == NO_GPUS:
                 return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
@@ -191,7 +190,7 @@ class Provisioner:
 
     def _clear_ended(self, record: Record | None) -> None:
         record = self._clearable(record)
-        self.reporter.warn(f"{self.name} is over: {expiry.reason(record)}. Making it anew.")
+        self.reporter.warn(f"{self.name} is over: {record.ending}. Making it anew.")
         tear_down(self.name, self.reporter, only=record.cluster.id)
 
     def _clearable(self, record: Record | None) -> Record:
@@ -201,7 +200,7 @@ class Provisioner:
                 f"{self.name} is declared in a stack file, and is over. "
                 "Make it again with `skystack compile --replace` and `pulumi up`, or choose another name."
             )
-        over = f"{self.name} is over: {expiry.reason(record)}."
+        over = f"{self.name} is over: {record.ending}."
         if any(node.state in (*DOWN, NodeState.FAILED) for node in record.nodes) and not self.may_replace:
             raise SkystackError(f"{over} To make it anew and lose the disks that it still has, add --replace.")
         return record
@@ -267,3 +266,49 @@ def _is_deployed(record: Record, spec: ClusterSpec) -> bool:
     is_whole = record.nodes and not record.extra_nodes and not any(n.state in ABSENT for n in record.nodes)
     is_same = record.config_hash == spec.hashes.config and lookup.machines_of(record) == spec.machines
     return bool(is_whole) and record.is_settled and is_same and not record.cluster.is_expired
+
+
+@dataclass(frozen=True)
+class Resize:
+    record: Record
+    state: State
+    wanted: Machines
+
+    @property
+    def dropped(self) -> list[Node]:
+        ids = {node_id for rank, node_id in self.state.nodes_by_rank.items() if rank >= self.wanted.count}
+        return [node for node in self.record.nodes if node.id in ids]
+
+    @property
+    def lost(self) -> list[Node]:
+        return [node for node in self.record.nodes if node.state in ABSENT and node not in self.dropped]
+
+    @property
+    def has_lost_head(self) -> bool:
+        return any(node.id == self.state.nodes_by_rank.get(0) for node in self.lost)
+
+    def run(self, stack: Stack, up: Callable[[Consent | None], None], reporter: Reporter, *, until_up: bool) -> None:
+        record, before = self.record, lookup.machines_of(self.record)
+        for node in self.lost:
+            reporter.warn(f"{record.name}: {health.describe(node)}. Making a blank worker in its place.")
+        kept = [node.id for node in record.nodes if node not in (*self.lost, *self.dropped)]
+        power.start_nodes(record.cluster, kept, reporter, until_up=until_up)
+        if self.lost:
+            stack.refresh(self.state)
+        reporter.step(f"Updating {record.name}")
+        try:
+            up(replacement.consent_for(before, self.wanted) if before and self.wanted.count < before.count else None)
+        except EngineError:
+            if len(kept) < self.wanted.count and not ((now := index.get(record.name)) and now.is_settled):
+                self._take_back(stack, reporter)
+            raise
+        if self.dropped and (now := index.get(record.name)):
+            verify(now.cluster, Goal.ORPHANS_GONE, reporter, spare=now.node_ids)
+
+    def _take_back(self, stack: Stack, reporter: Reporter) -> None:
+        """Deletes the workers of a failed update. Autostop would not end one that no agent has reached."""
+        reporter.step("Removing the workers that were just made")
+        verify(self.record.cluster, Goal.ORPHANS_GONE, reporter, spare=self.record.node_ids)
+        # The next launch does this too, if it fails here.
+        with suppress(SkystackError):
+            stack.refresh(stack.state() or self.state)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, NodeState
-from skystack.clusters import connect, expiry, index, lookup
+from skystack.clusters import connect, index, lookup
 from skystack.clusters.record import STACK_LEFT, UNVERIFIED, Record, Status
 from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.engine.stack import ForeignStackError, Stack, StackChangedError
@@ -208,10 +208,10 @@ def clean_up_ended(record: Record, reporter: Reporter) -> Record | None:
     try:
         with lookup.locked(record.name, "a clean-up", reporter, waits=False):
             now = lookup.reconciled(record, reporter)
-            if not (now and expiry.is_over(now)):
+            if not (now and now.is_over):
                 return now
             tear_down(now.name, reporter, only=now.cluster.id, waits=False)
-            reporter.note(f"{now.name} is gone (verified): {expiry.reason(now)}.")
+            reporter.note(f"{now.name} is gone (verified): {now.ending}.")
     except SkystackError as error:
         reporter.warn(f"What {record.name} has left is not removed yet. {error}")
     return index.get(record.name)

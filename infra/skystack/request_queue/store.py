@@ -10,7 +10,7 @@ from pathlib import Path
 from skystack.errors import RequestNotFoundError, SkystackError
 from skystack.request_queue import database_path
 from skystack.request_queue.model import Failure, Request
-from skystack.system import databases, home
+from skystack.system import home
 
 FORMAT = 1
 SCHEMA = f"""
@@ -42,7 +42,7 @@ def log_file(request_id: str) -> Path:
 def _open(*, to_write: bool = False) -> Iterator[sqlite3.Connection]:
     path = database_path()
     try:
-        with closing(databases.connect(folder() / path.name, SCHEMA, FORMAT, StoreError)) as db, db:
+        with closing(home.open_database(folder() / path.name, SCHEMA, FORMAT, StoreError)) as db, db:
             if to_write:
                 db.execute("PRAGMA secure_delete = ON")
                 db.execute("BEGIN IMMEDIATE")

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from skystack.clouds import registry
-from skystack.clusters import expiry, health, lookup
-from skystack.clusters.record import DOWN, Record
+from skystack.clusters import health, lookup
+from skystack.clusters.record import DOWN, Record, ended_error, lifetime_reason
 from skystack.compiler import names
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project
@@ -216,7 +216,7 @@ class StatePlanner:
 
 def _ending(state: State, record: Record | None) -> str | None:
     assert state.cluster
-    if ending := state.ending or expiry.lifetime_reason(state.cluster):
+    if ending := state.ending or lifetime_reason(state.cluster):
         return ending
     with suppress(CloudError):
         return lookup.ending_in_state(state) if record and not record.has_nodes else None
@@ -231,7 +231,7 @@ def _plan_for_ended(
         return prediction.with_spec_check(
             replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, check
         )
-    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(expiry.ended_error(made.name, ending)),))
+    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(ended_error(made.name, ending)),))
 
 
 def _adjust_for_node_states(plan: StackPlan, record: Record) -> StackPlan:

@@ -1,9 +1,10 @@
-"""skystack's own folder on this machine, and its settings from the environment."""
+"""skystack's own folder on this machine, its files and databases, and its settings from the environment."""
 
 import os
+import sqlite3
 from pathlib import Path
 
-from skystack.errors import InputError
+from skystack.errors import InputError, SkystackError
 
 
 def location() -> Path:
@@ -64,3 +65,24 @@ def user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return str(os.getuid())
+
+
+def open_database(
+    path: Path, schema: str, known: int, too_new: type[SkystackError] = SkystackError
+) -> sqlite3.Connection:
+    """Opens a database, and runs `schema` on a new or older one to bring it to the `known` format."""
+    if not path.exists():
+        path.touch(0o600)
+    db = sqlite3.connect(path, timeout=120)
+    try:
+        found = db.execute("PRAGMA user_version").fetchone()[0]
+        if found > known:
+            raise too_new(
+                f"{path} has format {found}, and this skystack reads {known}. Upgrade skystack.", is_final=True
+            )
+        if found < known:
+            db.executescript(schema)
+    except BaseException:
+        db.close()
+        raise
+    return db

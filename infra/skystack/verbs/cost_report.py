@@ -9,7 +9,7 @@ from skystack.clouds import registry
 from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines
 from skystack.clusters import index
-from skystack.clusters.usage import Span
+from skystack.clusters.index import Span
 from skystack.compiler.codec import decode
 from skystack.system.reporting import SILENT, Reporter
 from skystack.verbs.status import status

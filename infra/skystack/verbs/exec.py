@@ -7,7 +7,7 @@ from skystack.clouds import registry
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState
-from skystack.clusters import connect, head_node, lookup
+from skystack.clusters import connect, lookup
 from skystack.clusters.record import Record
 from skystack.compiler import names, placement
 from skystack.compiler.compile import job_spec
@@ -45,7 +45,7 @@ def exec(
     lookup.confirm_owner(known := lookup.require(cluster, reporter), reporter)
     with ExitStack() as sessions:
         with lookup.locked(cluster, "exec", reporter):
-            record, agent = head_node.open_session(cluster, reporter)
+            record, agent = lookup.open_session(cluster, reporter)
             sessions.enter_context(agent)
             lookup.confirm_if_replaced(known, record, reporter)
             head = _ready_head(record, agent, sessions, reporter)

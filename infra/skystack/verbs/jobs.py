@@ -1,23 +1,35 @@
-"""`queue` and `cancel`. They take no lock, so they never wait behind a launch."""
+"""`queue`, `logs` and `cancel`. They take no lock, so they never wait behind a launch."""
 
-from collections.abc import Sequence
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import IO
 
-from skystack.clusters import head_node, lookup
+from skystack.clusters import connect, health, lookup
+from skystack.errors import InputError, JobNotFoundError, SkystackError
+from skystack.remote.agent import Agent
 from skystack.remote.jobs import Job
 from skystack.request_queue import hooks
 from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
+from skystack_agent.node import STATE
+
+DEFAULT_FOLDER = "~/sky_logs"
+HOOK_LOG = f"~/{STATE}/autostop-hook.log"
 
 
 def queue(cluster: str, *, skip_finished: bool = False, reporter: Reporter = SILENT) -> list[Job]:
     """Lists the cluster's jobs, oldest first."""
-    with head_node.open_session(cluster, reporter)[1] as agent:
+    with lookup.open_session(cluster, reporter)[1] as agent:
         return [job for job in agent.jobs() if job.is_live or not skip_finished]
 
 
 def job(cluster: str, job_id: int | None = None, *, reporter: Reporter = SILENT) -> Job:
     """Returns one job, or the latest. Raises JobNotFoundError."""
-    with head_node.open_session(cluster, reporter)[1] as agent:
+    with lookup.open_session(cluster, reporter)[1] as agent:
         return agent.job(job_id)
 
 
@@ -34,7 +46,7 @@ def cancel(
     `everything` adds all of the caller's jobs, and `all_users` everybody's. With none of the three, it is the caller's
     latest running job, or the latest waiting one if none of theirs runs.
     """
-    record, agent = head_node.open_session(cluster, reporter)
+    record, agent = lookup.open_session(cluster, reporter)
     with agent:
         jobs = [agent.job(job_id) for job_id in job_ids]
         if everything or all_users or not job_ids:
@@ -52,3 +64,105 @@ def cancel(
         hooks.current().before_change(cluster)
         reporter.step("Cancelling")
         return agent.cancel(chosen)
+
+
+def logs(
+    cluster: str,
+    job_id: int | None = None,
+    *,
+    follow: bool = True,
+    tail: int | None = None,
+    offset: int = 0,
+    reporter: Reporter = SILENT,
+) -> Job:
+    """Sends a job's output, from `offset` bytes in, to `reporter.output`. Returns the job as it then is."""
+    with lookup.open_session(cluster, reporter)[1] as agent:
+        return connect.stream_log(agent, agent.job(job_id).id, reporter, follow=follow, tail=tail, offset=offset)
+
+
+def setup_logs(cluster: str, *, worker: int | None = None, reporter: Reporter = SILENT) -> None:
+    """Sends the output of the latest setup to `reporter.output`: the head node's, or a worker's, counted from 1."""
+    record, head = lookup.open_session(cluster, reporter)
+    with head:
+        if worker is None:
+            head.setup_log(reporter.output)
+            return
+    if not 0 < worker < len(record.nodes):
+        raise InputError(f"--worker: {cluster} has no worker {worker}. Its workers number {len(record.nodes) - 1}.")
+    with connect.open_agent(record.cluster, health.with_current_nodes(record).nodes[worker], reporter) as agent:
+        agent.setup_log(reporter.output)
+
+
+def hook_logs(cluster: str, *, reporter: Reporter = SILENT) -> None:
+    """Sends what the autostop's hook has printed to `reporter.output`."""
+    import subprocess
+
+    record, agent = lookup.open_session(cluster, reporter)
+    with agent:
+        command = connect.transport_to(record.cluster, record.nodes[0], reporter).shell(f"cat {HOOK_LOG}")
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        raise SkystackError(f"No autostop hook has left a log on {cluster}: {done.stderr.decode(errors='replace')}")
+    reporter.output(done.stdout)
+
+
+def download_logs(
+    cluster: str,
+    job_ids: Sequence[int | str] = (),
+    *,
+    folder: str | os.PathLike[str] = DEFAULT_FOLDER,
+    reporter: Reporter = SILENT,
+) -> dict[int, Path]:
+    """Saves what these jobs have printed so far, and returns each one's file. Raises JobNotFoundError.
+
+    An id may be a glob, such as "*". Without ids, it is the latest job.
+    """
+    saved = {}
+    with lookup.open_session(cluster, reporter)[1] as agent:
+        for job in _chosen(agent, cluster, [job_ids] if isinstance(job_ids, str) else job_ids):
+            reporter.step(f"Downloading the log of job {job.id}")
+            saved[job.id] = log_folder(Path(folder, cluster), job.id, job.submitted_at) / "run.log"
+            with saving_output(saved[job.id]) as writer:
+                connect.stream_log(agent, job.id, writer, follow=False)
+    return saved
+
+
+def log_folder(parent: Path, job_id: int, submitted_at: float) -> Path:
+    """Returns the folder for a job's log. Its name has the time, since a later cluster counts jobs from 1 again."""
+    name = f"{int(job_id)}-{time.strftime('%Y-%m-%d-%H-%M-%S', time.gmtime(submitted_at))}"
+    return parent.expanduser().absolute() / name
+
+
+def _chosen(agent: Agent, cluster: str, patterns: Sequence[int | str]) -> list[Job]:
+    if not patterns:
+        return [agent.job(None)]
+    known, chosen = agent.jobs(), set[Job]()
+    for pattern in patterns:
+        if not (found := [job for job in known if fnmatchcase(str(job.id), str(pattern))]):
+            raise JobNotFoundError(f"{cluster} has no job {pattern}.")
+        chosen.update(found)
+    return [job for job in known if job in chosen]
+
+
+class _Writer(Reporter):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def output(self, data: bytes) -> None:
+        self._file.write(data)
+
+
+@contextmanager
+def saving_output(path: Path) -> Iterator[Reporter]:
+    """Yields a reporter whose output goes to this file. An earlier copy stays unless this one arrives whole."""
+    partial = path.with_name(f".{os.urandom(6).hex()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("xb") as file:
+                yield _Writer(file)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise SkystackError(f"{path} cannot be written: {error.strerror}.") from error

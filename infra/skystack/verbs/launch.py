@@ -2,19 +2,18 @@
 
 from contextlib import ExitStack
 
-from skystack.clusters import client_stop, expiry, health, index, lookup
+from skystack.clusters import client_stop, health, index, lookup
 from skystack.clusters.record import Record, Status
 from skystack.compiler import names
 from skystack.compiler.compile import Compiled
 from skystack.errors import CloudError
-from skystack.node_setup import containers
-from skystack.provisioning.autodown import ON_THE_NODE, Autodown
+from skystack.node_setup import arming, containers
+from skystack.provisioning.autodown import ON_THE_NODE, Autodown, call_off
 from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import Launched
 from skystack.provisioning.task_input import AutostopOptions, StringMap, TaskFile, read_task
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs.autostop import cancel_if_asked
 
 
 def launch(
@@ -76,10 +75,14 @@ def launch(
                 if not is_down_at_once:
                     _leave_interrupted(name, proposed, reporter)
                 raise
-            cancel_if_asked(ready.head.record, ready.head.agents, ready.compiled.resources, reporter)
-            job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload)
-            autodown.arm(ready.head.record.cluster.id)
-        job = ready.head.follow_job(job_id, detach)
+            head, resources = ready.head, ready.compiled.resources
+            # As in SkyPilot, `autostop: false` cancels the autostop, and leaving the field out keeps it.
+            if "autostop" in resources.places and not resources.autostop and head.agent.condition(stays=True).autostop:
+                arming.arm(head.record.cluster, head.agents, None, reporter, is_awaited=False)
+                call_off(head.record)
+            job_id = head.submit(ready.compiled.spec.job, launcher.payload)
+            autodown.arm(head.record.cluster.id)
+        job = head.follow_job(job_id, detach)
     return Launched(name, ready.compiled.spec.hashes.config, ready.was_provisioned, job, detach)
 
 
@@ -100,7 +103,7 @@ def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> Non
 
 
 def _confirm(name: str, known: Record | None, compiled: Compiled, reporter: Reporter) -> None:
-    known = None if known and expiry.reason(known) else known
+    known = None if known and known.ending else known
     if known and known.status is not Status.STOPPED and lookup.machines_of(known) in (None, compiled.spec.machines):
         return
     compiled.check_deployable()

@@ -39,14 +39,14 @@ def offers(
         proposed.check_deployable()
         candidates = specs.candidates
     else:
-        from skystack.clusters import expiry, lookup
+        from skystack.clusters import lookup
         from skystack.provisioning.ensure_cluster import Launcher
 
         launcher = Launcher(name, loaded, reporter, clone_disk_from=clone_disk_from)
         proposed = launcher.proposal(known := lookup.find(name, reporter))
         proposed.check_deployable()
         launcher.check(may_replace=replace)
-        if known and not expiry.reason(known) and (machines := lookup.machines_of(known)):
+        if known and not known.ending and (machines := lookup.machines_of(known)):
             first = [proposed.spec.machines.offer(proposed.spec.price)]
             if first == [machines.offer(known.price)]:
                 reporter.note(f"{name} exists, and its kind of machine fits the task.")

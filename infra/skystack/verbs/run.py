@@ -11,8 +11,8 @@ from typing import Literal
 
 from skystack.clouds import registry
 from skystack.clouds.model import NodeState
-from skystack.clusters import connect, expiry, head_node, health, index, lookup
-from skystack.clusters.record import Record
+from skystack.clusters import connect, health, index, lookup
+from skystack.clusters.record import Record, lifetime_reason
 from skystack.compiler import names, policy
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, without_advice
 from skystack.provisioning import power
@@ -110,11 +110,11 @@ class _Throwaway:
                 ready = launcher.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
                 cluster, self._may_have_job = ready.head.record.cluster, True
                 # The node ends the job early enough for its results to be fetched.
-                ready.head.agent.lifetime = expiry.job_lifetime(cluster, has_downloads=bool(self._downloads))
+                ready.head.agent.lifetime = connect.job_lifetime(cluster, has_downloads=bool(self._downloads))
                 job_id = ready.head.submit(ready.compiled.spec.job, launcher.payload)
             self.result.outcome = "lost"
             if job_id is not None:
-                self.result.job = head_node.stream_log(
+                self.result.job = connect.stream_log(
                     ready.head.agent, job_id, self._reporter, waits_on=self._may_be_back
                 )
         job = self.result.job
@@ -129,7 +129,7 @@ class _Throwaway:
         if record and record.cluster.is_expired:
             self.result.outcome, self.result.error = (
                 "expired",
-                f"{self._name} is over: {expiry.lifetime_reason(record.cluster)}.",
+                f"{self._name} is over: {lifetime_reason(record.cluster)}.",
             )
         else:
             # The advice of `launch` does not hold for a cluster that is about to go.
@@ -177,7 +177,7 @@ class _Throwaway:
         """Refuses a cluster that has this name already. It may hold somebody's work, or be another run's."""
         known = lookup.find(self._name, self._reporter)
         record = known and lookup.reconciled(known, self._reporter)
-        if record and (record.is_declared or not expiry.reason(record) or record.has_nodes):
+        if record and (record.is_declared or not record.ending or record.has_nodes):
             raise InputError(
                 f"There is a cluster {self._name} already, and `run` destroys only what it has made. "
                 f"Choose another name, or remove it with `skystack down {self._name}`."

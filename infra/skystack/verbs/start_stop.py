@@ -1,22 +1,23 @@
-"""`stop` and `start`."""
+"""`stop`, `start` and `autostop`."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
-from skystack.clusters import connect, expiry, health, index, lookup, ownership
+from skystack.clusters import connect, health, index, lookup, ownership
 from skystack.clusters.record import Record, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.errors import InputError, NotVerifiedError, SkystackError
 from skystack.node_setup import arming
 from skystack.node_setup.multinode import NodeGroup
-from skystack.provisioning import power, task_input
+from skystack.provisioning import autodown, power, task_input
+from skystack.provisioning.task_input import AutostopOptions
 from skystack.request_queue import hooks
 from skystack.storage import flush
-from skystack.system import parallel
+from skystack.system import durations, parallel
 from skystack.system.reporting import SILENT, Reporter
-from skystack.verbs import autostop
+from skystack.task.model import DEFAULT_IDLE_MINUTES
 
 
 def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SILENT) -> Record:
@@ -66,14 +67,14 @@ def start(
         raise InputError("--down and --wait-for need an autostop. Give -i too.")
     hooks.current().wait_for_turn(cluster, reporter)
     options, known = task_input.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
-    if ending := expiry.reason(known):
+    if ending := known.ending:
         raise SkystackError(f"{cluster} is over: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:
         hooks.current().after_change(cluster)
         return known
     lookup.confirm_owner(known, reporter)
     if idle_minutes is not None:
-        autostop.confirm(known, options, reporter)
+        _confirm_autostop(known, options, reporter)
     if known.status is not Status.UP:
         reporter.confirm(f"Start {cluster}?")
     with lookup.locked(cluster, "start", reporter):
@@ -101,7 +102,61 @@ def start(
         index.put(record)
         if idle_minutes is not None:
             with power.stopped_again_unless_armed(found_at_first, reporter):
-                record = autostop.change(cluster, options, reporter)
+                record = _change_autostop(cluster, options, reporter)
     if record.status is not Status.UP:
         reporter.warn(f"{cluster} is running, but {record.reason}. {record.repair_advice}")
     return record
+
+
+def autostop(
+    cluster: str,
+    idle_minutes: float | None = None,
+    *,
+    down: bool = False,
+    wait_for: str | None = None,
+    cancel: bool = False,
+    reporter: Reporter = SILENT,
+) -> Record:
+    """Has a running cluster stop, or with `down` destroy itself, after so many idle minutes: by default 5."""
+    if cancel and (idle_minutes is not None or down or wait_for):
+        raise InputError("--cancel cannot go with -i, --down or --wait-for.")
+    options = AutostopOptions(DEFAULT_IDLE_MINUTES if idle_minutes is None else idle_minutes, down, wait_for)
+    hooks.current().wait_for_turn(cluster, reporter)
+    known = lookup.require(cluster, reporter)
+    lookup.confirm_owner(known, reporter)
+    if not cancel:
+        _confirm_autostop(known, options, reporter)
+    with lookup.locked(cluster, "autostop", reporter):
+        return _change_autostop(cluster, None if cancel else options, reporter)
+
+
+def _confirm_autostop(record: Record, options: AutostopOptions, reporter: Reporter) -> None:
+    """Refuses an autostop that the cloud cannot do, and asks before one that destroys."""
+    cloud = registry.load(record.cluster.cloud)
+    if "autostop" not in cloud.supported_fields:
+        raise InputError(f"Autostop is not supported on {cloud.name}.")
+    if not options.down and (obstacle := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
+        raise InputError(f"{record.name}: {obstacle}. Add --down.")
+    if options.down:
+        idle = durations.exact((options.idle_minutes or 0) * 60)
+        reporter.confirm(f"Destroy {record.name} and its disks once it has been idle for {idle}?")
+
+
+def _change_autostop(cluster: str, options: AutostopOptions | None, reporter: Reporter) -> Record:
+    """Sets or cancels a running cluster's autostop. The caller must hold the cluster's lock."""
+    known = index.get(cluster)
+    record, agent = lookup.open_session(cluster, reporter)
+    with agent, ExitStack() as sessions:
+        lookup.confirm_if_replaced(known, record, reporter)
+        before = agent.condition(stays=True).autostop
+        if options or before:
+            # The task's hook stays.
+            kept = replace(before, down=False) if before and before != autodown.ON_THE_NODE else None
+            after = options.merged_with(kept) if options else None
+            workers = connect.open_agents(record.cluster, health.running_workers(record), reporter, sessions)
+            arming.arm(record.cluster, [agent, *workers], after, reporter, is_awaited=False)
+        else:
+            index.update(record.cluster.id, autostop=None)
+    # It takes the place of an earlier `launch --down`.
+    autodown.call_off(record)
+    return index.get(cluster) or record

@@ -1,13 +1,13 @@
 """`status`. Its usual path reads the index and nothing heavy."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from skystack.clouds import registry
-from skystack.clusters import client_stop, expiry, health, index
-from skystack.clusters.index_sync import sync_index
+from skystack.clusters import client_stop, health, index
 from skystack.clusters.record import Record, Status
 from skystack.engine import locks
 from skystack.errors import SkystackError
@@ -68,13 +68,13 @@ def _with_reminder(record: Record) -> Record:
 
 def _unless_over(record: Record, reporter: Reporter) -> Record | None:
     """Cleans up a cluster that has ended by itself, and returns what is left of it."""
-    if not (ending := expiry.reason(record)) or locks.holder_of(record.name):
+    if not (ending := record.ending) or locks.holder_of(record.name):
         return record
     # Its controller tells a preemption from the end of its idle time, and removes it.
     if index.managed_job_of(record.name):
         return record
     # A teardown that has failed once is left to `down`, so that every `status` is not slow.
-    if expiry.is_over(record) and not record.is_stuck:
+    if record.is_over and not record.is_stuck:
         from skystack.provisioning.teardown import clean_up_ended
 
         return clean_up_ended(record, reporter)
@@ -176,3 +176,63 @@ def describe_endings(record: Record) -> str | None:
         way = f"{'stop' if 'lifetime' in record.only_stops else 'down'} in {durations.rough(deadline - time.time())}"
         ways.append("expired" if record.cluster.is_expired else way)
     return ", ".join(ways) or None
+
+
+def sync_index(reporter: Reporter, *, thorough: bool) -> None:
+    """Reads the stacks that have changed since the last sync. If `thorough`, also those that held no cluster."""
+    own, latest = f"file://{home.location() / 'state'}", index.latest_backend()
+    # Whatever changes skystack's own backend also keeps this index.
+    if not thorough and latest == own and os.environ.get("PULUMI_BACKEND_URL", own) == own:
+        return
+    try:
+        _sync(reporter, thorough)
+    except (SkystackError, OSError) as error:
+        reporter.warn(f"Clusters may be missing from this list. {error}")
+
+
+def _sync(reporter: Reporter, thorough: bool) -> None:
+    from skystack.engine import backend_files
+    from skystack.engine.backend import Backend
+
+    backend = Backend.current()
+    if store := backend_files.for_backend(backend):
+        stamps = backend_files.stack_versions(store)
+    else:
+        from skystack.clusters import lookup
+        from skystack.engine.stack import list_stacks
+
+        stamps, elsewhere = list_stacks(backend, reporter)
+        for indexed in index.records():
+            lookup.add_organization(indexed, reporter)
+        _mention_other_organizations(elsewhere, reporter)
+    seen, known = index.stack_versions(backend.url), {record.name: record for record in index.records()}
+    changed = {name for name in {*stamps, *seen} if stamps.get(name) != seen.get(name)}
+    changed |= {record.name for record in known.values() if record.backend == backend.url} - stamps.keys() - seen.keys()
+    for name in sorted(changed | (stamps.keys() - known.keys() if thorough else set())):
+        record = known.get(name)
+        if record and (thorough or backend.is_own or record.backend != backend.url):
+            continue
+        from skystack.clusters import lookup
+
+        try:
+            if locks.holder_of(name):
+                stamps[name] = ""
+            elif record is None:
+                lookup.discover(name, reporter)
+            elif now := lookup.reconciled(record, reporter):
+                index.put_if_unchanged(record, now)
+        except SkystackError as error:
+            reporter.warn(f"{name} may be missing from this list, or out of date. {error}")
+            stamps[name] = ""
+    if stamps != seen or index.latest_backend() != backend.url:
+        index.save_stack_versions(backend.url, stamps)
+
+
+def _mention_other_organizations(stacks: list[str], reporter: Reporter) -> None:
+    """Tells the user of stacks, given as ORG/NAME, that their default organisation hides."""
+    known = {f"{record.backend.rpartition('#')[2]}/{record.name}" for record in index.records()}
+    if others := sorted({stack.partition("/")[0] for stack in set(stacks) - known}):
+        reporter.note(
+            f"Other Pulumi organisations have stacks that are not listed: {', '.join(others)}. "
+            f"To work in one, run `pulumi org set-default {others[0]}`."
+        )

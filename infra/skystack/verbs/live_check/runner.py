@@ -1,34 +1,79 @@
 """Asks, runs the steps, tears the cluster down whatever has happened, and writes the report."""
 
 import os
+import platform
 import re
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
 
+import skystack
+from skystack.clouds.base import Cloud
 from skystack.clouds.features import Credentials, Prices
+from skystack.clouds.machines import Machines
 from skystack.clusters import connect, health, index, lookup
 from skystack.clusters.record import Status
+from skystack.engine import install
+from skystack.engine.backend import Backend
 from skystack.engine.state import UnreadableStateError
-from skystack.errors import EngineError, InputError, SkystackError, without_advice
+from skystack.errors import EngineError, InputError, NotVerifiedError, SkystackError, without_advice
 from skystack.provisioning.teardown import delete_nodes
 from skystack.system import home, signals
 from skystack.system.reporting import SILENT, Reporter
 from skystack.verbs import start_stop
-from skystack.verbs.autostop import autostop
 from skystack.verbs.down import down
-from skystack.verbs.live_check import report as reports
 from skystack.verbs.live_check.cluster import EXPIRED, NotApplicableError, TrialCluster, configured, task_folder
 from skystack.verbs.live_check.redaction import Redactor
-from skystack.verbs.live_check.report import TEARDOWN, LiveCheck, LiveStep, Result
 from skystack.verbs.live_check.steps import STEPS, bucket_obstacle
+from skystack.verbs.start_stop import autostop
 
 # Lines of a failed step's progress that the report keeps.
 LOG_LINES = 40
 # The flags of `launch` that a task's errors name, and those of `check` that stand for them.
 FLAGS = {"--infra": "--live", "--accelerators": "--gpus"}
+# "skipped" is for what the cloud does not have, and "not run" for what an earlier failure or an interrupt prevented.
+Result = Literal["passed", "failed", "skipped", "interrupted", "not run"]
+TEARDOWN = "teardown"
+
+
+@dataclass(frozen=True)
+class LiveStep:
+    name: str
+    result: Result
+    seconds: float
+    detail: str
+
+
+@dataclass
+class LiveCheck:
+    """The result of a live check. Apart from the report's path, it is redacted like the report."""
+
+    cloud: str
+    cluster: str
+    steps: list[LiveStep]
+    # Versions, and the kinds of machine and backend.
+    environment: dict[str, str]
+    is_interrupted: bool
+    # None if the file could not be written.
+    report: str | None
+
+    @property
+    def exit_code(self) -> int:
+        if any(step.name == TEARDOWN and step.result != "passed" for step in self.steps):
+            return NotVerifiedError.exit_code
+        if self.is_interrupted:
+            return 130
+        return int(any(step.result not in ("passed", "skipped") for step in self.steps))
+
+    @property
+    def summary(self) -> str:
+        results = [step.result for step in self.steps]
+        return ", ".join(f"{results.count(result)} {result}" for result in dict.fromkeys(results))
 
 
 def check_live(
@@ -141,9 +186,9 @@ class _Run:
     def conclude(self, path: Path) -> LiveCheck:
         trial, clean = self._trial, self._redactor.clean
         steps = [LiveStep(s.name, s.result, s.seconds, clean(s.detail)) for s in self._steps.values()]
-        facts = reports.environment(trial.cloud, self._machines) | {k: clean(v) for k, v in trial.facts.items()}
+        facts = environment(trial.cloud, self._machines) | {k: clean(v) for k, v in trial.facts.items()}
         result = LiveCheck(trial.cloud.name, trial.name, steps, facts, self.is_interrupted, str(path))
-        text = reports.markdown(result, {name: clean(log) for name, log in self._logs.items()})
+        text = markdown(result, {name: clean(log) for name, log in self._logs.items()})
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             path.write_text(text, errors="backslashreplace")
@@ -220,3 +265,45 @@ class _Run:
                 delete_nodes(trial.record)
         had_cluster = down(trial.name, discard_unsaved=True, reporter=trial.log).result == "gone"
         return "The cloud confirmed that nothing is left." if had_cluster else "Nothing was left to destroy."
+
+
+def environment(cloud: Cloud, machines: Machines) -> dict[str, str]:
+    """Returns the versions and kinds of machine that a bug report needs. Nothing in it identifies the user."""
+    found = {
+        "skystack": skystack.__version__,
+        "Python": platform.python_version(),
+        "This machine": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "Pulumi SDK": version("pulumi"),
+    }
+    # Whatever keeps these from being read has failed a step, which says so.
+    with suppress(SkystackError, OSError):
+        found["Backend"] = "skystack's own" if (backend := Backend.current()).is_own else backend.url.partition(":")[0]
+        if program := install.find():
+            found["Pulumi CLI"] = install.version(program)
+        if plugin := cloud.plugin():
+            found["Provider"] = " ".join(plugin)
+    # Elsewhere a region is a name of the user's own: a context, a pool or a folder.
+    place = machines.placement.within(cloud.name) if cloud.traits.uses_catalog else cloud.name
+    words = [
+        place,
+        cloud.traits.uses_catalog and machines.instance_type,
+        machines.accelerator,
+        machines.use_spot and "spot",
+    ]
+    return found | {"Cluster": ", ".join(word for word in words if word)}
+
+
+def markdown(check: LiveCheck, logs: Mapping[str, str]) -> str:
+    now = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
+    lines = [f"# skystack check --live {check.cloud}", "", f"{now}: {check.summary}. Exit code {check.exit_code}.", ""]
+    lines += ["| Step | Result | Seconds | Detail |", "|---|---|---|---|"]
+    for step in check.steps:
+        detail = "See below." if step.result == "failed" else " ".join(step.detail.split()).replace("|", r"\|")
+        lines.append(f"| {step.name} | {step.result} | {step.seconds} | {detail} |")
+    lines += ["", "## Environment", "", *(f"- {name}: {value}" for name, value in check.environment.items())]
+    for step in (step for step in check.steps if step.name in logs):
+        lines += ["", f"## {step.name}"]
+        for text in filter(None, [step.detail if step.result == "failed" else "", logs[step.name]]):
+            # Indented, since an error may hold a fence of its own.
+            lines += ["", *(f"    {line}".rstrip() for line in text.splitlines())]
+    return "\n".join(lines) + "\n"
