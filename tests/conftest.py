@@ -14,6 +14,10 @@ LONGEST = ("test_gang", "test_multi_node", "test_multi_node_rig", "test_managed_
 gc.set_threshold(100_000)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-pulumi", action="store_true", help="Give every test the real Pulumi.")
+
+
 def pytest_ignore_collect(collection_path, config):
     """Leaves a rig's file out unless it is named or `-m` asks for rigs: it imports what only they install."""
     wanted = "rig" in config.option.markexpr.replace("not rig", "")
@@ -62,8 +66,10 @@ def repository(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def user(tmp_path):
-    user = User(tmp_path / "user")
+def user(request, tmp_path):
+    """Has the real Pulumi in a rig's test and in one that is marked `engine`, and else the fake one."""
+    needs_engine = request.path.match("*_rig.py") or request.node.get_closest_marker("engine")
+    user = User(tmp_path / "user", has_real_pulumi=bool(needs_engine or request.config.option.real_pulumi))
     yield user
     processes.end(user.processes, grace=0)
 

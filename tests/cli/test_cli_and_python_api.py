@@ -12,8 +12,6 @@ from support.gpus import fake_nvidia_smi
 from support.user import SKYSTACK
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 
 def test_exit_codes_tell_how_a_job_ended(user):
     user.task(run="echo out; echo err >&2; exit 7")
@@ -107,11 +105,13 @@ except skystack.ClusterNotFoundError:
 """
 
 
+@pytest.mark.engine
 def test_every_verb_is_a_python_function(user):
     assert user.run(sys.executable, "-c", SCRIPT).text == "done\n"
     assert user.remains() == []
 
 
+@pytest.mark.engine
 def test_a_trace_shows_the_command_and_its_plugin_also_when_it_fails_and_no_secret(user):
     user.task(setup="exit 3")
     user.launch("--secret", "S=hunter2", "--trace", "t.json", code=100)

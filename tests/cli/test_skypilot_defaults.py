@@ -2,12 +2,8 @@
 
 import json
 
-import pytest
-
 from support.gpus import fake_nvidia_smi
 from support.waiting import eventually
-
-pytestmark = pytest.mark.engine
 
 WAIT = "sleep 600"
 

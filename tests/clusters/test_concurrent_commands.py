@@ -13,8 +13,6 @@ from support.managed import running
 from support.user import SKYSTACK, User, count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 
 def launch_eight(user):
     launches = [user.start_launch("--json") for _ in range(8)]
@@ -61,6 +59,7 @@ def backend(user, tmp_path):
     return folder
 
 
+@pytest.mark.engine
 def test_a_lock_from_another_machine_is_cleared_only_when_its_heartbeat_has_lapsed(user, backend):
     user.task(setup=f"cp {str(backend)!r}/.skystack/heartbeats/* ~/beat")
     user.launch()
@@ -101,7 +100,7 @@ def test_a_lock_from_another_machine_is_cleared_only_when_its_heartbeat_has_laps
 @pytest.fixture
 def other(user, backend):
     """A second person, who shares the backend and the checkout."""
-    other = User(user.base / "other")
+    other = User(user.base / "other", has_real_pulumi=user.has_real_pulumi)
     other.env |= {
         name: value for name, value in user.env.items() if name in ("PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE")
     }
@@ -126,6 +125,7 @@ def test_a_second_person_finds_uses_and_destroys_a_cluster_and_is_asked_first(us
     assert (user.json("status"), user.node_folders()) == ([], [])
 
 
+@pytest.mark.engine
 def test_a_stale_index_does_not_let_launch_undo_a_teams_change(user, other):
     user.sky("init")
     for setup in "A", "B":
@@ -154,6 +154,7 @@ def test_stop_reaches_the_cluster_that_now_has_the_name(user, other):
     assert other.status()["status"] == "STOPPED"
 
 
+@pytest.mark.engine
 def test_down_leaves_a_stack_that_somebody_has_filled_again(user, other):
     user.task()
     user.launch()
@@ -185,6 +186,7 @@ def test_the_down_of_a_killed_launch_spares_the_next_cluster_of_that_name(user):
     assert user.status()["status"] == "UP"
 
 
+@pytest.mark.engine
 def test_the_backend_of_pulumi_login_is_used_and_a_cluster_stays_with_it(user, backend):
     user.run("pulumi", "login", user.env.pop("PULUMI_BACKEND_URL"))
     user.task()

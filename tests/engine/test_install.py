@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from support.user import PULUMI
+from support.pulumi_command import PULUMI
 
 
 @pytest.fixture

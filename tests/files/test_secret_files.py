@@ -1,8 +1,4 @@
-import pytest
-
 from support.waiting import eventually
-
-pytestmark = pytest.mark.engine
 
 
 def test_a_secret_file_reaches_no_node_by_any_way_in(user):

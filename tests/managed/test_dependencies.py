@@ -1,12 +1,9 @@
 """Managed jobs that wait for each other."""
 
-import pytest
-
 from skystack.managed import controller
-from skystack.managed.record import JobRecord, Pace
+from skystack.managed.record import JobRecord
+from skystack.managed.record import Pace
 from support import managed
-
-pytestmark = pytest.mark.engine
 
 
 def test_the_highest_priority_gets_the_next_turn_to_launch():

@@ -26,8 +26,6 @@ from support.managed import (
 from support.requests import queued, waited
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 SECRET = "hunter2-is-secret"
 
 
@@ -189,6 +187,7 @@ def test_a_pipeline_ends_at_the_stage_that_fails(user):
     nothing_is_left(user)
 
 
+@pytest.mark.engine
 def test_a_fault_of_the_task_that_shows_only_inside_the_engine_is_not_retried(user):
     (user.faults / "no-image").touch()
     user.task(resources={"infra": "sim"}, run="true")

@@ -28,8 +28,8 @@ from skystack.system.reporting import Reporter
 from skystack.task import input_files
 from skystack.verbs import storage
 from support.aws_tasks import CATALOG
+from support.pulumi_command import PULUMI
 from support.requests import pending_call
-from support.user import PULUMI
 
 LOCAL = "resources: {infra: local}\nrun: x\n"
 

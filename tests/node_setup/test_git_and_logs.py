@@ -7,11 +7,10 @@ from support.git_server import TOKEN
 from support.repositories import git
 from support.user import count
 
-pytestmark = pytest.mark.engine
-
 UP = "up", "--yes", "--skip-preview"
 
 
+@pytest.mark.engine
 def test_a_private_repository_reaches_the_node_every_way_and_its_token_reaches_nothing(user, repository):
     user.env |= {"GIT_SSL_CAINFO": str(repository.certificate), "no_proxy": "127.0.0.1"}
     user.env["SKYSTACK_GIT_TOKEN_HOST"] = repository.url.split("/")[2]

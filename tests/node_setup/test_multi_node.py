@@ -3,13 +3,9 @@
 import os
 import signal
 
-import pytest
-
 from skystack_agent import processes
 from support.gangs import by_node, offline
 from support.waiting import eventually
-
-pytestmark = pytest.mark.engine
 
 ENV = 'echo "$SKYPILOT_NODE_RANK of $SKYPILOT_NUM_NODES $(cat note)"'
 

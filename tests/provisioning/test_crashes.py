@@ -9,8 +9,6 @@ from skystack_agent import processes
 from support.user import count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 
 def state_has(user, text):
     file = user.own / "state/.pulumi/stacks/skystack/dev.json"
@@ -27,6 +25,9 @@ STAGES = {
     "setup": lambda user: user.node_folders() and user.setups(),
     "job": lambda user: any(user.own.glob("local/regions/*/*/home/job-began")),
 }
+# At these, what a kill leaves behind depends on how Pulumi writes its locks and its state.
+IN_PULUMI = ("stack-made", "engine-locked", "claimed", "creating-node")
+CASES = [pytest.param(stage, marks=pytest.mark.engine) if stage in IN_PULUMI else stage for stage in STAGES]
 
 
 def kill_launch_at(user, stage, with_engine):
@@ -52,7 +53,7 @@ def kill_launch_at(user, stage, with_engine):
     gate.touch()
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", CASES)
 def test_down_by_name_leaves_nothing(user, stage):
     kill_launch_at(user, stage, with_engine=False)
     user.cwd = user.home
@@ -61,7 +62,7 @@ def test_down_by_name_leaves_nothing(user, stage):
     assert list(user.own.glob("state/.pulumi/*/skystack/dev*")) == []
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", CASES)
 def test_launch_recovers(user, stage):
     kill_launch_at(user, stage, with_engine=True)
     (user.faults / "hang-in-create").unlink(missing_ok=True)
@@ -84,6 +85,7 @@ def test_down_still_happens_when_the_launch_that_asked_is_killed(user):
     eventually(lambda: user.remains() == [], pause=0.5)
 
 
+@pytest.mark.engine
 def test_files_that_a_killed_engine_was_writing_neither_block_down_nor_outlast_it(user):
     user.task()
     user.launch()
@@ -95,6 +97,7 @@ def test_files_that_a_killed_engine_was_writing_neither_block_down_nor_outlast_i
     assert list(state.rglob("*.tmp")) == []
 
 
+@pytest.mark.engine
 def test_a_state_whose_save_was_cut_off_can_still_be_destroyed(user):
     user.task()
     user.launch()

@@ -1,10 +1,6 @@
 """Which ports a relaunch leaves open. `local` has no firewall, and records them as any cloud does."""
 
-import pytest
-
 from skystack.clusters import index
-
-pytestmark = pytest.mark.engine
 
 
 def test_a_relaunch_closes_a_port_only_if_its_task_lists_others_and_nothing_runs(user, monkeypatch):

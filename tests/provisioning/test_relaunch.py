@@ -9,9 +9,8 @@ import pytest
 from support.user import count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
 
-
+@pytest.mark.engine
 def test_an_unchanged_relaunch_starts_no_pulumi_and_runs_no_setup(user):
     user.write("data/a.txt", "one")
     fields = {"envs": {"A": "1", "B": "2"}, "file_mounts": {"~/data": "data"}, "workdir": ".", "setup": count()}
@@ -213,6 +212,7 @@ def test_a_node_killed_from_outside_is_not_up_and_its_hash_is_not_trusted(user):
         assert user.jobs()[-2].startswith("FAILED")
 
 
+@pytest.mark.engine
 def test_a_node_that_vanished_with_its_disk_is_made_anew(user):
     user.task(setup=count(), run="echo ran")
     user.launch()
@@ -225,6 +225,7 @@ def test_a_node_that_vanished_with_its_disk_is_made_anew(user):
     assert user.status()["id"] != before["id"]
 
 
+@pytest.mark.engine
 def test_launch_replaces_a_node_only_with_consent_beyond_yes(user):
     user.task(resources={"infra": "local/r/a"}, setup=count())
     user.launch()

@@ -9,8 +9,6 @@ import pytest
 from support.user import SKYSTACK, count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 
 @pytest.fixture
 def sim(user):
@@ -181,6 +179,7 @@ def shared_backend(user):
     return folder
 
 
+@pytest.mark.engine
 def test_a_wrong_passphrase_leaves_only_the_stack(user, shared_backend):
     said = user.sky("down", "dev", "-y", code=123, env={"PULUMI_CONFIG_PASSPHRASE": "wrong"}).stderr
     assert "The machines of dev are gone (verified), but its stack is left" in said
@@ -189,6 +188,7 @@ def test_a_wrong_passphrase_leaves_only_the_stack(user, shared_backend):
     assert list(shared_backend.glob(".pulumi/stacks/*/dev.json")) == []
 
 
+@pytest.mark.engine
 def test_a_purge_of_a_damaged_state_says_that_the_machines_are_gone(user, shared_backend):
     (state,) = shared_backend.glob(".pulumi/stacks/*/dev.json")
     state.write_text("{")

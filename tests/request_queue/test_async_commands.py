@@ -11,8 +11,6 @@ from skystack.system.reporting import Reporter
 from support.requests import listed, queued, see_through, ten_execs, waited
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 FROM_PYTHON = """
 import json, skystack
 stop = skystack.submit(skystack.stop, "dev")
@@ -162,6 +160,7 @@ def test_a_run_lets_others_use_its_cluster_and_destroys_it_when_cancelled(user):
     assert user.remains() == []
 
 
+@pytest.mark.engine
 def test_an_apply_that_has_had_to_wait_deploys_the_stacks_that_were_there_at_the_call(user, monkeypatch):
     def declare(name):
         user.task(f"stacks/{name}.yaml", setup="true")

@@ -20,7 +20,8 @@ from skystack.clouds.local.node import LocalNode
 from skystack.clouds.model import Placement
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
-from support.user import PULUMI, User
+from support.pulumi_command import PULUMI
+from support.user import User
 from support.waiting import eventually
 
 UNATTENDED = ("--yes", "--skip-preview", "--non-interactive", "--stack", "dev")

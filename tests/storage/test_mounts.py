@@ -7,8 +7,6 @@ from support.gangs import offline
 from support.user import count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 WAIT = "until test -e ~/go; do sleep 0.05; done"
 
 
@@ -71,6 +69,7 @@ def test_a_launched_cluster_uses_its_buckets_and_takes_only_its_own_with_it(user
     assert s3.buckets() == ["theirs"]
 
 
+@pytest.mark.engine
 def test_plain_pulumi_changes_the_mounts_and_saves_writes_before_it_destroys(user, s3):
     s3.connect(user)
     user.sky("init")

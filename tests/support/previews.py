@@ -3,8 +3,6 @@
 import json
 import shlex
 
-from support.user import PULUMI
-
 
 def steps_of(digest):
     steps = json.loads(digest)["steps"]
@@ -15,8 +13,8 @@ def record_previews(user):
     """Returns a function that gives the output of each preview since it was last called."""
     folder, wrapper = user.base / "previews", user.bin / "pulumi"
     folder.mkdir()
-    file, real = f"{shlex.quote(str(folder))}/$$", shlex.quote(str(PULUMI))
-    keep = f'if [ "$1" = preview ]; then {real} "$@" > {file}; code=$?; cat {file}; exit $code; fi\nexec '
+    file = f"{shlex.quote(str(folder))}/$$"
+    keep = f'if [ "$1" = preview ]; then "$program" "$@" > {file}; code=$?; cat {file}; exit $code; fi\nexec '
     wrapper.write_text(wrapper.read_text().replace("exec ", keep))
 
     def take():

@@ -10,32 +10,25 @@ from pathlib import Path
 
 import yaml
 
-from skystack.engine import install
 from skystack_agent import processes
+from support import pulumi_command
 from support.gpus import fake_nvidia_smi
 
 REPOSITORY = Path(__file__).parents[2]
 SKYSTACK = Path(sys.executable).with_name("skystack")
-# Found before any test changes HOME.
-PULUMI = install.find()
 NOWHERE = "http://127.0.0.1:9"
 
 
 class User:
-    def __init__(self, base):
-        assert PULUMI, "no Pulumi CLI: `make test` installs one"
-        self.base = base
+    def __init__(self, base, *, has_real_pulumi=True):
+        self.base, self.has_real_pulumi = base, has_real_pulumi
         self.home, self.cwd, self.bin, self.faults = (base / name for name in ("home", "work", "bin", "faults"))
         for folder in self.home, self.cwd, self.bin, self.faults:
             folder.mkdir(parents=True)
         self.own = self.home / ".skystack"
         self._calls = base / "pulumi-calls"
         self._calls.touch()
-        wrapper = self.bin / "pulumi"
-        wrapper.write_text(
-            f'#!/bin/sh\necho "$*" >> {shlex.quote(str(self._calls))}\nexec {shlex.quote(str(PULUMI))} "$@"\n'
-        )
-        wrapper.chmod(0o755)
+        pulumi_command.write(self.bin / "pulumi", self._calls, is_real=has_real_pulumi)
         fake_nvidia_smi(self.bin, [])
         self.prefix = []
         self.skystack = SKYSTACK

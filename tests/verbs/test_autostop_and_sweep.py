@@ -12,8 +12,6 @@ from skystack_agent import processes
 from support.user import count
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 UP = "up", "--yes", "--skip-preview"
 # For skystack alone: gRPC would wait for the difference.
 SHIFTED_CLOCK = """\
@@ -134,6 +132,7 @@ def declare(user, **resources):
     user.pulumi(*UP)
 
 
+@pytest.mark.engine
 def test_plain_pulumi_revives_an_expired_cluster_only_with_consent_even_after_a_clean_up(user, clock):
     declare(user, ttl="1h")
     first = user.status()
@@ -155,6 +154,7 @@ def test_plain_pulumi_revives_an_expired_cluster_only_with_consent_even_after_a_
     assert user.remains() == []
 
 
+@pytest.mark.engine
 def test_plain_pulumi_does_not_bring_back_a_cluster_that_took_itself_down(user):
     declare(user, autostop={"idle_minutes": 0, "down": True})
     eventually(lambda: not user.node_folders())

@@ -10,8 +10,6 @@ from support.live_check import left_behind
 from support.user import REPOSITORY
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 REFUSAL = "arn:aws:iam::123456789012:user/ada may not use $MY_TOKEN in $HOME/work"
 
 # The sim cloud with GPUs, for a user whose role lets a node only stop.
@@ -115,6 +113,7 @@ def test_signals_end_in_a_teardown_which_outranks_them_if_it_is_not_verified(use
     assert cluster["deadline"] == cluster["created_at"] + 3600
 
 
+@pytest.mark.engine
 def test_a_backend_that_cannot_be_read_ends_it_before_anything_is_made(user):
     backend = {"PULUMI_BACKEND_URL": f"file://{user.base}/missing", "PULUMI_CONFIG_PASSPHRASE": "x"}
     said = user.sky("check", "--live", "local", "-y", code=1, env=backend).stderr

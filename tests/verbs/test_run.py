@@ -7,8 +7,6 @@ import pytest
 
 from support.waiting import eventually
 
-pytestmark = pytest.mark.engine
-
 
 def run(user, *arguments, **options):
     return user.sky("run", "task.yaml", "-c", "ci", *arguments, **options)

@@ -6,8 +6,10 @@ import shlex
 import sys
 from pathlib import Path
 
+from support import CACHES
+
 HERE = Path(__file__).parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "skystack-rig"
+CACHE = CACHES / "skystack-rig"
 PROVIDER_VERSION = "6.46.0"
 GOOGLE_PROVIDER_VERSION = "7.33.0"
 GOOGLE_CLIENT = "google-api-python-client==2.204.1"
