@@ -15,7 +15,7 @@ gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real-pulumi", action="store_true", help="Give every test the real Pulumi.")
+    parser.addoption("--no-shortcuts", action="store_true", help="Use neither the fake Pulumi nor preloaded programs.")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -69,7 +69,8 @@ def repository(tmp_path, monkeypatch):
 def user(request, tmp_path):
     """Has the real Pulumi in a rig's test and in one that is marked `engine`, and else the fake one."""
     needs_engine = request.path.match("*_rig.py") or request.node.get_closest_marker("engine")
-    user = User(tmp_path / "user", has_real_pulumi=bool(needs_engine or request.config.option.real_pulumi))
+    is_quick = not request.config.option.no_shortcuts
+    user = User(tmp_path / "user", has_real_pulumi=bool(needs_engine) or not is_quick, is_quick=is_quick)
     yield user
     processes.end(user.processes, grace=0)
 

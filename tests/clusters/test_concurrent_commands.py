@@ -1,17 +1,16 @@
 """Several commands on one cluster at once."""
 
+from skystack_agent import processes
+from support.managed import running
+from support.user import SKYSTACK
+from support.user import count
+from support.waiting import eventually
 import json
 import os
+import pytest
 import signal
 import socket
 import time
-
-import pytest
-
-from skystack_agent import processes
-from support.managed import running
-from support.user import SKYSTACK, User, count
-from support.waiting import eventually
 
 
 def launch_eight(user):
@@ -100,7 +99,7 @@ def test_a_lock_from_another_machine_is_cleared_only_when_its_heartbeat_has_laps
 @pytest.fixture
 def other(user, backend):
     """A second person, who shares the backend and the checkout."""
-    other = User(user.base / "other", has_real_pulumi=user.has_real_pulumi)
+    other = user.teammate("other")
     other.env |= {
         name: value for name, value in user.env.items() if name in ("PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE")
     }

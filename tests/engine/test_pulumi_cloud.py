@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from support.pulumi_cloud import PulumiCloud
-from support.user import SKYSTACK, User
+from support.user import SKYSTACK
 from support.waiting import eventually
 
 pytestmark = pytest.mark.engine
@@ -39,7 +39,7 @@ def killed_afterwards(process):
 
 
 def test_an_update_is_waited_for_and_only_a_dead_one_of_this_machine_is_cancelled_unasked(user, cloud):
-    alice, bob = log_in(user, cloud, "alice", "acme"), log_in(User(user.base / "bob"), cloud, "bob", "acme")
+    alice, bob = log_in(user, cloud, "alice", "acme"), log_in(user.teammate("bob"), cloud, "bob", "acme")
     for person in alice, bob:
         person.install_sim_cloud()
     alice.task(resources={"infra": "sim"})
@@ -95,7 +95,7 @@ def test_a_cluster_stays_in_its_organisation_and_down_ends_its_machines_without_
             return json.loads(db.execute("SELECT record FROM clusters").fetchone()[0])["backend"]
 
     assert recorded_backend() == f"{cloud.url}#acme"
-    bob = log_in(User(user.base / "bob"), cloud, "bob")
+    bob = log_in(user.teammate("bob"), cloud, "bob")
     assert "`pulumi org set-default acme`" in bob.sky("status").stderr
     assert "`pulumi org set-default acme`" in bob.sky("down", "dev", "-y").stderr
 

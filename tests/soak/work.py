@@ -30,7 +30,7 @@ rm -f ~/data/scratch
 
 class Work:
     def __init__(self, base, seed):
-        self.random, self.user = random.Random(seed), User(base, has_real_pulumi=False)
+        self.random, self.user = random.Random(seed), User(base, has_real_pulumi=False, is_quick=True)
         self.counts, self.story, self.written = Counter(), [], []
         # The seconds of the shortest launch so far.
         self.files, self.length = Files(), math.inf

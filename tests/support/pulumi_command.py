@@ -7,55 +7,70 @@ from functools import cache
 from pathlib import Path
 
 from skystack.engine import install
+from support import preload
 
 # Found before any test changes HOME.
 PULUMI = install.find()
 
 # Tests put their own lines before the one `exec`.
 COMMAND = """\
-#!/bin/sh
 echo "$*" >> {calls}
-case $1 in version) program={version};; *) program={program};; esac
+case $1 in version) program={for_version};; *) program={program};; esac
 exec "$program" "$@"
 """
-# A tenth of each command's time goes to asking for the version, and of each update's to `pip list`.
-SCRIPTS = {
-    "version": "echo v{version}",
-    "fake": 'exec {python} -P {tests}/support/fake_pulumi/__main__.py "$@"',
-    "real": """\
-if [ -n "$PULUMI_PYTHON_CMD" ] && [ "$PULUMI_PYTHON_CMD" != {folder}/python ]; then
-    export WRAPPED_PYTHON="$PULUMI_PYTHON_CMD" PULUMI_PYTHON_CMD={folder}/python
-fi
+# The real Pulumi, with the Python below.
+QUICK = """\
+[ "$PULUMI_PYTHON_CMD" != {python} ] || export PULUMI_PYTHON_CMD={quick_python}
 exec {pulumi} "$@"
-""",
-    "python": """\
-[ "$1 $2 $3" = "-m pip list" ] || exec "$WRAPPED_PYTHON" "$@"
-answer={folder}/pip-$(echo "$WRAPPED_PYTHON $PYTHONPATH $*" | cksum | tr ' ' -)
-[ -e "$answer" ] || {{ "$WRAPPED_PYTHON" "$@" > "$answer.$$" && mv "$answer.$$" "$answer"; }} || exit
-exec cat "$answer"
-""",
-}
+"""
+# Each update asks pip for its list, which is the same throughout a run.
+PYTHON = """\
+case "$*" in
+"-m pip list"*)
+    answer=$0.pip-$(echo "$PYTHONPATH $*" | cksum | tr ' ' -)
+    [ -e "$answer" ] || {{ {python} "$@" > "$answer.$$" && mv "$answer.$$" "$answer"; }} || exit
+    exec cat "$answer";;
+*pulumi-language-python-exec*|"-P -m skystack.provider"*) exec {preloaded} "$@";;
+*) exec {python} "$@";;
+esac
+"""
+
+
+def write(path, calls, *, is_real, is_quick):
+    """Writes the command to `path`. It appends the arguments of each call to the file `calls`."""
+    assert PULUMI, "no Pulumi CLI: `make test` installs one"
+    program = _fake() if not is_real else _quick() if is_quick else PULUMI
+    _write_script(path, COMMAND, calls=calls, program=program, for_version=_version() if is_quick else PULUMI)
 
 
 @cache
-def _scripts():
-    """Returns a temporary folder of SCRIPTS, which lasts as long as this process."""
-    folder = tempfile.TemporaryDirectory(prefix="skystack-tests-")
-    values = {"folder": folder.name, "python": sys.executable, "pulumi": PULUMI, "tests": Path(__file__).parents[1]}
-    values["version"] = install.version(PULUMI)
-    for name, text in SCRIPTS.items():
-        _write_program(Path(folder.name, name), "#!/bin/sh\n" + text, values)
-    return folder
+def _version():
+    return _shared_script("version", "echo v{version}", version=install.version(PULUMI))
 
 
-def _write_program(path, text, values):
-    path.write_text(text.format_map({key: shlex.quote(str(value)) for key, value in values.items()}))
+@cache
+def _fake():
+    main = Path(__file__).with_name("fake_pulumi") / "__main__.py"
+    return _shared_script("fake", 'exec {python} -P {main} "$@"', python=preload.python("fake"), main=main)
+
+
+@cache
+def _quick():
+    python = _shared_script("python", PYTHON, python=sys.executable, preloaded=preload.python("real"))
+    return _shared_script("quick", QUICK, python=sys.executable, quick_python=python, pulumi=PULUMI)
+
+
+@cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="skystack-tests-")
+
+
+def _shared_script(name, text, **values):
+    return _write_script(Path(_folder().name, name), text, **values)
+
+
+def _write_script(path, text, **values):
+    words = {key: shlex.join(value if isinstance(value, list) else [str(value)]) for key, value in values.items()}
+    path.write_text("#!/bin/sh\n" + text.format_map(words))
     path.chmod(0o755)
-
-
-def write(path, calls, *, is_real):
-    """Writes the command to `path`. It appends the arguments of each call to the file `calls`."""
-    assert PULUMI, "no Pulumi CLI: `make test` installs one"
-    folder = Path(_scripts().name)
-    program = folder / ("real" if is_real else "fake")
-    _write_program(path, COMMAND, {"calls": calls, "version": folder / "version", "program": program})
+    return path

@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from skystack_agent import processes
-from support import pulumi_command
+from support import preload, pulumi_command
 from support.gpus import fake_nvidia_smi
 
 REPOSITORY = Path(__file__).parents[2]
@@ -20,15 +20,16 @@ NOWHERE = "http://127.0.0.1:9"
 
 
 class User:
-    def __init__(self, base, *, has_real_pulumi=True):
-        self.base, self.has_real_pulumi = base, has_real_pulumi
+    def __init__(self, base, *, has_real_pulumi=True, is_quick=False):
+        """A quick user's programs start preloaded (see preload.py), which would falsify a benchmark."""
+        self.base, self.has_real_pulumi, self.is_quick = base, has_real_pulumi, is_quick
         self.home, self.cwd, self.bin, self.faults = (base / name for name in ("home", "work", "bin", "faults"))
         for folder in self.home, self.cwd, self.bin, self.faults:
             folder.mkdir(parents=True)
         self.own = self.home / ".skystack"
         self._calls = base / "pulumi-calls"
         self._calls.touch()
-        pulumi_command.write(self.bin / "pulumi", self._calls, is_real=has_real_pulumi)
+        pulumi_command.write(self.bin / "pulumi", self._calls, is_real=has_real_pulumi, is_quick=is_quick)
         fake_nvidia_smi(self.bin, [])
         self.prefix = []
         self.skystack = SKYSTACK
@@ -47,6 +48,9 @@ class User:
             "NO_GCE_CHECK": "true",
             "SKYSTACK_VERIFY_TIMEOUT": "1",
         }
+
+    def teammate(self, name):
+        return User(self.base / name, has_real_pulumi=self.has_real_pulumi, is_quick=self.is_quick)
 
     def install_sim_cloud(self):
         self.env["PYTHONPATH"] = str(Path(__file__).with_name("plugins"))
@@ -85,7 +89,11 @@ class User:
         return done
 
     def sky(self, *arguments, **options):
-        return self.run(self.skystack, *arguments, **options)
+        return self.run(*self._skystack_command(), *arguments, **options)
+
+    def _skystack_command(self):
+        is_preloaded = self.is_quick and self.skystack == SKYSTACK
+        return [*preload.python("skystack"), str(SKYSTACK)] if is_preloaded else [str(self.skystack)]
 
     def json(self, *arguments, **options):
         return json.loads(self.sky(*arguments, "--json", **options).stdout)
@@ -97,7 +105,7 @@ class User:
         return self.start(self.skystack, "launch", "task.yaml", "-c", "dev", "-y", *arguments)
 
     def pulumi_command(self, *arguments):
-        script = f'eval "$({shlex.quote(str(self.skystack))} env)" && exec pulumi "$@" --non-interactive'
+        script = f'eval "$({shlex.join(self._skystack_command())} env)" && exec pulumi "$@" --non-interactive'
         return ["sh", "-c", script, "sh", *arguments]
 
     def pulumi(self, *arguments, **options):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from contextlib import contextmanager, suppress
 
@@ -88,7 +89,8 @@ class Stack:
     def lock(self):
         own = os.path.join(self._locks, f"{os.urandom(8).hex()}.json")
         self._refuse_other_locks(own)
-        _write(own, {"pid": os.getpid(), "username": "user", "hostname": os.uname().nodename, "timestamp": _now()})
+        pid = getattr(sys, "started_as_pid", os.getpid())
+        _write(own, {"pid": pid, "username": "user", "hostname": os.uname().nodename, "timestamp": _now()})
         try:
             self._refuse_other_locks(own)
             yield

@@ -34,7 +34,7 @@ class Messages:
 
 
 def install(update):
-    """Each resource that the program declares, and each line that the provider logs, goes to `update`."""
+    """Each resource that the program declares, and each line that the provider logs, goes to what `update` returns."""
 
     class ComponentResource:
         def __init__(self, kind, name, props=None, opts=None):
@@ -47,12 +47,12 @@ def install(update):
         def __init__(self, kind, name, props, opts):
             parent = getattr(opts, "parent", None)
             inputs = {key: value for key, value in props.items() if value is not None}
-            resource = update.register(f"{parent.kind}${kind}" if parent else kind, name, inputs)
+            resource = update().register(f"{parent.kind}${kind}" if parent else kind, name, inputs)
             vars(self).update(dict.fromkeys(props) | map_secrets(resource["outputs"], "value"), id=resource["id"])
 
     def config(project):
         def get(key):
-            return update.config.get(f"{project}:{key}")
+            return update().config.get(f"{project}:{key}")
 
         return SimpleNamespace(get=get, get_object=get, get_bool=get)
 
@@ -70,14 +70,14 @@ def install(update):
             export=lambda name, value: None,
             get_organization=lambda: "organization",
             get_project=lambda: "skystack",
-            get_stack=lambda: update.stack.name,
+            get_stack=lambda: update().stack.name,
         ),
         "pulumi.runtime.proto": SimpleNamespace(
             **dict.fromkeys(["plugin_pb2", "provider_pb2"], messages),
             engine_pb2=SimpleNamespace(
                 INFO="info", WARNING="warning", LogRequest=Message, LogSeverity=SimpleNamespace(ValueType=str)
             ),
-            engine_pb2_grpc=SimpleNamespace(EngineStub=lambda channel: SimpleNamespace(Log=update.log)),
+            engine_pb2_grpc=SimpleNamespace(EngineStub=lambda channel: SimpleNamespace(Log=update().log)),
             provider_pb2_grpc=messages,
         ),
         "grpc": SimpleNamespace(insecure_channel=lambda *_, **__: None, StatusCode=SimpleNamespace(UNKNOWN=2)),

@@ -25,6 +25,8 @@ def _abort(code, message):
 
 
 class Update:
+    current = None
+
     def __init__(self, stack):
         self.stack, self._deployment = stack, stack.load()
         self._resources = self._deployment.setdefault("resources", [])
@@ -34,7 +36,7 @@ class Update:
         # What a step starts must not hold this pipe open.
         self._events = open(os.dup(1), "w")  # noqa: SIM115
         os.dup2(2, 1)
-        modules.install(self)
+        Update.current = self
 
     def run(self, command, flags):
         """As with Pulumi, the first interrupt lets the running step end, and the second abandons it."""
@@ -154,3 +156,6 @@ class Update:
     def _emit(self, **event):
         self._events.write(json.dumps(event) + "\n")
         self._events.flush()
+
+
+modules.install(lambda: Update.current)

@@ -1,0 +1,163 @@
+"""Starts Python programs as forks of an interpreter that has done their imports. Those are half of what a test costs.
+
+A small client takes the program's place: it lends the fork its streams, folder, network and environment, passes signals
+on, and ends as the fork does. Where a fork would differ from a new interpreter, the client starts one after all.
+"""
+
+import atexit
+import ctypes
+import fcntl
+import gc
+import importlib
+import marshal
+import os
+import pkgutil
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from support import preload_client
+
+PACKAGES = "task files system remote catalog compiler engine clusters storage node_setup provisioning"
+LIBRARIES = "yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
+    "yaml ruamel.yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
+)
+# What each kind of program imports, besides the above.
+IMPORTS = {
+    "skystack": "skystack.cli.* skystack.verbs.* skystack.review.* skystack.managed.* skystack.calls.*",
+    "real": "skystack.provider.server skystack.program skystack.clouds.local.resources",
+    "fake": "support.fake_pulumi.update support.fake_pulumi.cli skystack.provider.server skystack.program",
+}
+CLONE_NEWNET = 0x40000000
+
+
+@cache
+def _start_server(kind):
+    """Returns the server's folder and its process. Both last as long as this process."""
+    folder = tempfile.TemporaryDirectory(prefix="skystack-tests-")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"{folder.name}/socket")
+        listener.listen(64)
+        tests = str(Path(__file__).parents[1])
+        program = f"import sys; sys.path.append({tests!r}); from support import preload; preload.main(*sys.argv[1:])"
+        server = subprocess.Popen(
+            [sys.executable, "-P", "-c", program, kind, str(listener.fileno())],
+            env={"LANG": "C.UTF-8", "HOME": folder.name, "GRPC_ENABLE_FORK_SUPPORT": "0"},
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+        )
+    return folder, server
+
+
+def python(kind):
+    """Returns a command that takes Python's place for this kind of program."""
+    if not hasattr(os, "pidfd_open"):
+        return [sys.executable]
+    return [sys.executable, "-I", "-S", preload_client.__file__, f"{_start_server(kind)[0].name}/socket"]
+
+
+def main(kind, listener):
+    names = [*IMPORTS[kind].split(), *LIBRARIES.split(), *(f"skystack.{name}.*" for name in PACKAGES.split())]
+    for name in names:
+        module = importlib.import_module(name.removesuffix(".*"))
+        for found in pkgutil.iter_modules(module.__path__, name[:-1]) if name.endswith("*") else ():
+            if not found.name.endswith("__main__"):
+                importlib.import_module(found.name)
+    gc.freeze()
+    environment, arguments, client_pid, files = _serve(socket.socket(fileno=int(listener)))
+    _take_over(environment, client_pid, files)
+    _run(list(arguments))
+
+
+def _serve(listener):
+    """Returns only in a fork, with its request."""
+    own_conditions, running = preload_client.conditions(os.environ), {}
+    while sys.stdin not in (ready := select.select([sys.stdin, listener, *running], [], [])[0]):
+        for pidfd in running.keys() & ready:
+            pid, client = running.pop(pidfd)
+            os.close(pidfd)
+            with client:
+                _answer(client, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        if listener not in ready:
+            continue
+        client, _ = listener.accept()
+        message, files, *_ = socket.recv_fds(client, 1 << 18, 6)
+        conditions, *request = marshal.loads(message) if message else [None]
+        if conditions != own_conditions:
+            with client:
+                _answer(client, 0)
+        elif pid := os.fork():
+            running[os.pidfd_open(pid)] = pid, client
+            _answer(client, pid)
+        else:
+            for inherited in listener, client, *(other for _, other in running.values()):
+                inherited.close()
+            for pidfd in running:
+                os.close(pidfd)
+            return *request, files
+        for file in files:
+            os.close(file)
+    os._exit(0)
+
+
+def _answer(client, number):
+    try:  # noqa: SIM105
+        client.send(str(number).encode())
+    except ConnectionError:
+        pass
+
+
+def _take_over(environment, client_pid, files):
+    *streams, folder, network, lifeline = files
+    os.setsid()
+    # When the client dies, and so closes this pipe, the kernel kills the fork at once.
+    os.set_inheritable(lifeline, False)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([lifeline], [], [], 0)[0]:
+        os._exit(1)
+    if not os.path.samestat(os.stat(network), os.stat("/proc/self/ns/net")):
+        assert ctypes.CDLL(None).setns(network, CLONE_NEWNET) == 0
+    os.chdir(folder)
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+    for file in *streams, folder, network:
+        os.close(file)
+    sys.stdin, sys.stdout = open(0, closefd=False), open(1, "w", closefd=False)  # noqa: SIM115
+    sys.stderr = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.path[:0] = filter(None, [environment.get("PYTHONPATH")])
+    # A plugin watches its parent, and a lock names the process that was started.
+    os.getppid = lambda: int(Path(f"/proc/{client_pid}/stat").read_text().rpartition(")")[2].split()[1])
+    sys.started_as_pid = client_pid
+
+
+def _run(arguments):
+    sys.argv = arguments[arguments[0] == "-P" :]
+    code = 0
+    try:
+        if sys.argv[0] == "-m":
+            del sys.argv[0]
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as ending:
+        if not isinstance(code := ending.code or 0, int):
+            raise
+    # Taking the interpreter apart would copy every page that it shares with the server.
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
