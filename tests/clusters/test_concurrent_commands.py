@@ -1,16 +1,17 @@
 """Several commands on one cluster at once."""
 
-from skystack_agent import processes
-from support.managed import running
-from support.user import SKYSTACK
-from support.user import count
-from support.waiting import eventually
 import json
 import os
-import pytest
 import signal
 import socket
 import time
+
+import pytest
+
+from skystack_agent import processes
+from support.managed import running
+from support.user import SKYSTACK, count
+from support.waiting import eventually
 
 
 def launch_eight(user):

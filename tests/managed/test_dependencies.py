@@ -1,8 +1,7 @@
 """Managed jobs that wait for each other."""
 
 from skystack.managed import controller
-from skystack.managed.record import JobRecord
-from skystack.managed.record import Pace
+from skystack.managed.record import JobRecord, Pace
 from support import managed
 
 

@@ -24,16 +24,15 @@ from pathlib import Path
 
 from support import preload_client
 
-PACKAGES = "task files system remote catalog compiler engine clusters storage node_setup provisioning"
-LIBRARIES = "yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
-    "yaml ruamel.yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
-)
-# What each kind of program imports, besides the above.
+# What each kind of program imports, besides what they have in common.
 IMPORTS = {
-    "skystack": "skystack.cli.* skystack.verbs.* skystack.review.* skystack.managed.* skystack.calls.*",
+    "skystack": "rich.console rich.table",
     "real": "skystack.provider.server skystack.program skystack.clouds.local.resources",
     "fake": "support.fake_pulumi.update support.fake_pulumi.cli skystack.provider.server skystack.program",
 }
+COMMON = "yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
+# Every module of skystack's other packages is preloaded.
+NOT_WHOLE = ("clouds", "program", "provider")
 CLONE_NEWNET = 0x40000000
 
 
@@ -66,12 +65,14 @@ def python(kind):
 
 
 def main(kind, listener):
-    names = [*IMPORTS[kind].split(), *LIBRARIES.split(), *(f"skystack.{name}.*" for name in PACKAGES.split())]
-    for name in names:
-        module = importlib.import_module(name.removesuffix(".*"))
-        for found in pkgutil.iter_modules(module.__path__, name[:-1]) if name.endswith("*") else ():
-            if not found.name.endswith("__main__"):
-                importlib.import_module(found.name)
+    for name in *IMPORTS[kind].split(), *COMMON.split():
+        importlib.import_module(name)
+    for package in pkgutil.iter_modules(sys.modules["skystack"].__path__):
+        if package.ispkg and package.name not in NOT_WHOLE:
+            parent = importlib.import_module(f"skystack.{package.name}")
+            for found in pkgutil.iter_modules(parent.__path__):
+                if found.name != "__main__":
+                    importlib.import_module(f".{found.name}", parent.__name__)
     gc.freeze()
     environment, arguments, client_pid, files = _serve(socket.socket(fileno=int(listener)))
     _take_over(environment, client_pid, files)
