@@ -6,7 +6,6 @@ Pulumi's state has it.
 """
 
 import json
-import shlex
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from skystack.clouds import cluster_tags, credentials, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, NodeState, Placement
 from skystack.errors import CloudError, InputError
+from skystack.system import templates
 from skystack.system.reporting import Reporter
 
 # Seconds. A full disk of a few terabytes takes hours, and a short outage must not waste those.
@@ -102,4 +102,4 @@ def boot_command(cluster_id: str, public_key: str) -> str:
     """Returns the command that root runs at every boot of a clone. It acts only at the first."""
     given = {"cluster": cluster_id, "key": public_key.split()[1], "credentials": credentials.node_paths()}
     source = Path(__file__).with_name("cloned_disk.py").read_text()
-    return f"python3 -I -S - {shlex.quote(json.dumps(given))} <<'END_OF_PROGRAM'\n{source}END_OF_PROGRAM\n"
+    return templates.render("clouds/common/templates/clone_cleanup.sh.j2", argument=json.dumps(given), program=source)

@@ -1,4 +1,4 @@
-"""`compile`."""
+"""`compile`, which writes a task's spec into its stack file."""
 
 import dataclasses
 import os
@@ -70,7 +70,10 @@ def compile(
         if not check:
             ended = _ended_life(name, reporter) if replace else None
             consent = None if ended else _consent(name, file, after, replace, reporter)
-            changes += ["replace"] * (consent != file.consent) + ["revive"] * (ended not in (None, file.revival))
+            if consent != file.consent:
+                changes.append("replace")
+            if ended not in (None, file.revival):
+                changes.append("revive")
             if changes:
                 file.set(SPEC, after)
                 file.set(CONSENT, consent)
@@ -79,10 +82,8 @@ def compile(
         results.append(CompiledStack(name, file.path, after.hashes.config, tuple(changes)))
     if not (tasks or cluster):
         project = Project.around(Path.cwd())
-        for path in (project.root / left for left in task_files.uncompiled(project, compiled)):
-            reporter.warn(
-                f"{os.path.relpath(path)} was never compiled. {task_files.compile_advice(os.path.relpath(path))}"
-            )
+        for path in (Path(os.path.relpath(project.root / left)) for left in task_files.uncompiled(project, compiled)):
+            reporter.warn(f"{path} was never compiled. {task_files.compile_advice(str(path))}")
             if check:
                 results.append(CompiledStack(path.stem, project.stack_file(path.stem), "", (NEVER_COMPILED,)))
     return results
@@ -111,13 +112,15 @@ def _compile_spec(
         reviewed = compile_source(project, name, source, previous, SILENT, reruns).spec
         if paths := sorted({*spec.runtime.sources} - {*reviewed.runtime.sources}):
             reporter.warn(
-                f"{name} names {', '.join(paths)} by your home, so it fits no other checkout. The next change to its "
-                f"job mends that. To do it now, and run the job again, use `skystack compile -c {name} --rerun`."
+                f"The stack {name} finds {', '.join(paths)} through your home folder, so it works in no "
+                "other checkout. The next change to its job fixes that. To fix it now, and run the job again, use "
+                f"`skystack compile -c {name} --rerun`."
             )
     return spec
 
 
 def _targets(tasks: list[Path], cluster: str | None) -> list[tuple[Project, str, Path | None]]:
+    """Returns the project, name and task file of each stack to compile. Without a file, the stack names its own."""
     here = Project.around(Path.cwd())
     if tasks:
         for task in tasks:
@@ -140,6 +143,7 @@ def _source(
     envs: Mapping[str, str] | None,
     check: bool,
 ) -> Source:
+    """Returns where the stack is compiled from: what was given, or else what its stack file has recorded."""
     recorded = file.spec.source if file.spec else None
     if task is not None:
         stored = os.path.relpath(task.absolute().parent.resolve() / task.name, project.root)
@@ -154,6 +158,7 @@ def _source(
 
 
 def _ended_life(name: str, reporter: Reporter) -> str | None:
+    """Returns the id of the cluster's last life if it has expired or taken itself down."""
     state = connect.stack_of(name, reporter).state()
     with suppress(CloudError):
         if state and state.cluster and lookup.ending_in_state(state):
@@ -162,6 +167,7 @@ def _ended_life(name: str, reporter: Reporter) -> str | None:
 
 
 def _consent(name: str, file: StackFile, after: ClusterSpec, is_given: bool, reporter: Reporter) -> Consent | None:
+    """Returns the consent to replace nodes that the stack file should hold, and warns if one is missing or unused."""
     before = file.spec.machines if file.spec else None
     if before and (moves := replacement.immutable_changes(before, after.machines)):
         reporter.warn(f"No update can make this change to {name}: {', '.join(moves)}. Destroy it before `pulumi up`.")
@@ -177,5 +183,6 @@ def _consent(name: str, file: StackFile, after: ClusterSpec, is_given: bool, rep
     if is_given:
         reporter.warn(f"No change here replaces a node of {name}, so no consent was recorded.")
     elif before and (losses := replacement.destructive_changes(before, after.machines)):
-        reporter.warn(f"This replaces the nodes of {name}: {', '.join(losses)}. `pulumi up` will want --replace.")
+        advice = "`pulumi up` will refuse that until you run `skystack compile --replace`."
+        reporter.warn(f"This replaces the nodes of {name}: {', '.join(losses)}. {advice}")
     return None

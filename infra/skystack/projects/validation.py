@@ -1,4 +1,4 @@
-"""`validate`."""
+"""`validate`, which checks task files."""
 
 import os
 from dataclasses import dataclass

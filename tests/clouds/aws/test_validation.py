@@ -4,8 +4,8 @@ import pytest
 
 import skystack
 from skystack.clouds import config
-from skystack.clouds.aws import disks
-from skystack.clouds.aws.disks import Disk
+from skystack.clouds.aws import hardware
+from skystack.clouds.aws.hardware import Disk
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.compiler import recompile
@@ -72,8 +72,8 @@ def test_a_disk_has_a_default_size_and_keeps_the_one_that_it_has():
     assert compiled("cpus: 2", compiled("cpus: 2, disk_size: 512")).machines.disk_size == 512
 
 
-@pytest.mark.parametrize("tier", disks.TIERS)
-@pytest.mark.parametrize("size", [1, 7, 8, 20, 256, disks.MAX_SIZE])
+@pytest.mark.parametrize("tier", hardware.DISK_TIERS)
+@pytest.mark.parametrize("size", [1, 7, 8, 20, 256, hardware.MAX_DISK_SIZE])
 def test_every_disk_is_within_the_limits_of_gp3(size, tier):
     found = disk(size, tier)
     assert 3000 <= found.iops <= max(500 * size, 3000)

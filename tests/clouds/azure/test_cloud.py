@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from skystack.clouds import config, registry
-from skystack.clouds.azure import credentials, disks, errors, images, instances, on_node, preflight, prices, resources
+from skystack.clouds.azure import credentials, errors, hardware, instances, on_node, preflight, prices, resources
 from skystack.clouds.features import Access, Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
@@ -152,13 +152,13 @@ def test_a_policy_rules_out_only_what_it_is_about(policy, scope):
 )
 def test_a_size_gets_the_image_and_disk_of_its_series(size, image, disk):
     machines = replace(MACHINES, instance_type=size)
-    assert (images.default(machines).split(":")[1:3], disks.kind(machines)) == (image.split(":"), disk)
+    assert (hardware.default_image(machines).split(":")[1:3], hardware.disk_type(machines)) == (image.split(":"), disk)
 
 
 def test_a_gpu_without_a_driver_is_noticed_unless_the_task_brings_its_image():
     old = replace(MACHINES, instance_type="Standard_NV12s_v3", accelerator="M60:1")
-    assert (images.lacks_driver(old), images.lacks_driver(replace(old, image="a:b:c:1"))) == (True, False)
-    assert images.reference("/CommunityGalleries/g/Images/i") == {
+    assert (hardware.lacks_driver(old), hardware.lacks_driver(replace(old, image="a:b:c:1"))) == (True, False)
+    assert hardware.image_reference("/CommunityGalleries/g/Images/i") == {
         "community_gallery_image_id": "/CommunityGalleries/g/Images/i"
     }
 
@@ -222,7 +222,7 @@ def test_the_documented_role_may_find_a_storage_account_and_manage_its_container
 
 
 def test_a_disk_is_billed_as_the_next_size_up():
-    assert disks.price(replace(MACHINES, disk_size=257)) == pytest.approx(73.22 / 730)
+    assert hardware.disk_price(replace(MACHINES, disk_size=257)) == pytest.approx(73.22 / 730)
 
 
 @pytest.mark.parametrize(

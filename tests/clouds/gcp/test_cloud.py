@@ -17,8 +17,8 @@ from skystack.clouds.features import Discovery, Prices
 from skystack.clouds.gcp import (
     api,
     compute,
+    hardware,
     identity,
-    instance_types,
     instances,
     lookups,
     on_node,
@@ -27,7 +27,7 @@ from skystack.clouds.gcp import (
     self_stop,
     tags,
 )
-from skystack.clouds.gcp.disks import Disk
+from skystack.clouds.gcp.hardware import Disk
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, NodeState, Placement, Scope
 from skystack.clusters.verifier import Goal, Reached, verdict
@@ -109,7 +109,7 @@ def test_a_disk_is_of_a_type_that_its_series_takes(instance_type, kinds):
 
 def test_the_machines_that_insist_on_gvnic_are_given_it():
     names = "a3-ultragpu-8g", "a4-highgpu-8g", "n1-standard-4"
-    assert [instance_types.nic_type(machines(name)) for name in names] == ["GVNIC", "GVNIC", None]
+    assert [hardware.nic_type(machines(name)) for name in names] == ["GVNIC", "GVNIC", None]
 
 
 def test_a_hyperdisk_is_no_faster_than_its_size_allows_and_is_priced_by_its_speed():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skystack.clouds.aws import identity, images, reservations, settings, tags
+from skystack.clouds.aws import hardware, identity, reservations, settings, tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
 from skystack.clouds.common.lookups import NodeLookup, Reservation, check_image, choose_reservation
@@ -87,7 +87,7 @@ def _image(inputs: Properties) -> str:
     """Returns the image's id, after checking that the nodes can boot it."""
     region, image_id = inputs["region"], inputs["image"]
     if not image_id:
-        name = images.parameter(inputs["hasGpu"], inputs["arch"])
+        name = hardware.image_parameter(inputs["hasGpu"], inputs["arch"])
         image_id = Service("ssm", region).call("get_parameter", Name=name)["Parameter"]["Value"]
     found = Service("ec2", region).listing("describe_images", "Images", ImageIds=[image_id])
     if not found:

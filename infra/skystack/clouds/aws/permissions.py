@@ -7,7 +7,7 @@ who may not ask, or whose policy has conditions, is never refused on a guess.
 import re
 from collections.abc import Mapping, Sequence
 
-from skystack.clouds.aws import identity, images, instances, tags
+from skystack.clouds.aws import hardware, identity, instances, tags
 from skystack.clouds.aws.api import AwsError, Json, Service, home_region
 from skystack.clouds.aws.credentials import fingerprint
 from skystack.clouds.common import identity_cache
@@ -134,7 +134,9 @@ def limits() -> list[str]:
 def _dry_run(region: str) -> list[str]:
     """Tries a launch without making anything. A policy may refuse this request and allow a real cluster's."""
     try:
-        image = Service("ssm", region).call("get_parameter", Name=images.parameter(False, "x86_64"))["Parameter"]
+        image = Service("ssm", region).call("get_parameter", Name=hardware.image_parameter(False, "x86_64"))[
+            "Parameter"
+        ]
         request = {"ImageId": image["Value"], "InstanceType": "m6i.large", "MinCount": 1, "MaxCount": 1}
         Service("ec2", region).call("run_instances", DryRun=True, **request)
     except CloudError as error:

@@ -32,7 +32,7 @@ class AwsPrices(Prices):
         return bool(re.fullmatch(re.escape(region) + "[a-z]", zone))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.aws.disks import Disk
+        from skystack.clouds.aws.hardware import Disk
 
         return Disk.of(machines).price
 

@@ -10,8 +10,8 @@ import pulumi_aws
 from pulumi_aws import ec2, iam
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.aws import boot_script, images, network, permissions, tags
-from skystack.clouds.aws.disks import Disk
+from skystack.clouds.aws import boot_script, hardware, network, permissions, tags
+from skystack.clouds.aws.hardware import Disk
 from skystack.clouds.common.resources import NodeChanges, VmGraph
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.graph import GraphInputs, PluginResource
@@ -114,7 +114,7 @@ class AwsGraph(VmGraph):
             "vpcId": self._vpc_id,
             "isPrivate": bool(machines.setting("use_internal_ips")),
             "hasGpu": bool(machines.accelerator),
-            "lacksDriver": images.lacks_driver(machines),
+            "lacksDriver": hardware.lacks_driver(machines),
             "image": self.cloned_image(self._inputs, guard) or machines.image or "",
             "diskSize": Disk.of(machines).size,
         }

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from skystack.clouds.aws import disks
+from skystack.clouds.aws import hardware
 from skystack.clouds.common.validation import Validator
 from skystack.clouds.machines import Machines
 from skystack.task.model import Resources
@@ -18,6 +18,6 @@ def shape(machines: Machines, resources: Resources) -> Machines:
         check.refuse("image_id", f'"{machines.image}" is no AMI id. Give one, or leave it out for the current Ubuntu.')
     if "" in (resources.image_id or {}) and not (resources.region or resources.zone):
         check.refuse("image_id", "an AMI is in one region. Name that in infra, or write image_id as a map by region.")
-    size = check.disk_size(default=disks.DEFAULT_SIZE, largest=disks.MAX_SIZE)
+    size = check.disk_size(default=hardware.DEFAULT_DISK_SIZE, largest=hardware.MAX_DISK_SIZE)
     check.labels(most=MAX_LABELS, reserved=["aws:"], lengths=(128, 256))
     return replace(machines, disk_size=size)

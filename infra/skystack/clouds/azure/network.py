@@ -19,31 +19,22 @@ class ClusterNetwork:
     """Declares the network and the security group, and tells each VM how to join them."""
 
     def __init__(
-        self,
-        machines: Machines,
-        in_group: Mapping[str, Any],
-        options: pulumi.ResourceOptions,
-        *,
-        has_separate_interfaces: bool,
+        self, machines: Machines, located: Mapping[str, Any], options: pulumi.ResourceOptions, *, is_legacy: bool
     ) -> None:
-        """`in_group` gives the group, the region and the tags.
+        """`located` gives the group, the region and the tags.
 
-        In the stacks that 0.1.0 has made, interfaces and addresses are separate resources.
+        In a legacy stack, which 0.1.0 has made, interfaces and addresses are separate resources.
         """
-        self._machines, self._in_group, self._options = machines, in_group, options
+        self._machines, self._located, self._options = machines, located, options
         self._firewall = network.NetworkSecurityGroup(
-            "firewall",
-            network_security_group_name="firewall",
-            security_rules=_rules(machines),
-            **in_group,
-            opts=options,
+            "firewall", network_security_group_name="firewall", security_rules=_rules(machines), **located, opts=options
         )
         self.shared: list[Any] = [self._firewall]
         self._subnet: Any = machines.setting("subnet_id")
         if not self._subnet:
-            self.shared.append(own := _own_network(in_group, options))
+            self.shared.append(own := _own_network(located, options))
             self._subnet = pulumi.Output.concat(own.id, "/subnets/nodes")
-        self._interfaces = [self._interface(rank) for rank in range(machines.count)] if has_separate_interfaces else []
+        self._interfaces = [self._interface(rank) for rank in range(machines.count)] if is_legacy else []
         self.shared += self._interfaces
 
     def profile(self, rank: int) -> dict[str, Any]:
@@ -54,9 +45,9 @@ class ClusterNetwork:
         """
         if self._interfaces:
             return {"network_interfaces": [{"id": self._interfaces[rank].id}]}
-        ip_config = {"name": "main", "primary": True, "subnet": {"id": self._subnet}}
+        config = {"name": "main", "primary": True, "subnet": {"id": self._subnet}}
         if not self._machines.setting("use_internal_ips"):
-            ip_config["public_ip_address_configuration"] = {
+            config["public_ip_address_configuration"] = {
                 "name": f"address-{rank}",
                 "delete_option": "Delete",
                 **ADDRESS,
@@ -67,40 +58,38 @@ class ClusterNetwork:
             "delete_option": "Delete",
             "enable_accelerated_networking": bool(self._machines.network_tier),
             "network_security_group": {"id": self._firewall.id},
-            "ip_configurations": [ip_config],
+            "ip_configurations": [config],
         }
         return {"network_api_version": "2020-11-01", "network_interface_configurations": [interface]}
 
     def _interface(self, rank: int) -> Any:
-        machines, in_group, options = self._machines, self._in_group, self._options
+        machines, located, options = self._machines, self._located, self._options
         # These come before the Guard, so another tier makes new ones and leaves those of running VMs alone.
         fast = "-fast" if machines.network_tier else ""
-        ip_config = {"name": "main", "subnet": {"id": self._subnet}, "private_ip_allocation_method": "Dynamic"}
+        config = {"name": "main", "subnet": {"id": self._subnet}, "private_ip_allocation_method": "Dynamic"}
         if not machines.setting("use_internal_ips"):
             name = f"address-{rank}{fast}"
-            address = network.PublicIPAddress(name, public_ip_address_name=name, **ADDRESS, **in_group, opts=options)
-            ip_config["public_ip_address"] = {"id": address.id}
+            address = network.PublicIPAddress(name, public_ip_address_name=name, **ADDRESS, **located, opts=options)
+            config["public_ip_address"] = {"id": address.id}
         return network.NetworkInterface(
             f"interface-{rank}{fast}",
             network_interface_name=f"interface-{rank}{fast}",
-            ip_configurations=[ip_config],
+            ip_configurations=[config],
             enable_accelerated_networking=bool(fast) or None,
             network_security_group={"id": self._firewall.id},
-            **in_group,
+            **located,
             opts=options,
         )
 
 
-def placement_groups(
-    machines: Machines, in_group: Mapping[str, Any], options: pulumi.ResourceOptions
-) -> dict[str, Any]:
+def placement_groups(machines: Machines, located: Mapping[str, Any], options: pulumi.ResourceOptions) -> dict[str, Any]:
     """Declares what keeps the VMs close together, and returns it by the property in which a VM names it."""
     if not machines.network_tier:
         return {}
     # Each is bound to the hardware of its first VM.
     name = f"together-{machines.instance_type}"
     if not fast_network.shares_infiniband(machines):
-        group = compute.ProximityPlacementGroup(name, proximity_placement_group_name=name, **in_group, opts=options)
+        group = compute.ProximityPlacementGroup(name, proximity_placement_group_name=name, **located, opts=options)
         return {"proximity_placement_group": group}
     own = compute.AvailabilitySet(
         name,
@@ -109,20 +98,20 @@ def placement_groups(
         sku={"name": "Aligned"},
         platform_fault_domain_count=1,
         platform_update_domain_count=1,
-        **in_group,
+        **located,
         opts=options,
     )
     return {"availability_set": own}
 
 
-def _own_network(in_group: Mapping[str, Any], options: pulumi.ResourceOptions) -> Any:
+def _own_network(located: Mapping[str, Any], options: pulumi.ResourceOptions) -> Any:
     return network.VirtualNetwork(
         "network",
         virtual_network_name="network",
         address_space={"address_prefixes": [RANGE]},
         # Inline, since an update of a network has been known to delete subnets that were declared apart.
         subnets=[{"name": "nodes", "address_prefix": RANGE}],
-        **in_group,
+        **located,
         opts=options,
     )
 

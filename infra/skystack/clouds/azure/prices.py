@@ -39,9 +39,9 @@ class AzurePrices(Prices):
                 yield prices.row_of(record, shape._replace(gpu=gpu[1]))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.azure import disks
+        from skystack.clouds.azure import hardware
 
-        return disks.price(machines)
+        return hardware.disk_price(machines)
 
 
 def _corrected(shape: Shape) -> Shape:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pulumi
@@ -10,7 +10,7 @@ import pulumi_azure_native
 from pulumi_azure_native import authorization, compute, managedidentity, resources
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.azure import boot_script, credentials, disks, images, network, roles, settings, tags
+from skystack.clouds.azure import boot_script, credentials, hardware, network, roles, settings, tags
 from skystack.clouds.common.resources import NodeChanges, VmGraph
 from skystack.clouds.graph import GraphInputs, PluginResource
 from skystack.clouds.machines import Machines
@@ -47,40 +47,34 @@ class AzureGraph(VmGraph):
         located = {"location": machines.region, "tags": {**machines.label_map, **inputs.tags}}
         name = inputs.cluster_id.apply(tags.group)
         group = resources.ResourceGroup("group", resource_group_name=name, **located, opts=self._options)
-        self._in_group = {"resource_group_name": group.name, **located}
+        self._located = {"resource_group_name": group.name, **located}
 
         # What 0.1.0 has made stays as it is.
         existing = inputs.existing()
-        has_interfaces = any(name.startswith("interface-") for name in existing)
+        is_legacy = any(name.startswith("interface-") for name in existing)
         # Ahead of the Guard, whose delete then outwaits an orphan or a reservation that holds one. Pulumi would fail.
-        self._network = network.ClusterNetwork(
-            machines, self._in_group, self._options, has_separate_interfaces=has_interfaces
-        )
-        self._placement_groups = network.placement_groups(machines, self._in_group, self._options)
+        self._network = network.ClusterNetwork(machines, self._located, self._options, is_legacy=is_legacy)
+        self._placement_groups = network.placement_groups(machines, self._located, self._options)
         self.shared = [group, *self._network.shared, *self._placement_groups.values()]
         self._identity: Any = settings.named_identity(machines)
+        self._cluster: dict[str, Any] = {
+            "account": inputs.account,
+            "region": machines.region,
+            "marks": dict(inputs.tags),
+        }
         self._rights: PluginResource | None = None
         if not self._identity:
             own = managedidentity.UserAssignedIdentity(
-                "identity", resource_name_="nodes", **self._in_group, opts=self._options
+                "identity", resource_name_="nodes", **self._located, opts=self._options
             )
             self._identity, self.shared = own.id, [*self.shared, own]
             # Ahead of the VM too, or a client that is killed in between would leave one that cannot end itself.
             if "role" in existing:
                 self.shared.append(self._legacy_role(own, group))
             elif inputs.autostop or machines.ttl:
-                self._rights = self._self_stop_resource(
-                    "NodeRights", "rights", {"principal": own.principal_id}, ["hasRole"]
-                )
+                role_inputs = self._cluster | {"principal": own.principal_id}
+                self._rights = self._plugin_resource("NodeRights", "rights", role_inputs, ["hasRole"])
                 self.shared.append(self._rights)
-
-    def _self_stop_resource(
-        self, kind: str, name: str, given: Mapping[str, Any], outputs: Sequence[str] = ()
-    ) -> PluginResource:
-        """Declares one of the resources that prepare Azure for autostop and a lifetime."""
-        inputs = self._inputs
-        cluster = {"account": inputs.account, "region": inputs.machines.region, "marks": dict(inputs.tags)}
-        return self._plugin_resource(kind, name, {**cluster, **given}, outputs)
 
     def _legacy_role(self, identity: Any, group: Any) -> Any:
         """Declares the role and its assignment as 0.1.0 did, for the stacks that have it."""
@@ -88,13 +82,12 @@ class AzureGraph(VmGraph):
         subscription = pulumi.Output.concat("/subscriptions/", inputs.account)
         role_tags = pulumi.Output.from_input({**inputs.tags, cluster_tags.REGION: inputs.machines.region})
         description = role_tags.apply(lambda tags: json.dumps(tags, sort_keys=True))
+        prefix = inputs.cluster_id.apply(tags.role_prefix)
         role = authorization.RoleDefinition(
             "role",
             scope=subscription,
             assignable_scopes=[subscription],
-            role_name=pulumi.Output.concat(
-                inputs.cluster_id.apply(tags.role_prefix), inputs.tags[cluster_tags.CREATED]
-            ),
+            role_name=pulumi.Output.concat(prefix, inputs.tags[cluster_tags.CREATED]),
             role_type="CustomRole",
             description=description,
             permissions=[{"actions": roles.ACTIONS}],
@@ -113,16 +106,16 @@ class AzureGraph(VmGraph):
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
         machines = self._machines
-        if images.lacks_driver(machines):
+        if hardware.lacks_driver(machines):
             size = machines.instance_type
             pulumi.log.warn(f"The default image has no driver for a {size}. Name one that has in image_id.")
         nodes = [self._vm(rank, guard) for rank in range(machines.count)]
-        if images.needs_extension(machines):
+        if hardware.needs_extension(machines):
             self.node_addons = [self._grid_driver(rank, vm) for rank, vm in enumerate(nodes)]
         if self._rights:
-            wanted = [{"vm": vm.id, "rank": rank, "hasRole": self._rights["hasRole"]} for rank, vm in enumerate(nodes)]
-            shutdowns = [self._self_stop_resource("Shutdown", f"shutdown-{given['rank']}", given) for given in wanted]
-            self.node_addons = [*self.node_addons, *shutdowns]
+            for rank, vm in enumerate(nodes):
+                inputs = self._cluster | {"vm": vm.id, "rank": rank, "hasRole": self._rights["hasRole"]}
+                self.node_addons = [*self.node_addons, self._plugin_resource("Shutdown", f"shutdown-{rank}", inputs)]
         self.register_outputs({})
         return nodes
 
@@ -133,13 +126,13 @@ class AzureGraph(VmGraph):
             f"{tags.NODE}{rank}",
             hardware_profile={"vm_size": machines.instance_type},
             storage_profile={
-                "image_reference": images.reference(machines.image or images.default(machines)),
+                "image_reference": hardware.image_reference(machines.image or hardware.default_image(machines)),
                 "os_disk": {
                     "create_option": "FromImage",
                     "delete_option": "Delete",
                     "caching": "ReadWrite",
-                    "disk_size_gb": machines.disk_size or disks.DEFAULT_SIZE,
-                    "managed_disk": {"storage_account_type": disks.kind(machines)},
+                    "disk_size_gb": machines.disk_size or hardware.DEFAULT_DISK_SIZE,
+                    "managed_disk": {"storage_account_type": hardware.disk_type(machines)},
                 },
             },
             os_profile={
@@ -155,7 +148,7 @@ class AzureGraph(VmGraph):
             identity={"type": "UserAssigned", "user_assigned_identities": [self._identity]},
             **{name: {"id": holder.id} for name, holder in self._placement_groups.items()},
             **(SPOT if machines.use_spot else {}),
-            **self._in_group,
+            **self._located,
             opts=self._node_options(VM_CHANGES, guard),
         )
 
@@ -168,7 +161,7 @@ class AzureGraph(VmGraph):
             type="NvidiaGpuDriverLinux",
             type_handler_version="1.6",
             auto_upgrade_minor_version=True,
-            **self._in_group,
+            **self._located,
             # It can be neither changed nor removed while its VM is stopped.
             opts=self._options.merge(pulumi.ResourceOptions(deleted_with=vm, ignore_changes=["tags"])),
         )

@@ -9,6 +9,7 @@ from skystack.errors import CannotDestroyError, CloudError
 
 
 def argument(identity: str, action: WhenIdle) -> Json:
+    """Returns the argument of on_node.py."""
     places = credentials.endpoints()
     return {"manager": places.manager, "audience": places.audience, "identity": identity, "action": action}
 
@@ -32,7 +33,5 @@ def prepare(cluster: ClusterRef, vm_id: str, vm: Json, when_idle: WhenIdle) -> S
     moment = auto_shutdown.schedule(cluster, vm_id)
     if is_new:
         given["warning"] = auto_shutdown.warning(cluster, moment)
-    return SelfStopProgram(
-        node_program("azure"),
-        given | {"has_no_role": True, "needs_client": True, "lifetime_only_stops": bool(cluster.deadline)},
-    )
+    given |= {"has_no_role": True, "needs_client": True, "lifetime_only_stops": bool(cluster.deadline)}
+    return SelfStopProgram(node_program("azure"), given)

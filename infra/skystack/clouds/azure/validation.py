@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from skystack.clouds.azure import disks, images, settings
+from skystack.clouds.azure import hardware, settings
 from skystack.clouds.common.validation import Validator
 from skystack.clouds.machines import Machines
 from skystack.task.model import Resources
@@ -16,12 +16,12 @@ def shape(machines: Machines, resources: Resources) -> Machines:
     check = Validator(machines, resources)
     if machines.zone:
         check.refuse("zone", "a zone cannot be chosen on azure. Name only the region.")
-    if machines.image and not images.reference(machines.image):
+    if machines.image and not hardware.image_reference(machines.image):
         forms = "PUBLISHER:OFFER:SKU:VERSION, or the id of a managed or gallery image"
         check.refuse("image_id", f'"{machines.image}" is no image on azure. Give {forms}.')
-    size = check.disk_size(default=disks.DEFAULT_SIZE, largest=disks.MAX_SIZE)
-    image = machines.image or images.default(machines)
-    if size < (least := images.min_disk_size(image)):
+    size = check.disk_size(default=hardware.DEFAULT_DISK_SIZE, largest=hardware.MAX_DISK_SIZE)
+    image = machines.image or hardware.default_image(machines)
+    if size < (least := hardware.min_disk_size(image)):
         check.refuse(
             "disk_size", f"a {machines.instance_type} on azure needs at least {least} GB for its image, {image}."
         )

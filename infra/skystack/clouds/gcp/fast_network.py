@@ -1,6 +1,6 @@
 """What `network_tier: best` means for each series of machines."""
 
-from skystack.clouds.gcp import instance_types
+from skystack.clouds.gcp import hardware
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Fabric, Speed
 
@@ -15,8 +15,8 @@ GPU_DIRECT = ("a3-highgpu-8g", "a3-edgegpu-8g", "a3-megagpu-8g", "a3-ultragpu-8g
 def has_tier_1(machines: Machines) -> bool:
     kind = machines.instance_type
     # Bare metal takes no gVNIC, and few of C4's types with local SSDs have the tier.
-    is_excluded = kind.endswith("-metal") or (instance_types.series(kind) == "c4" and kind.endswith("-lssd"))
-    return not is_excluded and (machines.cpus or 0) >= TIER_1.get(instance_types.series(kind), float("inf"))
+    is_excluded = kind.endswith("-metal") or (hardware.series(kind) == "c4" and kind.endswith("-lssd"))
+    return not is_excluded and (machines.cpus or 0) >= TIER_1.get(hardware.series(kind), float("inf"))
 
 
 def wants_gvnic(machines: Machines) -> bool:
@@ -25,7 +25,7 @@ def wants_gvnic(machines: Machines) -> bool:
 
 
 def is_compact(machines: Machines) -> bool:
-    return instance_types.series(machines.instance_type) in COMPACT
+    return hardware.series(machines.instance_type) in COMPACT
 
 
 def changes_machines(machines: Machines) -> bool:

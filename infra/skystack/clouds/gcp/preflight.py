@@ -4,8 +4,8 @@ from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import (
     disk_image,
     errors,
+    hardware,
     identity,
-    instance_types,
     leftovers,
     lookups,
     os_login,
@@ -32,9 +32,7 @@ def check(machines: Machines) -> LaunchFailure | None:
         permissions.require(name, makes_account=not machines.setting(settings.ACCOUNT))
         if failure := check_availability(machines, project, lookups.find_region(name, machines.region)):
             return failure
-        lookups.find_zone(
-            name, machines.region, machines.zone, machines.instance_type, instance_types.attached_gpu(machines)
-        )
+        lookups.find_zone(name, machines.region, machines.zone, machines.instance_type, hardware.attached_gpu(machines))
         lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
         if machines.disk_from:
             # Without this permission, not even a failed attempt's teardown could be verified.
@@ -48,11 +46,11 @@ def check(machines: Machines) -> LaunchFailure | None:
 
 def check_availability(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
     """Checks the market and the quotas. It goes by limits and not by usage, which includes open reservations."""
-    if not machines.use_spot and machines.instance_type in instance_types.ONLY_SPOT:
+    if not machines.use_spot and machines.instance_type in hardware.ONLY_SPOT:
         return LaunchFailure(Scope.REGION, "Google sells it only as spot.", is_final=True)
     if machines.setting("specific_reservations") and not machines.use_spot:
         return None
-    if not machines.use_spot and machines.instance_type.startswith(instance_types.SPOT_OR_RESERVED):
+    if not machines.use_spot and machines.instance_type.startswith(hardware.SPOT_OR_RESERVED):
         return LaunchFailure(
             Scope.REGION, "Google sells it only as spot, or from one of gcp.specific_reservations.", is_final=True
         )
@@ -75,7 +73,7 @@ def check_availability(machines: Machines, project: Json, region: Json) -> Launc
 
 def _check_cpu_quota(machines: Machines, limit: float) -> LaunchFailure | None:
     """Checks the global CPU quota. Spot machines, and types with built-in GPUs, may count against other quotas."""
-    is_counted = not machines.use_spot and (not machines.accelerator or instance_types.attached_gpu(machines))
+    is_counted = not machines.use_spot and (not machines.accelerator or hardware.attached_gpu(machines))
     needed = (machines.cpus or 0) * machines.count
     if is_counted and 0 <= limit < needed:
         return _quota_failure(Scope.CLOUD_QUOTA, "CPUS_ALL_REGIONS", limit, needed)

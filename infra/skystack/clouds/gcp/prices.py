@@ -75,7 +75,7 @@ class GcpPrices(Prices):
             yield from (_joined(host, gpu) for host in hosts.get(gpu.zones, ()) if _carries(host.shape, gpu.shape))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.gcp.disks import Disk
+        from skystack.clouds.gcp.hardware import Disk
 
         return Disk.of(machines).price
 

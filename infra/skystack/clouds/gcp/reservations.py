@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from skystack.clouds.common.http import Json
-from skystack.clouds.gcp import compute, identity, instance_types, settings
+from skystack.clouds.gcp import compute, hardware, identity, settings
 from skystack.clouds.machines import Machines, Offer
 from skystack.errors import CloudError
 
@@ -44,7 +44,7 @@ def fits(reservation: Json, zone: str | None, instance_type: str, gpu: str | Non
     gpus = [
         (compute.last(one["acceleratorType"]), one["acceleratorCount"]) for one in held.get("guestAccelerators", ())
     ]
-    has_gpus = instance_types.series(instance_type) != "n1" or gpus == ([(gpu, gpu_count)] if gpu else [])
+    has_gpus = hardware.series(instance_type) != "n1" or gpus == ([(gpu, gpu_count)] if gpu else [])
     return (compute.last(reservation["zone"]), held.get("machineType")) == (zone, instance_type) and has_gpus
 
 
@@ -65,7 +65,7 @@ def covered(offers: Sequence[Offer], count: int) -> Collection[Offer]:
         return ()
 
     def is_covered(machines: Machines) -> bool:
-        needs = machines.zone, machines.instance_type, instance_types.attached_gpu(machines), machines.gpu_count
+        needs = machines.zone, machines.instance_type, hardware.attached_gpu(machines), machines.gpu_count
         return not machines.use_spot and any(fits(item, *needs) and room(item) >= count for item in usable)
 
     return {offer for offer in offers if is_covered(Machines.of(offer, 1))}

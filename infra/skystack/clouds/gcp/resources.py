@@ -12,8 +12,8 @@ from pulumi_gcp import compute, serviceaccount
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.common.resources import NodeChanges, VmGraph
-from skystack.clouds.gcp import boot_script, fast_network, images, instance_types, network, self_stop, settings, tags
-from skystack.clouds.gcp.disks import Disk
+from skystack.clouds.gcp import boot_script, fast_network, hardware, network, self_stop, settings, tags
+from skystack.clouds.gcp.hardware import Disk
 from skystack.clouds.graph import GraphInputs, PluginResource
 from skystack.clouds.machines import Machines
 
@@ -68,7 +68,7 @@ class GcpGraph(VmGraph):
 
     def _network(self) -> pulumi.Output[list[str]]:
         """Returns the paths of the network and the subnet, which are made for the cluster if none is found."""
-        machines = self._machines
+        machines, region = self._machines, self._machines.region or ""
         lookup = {
             "project": self._inputs.account,
             "region": machines.region,
@@ -78,9 +78,7 @@ class GcpGraph(VmGraph):
         found = self._plugin_resource("Network", "network", lookup, ["network", "subnet"])
         # The lookup never changes, so every preview but a stack's first shows these resources.
         return pulumi.Output.all(found["network"], found["subnet"]).apply(
-            lambda paths: (
-                paths if paths[0] else network.own_network(machines.region or "", self._description, self._options)
-            )
+            lambda paths: paths if paths[0] else network.own_network(region, self._description, self._options)
         )
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
@@ -97,10 +95,10 @@ class GcpGraph(VmGraph):
         machines = self._machines
         inputs = self._placement_inputs() | {
             "project": self._inputs.account,
-            "gpu": instance_types.attached_gpu(machines) or "",
+            "gpu": hardware.attached_gpu(machines) or "",
             "gpuCount": machines.gpu_count,
-            "image": self.cloned_image(self._inputs, guard) or images.path(machines),
-            "lacksDriver": images.lacks_driver(machines),
+            "image": self.cloned_image(self._inputs, guard) or hardware.image_path(machines),
+            "lacksDriver": hardware.lacks_driver(machines),
             "diskSize": Disk.of(machines).size,
         }
         outputs = ["zoneName", "imagePath", "reservation", "isBound"]
@@ -123,10 +121,10 @@ class GcpGraph(VmGraph):
 
     def _instance(self, rank: int, placement: PluginResource, guard: pulumi.Resource) -> compute.Instance:
         machines = self._machines
-        disk, gpu = Disk.of(machines), instance_types.attached_gpu(machines)
+        disk, gpu = Disk.of(machines), hardware.attached_gpu(machines)
         is_fast = bool(machines.network_tier)
         has_tier_1 = is_fast and fast_network.has_tier_1(machines)
-        nic_type = "GVNIC" if is_fast and fast_network.wants_gvnic(machines) else instance_types.nic_type(machines)
+        nic_type = "GVNIC" if is_fast and fast_network.wants_gvnic(machines) else hardware.nic_type(machines)
         # The node's fixups resource deletes it.
         retained = pulumi.ResourceOptions(retain_on_delete=True)
         # A change to any of these changes the description, which replaces the node.
@@ -187,7 +185,7 @@ def _scheduling(
         "provisioning_model": "SPOT" if machines.use_spot else model,
         "preemptible": machines.use_spot,
         "automatic_restart": not machines.use_spot,
-        "on_host_maintenance": "TERMINATE" if instance_types.stops_for_maintenance(machines) else None,
+        "on_host_maintenance": "TERMINATE" if hardware.stops_for_maintenance(machines) else None,
         "instance_termination_action": action,
         "termination_time": end if machines.ttl else None,
     }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from skystack.clouds import config
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.common.validation import Validator
-from skystack.clouds.gcp import disks, images, instance_types, settings
+from skystack.clouds.gcp import hardware, settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
 from skystack.task.model import Resources
@@ -17,14 +17,16 @@ MAX_LIFETIME_DAYS = 120
 
 def shape(machines: Machines, resources: Resources) -> Machines:
     check = Validator(machines, resources)
-    is_n1 = instance_types.series(machines.instance_type) == "n1"
-    if is_n1 and machines.accelerator and not instance_types.attached_gpu(machines):
-        attachable = ", ".join(instance_types.ATTACHED)
+    is_n1 = hardware.series(machines.instance_type) == "n1"
+    if is_n1 and machines.accelerator and not hardware.attached_gpu(machines):
+        attachable = ", ".join(hardware.ATTACHED_GPUS)
         check.refuse("accelerator", f"an N1 host takes {attachable}, and not {machines.gpu_name}.")
-    if machines.image and not images.PATH.fullmatch(machines.image):
+    if machines.image and not hardware.IMAGE_PATH.fullmatch(machines.image):
         forms = "projects/PROJECT/global/images/NAME, or .../images/family/NAME"
         check.refuse("image_id", f'"{machines.image}" is no image of gcp. Write {forms}, or leave it out for Ubuntu.')
-    size = check.disk_size(default=disks.DEFAULT_SIZE, smallest=disks.MIN_SIZE, largest=disks.MAX_SIZE)
+    size = check.disk_size(
+        default=hardware.DEFAULT_DISK_SIZE, smallest=hardware.MIN_DISK_SIZE, largest=hardware.MAX_DISK_SIZE
+    )
     if (machines.ttl or 0) > MAX_LIFETIME_DAYS * 86400:
         check.refuse("ttl", f"a lifetime on gcp is at most {MAX_LIFETIME_DAYS} days.")
     for key, value in check.labels(most=MAX_LABELS, reserved=["goog-"]).items():

@@ -1,13 +1,16 @@
-"""`init`."""
+"""`init`, which makes a folder a project, and `env`, which readies a shell for plain `pulumi`."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 from skystack.compiler.project import ID_FILE, Project
 from skystack.compiler.task_files import NO_STACK
-from skystack.engine import scaffold
+from skystack.engine import command, install, scaffold
+from skystack.engine.backend import Backend
 from skystack.errors import InputError
 from skystack.projects.workflows import Workflows
+from skystack.system.reporting import SILENT, Reporter
 
 EXAMPLE = f"""\
 {NO_STACK} (an example, which need not be compiled)
@@ -37,9 +40,10 @@ def init(
     for flag, value in ("action", action), ("cloud", cloud), ("branch", branch):
         if value is not None and not github:
             raise InputError(f"--{flag} is for the workflows. Add --github.")
-    for_github = Workflows.of(root, action, cloud, branch).files() if github else {}
+    workflows = Workflows.of(root, action, cloud, branch).files() if github else {}
     missing = [name for name in scaffold.FILES if not os.path.lexists(root / name)]
-    is_project = _is_project(root)
+    project = Project.around(root)
+    is_project = project.stack_folder is not None and project.root == root.resolve()
     for name, text in scaffold.FILES.items():
         if name not in missing and not is_project and (root / name).read_bytes() != text.encode():
             raise InputError(f"{root / name} exists and is not skystack's. Run `skystack init` in another folder.")
@@ -50,7 +54,7 @@ def init(
     if not any((root / "stacks").iterdir()):
         (root / "stacks" / "hello.yaml").write_text(EXAMPLE)
         written.append(root / "stacks" / "hello.yaml")
-    for path, text in for_github.items():
+    for path, text in workflows.items():
         if not os.path.lexists(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
@@ -58,6 +62,15 @@ def init(
     return written
 
 
-def _is_project(root: Path) -> bool:
-    project = Project.around(root)
-    return project.stack_folder is not None and project.root == root.resolve()
+def env(*, reporter: Reporter = SILENT) -> dict[str, str | None]:
+    """Returns the variables that plain `pulumi` needs, with None for one to unset. Installs the CLI if need be."""
+    scaffold.check(Project.around(Path.cwd()).root)
+    path = os.environ.get("PATH", os.defpath).split(os.pathsep)
+    pulumi_folder, scripts = str(install.ensure(reporter).parent), sysconfig.get_path("scripts")
+    if pulumi_folder not in path:
+        path.insert(0, pulumi_folder)
+    # Outside a project, Pulumi looks for the plugin on PATH. Last, so that the user's `python` stays theirs.
+    if scripts not in path and Path(scripts, "pulumi-resource-skystack").exists():
+        path.append(scripts)
+    needed = {"PATH": os.pathsep.join(path), **command.variables(Backend.configured())}
+    return {name: value for name, value in needed.items() if value is not None or name in os.environ}
