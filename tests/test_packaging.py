@@ -27,7 +27,9 @@ def test_launch_works_from_an_installed_copy(user, installer, form):
         user.run(sys.executable, "-m", "pip", "wheel", *OFFLINE, "--no-deps", "--wheel-dir", user.base, source)
         (package,) = user.base.glob("skystack-*.whl")
         with zipfile.ZipFile(package) as wheel:
-            assert set(bundle._sources()) <= set(wheel.namelist())
+            templates = {str(path.relative_to(source / "infra")) for path in source.glob("infra/**/templates/**/*.*")}
+            assert len(templates) > 20
+            assert {*bundle._sources(), *templates} <= set(wheel.namelist())
     else:
         for arguments in ["init", "-q"], ["add", "-A"], ["commit", "-qm", "Copy"]:
             user.git("-C", source, *arguments)
@@ -46,7 +48,7 @@ def test_launch_works_from_an_installed_copy(user, installer, form):
     assert user.remains() == []
 
     user.skystack = venv / "bin/skystack"
-    user.sky("init")
+    user.sky("init", "--github", "--branch", "main")
     user.sky("compile", "stacks/hello.yaml")
     user.pulumi("stack", "init", "hello")
     assert "skystack:local:Node" in user.pulumi("preview").stdout

@@ -79,3 +79,12 @@ def test_importing_the_modules_that_render_does_not_load_jinja2():
     modules = "skystack.clouds.aws.boot_script, skystack.projects.workflows, skystack.review.plan_markdown"
     code = f"import sys, {modules}; print('jinja2' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.engine
+def test_status_a_dry_run_and_an_unchanged_relaunch_do_not_load_jinja2(user):
+    user.task(run="true")
+    user.launch()
+    profile = {"PYTHONPROFILEIMPORTTIME": "1"}
+    for done in user.sky("status", env=profile), user.launch("--dryrun", env=profile), user.launch(env=profile):
+        assert ("skystack.clusters" in done.stderr, "jinja2" in done.stderr) == (True, False)
