@@ -1,5 +1,6 @@
 """Changes of autostop that fail, on real nodes. The cloud's answers are scripted."""
 
+import dataclasses
 import subprocess
 
 import pytest
@@ -47,7 +48,7 @@ class Warnings(Reporter):
 def cloud(monkeypatch):
     switches = Switches()
     monkeypatch.setattr(LocalCloud, "observer", lambda *_: switches)
-    monkeypatch.setattr(LocalCloud, "shutdown_can_destroy", True)
+    monkeypatch.setattr(LocalCloud, "traits", dataclasses.replace(LocalCloud.traits, shutdown_can_destroy=True))
     return switches
 
 
