@@ -80,6 +80,22 @@ def nothing_is_left(user):
     assert [*user.remains(), *user.own.glob("managed/jobs/*"), *user.own.glob("custody/*")] == []
 
 
+def recovers_once_and_succeeds(user, rig, on_node):
+    """Runs a job on a spot node of `rig`, and preempts that. `on_node` runs a command on the only node there is."""
+    hurry(user, cycle=4)
+    before = rig.inventory()
+    user.task(resources={**rig.small, "use_spot": True}, run=f"echo began; {gate('/tmp/go')}echo ended")
+    user.sky("jobs", "launch", "task.yaml", "-y", "-d")
+    reaches(user, attempt=1, phase="watch")
+    rig.preempt(user.status()["nodes"][0]["id"])
+    reaches(user, attempt=2, phase="watch")
+    on_node("touch /tmp/go")
+    assert "began\nended\n" in user.sky("jobs", "logs").stdout
+    job = the_job(user)
+    assert (job["status"], job["recoveries"], rig.inventory()) == ("SUCCEEDED", 1, before), said(user)
+    nothing_is_left(user)
+
+
 def start_counting(user, resources):
     """Each attempt counts three further from the bucket's number and, short of twelve, waits to be preempted."""
     user.write("start/number", "0")

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from skystack_agent import processes
+from support.managed import recovers_once_and_succeeds
 from support.rig.azure import witness
 from support.rig.azure.books import Call, Refusal
 from support.rig.azure.door import BUILT_IN, CONTRIBUTOR, READER, ROLE_ADMIN, SECRET
@@ -241,6 +242,14 @@ def test_a_contributors_unfinished_launch_still_gets_its_shutdown(user, azure, e
     user.sky("down", "dev", "-y")
     assert azure.inventory() == set()
     eventually(lambda: not user.processes())
+
+
+def test_a_contributors_managed_job_recovers_from_a_preemption_and_leaves_nothing(user, azure):
+    azure.door.users_roles = [CONTRIBUTOR]
+    recovers_once_and_succeeds(user, azure, lambda command: azure.vm().run(command))
+    assert [call.name for call in azure.calls() if call.error == "AuthorizationFailed"] == []
+    # Each attempt's node would have been stopped, had the controller died.
+    assert len({call.body["properties"]["targetResourceId"] for call in azure.calls("GlobalSchedules.create*")}) == 2
 
 
 def test_a_named_identity_and_subnet_need_no_rights_over_roles_and_are_left_alone(user, azure):

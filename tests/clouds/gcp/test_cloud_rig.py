@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from skystack_agent import processes
+from support.managed import recovers_once_and_succeeds
 from support.rig.gcp import access, discovery, world
 from support.rig.gcp.books import Refusal
 from support.rig.gcp.rig import Gcp
@@ -190,6 +191,11 @@ def test_an_editors_node_outwaits_its_new_account_and_stops_in_place_of_deleting
     eventually(lambda: gcp.node_states() == ["stopped"])
     shown = user.sky("status", "-r").stdout
     assert ("stop after 0m idle" in shown, "bill until `skystack down dev`" in shown) == (True, True), shown
+
+
+def test_an_editors_managed_job_recovers_from_a_preemption_and_leaves_nothing(user, gcp):
+    gcp.access.editors = {access.user_of(gcp.project)}
+    recovers_once_and_succeeds(user, gcp, lambda command: gcp.fleet.vms[the(gcp, "instances")[0]].run(command))
 
 
 @pytest.mark.parametrize(

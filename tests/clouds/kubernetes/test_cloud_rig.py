@@ -1,5 +1,10 @@
 """What is particular to Kubernetes, on real pods."""
 
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -41,7 +46,19 @@ def free(user):
     return stock["accelerator"], stock["total"], stock["free"]
 
 
-def test_a_pod_gets_what_its_task_asks_and_a_finalizer_fails_the_verifier(user, rig, tmp_path):
+def drop_exec_streams(user):
+    kubectls = [pid for pid in user.processes() if read_name(pid) == "kubectl"]
+    assert kubectls
+    for pid in kubectls:
+        os.kill(pid, signal.SIGKILL)
+
+
+def read_name(pid):
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
+def test_a_pod_gets_what_its_task_asks_through_a_dropped_stream_and_a_finalizer_fails_the_verifier(user, rig, tmp_path):
     size = {"accessModes": ["ReadWriteOnce"], "storageClassName": rig.namespace}
     for name in "kept", "scratch":
         (tmp_path / name).mkdir()
@@ -58,7 +75,10 @@ def test_a_pod_gets_what_its_task_asks_and_a_finalizer_fails_the_verifier(user, 
         workdir="code",
         volumes={"/data": "data", "/scratch": {"size": "1GB", "config": {"storage_class_name": rig.namespace}}},
         config={"kubernetes": {"pod_config": {"spec": {"containers": [{"env": [{"name": "A", "value": "0"}]}]}}}},
-        setup="sudo -E touch /etc/as-root; pip --version >/dev/null",
+        setup="""
+            echo first half | tee -a /scratch/setup; until [ -e /scratch/go ]; do sleep 0.1; done
+            sudo -E touch /etc/as-root; pip --version >/dev/null; echo second half | tee -a /scratch/setup
+        """,
         run="""
             echo $A $CUDA_VISIBLE_DEVICES $(wc -c < big) $(command -v nvidia-smi) | tee /data/out /scratch/out
             ls /etc/as-root /var/run/secrets/kubernetes.io 2>/dev/null
@@ -66,7 +86,15 @@ def test_a_pod_gets_what_its_task_asks_and_a_finalizer_fails_the_verifier(user, 
         """,
     )
     said = "0 0,1,2 3000000 /opt/image/bin/nvidia-smi\n"
-    assert user.launch().stdout == said + "/etc/as-root\n0\n"
+    with user.start_launch() as launch:
+        eventually(lambda: (tmp_path / "scratch/setup").exists() or launch.poll())
+        assert launch.poll() is None, launch.stderr.read()
+        drop_exec_streams(user)
+        (tmp_path / "scratch/go").touch()
+        printed, errors = launch.communicate()
+    halves = "first half\nsecond half\n"
+    assert (printed, launch.returncode) == (f"{halves}{said}/etc/as-root\n0\n", 0), errors
+    assert ("was lost. Connecting again" in errors, (tmp_path / "scratch/setup").read_text()) == (True, halves)
     assert free(user) == ("H100", 8, 5)
     (pod,), (service,) = rig.get("pods"), rig.get("services")
     assert (pod["spec"]["imagePullSecrets"], service["metadata"]["labels"]["cost"]) == ([{"name": "registry"}], "lab")
