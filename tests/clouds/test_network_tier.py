@@ -207,5 +207,5 @@ def test_the_users_pod_config_lies_over_the_devices():
 
 
 def test_hosts_that_cannot_be_seen_are_no_promise():
-    assert "cannot be listed now" in fast_network.fabric(POD).caveat
+    assert "cannot be listed now" in registry.load("kubernetes").feature(FastNetwork).fabric(POD).caveat
     assert "needs the right to list nodes" in fast_network.fabric_on(None, POD).caveat

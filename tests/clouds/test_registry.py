@@ -1,12 +1,15 @@
 """What shared code learns from the installed clouds, and what a plugin that does not fit this release does to it."""
 
+import inspect
+import re
 from dataclasses import FrozenInstanceError
 
 import pytest
 
 from skystack.catalog import source
 from skystack.clouds import registry
-from skystack.clouds.base import Cloud
+from skystack.clouds.base import Cloud, import_object
+from skystack.clouds.common import vm_cloud
 from skystack.errors import CloudError
 from support.user import REPOSITORY
 
@@ -41,6 +44,14 @@ def test_every_resource_type_that_a_released_stack_may_hold_is_served():
         "ssh": {"Node"},
     }
     assert {name: types & set(registry.load(name).handlers()) for name, types in released.items()} == released
+
+
+@pytest.mark.parametrize("name", ["aws", "azure", "gcp"])
+def test_a_vm_clouds_folder_has_the_names_that_its_base_imports(name):
+    paths = set(re.findall(r'"(\w+:\w+)"', inspect.getsource(vm_cloud)))
+    assert len(paths) == 9
+    for path in paths - ({"fast_network:changes_machines"} if name == "aws" else set()):
+        assert import_object(f"skystack.clouds.{name}.{path}")
 
 
 def test_a_plugin_brings_its_own_prices_and_credential_variables(install):

@@ -227,7 +227,7 @@ class SoakCloud(Cloud):
     supported_fields = frozenset({"cpus", "labels", "ttl", "instance_type"})
     replacing = frozenset({"region", "zone", "instance_type"})
     traits = Traits(can_stop=True, visibility_delay=LAG, state_change_timeout=90)
-    features = {Discovery: f"{__name__}:SoakDiscovery"}
+    features = {Discovery: SoakDiscovery}
 
     def __init__(self, account, register):
         self._account, self._register = account, register

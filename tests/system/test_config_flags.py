@@ -1,6 +1,6 @@
 import pytest
 
-from skystack.clouds import config, config_flags
+from skystack.clouds import config
 from skystack.compiler import policy
 from skystack.errors import InputError
 from skystack.system import home
@@ -12,7 +12,7 @@ FILE = "owner: team\naws: {vpc_name: a, ssh_ranges: [10.0.0.0/8]}\npolicy: {max_
 def given(monkeypatch):
     def give(*words):
         (home.folder() / "config.yaml").write_text(FILE)
-        monkeypatch.setenv(config.FLAGS, config_flags.encode(words))
+        monkeypatch.setenv(config.FLAGS, config.encode_flags(words))
         return {key: value.plain() for key, value in config.entries().items()}
 
     return give

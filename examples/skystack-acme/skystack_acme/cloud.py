@@ -30,6 +30,14 @@ ERRORS = ErrorTable([
 ])  # fmt: skip
 
 
+class AcmePrices(Prices):
+    starter_table = Path(__file__).with_name("prices.csv")
+
+    def disk_price(self, machines: Machines) -> float:
+        # $0.10 for each GB in a month of 730 hours.
+        return (machines.disk_size or DEFAULT_DISK) * 0.10 / 730
+
+
 class AcmeCloud(RestCloud):
     name = "acme"
     # No `ttl` and no `autostop`: an instance could end itself only with the account's key, which must not go to it.
@@ -46,7 +54,7 @@ class AcmeCloud(RestCloud):
         visibility_delay=1,
         boot_timeout=120,
     )
-    features = {**RestCloud.features, Prices: f"{__name__}:AcmePrices"}
+    features = {**RestCloud.features, Prices: AcmePrices}
 
     def client(self) -> AcmeApi:
         return AcmeApi()
@@ -67,11 +75,3 @@ class AcmeCloud(RestCloud):
 
     def classify(self, failure: str) -> LaunchFailure:
         return ERRORS.classify(failure)
-
-
-class AcmePrices(Prices):
-    starter_table = Path(__file__).with_name("prices.csv")
-
-    def disk_price(self, machines: Machines) -> float:
-        # $0.10 for each GB in a month of 730 hours.
-        return (machines.disk_size or DEFAULT_DISK) * 0.10 / 730

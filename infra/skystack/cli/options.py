@@ -73,10 +73,10 @@ def autostop(long_flag: str) -> Callable[[Command], Command]:
 
 def _config(context: click.Context, _: click.Parameter, words: tuple[str, ...]) -> None:
     if words and not context.resilient_parsing:
-        from skystack.clouds import config, config_flags
+        from skystack.clouds import config
 
         try:
-            if len(flags := config_flags.encode(words)) > config.MAX_BYTES:
+            if len(flags := config.encode_flags(words)) > config.MAX_BYTES:
                 raise click.BadParameter("is longer than 100 kB.")
             os.environ[config.FLAGS] = flags
             config.entries()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 
 from skystack.clouds.model import ClusterRef, LaunchFailure, Leftover, Node, Placement, Scope, SelfStopProgram
 from skystack.errors import CloudError
@@ -150,8 +150,8 @@ class Cloud(ABC):
     # The fields and settings of Machines whose change replaces the nodes.
     replacing: ClassVar[frozenset[str]]
     traits: ClassVar[Traits] = Traits()
-    # For each kind of feature that it has, the subclass that implements it, as MODULE:CLASS.
-    features: ClassVar[Mapping[type[Feature], str]] = {}
+    # For each kind of feature that it has, the subclass that implements it. MODULE:CLASS defers its import.
+    features: ClassVar[Mapping[type[Feature], type[Feature] | str]] = {}
 
     @abstractmethod
     def check(self) -> str:
@@ -202,8 +202,8 @@ class Cloud(ABC):
 
     def feature(self, kind: type[F]) -> F:
         """Returns the cloud's implementation of a feature, imported on first use, or else the default one."""
-        implementation: type[F] = import_object(self.features[kind]) if kind in self.features else kind
-        return implementation(self)
+        given = self.features.get(kind, kind)
+        return cast(F, (import_object(given) if isinstance(given, str) else given)(self))
 
 
 @cache

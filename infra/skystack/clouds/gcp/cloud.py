@@ -2,95 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer, Traits
-from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
-from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
+from skystack.clouds.base import Observer
+from skystack.clouds.common.vm_cloud import VmCloud, VmDiscovery, VmFastNetwork
+from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, StateFiles, Storage
+from skystack.clouds.model import ClusterRef, Placement, RegistryLogin
 
 if TYPE_CHECKING:
+    from skystack.clouds.buckets import BucketGrant, BucketStore
     from skystack.clouds.graph import CloudGraph, GraphInputs
     from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines
-    from skystack.task.document import Value
-    from skystack.task.model import Resources
+    from skystack.task.buckets import Address
 
 IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips", "os_login"})
 
 
-class GcpCloud(Cloud):
+class GcpAccess(Access):
+    def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
+        return is_down
+
+
+class GcpCredentials(Credentials):
+    def verify(self) -> str:
+        from skystack.clouds.gcp import identity
+
+        detail = identity.describe(may_remember=False)
+
+        from skystack.clouds.gcp import permissions, settings
+
+        # Missing permissions are no error, since `status`, `plan` and `sweep` need few of them.
+        lacks = permissions.limits(identity.project(), makes_account=not settings.names_account())
+        return f"{detail}. {lacks}" if lacks else detail
+
+    def files(self) -> Mapping[str, Path]:
+        from skystack.clouds.gcp.credentials import LOGIN_FILE, key_file, login_file
+
+        return {f"~/.config/gcloud/{LOGIN_FILE}": key_file() or login_file()}
+
+    def registry_login(self, host: str) -> RegistryLogin | None:
+        from skystack.clouds.common.boot_script import node_program
+
+        is_artifact_registry = re.fullmatch(r"[a-z0-9-]+-docker\.pkg\.dev|([a-z]+\.)?gcr\.io", host)
+        advice = "Name a service account with the role roles/artifactregistry.reader in gcp.remote_identity"
+        return RegistryLogin(node_program("gcp"), {}, advice) if is_artifact_registry else None
+
+
+class GcpDiscovery(VmDiscovery):
+    def services(self, machines: Machines) -> Collection[str]:
+        from skystack.clouds.gcp import settings, tags
+
+        uses = {
+            tags.IMAGES: machines.disk_from,
+            tags.PLACEMENT: machines.network_tier,
+            tags.IAM: not machines.setting(settings.ACCOUNT),
+        }
+        return [name for name, is_used in uses.items() if is_used]
+
+
+class GcpStorage(Storage):
+    def state_files(self, url: str) -> StateFiles:
+        from skystack.clouds.gcp.state_backend import GcsStateFiles
+
+        return GcsStateFiles(url)
+
+    def bucket_store(self, name: str) -> BucketStore:
+        from skystack.clouds.gcp.buckets import GcsStore
+
+        return GcsStore()
+
+    def grant(self, cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
+        from skystack.clouds.gcp import grants
+
+        return grants.change(cluster, rights, former)
+
+
+class GcpCloud(VmCloud):
     name = "gcp"
-    supported_fields = frozenset({
-        "instance_type", "accelerator", "cpus", "memory", "use_spot", "disk_size", "disk_tier", "max_hourly_cost",
-        "ports", "image_id", "labels", "autostop", "ttl",
-    })  # fmt: skip
     replacing = IMMUTABLE | {
-        "zone",
-        "instance_type",
-        "accelerator",
-        "use_spot",
-        "image",
-        "disk_tier",
-        "service_account",
-    }
-    replacing |= {"disk_from", "network_tier"}
-    traits = Traits(
+        "zone", "instance_type", "accelerator", "use_spot", "image", "disk_tier", "service_account", "disk_from",
+        "network_tier",
+    }  # fmt: skip
+    traits = replace(
+        VmCloud.traits,
         credential_prefixes=("CLOUDSDK_", "GCE_", "GCLOUD_", "GOOGLE_"),
         immutable=IMMUTABLE,
         has_sized_disks=True,
-        uses_catalog=True,
-        installs_tools=True,
-        has_docker=True,
         clones_disks=True,
-        can_stop=True,
         can_stop_spot=True,
         backend_schemes=frozenset({"gs"}),
         bucket_stores=("gcs",),
         grant_delay=420,
-        visibility_delay=5,
-        # Machines with many local SSDs take many minutes to start and to go.
-        state_change_timeout=1200,
-        boot_timeout=600,
     )
     features = {
-        Access: "skystack.clouds.gcp.features:GcpAccess",
-        Credentials: "skystack.clouds.gcp.features:GcpCredentials",
-        Discovery: "skystack.clouds.gcp.features:GcpDiscovery",
-        FastNetwork: "skystack.clouds.gcp.features:GcpFastNetwork",
+        Access: GcpAccess,
+        Credentials: GcpCredentials,
+        Discovery: GcpDiscovery,
+        FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.gcp.prices:GcpPrices",
-        Storage: "skystack.clouds.gcp.features:GcpStorage",
+        Storage: GcpStorage,
     }
-
-    def check(self) -> str:
-        from skystack.clouds.gcp import identity
-
-        return identity.describe(may_remember=True)
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.gcp import identity
 
         return identity.confirmed_project()
-
-    def settings(self, section: Value) -> dict[str, str]:
-        from skystack.clouds.gcp import settings
-
-        return settings.SECTION.of_machines(section)
-
-    def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.gcp import validation
-
-        return validation.shape(machines, resources)
-
-    def preflight(self, machines: Machines) -> LaunchFailure | None:
-        from skystack.clouds.gcp import preflight
-
-        return preflight.check(machines)
-
-    def classify(self, failure: str) -> LaunchFailure:
-        from skystack.clouds.gcp import errors
-
-        return errors.TABLE.classify(failure)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.gcp.observer import GcpObserver

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,12 +61,9 @@ class Api:
         self.context = context
 
     def find(self, address: str) -> Json | None:
-        try:
+        with ignore("NotFound"):
             return self._call("get", address)
-        except ApiError as error:
-            if error.reason == "NotFound":
-                return None
-            raise
+        return None
 
     def listing(self, kind: str, namespace: str | None = None, **selectors: str) -> list[Json]:
         items: list[Json] = []
@@ -85,11 +84,8 @@ class Api:
         """Deletes this very object, and not another that has taken its name."""
         metadata = item["metadata"]
         options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": metadata["uid"]}}
-        try:
+        with ignore("NotFound", "Conflict"):
             self._call("delete", path(kind, metadata["namespace"], metadata["name"]), options)
-        except ApiError as error:
-            if error.reason not in ("NotFound", "Conflict"):
-                raise
 
     @tracing.span("cloud", "kubectl")
     def _call(self, verb: str, address: str, body: Json | None = None) -> Json:
@@ -150,3 +146,13 @@ def read_kubeconfig() -> Kubeconfig:
 
 def kubeconfig_paths() -> str:
     return ", ".join(map(str, kubeconfig_files()))
+
+
+@contextmanager
+def ignore(*reasons: str) -> Iterator[None]:
+    """Suppresses the server's refusals that have one of these reasons."""
+    try:
+        yield
+    except ApiError as error:
+        if error.reason not in reasons:
+            raise

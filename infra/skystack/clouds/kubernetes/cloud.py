@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from skystack.clouds.base import Cloud, Observer, Traits
 from skystack.clouds.features import Access, Capacity, Credentials, Discovery, FastNetwork
 from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
+from skystack.errors import InputError
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
@@ -43,11 +44,11 @@ class KubernetesCloud(Cloud):
         ),
     )
     features = {
-        Access: "skystack.clouds.kubernetes.features:KubernetesAccess",
-        Capacity: "skystack.clouds.kubernetes.features:KubernetesCapacity",
-        Credentials: "skystack.clouds.kubernetes.features:KubernetesCredentials",
-        Discovery: "skystack.clouds.kubernetes.features:KubernetesDiscovery",
-        FastNetwork: "skystack.clouds.kubernetes.features:KubernetesFastNetwork",
+        Access: "skystack.clouds.kubernetes.validation:KubernetesAccess",
+        Capacity: "skystack.clouds.kubernetes.offers:KubernetesCapacity",
+        Credentials: "skystack.clouds.kubernetes.contexts:KubernetesCredentials",
+        Discovery: "skystack.clouds.kubernetes.discovery:KubernetesDiscovery",
+        FastNetwork: "skystack.clouds.kubernetes.fast_network:KubernetesFastNetwork",
     }
 
     def check(self) -> str:
@@ -73,6 +74,8 @@ class KubernetesCloud(Cloud):
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         from skystack.clouds.kubernetes import validation
 
+        if not machines.region:
+            raise InputError(self.feature(Capacity).why_unusable(resources, ()))
         validation.check(machines, resources)
         return machines
 

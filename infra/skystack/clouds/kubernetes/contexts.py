@@ -1,7 +1,11 @@
 """The contexts and namespaces that a cluster may go to, and which of them can be used."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from skystack.clouds import config
 from skystack.clouds.common import identity_cache
+from skystack.clouds.features import Credentials
 from skystack.clouds.kubernetes import api, identity, settings
 from skystack.clouds.kubernetes.api import Api
 from skystack.clouds.model import Placement
@@ -64,3 +68,11 @@ def _problem(placement: Placement) -> str | None:
     except CloudError as error:
         return str(error)
     return f"Kubernetes context {placement.region} may not create pods in the namespace {placement.zone}."
+
+
+class KubernetesCredentials(Credentials):
+    def verify(self) -> str:
+        return describe(may_remember=False)
+
+    def files(self) -> Mapping[str, Path]:
+        return {f"~/.kube/config.{n}" if n else "~/.kube/config": file for n, file in enumerate(api.kubeconfig_files())}

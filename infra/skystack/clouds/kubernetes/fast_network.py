@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from skystack.clouds.features import FastNetwork
 from skystack.clouds.kubernetes import hosts
 from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.kubernetes.hosts import Host
@@ -53,13 +54,17 @@ def _share(host: Host, machines: Machines) -> Share:
     return tuple((name, 1 if name.startswith("rdma/") else max(int(number * part), 1)) for name, number in devices)
 
 
-def fabric(machines: Machines) -> Fabric:
-    try:
-        listed = hosts.list_hosts(Api(machines.region))
-    except CloudError:
-        unseen = "the hosts cannot be listed now. The pods get RDMA or EFA only if those advertise it then."
-        return Fabric(Speed.USUAL, unseen)
-    return fabric_on(listed, machines)
+class KubernetesFastNetwork(FastNetwork):
+    def changes_machines(self, machines: Machines) -> bool:
+        return True
+
+    def fabric(self, machines: Machines) -> Fabric:
+        try:
+            listed = hosts.list_hosts(Api(machines.region))
+        except CloudError:
+            unseen = "the hosts cannot be listed now. The pods get RDMA or EFA only if those advertise it then."
+            return Fabric(Speed.USUAL, unseen)
+        return fabric_on(listed, machines)
 
 
 def fabric_on(listed: Sequence[Host] | None, machines: Machines) -> Fabric:

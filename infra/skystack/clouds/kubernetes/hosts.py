@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from skystack.clouds import config
 from skystack.clouds.common import own_machines
 from skystack.clouds.kubernetes import gpus
-from skystack.clouds.kubernetes.api import Api, ApiError, Json
+from skystack.clouds.kubernetes.api import Api, Json, ignore
 from skystack.clouds.machines import Machines
 from skystack.task import quantities
 from skystack.task.document import Value
@@ -130,12 +130,9 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
 
 def list_hosts(api: Api) -> list[Host] | None:
     """Lists the hosts. Returns None for a user who is confined to a namespace."""
-    try:
+    with ignore("Forbidden"):
         return [Host.of(node) for node in api.listing("nodes")]
-    except ApiError as error:
-        if error.reason == "Forbidden":
-            return None
-        raise
+    return None
 
 
 def shortfall(hosts: Sequence[Host] | None, machines: Machines, autoscaler: str | None) -> str | None:

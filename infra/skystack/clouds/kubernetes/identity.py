@@ -3,7 +3,7 @@
 The first is that of kube-system, or empty for a user who may not see it. The second is that of the namespace.
 """
 
-from skystack.clouds.kubernetes.api import Api, ApiError, path
+from skystack.clouds.kubernetes.api import Api, ApiError, ignore, path
 from skystack.clouds.model import Placement
 from skystack.errors import CloudError, OtherAccountError
 
@@ -41,9 +41,6 @@ def _uid(api: Api, namespace: str | None) -> str:
 
 
 def _system_uid(api: Api) -> str:
-    try:
+    with ignore("Forbidden"):
         return _uid(api, "kube-system")
-    except ApiError as error:
-        if error.reason == "Forbidden":
-            return ""
-        raise
+    return ""

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from skystack.clouds.features import Capacity
 from skystack.clouds.kubernetes import contexts, gpus, hosts, pod_config, settings
-from skystack.clouds.kubernetes.api import Api, ApiError, Json
+from skystack.clouds.kubernetes.api import Api, Json, ignore
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
-from skystack.clouds.model import Placement, Stock
+from skystack.clouds.model import LaunchFailure, Placement, Stock
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 from skystack.task.model import Resources, Task
@@ -43,14 +44,6 @@ def offer_for(resources: Resources, placement: Placement, host: Host | None = No
     accelerator = f"{gpu.name if gpu.memory else gpu.name.upper()}:{count}" if gpu else None
     kind = "--".join(filter(None, [f"{cpus:g}CPU", f"{size:g}GB", accelerator]))
     return Offer("kubernetes", *placement, kind, False, 0.0, accelerator, cpus, size)
-
-
-def why_unusable(resources: Resources) -> str | None:
-    try:
-        contexts.candidates(Placement(resources.region, resources.zone))
-    except CloudError as error:
-        return str(error)
-    return None
 
 
 def search(resources: Resources) -> tuple[list[Offer], list[str]]:
@@ -90,31 +83,12 @@ def _offer_or_problem(resources: Resources, placement: Placement) -> Offer | str
     return hosts.shortfall(listed, machines(offer), settings.current().get("autoscaler")) or offer
 
 
-def may_mount(task: Task, machines: Machines | None) -> bool:
-    """Whether these pods may mount a bucket, or without machines those that the task would get."""
-    if machines:
-        return pod_config.may_mount(settings.layers(machines, "pod_config"))
-    section = task.config.get("kubernetes")
-    own = section.get("pod_config") if isinstance(section, Mapping) else None
-    layers = [layer for layer in (json.loads(settings.current().get("pod_config", "null")), own) if layer]
-    # A malformed one is named when the pod is shaped.
-    return any(any(pod_config.problems(layer)) for layer in layers) or pod_config.may_mount(layers)
-
-
-def free_gpus(within: Placement) -> list[Stock]:
-    placements = contexts.candidates(within) if within.region else contexts.usable()
-    return [stock for found in in_parallel(_stock_in_context, placements) for stock in found]
-
-
 def _stock_in_context(placement: Placement) -> list[Stock]:
     api = Api(placement.region)
     with_gpus = [host for host in map(Host.of, api.listing("nodes")) if host.gpus]
-    try:
+    pods = None
+    with ignore("Forbidden"):
         pods = api.listing("pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed") if with_gpus else []
-    except ApiError as error:
-        if error.reason != "Forbidden":
-            raise
-        return count_gpus(api.context, with_gpus, None)
     return count_gpus(api.context, with_gpus, pods)
 
 
@@ -143,3 +117,36 @@ def _gpus_held(spec: Json) -> int:
         *(container for container in first if container.get("restartPolicy") == "Always"),
     ]
     return max([sum(map(asked, concurrent)), *map(asked, first)])
+
+
+class KubernetesCapacity(Capacity):
+    def why_no_offer(self, resources: Resources) -> list[str]:
+        return search(resources)[1]
+
+    def why_unusable(self, resources: Resources, destinations: Sequence[str]) -> str | None:
+        try:
+            contexts.candidates(Placement(resources.region, resources.zone))
+        except CloudError as error:
+            return str(error)
+        return None
+
+    def may_mount(self, task: Task, machines: Machines | None) -> bool:
+        if machines:
+            return pod_config.may_mount(settings.layers(machines, "pod_config"))
+        section = task.config.get("kubernetes")
+        own = section.get("pod_config") if isinstance(section, Mapping) else None
+        layers = [layer for layer in (json.loads(settings.current().get("pod_config", "null")), own) if layer]
+        # A malformed one is named when the pod is shaped.
+        return any(any(pod_config.problems(layer)) for layer in layers) or pod_config.may_mount(layers)
+
+    def free_gpus(self, within: Placement) -> list[Stock]:
+        placements = contexts.candidates(within) if within.region else contexts.usable()
+        return [stock for found in in_parallel(_stock_in_context, placements) for stock in found]
+
+    def image(self, resources: Resources, region: str | None) -> str | None:
+        return image(resources, region)
+
+    def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
+        from skystack.clouds.kubernetes import preflight
+
+        return preflight.check(machines, is_replacement=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skystack.clouds.kubernetes import fast_network, gpus, hosts, manifests, settings
-from skystack.clouds.kubernetes.api import Api, ApiError, Json
+from skystack.clouds.kubernetes.api import Api, Json, ignore
 from skystack.clouds.kubernetes.hosts import NO_HOST, Host
 from skystack.clouds.machines import Machines
 from skystack.errors import CloudError
@@ -79,9 +79,6 @@ def taint_problem(listed: Sequence[Host] | None, machines: Machines, admitted: J
 
 def _has_runtime_class(api: Api) -> bool:
     """Whether NVIDIA's runtime class exists. Where it does, as on k3s, a pod without it sees no GPU."""
-    try:
+    with ignore("Forbidden"):
         return bool(api.find(f"/apis/node.k8s.io/v1/runtimeclasses/{RUNTIME_CLASS}"))
-    except ApiError as error:
-        if error.reason == "Forbidden":
-            return False
-        raise
+    return False

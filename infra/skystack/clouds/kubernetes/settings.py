@@ -7,7 +7,6 @@ from typing import Any
 from skystack.clouds import config
 from skystack.clouds.kubernetes import gpus
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import Exposure
 from skystack.task.document import Reader, Value
 from skystack.task.sections import typed_map
 
@@ -68,14 +67,6 @@ def provision_timeout(machines: Machines) -> int:
     """Returns the seconds for which a pod may wait for a host, or -1 for no limit."""
     usual = SCALING_TIMEOUT if machines.setting("autoscaler") else DEFAULT_TIMEOUT
     return int(given_timeout(machines) or usual)
-
-
-def exposure(machines: Machines) -> Exposure:
-    identity = machines.setting(config.IDENTITY)
-    for layer in layers(machines, "pod_config"):
-        identity = (layer.get("spec") or {}).get("serviceAccountName") or identity
-    ports = () if machines.setting("ports") == "ClusterIP" else machines.ports
-    return Exposure({span: ["0.0.0.0/0"] for span in ports}, identity)
 
 
 def named_account(machines: Machines) -> str | None:

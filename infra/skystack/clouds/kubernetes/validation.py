@@ -1,11 +1,13 @@
-"""Kubernetes' limits, applied before anything is made."""
+"""Applies Kubernetes' limits before anything is created, and tells what a pod would be exposed to."""
 
 import re
 from typing import NoReturn
 
-from skystack.clouds import cluster_tags
-from skystack.clouds.kubernetes import offers, pod_config, settings, volumes
+from skystack.clouds import cluster_tags, config
+from skystack.clouds.features import Access
+from skystack.clouds.kubernetes import fast_network, pod_config, settings, volumes
 from skystack.clouds.machines import Machines, each_port
+from skystack.clouds.model import Exposure
 from skystack.errors import InputError
 from skystack.task.model import Resources
 
@@ -19,8 +21,6 @@ def check(machines: Machines, resources: Resources) -> None:
     def refuse(field: str, problem: str) -> NoReturn:
         raise InputError(f"{resources.places.get(field, field)}: {problem}.")
 
-    if not machines.region:
-        raise InputError(offers.why_unusable(resources))
     if not settings.NAMESPACE.fullmatch(machines.zone or ""):
         refuse("zone", f'"{machines.zone}" is not a valid name for a namespace')
     if machines.image and re.search(r"^(skypilot:|ami-[0-9a-f]+$)|\s", machines.image):
@@ -46,3 +46,16 @@ def check(machines: Machines, resources: Resources) -> None:
             refuse("kubernetes.custom_metadata", f"{key} cannot be set, only labels and annotations")
         for problem in pod_config.problems({"metadata": layer}):
             refuse("kubernetes.custom_metadata", problem.removeprefix("metadata."))
+
+
+class KubernetesAccess(Access):
+    def exposure(self, machines: Machines) -> Exposure:
+        identity = machines.setting(config.IDENTITY)
+        for layer in settings.layers(machines, "pod_config"):
+            identity = (layer.get("spec") or {}).get("serviceAccountName") or identity
+        ports = () if machines.setting("ports") == "ClusterIP" else machines.ports
+        return Exposure({span: ["0.0.0.0/0"] for span in ports}, identity)
+
+    def host_access(self, machines: Machines) -> set[str]:
+        ways = {way for layer in settings.layers(machines, "pod_config") for way in pod_config.host_access(layer)}
+        return ways | ({f"capability {fast_network.CAPABILITY}"} if machines.network_tier else set())

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from skystack.clouds.base import Observer, Traits
 from skystack.clouds.common.own_machines import OwnMachinesCloud, is_for_a_real_cloud
 from skystack.clouds.features import Capacity, Credentials, FastNetwork
-from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import ClusterRef, Fabric, LaunchFailure, Placement, Speed
 from skystack.errors import CloudError, InputError
 
 if TYPE_CHECKING:
@@ -17,6 +18,26 @@ if TYPE_CHECKING:
     from skystack.clouds.machines import Machines, Offer
     from skystack.task.document import Value
     from skystack.task.model import Resources
+
+
+class SshCapacity(Capacity):
+    def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
+        from skystack.clouds.ssh import host_selection
+
+        return host_selection.preflight(machines, must_be_free=False)
+
+
+class SshCredentials(Credentials):
+    def verify(self) -> str:
+        from skystack.clouds.ssh import host_selection, pools
+
+        return host_selection.describe(pools.configured(), is_thorough=True)
+
+
+class SshFastNetwork(FastNetwork):
+    def fabric(self, machines: Machines) -> Fabric:
+        # Nothing stands between a job and its host's adapters, so a pool is not passed over for a cloud that costs.
+        return Fabric(Speed.RDMA, "skystack sets up no network in a pool. Jobs use whatever the hosts have.")
 
 
 class SshCloud(OwnMachinesCloud):
@@ -29,9 +50,9 @@ class SshCloud(OwnMachinesCloud):
         state_change_timeout=30,
     )
     features = {
-        Capacity: "skystack.clouds.ssh.features:SshCapacity",
-        Credentials: "skystack.clouds.ssh.features:SshCredentials",
-        FastNetwork: "skystack.clouds.ssh.features:SshFastNetwork",
+        Capacity: SshCapacity,
+        Credentials: SshCredentials,
+        FastNetwork: SshFastNetwork,
     }
 
     def check(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from skystack.clouds import config, config_flags, registry
+from skystack.clouds import config, registry
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import health, index
 from skystack.clusters.record import Record
@@ -213,7 +213,7 @@ def task_folder() -> Iterator[Path]:
 def configured(setting: str) -> Iterator[None]:
     """Lays KEY=VALUE over the config file and the user's own `--config`, for this process and the engine."""
     before = os.environ.get(config.FLAGS)
-    os.environ[config.FLAGS] = config_flags.encode([setting], below=before)
+    os.environ[config.FLAGS] = config.encode_flags([setting], below=before)
     try:
         yield
     finally:
