@@ -19,7 +19,7 @@ NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     "use_spot": (False,),
     "disk_tier": ("medium", "best"),
 }
-# Where there is no faster network, `network_tier` earns a warning. See networking.py.
+# Where there is no faster network, `network_tier` earns a warning. See network_tier.py.
 ALWAYS_SUPPORTED = ("cloud", "region", "zone", "places", "network_tier", "job_recovery", "priority")
 NO_SERVICE_HINT = " With --no-service, the task runs once, on one cluster."
 
