@@ -17,8 +17,6 @@ from skystack.task.model import Resources, Task
 
 # A named tuple, since a dry run makes thousands.
 class Candidate(NamedTuple):
-    """An offer for one of a task's alternatives."""
-
     offer: Offer
     # The alternative that it meets.
     resources: Resources

@@ -35,8 +35,6 @@ UNHASHED = "unhashed-"
 
 @dataclass(frozen=True)
 class Compiled:
-    """A spec, with the task and the alternative that it was compiled from."""
-
     spec: ClusterSpec
     task: Task
     resources: Resources

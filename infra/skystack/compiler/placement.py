@@ -38,8 +38,6 @@ class Pin:
 
 @dataclass(frozen=True)
 class Choice:
-    """The machines that were chosen for a task."""
-
     machines: Machines
     price: float
     # The alternative that the machines meet.
@@ -103,8 +101,6 @@ def _asks_for_less(machines: Machines, resources: Resources) -> bool:
 
 @dataclass(frozen=True)
 class Placer:
-    """Chooses the machines for a task."""
-
     task: Task
     # Called only when the pin will not do, since ranking reads the catalog and asks the clouds.
     ranked: Callable[[], Sequence[Candidate]]

@@ -16,8 +16,6 @@ ID_FILE = "infra/project-id"
 
 @dataclass(frozen=True)
 class Project:
-    """A skystack project, or the current directory outside of one."""
-
     root: Path
     # None for the current directory of a `launch` outside any project.
     stack_folder: Path | None = None

@@ -33,10 +33,7 @@ def keeps_head(before: Machines, after: Machines) -> bool:
 
 
 def with_actual_disk_size(accepted: Machines, finished: Machines | None) -> Machines:
-    """Returns `accepted` with the disk size that it surely has.
-
-    An update that failed may not have grown the disk, and going back must not count as shrinking it.
-    """
+    """Returns `accepted` with the smaller disk, since an update that failed may not have grown it."""
     sizes = [side.disk_size for side in (accepted, finished) if side and side.disk_size]
     return replace(accepted, disk_size=min(sizes, default=None))
 

@@ -21,8 +21,6 @@ class Mount:
 
 @dataclass(frozen=True, kw_only=True)
 class Bucket:
-    """A bucket that is mounted on the nodes, or copied to them."""
-
     destination: str
     # None where the task leaves it open: it is then the one that has the bucket, or else the cluster's cloud's.
     store: str | None = None
@@ -43,8 +41,6 @@ class Bucket:
 
 @dataclass(frozen=True, kw_only=True)
 class GitWorkdir:
-    """A workdir that is fetched from a git repository."""
-
     url: str
     ref: str | None = None
     # What the ref meant when a launch or an update began, so that setup, the job and all nodes get the same.
@@ -98,8 +94,6 @@ class JobSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class Hashes:
-    """The config hash and its two layers."""
-
     config: str
     machines: str
     runtime: str
@@ -120,8 +114,6 @@ class Source:
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSpec:
-    """All that is needed to deploy a cluster."""
-
     version: int
     # None for a cluster that `launch` made.
     source: Source | None = None

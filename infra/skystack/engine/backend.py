@@ -5,25 +5,18 @@ import os
 import pwd
 import re
 import shutil
-import subprocess
-import time
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from skystack.compiler.project import NAME, Project
-from skystack.engine import install, messages
 from skystack.errors import EngineError, InputError
 from skystack.system import home
-from skystack.system.reporting import SILENT
 
 PASSPHRASE, PASSPHRASE_FILE = "PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"
 SECRETS_PROVIDER = "SKYSTACK_SECRETS_PROVIDER"
 # Tells the program and the plugin which organisation of Pulumi Cloud their stack is in.
 ORGANIZATION = "SKYSTACK_ENGINE_ORGANIZATION"
-# Seconds after which a backend that has not answered a question counts as unreadable.
-QUERY_TIMEOUT = 120
 # Where the stacks are in a backend that is a folder or a bucket.
 STACKS = f".pulumi/stacks/{NAME}"
 
@@ -55,43 +48,10 @@ def _logged_in_url() -> str | None:
             return str(credentials["current"])
     except (OSError, ValueError, KeyError):
         return "https://api.pulumi.com" if os.environ.get("PULUMI_ACCESS_TOKEN") else None
-    # The file is encrypted. `pulumi whoami` would give the address of Pulumi Cloud's web pages, and not of its API.
-    return messages.current_backend(_query_login("org"))
+    # The file is encrypted, so only Pulumi can read it.
+    from skystack.engine import login
 
-
-def _default_organization(url: str) -> str:
-    """Returns the organisation in which Pulumi Cloud looks for a stack that is given by its name alone."""
-    return messages.default_organization(_query_login("org", url)) or _query_login("whoami", url)
-
-
-def _query_login(command: str, url: str | None = None) -> str:
-    """Returns the output of `pulumi org` or `pulumi whoami`. It is cached for a minute, since a verb asks often."""
-    environment = install.environment() | ({"PULUMI_BACKEND_URL": url} if url else {})
-    return _cached_query(command, tuple(environment.items()), time.monotonic() // 60)
-
-
-@lru_cache(8)
-def _cached_query(command: str, environment: tuple[tuple[str, str], ...], minute: float) -> str:
-    try:
-        done = subprocess.run(
-            [install.ensure(SILENT), command, "--non-interactive"],
-            # Outside any project, which could name another backend.
-            cwd="/",
-            env=dict(environment),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            start_new_session=True,
-            timeout=QUERY_TIMEOUT,
-        )
-    except subprocess.TimeoutExpired:
-        raise EngineError(f"`pulumi {command}` has not answered within {QUERY_TIMEOUT} s.") from None
-    if done.returncode:
-        raise EngineError(
-            f"Pulumi cannot say where you are logged in: {messages.without_severity(done.stderr)}\n"
-            "Run `pulumi login`, or set PULUMI_BACKEND_URL."
-        )
-    return done.stdout.strip()
+    return login.current_backend()
 
 
 @dataclass(frozen=True)
@@ -135,9 +95,11 @@ class Backend:
 
     def with_default_organization(self) -> "Backend":
         if self.is_pulumi_cloud and not self.organization:
+            from skystack.engine import login
+
             # The next read of the backend fails in the same way, and reports it.
             with suppress(EngineError):
-                return self.within(os.environ.get(ORGANIZATION) or _default_organization(self.url))
+                return self.within(os.environ.get(ORGANIZATION) or login.default_organization(self.url))
         return self
 
     def full_name(self, stack: str) -> str:

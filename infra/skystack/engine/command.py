@@ -17,8 +17,9 @@ from pathlib import Path
 
 from skystack.clouds import config
 from skystack.engine import install, messages, scaffold
-from skystack.engine.backend import ORGANIZATION, QUERY_TIMEOUT, Backend, pulumi_home
+from skystack.engine.backend import ORGANIZATION, Backend, pulumi_home
 from skystack.engine.events import EventReader
+from skystack.engine.login import QUERY_TIMEOUT
 from skystack.errors import EngineError
 from skystack.system import home, tracing
 from skystack.system.reporting import Reporter
@@ -102,18 +103,9 @@ class Pulumi:
     def query(self, arguments: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
         """Runs a command that changes no resource, and returns its output. A timeout is returned as a failure."""
         with _traced(arguments), suppress(subprocess.TimeoutExpired), _end_processes_on_failure() as token:
-            return subprocess.run(
-                self._command(arguments),
-                cwd=folder,
-                env={**self._environment, TOKEN_VARIABLE: token},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                # Ctrl-C is for the caller to act on.
-                start_new_session=True,
-                # A preview also waits for clouds and nodes.
-                timeout=None if arguments[0] == "preview" else QUERY_TIMEOUT,
-            )
+            # A preview also waits for clouds and nodes.
+            timeout = None if arguments[0] == "preview" else QUERY_TIMEOUT
+            return install.run(self._command(arguments), {**self._environment, TOKEN_VARIABLE: token}, folder, timeout)
         return subprocess.CompletedProcess(arguments, 1, "", f"It has not answered within {QUERY_TIMEOUT} s.")
 
     def cancel(self, stack: str) -> None:

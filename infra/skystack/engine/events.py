@@ -32,8 +32,6 @@ def code_line(error: Exception) -> str:
 
 
 class EventReader:
-    """Reads the events of one engine run."""
-
     def __init__(self, reporter: Reporter, step_timeout: float) -> None:
         self._reporter, self._step_timeout = reporter, step_timeout
         # Called every second or so. It may raise, to interrupt an engine that runs outside the main thread.

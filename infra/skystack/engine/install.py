@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from skystack.errors import EngineError
 from skystack.system.reporting import Reporter
@@ -34,6 +36,14 @@ def environment() -> dict[str, str]:
     return kept | {"PULUMI_SKIP_UPDATE_CHECK": "true"}
 
 
+def run(
+    command: Sequence[str | Path], env: Mapping[str, str], cwd: Path | None = None, timeout: float | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Runs a command for its output. It gets a session of its own, so that Ctrl-C is left to the caller."""
+    options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True, "start_new_session": True}
+    return subprocess.run(command, env=env, cwd=cwd, timeout=timeout, text=True, **options)
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "skystack" / "pulumi"
 
@@ -57,8 +67,7 @@ def ensure(reporter: Reporter) -> Path:
 
 @cache
 def version(program: Path) -> str:
-    command = [str(program), "version"]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(), start_new_session=True)
+    done = run([program, "version"], environment())
     if not (match := re.match(r"v?((\d+)\.(\d+)\S*)", done.stdout)):
         raise EngineError(f"`{program} version` gave no version: {(done.stderr or done.stdout).strip()[-300:]}")
     if (int(match[2]), int(match[3])) < MIN_VERSION:

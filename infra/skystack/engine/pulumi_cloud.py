@@ -52,10 +52,7 @@ def organizations_with(stack: str, pulumi: Pulumi, backend: Backend) -> dict[str
 
 
 def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str | None:
-    """Finds the organisation of the stack that a plugin is working on, which Pulumi does not tell it.
-
-    Returns None in a preview, if several organisations have a stack of that name.
-    """
+    """Finds the organisation that a plugin is working in. None in a preview of a name that several have."""
     found = organizations_with(stack, pulumi, backend)
     updating = [organization for organization, is_updating in found.items() if is_updating]
     if len(updating) > 1:

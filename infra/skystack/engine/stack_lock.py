@@ -26,8 +26,6 @@ HEARTBEAT_TIMEOUT = 180
 
 @dataclass(frozen=True)
 class Holder:
-    """A Pulumi run that holds a stack's lock."""
-
     # The lock's file. On Pulumi Cloud, the id of the skystack home that began the update.
     key: str
     user: str

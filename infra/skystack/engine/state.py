@@ -46,11 +46,7 @@ class State:
 
     @property
     def has_unfinished_step(self) -> bool:
-        """Whether an update or a delete was interrupted.
-
-        Interrupted creates do not count: they stay in the state through every `up`, and the Guard removes what they
-        made.
-        """
+        """Whether an update or a delete was cut off. Such a create stays listed for good, and the Guard handles it."""
         return any(step["type"] != "creating" for step in self.deployment.get("pending_operations") or ())
 
     @property

@@ -31,8 +31,6 @@ def has_settled(changed_ns: int, now_ns: int) -> bool:
 
 
 class DigestCache:
-    """The digests of the files below one root, by their stamps."""
-
     def __init__(self, root: Path) -> None:
         self._name = _cache_name(root, "json")
         self._known: dict[str, object] = {}

@@ -88,10 +88,7 @@ def _log_without_logins(path: str) -> str:
 
 
 def _refs_as_files(repository: Repository) -> dict[str, str]:
-    """Returns HEAD and the refs of a reftable as plain files.
-
-    Reftables cannot be cleaned of logins or merged with a worktree's, and a node's git may be too old for them.
-    """
+    """Returns a reftable's refs as plain files, which can be cleaned of logins, merged, and read by an old git."""
     branch = repository.run("symbolic-ref", "--quiet", "HEAD")
     head = b"ref: " + branch if branch else repository.run("rev-parse", "HEAD")
     refs = repository.run("for-each-ref", "--format=%(objectname) %(refname)")

@@ -23,8 +23,6 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Tree:
-    """What a node gets of one file or folder."""
-
     root: Path
     # Sorted, with each folder before what it holds.
     entries: tuple[Entry, ...]

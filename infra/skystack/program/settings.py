@@ -78,10 +78,7 @@ def load() -> Settings:
 
 
 def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:
-    """Returns the consent, or None if its change is already deployed.
-
-    It stays in the stack file afterwards, where it would let a node that was resized by hand be replaced.
-    """
+    """Returns the consent unless its change is deployed. It would then let a node resized by hand be replaced."""
     stack = Stack(name, Backend.current(), SILENT)
     record = lookup.from_state(stack, stack.state())
     return None if record and record.is_settled and lookup.machines_of(record) == spec.machines else consent

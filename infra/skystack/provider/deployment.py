@@ -73,5 +73,4 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
 
 
 def stored_inputs(inputs: Properties) -> Properties:
-    """Returns the inputs that are kept in the state."""
     return {key: value for key, value in inputs.items() if key not in TRANSIENT_INPUTS}

@@ -31,8 +31,6 @@ Outcome = Literal["applied", "destroyed", "unchanged", "ended", "kept", "refused
 
 @dataclass(frozen=True)
 class Applied:
-    """What `apply` did with one stack."""
-
     plan: StackPlan
     # "kept" is a cluster whose file is gone, without `prune`.
     outcome: Outcome

@@ -95,10 +95,7 @@ def no_such_stack(name: str, known: Collection[str], uncompiled: Collection[str]
 
 
 def parse(name: str, text: str, place: str) -> Declaration | None:
-    """Reads a stack file's text. Returns None if it has no spec.
-
-    StackFile's round-trip reader takes twenty times as long, and has no bound on nesting or aliases.
-    """
+    """Reads a stack file, or returns None if it has no spec. StackFile is much slower, and has no bound on aliases."""
     documents = document.parse(text, place)
     given = documents[0].entries().get("config") if documents else None
     if given is None or given.is_null or SPEC not in given.entries():

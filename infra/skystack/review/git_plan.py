@@ -167,8 +167,6 @@ def _new_consents(before: Declaration | None, after: Declaration) -> list[Alert]
 
 
 class _WorkdirChanges:
-    """Compares the stacks' workdirs with a commit."""
-
     def __init__(self, project: Project, history: GitHistory, commit: str) -> None:
         self._project, self._history, self._commit = project, history, commit
         self._edits: dict[str, list[str]] = {}

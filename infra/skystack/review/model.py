@@ -37,8 +37,6 @@ class Cause:
 
 @dataclass(frozen=True)
 class Alert:
-    """A change that a reviewer must not miss."""
-
     # These two are skystack's own words.
     kind: str
     text: str
@@ -58,8 +56,6 @@ class Bill:
 
 @dataclass(frozen=True, kw_only=True)
 class StackPlan:
-    """What `apply` would do to one stack."""
-
     name: str
     action: Action
     # Beside the action, which names only the largest effect.
@@ -87,8 +83,6 @@ class StackPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What `apply` would do to a project."""
-
     # The commit that was compared with. None against the deployed state.
     base: str | None = None
     stacks: tuple[StackPlan, ...]

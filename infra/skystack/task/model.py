@@ -35,8 +35,6 @@ class Accelerator:
 
 @dataclass(frozen=True)
 class Autostop:
-    """When an idle cluster stops or destroys itself."""
-
     idle_minutes: float
     down: bool = False
     wait_for: str = "jobs_and_ssh"
@@ -46,8 +44,6 @@ class Autostop:
 
 @dataclass(frozen=True)
 class JobRecovery:
-    """How a managed job is recovered."""
-
     strategy: str = "EAGER_NEXT_REGION"
     max_restarts_on_errors: int = 0
     recover_on_exit_codes: tuple[int, ...] = ()
@@ -55,8 +51,6 @@ class JobRecovery:
 
 @dataclass(frozen=True)
 class LocalDisk:
-    """A disk on the machine itself."""
-
     mode: str
     size: Quantity
 
@@ -112,8 +106,6 @@ class Resources:
 
 @dataclass(frozen=True)
 class GitSource:
-    """A workdir that is a git repository."""
-
     # Without a login, so that it can be stored and shown.
     url: str
     ref: str | None = None
@@ -187,26 +179,19 @@ class Overrides:
 
 def task_to_json(task: Task) -> dict[str, object]:
     """Returns a task in the form that `validate --json` promises."""
+    workdir = task.workdir
     return {
         "name": task.name,
         "num_nodes": task.num_nodes,
         "envs": dict(task.envs),
         "secrets": list(task.secrets),
-        "workdir": _workdir_to_json(task.workdir),
+        "workdir": {"url": workdir.url, "ref": workdir.ref} if isinstance(workdir, GitSource) else workdir,
         "setup": task.setup,
         "run": task.run,
-        "file_mounts": {destination: _mount_to_json(source) for destination, source in task.file_mounts.items()},
+        "file_mounts": {path: one if isinstance(one, str) else asdict(one) for path, one in task.file_mounts.items()},
         "ordered": task.ordered,
         "resources": [_resources_to_json(alternative) for alternative in task.resources],
     }
-
-
-def _workdir_to_json(workdir: str | GitSource | None) -> object:
-    return {"url": workdir.url, "ref": workdir.ref} if isinstance(workdir, GitSource) else workdir
-
-
-def _mount_to_json(source: str | Storage) -> object:
-    return source if isinstance(source, str) else asdict(source)
 
 
 def _resources_to_json(resources: Resources) -> dict[str, object]:
