@@ -1,4 +1,4 @@
-"""The node's database: its jobs, its marker, and the files that skystack put here."""
+"""The node's database: its jobs, the files that were synced, and named JSON values called facts."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ COLUMNS = ", ".join(Job._fields)
 
 class Database:
     def __init__(self, node: Node, *, read_only: bool = False) -> None:
-        """Also tops up the node's reserve of disk space, unless the caller only looks."""
+        """Opens the database, and refills the node's reserve of disk space unless it is `read_only`."""
         self.node = node
         self.sql = sqlite3.connect(os.path.join(node.state, "node.db"), timeout=120, isolation_level=None)
         # A full disk would have no space for a new journal at each change, nor for a temporary file.
@@ -109,7 +109,7 @@ class Database:
         return self.jobs("status IN (?, ?, ?, ?, ?)", *LIVE)
 
     def job(self, job_id: int | None) -> Job:
-        """The job with this id, or the latest one."""
+        """Returns the job with this id, or the latest one."""
         found = self.jobs("id = coalesce(?, (SELECT max(id) FROM jobs WHERE id > 0))", job_id)
         if not found:
             raise AgentError("there are no jobs" if job_id is None else f"there is no job {job_id}", NO_SUCH_JOB)

@@ -1,9 +1,11 @@
-"""Where things are on a node, and what the node has."""
+"""The node's paths, locks and environment variables."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import sys
+from contextlib import suppress
 from typing import IO
 
 from skystack_agent.errors import AgentError
@@ -38,9 +40,9 @@ class Node:
         self.home = home
         self.boot = boot
         self.private_root = private_root
-        # The machine is somebody's own, and its files outlast the node.
+        # The node is on a host of an SSH pool, whose files outlast it.
         self.is_guest = is_guest
-        # A node with a private root has no business outside it.
+        # A node with a private root must change nothing outside it.
         self.may_use_sudo = not private_root
         # The machine or pod was made for this node alone.
         self.is_dedicated = not (is_guest or private_root)
@@ -68,13 +70,13 @@ class Node:
         return cls(os.environ["HOME"], boot, root, NODE_VARIABLE in os.environ and not root)
 
     def lock(self, name: str) -> IO[str]:
-        """Held until the file is closed."""
+        """Takes a lock, which is held until the file is closed."""
         file = open(os.path.join(self.state, f"{name}.lock"), "w")  # noqa: SIM115
         fcntl.flock(file, fcntl.LOCK_EX)
         return file
 
     def share(self, name: str) -> IO[str]:
-        """As `lock`, beside others who do the same."""
+        """Takes a shared lock, which is held until the file is closed."""
         file = open(os.path.join(self.state, f"{name}.lock"), "w")  # noqa: SIM115
         fcntl.flock(file, fcntl.LOCK_SH)
         return file
@@ -101,20 +103,33 @@ class Node:
         return os.path.join(self.job_folder(job_id), "log")
 
     def job_pipe(self, job_id: int) -> str:
-        """Carries a job's output out of a container."""
+        """Returns the path of the pipe that carries a job's output out of a container."""
         return os.path.join(self.job_folder(job_id), "output")
 
     def job_request(self, job_id: int) -> str:
-        """Holds the script and its secrets until the runner has read them."""
+        """Returns the path of the file that holds the script and its secrets until the runner has read them."""
         return os.path.join(self.job_folder(job_id), "request.json")
 
     def locate(self, destination: str) -> str:
-        """The real path of a normalised destination, which starts with `~` or `/`."""
+        """Returns the real path of a normalised destination, which starts with `~` or `/`."""
         if ".." in destination.split("/"):
-            raise AgentError(f"{destination} leads out of its folder")
+            raise AgentError(f"{destination} must not contain `..`")
         if destination.startswith("~"):
             return self.home + destination[1:]
         return (self.container_root if self.has_container else self.private_root or "") + destination
+
+    def command(self, *arguments: str) -> list[str]:
+        """Returns the command line that runs a subcommand of the node's current agent."""
+        return [sys.executable, "-I", "-S", self.agent, *arguments]
+
+    def note(self, job_id: int, text: str) -> None:
+        """Appends a line of skystack's to a job's log, if it can."""
+        with suppress(OSError), open(self.job_log(job_id), "a") as log:
+            log.write(f"skystack: {text}\n")
+
+    @property
+    def has_tools(self) -> bool:
+        return os.path.exists(os.path.join(self.tools, "profile.sh"))
 
     @property
     def has_container(self) -> bool:
@@ -122,8 +137,16 @@ class Node:
 
 
 def open_private(path: str, flags: int) -> int:
-    """An opener for files that only their owner may read."""
+    """Opens a file that only its owner may read. Pass it to `open` as the opener."""
     return os.open(path, flags, 0o600)
+
+
+def write_private(path: str, text: str) -> None:
+    """Replaces a file at once, with one that only its owner may read."""
+    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+    with open(f"{path}.{os.getpid()}", "w", opener=open_private) as partial:
+        partial.write(text)
+    os.replace(partial.name, path)
 
 
 def remove_file(path: str) -> None:

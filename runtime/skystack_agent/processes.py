@@ -25,7 +25,7 @@ class Process(NamedTuple):
 
 
 def find(pid: int) -> Process | None:
-    """The live process with this pid. A zombie is not live."""
+    """Returns the live process with this pid. A zombie is not live."""
     if not HAS_PROC:
         return next(iter(_from_ps("-p", str(pid))), None)
     try:
@@ -57,7 +57,7 @@ def everything() -> list[Process]:
 
 
 def marked(variable: str) -> dict[int, str]:
-    """The value of an environment variable in each process that has it."""
+    """Returns the value of an environment variable in each process that has it."""
     prefix = variable.encode() + b"="
     return {
         pid: entry[len(prefix) :].decode(errors="replace")
@@ -68,7 +68,7 @@ def marked(variable: str) -> dict[int, str]:
 
 
 def family(roots: Iterable[int], apart_from: Collection[int] = ()) -> list[Process]:
-    """These processes and all their descendants, except the caller, and except the branches at `apart_from`."""
+    """Returns these processes and their descendants, without the caller and the branches at `apart_from`."""
     table = [process for process in everything() if process.pid not in apart_from]
     members = set(roots).difference(apart_from)
     while True:
@@ -120,7 +120,7 @@ def end(
 
 
 def _ends_with_others(process: Process, others: list[Process]) -> bool:
-    """Whether it is a relay with a child, or a filter that reads from a pipe."""
+    """Returns whether it is a relay with a child, or a filter that reads from a pipe."""
     try:
         with open(f"/proc/{process.pid}/comm", "rb") as file:
             name = os.fsdecode(file.read()).strip()
@@ -138,7 +138,7 @@ def _ends_with_others(process: Process, others: list[Process]) -> bool:
 
 
 def _pipe(process: Process, descriptor: int) -> str | None:
-    """The name of the pipe that this descriptor is, if it is one."""
+    """Returns the name of the pipe that this descriptor is, if it is one."""
     with suppress(OSError):
         if (target := os.readlink(f"/proc/{process.pid}/fd/{descriptor}")).startswith("pipe:"):
             return target

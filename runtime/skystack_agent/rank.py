@@ -1,4 +1,7 @@
-"""The actor that Ray puts on each node of a job. It hands the script to that node's agent, as a client would."""
+"""The actor that Ray puts on each node of a job. It hands the script to that node's agent, as a client would.
+
+Ray sends the class by its name to nodes whose agent may be older or newer, so this module cannot move.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ class Rank:
         self._messages: queue.Queue[tuple[dict[str, Any], bytes]] = queue.Queue(8)
 
     def place(self) -> tuple[str, list[str]]:
-        """Its node's id, and the GPUs that Ray has given it."""
+        """Returns the node's id, and the GPUs that Ray has given this rank."""
         import ray
 
         cluster = Peers.of(Database(self._node))
@@ -69,7 +72,7 @@ class Rank:
         return output, None
 
     def cancel(self) -> None:
-        """The agent ends a rank when its input closes, as it also does if this process dies."""
+        """Ends the rank by closing its session's input, which also happens if this process dies."""
         with suppress(OSError):
             self._wire.outgoing.close()
 

@@ -129,7 +129,7 @@ def _make_spare(path: str, size: int | None) -> None:
 
 
 def _pad_database(node: Node, database: sqlite3.Connection) -> None:
-    """SQLite keeps the pages of a deleted row and uses them again, and the store keeps its journal file."""
+    """Reserves space for the database. SQLite reuses the pages of a deleted row, and keeps its journal file."""
     journal = os.path.join(node.state, "node.db-journal")
     if not os.path.exists(journal) or os.stat(journal).st_blocks * 512 < DATABASE_ROOM:
         _write(journal, "ab", b"", DATABASE_ROOM)

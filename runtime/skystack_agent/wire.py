@@ -14,7 +14,7 @@ WORKDIR_OWNER = "workdir"
 
 
 def kept_text(paths: list[str]) -> str:
-    """Tells, as the end of a sentence about a node, where a sync has kept the node's own versions of files."""
+    """Returns the end of a sentence about a node, which says where a sync has kept the node's own versions of files."""
     if len(paths) == 1:
         return f"has its own version of a file, which is now {paths[0]}"
     more = f" and {len(paths) - 20} more, each beside its file and named like these" if len(paths) > 20 else ""
@@ -33,7 +33,7 @@ class Wire:
             self.outgoing.flush()
 
     def receive(self) -> tuple[dict[str, Any], bytes]:
-        """Raises EOFError when the other side has gone."""
+        """Returns the next message and its bytes. Raises EOFError when the other side has gone."""
         line = self.incoming.readline()
         if not line.endswith(b"\n"):
             raise EOFError

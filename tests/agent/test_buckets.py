@@ -115,12 +115,12 @@ def test_writes_that_no_bucket_takes_keep_an_idle_node_for_a_day_and_no_longer(c
     monkeypatch.setattr(uploads, "end_jobs_and_save", refuse)
     watcher = autostop.Watcher(cached.node, Database(cached.node))
     watcher.db.set_fact("autostop", {"down": True})
-    assert "not saved. The node stays for that until" in watcher._unsaved()
+    assert "not saved. The node keeps retrying until" in watcher._unsaved_writes()
     watcher.held_since -= autostop.MAX_UNSAVED_HOLD
     # It has been in use since.
-    assert watcher._unsaved()
+    assert watcher._unsaved_writes()
     watcher.held_since = watcher.busy_at = watcher.held_since - autostop.MAX_UNSAVED_HOLD
-    assert watcher._unsaved() is None
+    assert watcher._unsaved_writes() is None
 
 
 def test_a_dropped_mount_keeps_a_write_that_came_after_its_flush(cached, monkeypatch):
@@ -178,7 +178,7 @@ def test_neither_a_sync_nor_a_copy_nor_the_nodes_removal_touches_a_mounted_bucke
     os.makedirs(here.tools, exist_ok=True)
     Path(here.tools, "conda.partial").touch()
     monkeypatch.setenv(commands.INSTALLER_VARIABLE, node.home.joinpath("missing").as_uri())
-    with pytest.raises(AgentError, match="its removal would empty"):
+    with pytest.raises(AgentError, match="while a bucket is mounted inside it"):
         commands._install_conda(here)
     with pytest.raises(SkystackError, match="where the workdir would go"):
         node.sync_workdir(Path("work"), "work")
@@ -192,7 +192,7 @@ def test_without_credentials_only_a_public_bucket_is_mounted_and_only_to_be_read
     with pytest.raises(SkystackError, match=r"s3://data cannot be mounted at ~/d: .*AccessDenied.*AWS_ACCESS_KEY_ID"):
         attach(node.agent, {"~/d": {"source": "s3://data"}})
     s3.public.add("data")
-    with pytest.raises(SkystackError, match="s3://data/typo cannot be copied to ~/c: there is nothing at") as raised:
+    with pytest.raises(SkystackError, match="s3://data/typo cannot be copied to ~/c: the bucket has nothing") as raised:
         attach(node.agent, {"~/c": "s3://data/typo"})
     assert (raised.value.code, raised.value.is_final) == (BAD_TASK, True)
     attach(node.agent, {"~/d": {"source": "s3://data"}})

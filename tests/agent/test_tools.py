@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skystack.remote import pip_archive
+from skystack.remote import upload
 from skystack_agent.tools.commands import names_conda
 from support.conda import INSTALLER
 from support.user import REPOSITORY
@@ -59,7 +59,7 @@ def test_an_images_own_python_is_kept(node):
 
 
 def test_a_pip_that_is_too_new_for_the_node_is_not_sent():
-    assert (pip_archive.pack((3, 6)), bool(pip_archive.pack(sys.version_info[:2]))) == (b"", True)
+    assert (upload.pip_archive((3, 6)), bool(upload.pip_archive(sys.version_info[:2]))) == (b"", True)
 
 
 def test_what_setup_appends_to_bashrc_takes_effect_and_the_script_is_not_interactive(node):

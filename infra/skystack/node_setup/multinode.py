@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node
 from skystack.clusters import connect
-from skystack.remote import keys
+from skystack.remote import ssh
 from skystack.remote.agent import Agent
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
@@ -47,7 +47,7 @@ class NodeGroup:
     def join(self, agent: Agent, variables: Mapping[str, str]) -> None:
         if self._is_needed:
             agent.join(
-                keys.from_seed(self._secret("ssh")),
+                ssh.key_from_seed(self._secret("ssh")),
                 {n: v for n, v in variables.items() if n.upper().startswith(FOR_INSTALLERS)},
             )
 

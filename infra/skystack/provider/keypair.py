@@ -4,7 +4,7 @@ import os
 
 from skystack.clouds.handler import Handler, Properties
 from skystack.clusters import index
-from skystack.remote import keys
+from skystack.remote import ssh
 from skystack.system import home
 from skystack.system.reporting import Reporter
 
@@ -15,6 +15,6 @@ class KeyPair(Handler):
     secret_outputs = ("privateKey",)
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        private, public = keys.from_seed(os.urandom(32))
+        private, public = ssh.key_from_seed(os.urandom(32))
         home.write_atomically(index.key_file(inputs["clusterId"]), private)
         return f"{inputs['clusterId']}-key", inputs | {"publicKey": public, "privateKey": private}

@@ -1,4 +1,4 @@
-"""A node's agent, as typed calls."""
+"""A node's agent, with one typed method for each of its requests."""
 
 import os
 import time
@@ -83,7 +83,10 @@ class Agent:
                 call = again or call
 
     def _call_with_reconnect(self, request: str, listener: Listener | None = None, **arguments: object) -> Any:
-        """For a request that may take minutes, does no harm twice, and counts on nothing earlier in its session."""
+        """Makes a long request, and repeats it if the connection is lost.
+
+        It must be safe to repeat in a new session.
+        """
         return self._with_reconnect(lambda: self._connection.call(request, listener, **arguments))
 
     def _wait_until_reachable(self, loss: UnreachableError) -> None:
@@ -102,7 +105,11 @@ class Agent:
         raise loss
 
     def condition(self, *, stays: bool = False, with_mounts: bool = False) -> Condition:
-        """With `stays`, autostop waits until this session has queued a job or ended. Raises GoingDownError."""
+        """Returns what the node is ready for.
+
+        With `stays`, autostop waits until this session has queued a job or ended.
+        Raises GoingDownError.
+        """
         self._stays |= stays
         return _condition(self._connection.call("condition", stays=stays, with_mounts=with_mounts))
 
@@ -110,7 +117,10 @@ class Agent:
         return self.condition().marker
 
     def arm(self, source: str, argument: object, autostop: Autostop | None, *, is_awaited: bool) -> None:
-        """Tries the switch, then sets or cancels autostop. With `is_awaited`, a client will be back in a moment."""
+        """Checks that the node can stop itself, then sets or cancels autostop.
+
+        `is_awaited`: a client will be back soon.
+        """
         switch, policy = {"source": source, "argument": argument}, autostop and asdict(autostop)
         self._connection.call("arm", switch=switch, policy=policy, is_awaited=is_awaited)
 
@@ -135,14 +145,14 @@ class Agent:
         self._install("join", key=key, variables=variables)
 
     def muster(self, ray_id: str | None) -> str:
-        """Waits until it is part of the Ray with this id, or on the head until there is one. Returns that id."""
+        """Waits until the node has joined the Ray with this id, or on the head until Ray runs. Returns that id."""
         return str(self._call_with_reconnect("muster", cluster=ray_id))
 
     def assemble(self) -> None:
         self._call_with_reconnect("assemble")
 
     def log_in_again(self) -> None:
-        """If setup has changed the login's groups or limits, which all that is started from here would inherit."""
+        """Starts a new session if setup has changed the login's groups or limits, which jobs would inherit."""
         if self._needs_new_login:
             self._hang_up()
             self._connection, self._needs_new_login = self._open(), False
@@ -152,21 +162,19 @@ class Agent:
             if "waiting" in message:
                 self._reporter.step(f"Waiting for {message['waiting']} on node {self.node_id}")
             elif "pip_for" in message:
-                from skystack.remote import pip_archive
-
                 with suppress(BrokenPipeError):
-                    self._connection.wire.send({}, pip_archive.pack(tuple(message["pip_for"])))
+                    self._connection.wire.send({}, upload.pip_archive(tuple(message["pip_for"])))
 
         for warning in self._connection.call(request, answer, **arguments):
             self._reporter.warn(f"Node {self.node_id}: {warning}.")
 
-    def contain(self, wish: dict[str, Any] | None) -> None:
-        """Makes, keeps or gives up the container that scripts run in."""
+    def contain(self, spec: dict[str, Any] | None) -> None:
+        """Creates, keeps or removes the container that scripts run in."""
 
         def show(message: dict[str, Any], _: bytes) -> None:
             self._reporter.step(message["step"])
 
-        for warning in self._call_with_reconnect("contain", show, wish=wish):
+        for warning in self._call_with_reconnect("contain", show, wish=spec):
             self._reporter.warn(f"Node {self.node_id}: {warning}.")
 
     def link_mounts(self, destinations: Sequence[str]) -> None:
@@ -202,7 +210,7 @@ class Agent:
         self._call_with_reconnect("wait_turn")
 
     def catch_up(self) -> None:
-        """Applies the files of staged changes that no job has come for."""
+        """Applies the files of staged changes that no job has needed yet."""
         self._connection.call("catch_up", self._warn_of_kept)
 
     def release_buckets(self, keep: Sequence[str]) -> None:
@@ -267,12 +275,12 @@ class Agent:
             with suppress(InputError):
                 workdir.listing()
 
-        there = self._connection.call("survey", look_meanwhile, owner=WORKDIR_OWNER, source=workdir.source)
+        on_node = self._connection.call("survey", look_meanwhile, owner=WORKDIR_OWNER, source=workdir.source)
         found, seal = workdir.listing()
-        if seal and seal == there["seal"]:
+        if seal and seal == on_node["seal"]:
             return None
         # A node that has nothing needs no digests to compare, so each file is read only once.
-        entries = workdir.entries(with_digests=bool(workdir.commit) or not there["is_bare"] or after is not None)
+        entries = workdir.entries(with_digests=bool(workdir.commit) or not on_node["is_bare"] or after is not None)
         # A file whose folder was away for a moment is missing here, and would look the same to the next survey.
         seal = seal if len(entries) == len(found.items) else None
         more = {"source": workdir.source, "seal": seal, "commit": workdir.commit, "after": after}
@@ -281,7 +289,7 @@ class Agent:
         )
 
     def preview_sync(self, workdir: Workdir) -> str | None:
-        """Says why setup would have to run again after a sync of this workdir, if so."""
+        """Returns why setup would have to run again after a sync of this workdir, or None."""
         tree = {"owner": WORKDIR_OWNER, "destination": WORKDIR, "entries": workdir.entries(with_digests=True)}
         cause: str | None = self._connection.call("preview_sync", **tree)
         return cause
@@ -307,11 +315,11 @@ class Agent:
         return [_job(job) for job in self._connection.call("jobs")]
 
     def job(self, job_id: int | None) -> Job:
-        """The job with this id, or the latest one."""
+        """Returns the job with this id, or the latest one."""
         return _job(self._connection.call("job", job_id=job_id))
 
     def logs(self, job_id: int, sink: Callable[[bytes, int], None], offset: int, tail: int | None, follow: bool) -> Job:
-        """The sink gets each piece with the offset at which the next one starts."""
+        """Streams a job's log. The sink gets each piece with the offset at which the next one starts."""
         arguments = {"job_id": job_id, "offset": offset, "tail": tail, "follow": follow}
         return _job(self._connection.call("logs", lambda at, data: sink(data, at["offset"]), **arguments))
 
@@ -325,7 +333,7 @@ class Agent:
         return bool(self._connection.call("is_idle"))
 
     def has_work(self) -> bool:
-        """Whether a job is unfinished, or has left something running."""
+        """Returns whether a job is unfinished, or has left something running."""
         return bool(self._connection.call("has_work"))
 
     def wait_idle(self) -> None:
@@ -352,7 +360,9 @@ class Agent:
             # If the agent has given up, its answer says why.
             with suppress(BrokenPipeError):
                 if "need" in message:
-                    when_sent(upload.send(self._connection.wire, str(files.root), message["need"], files.elsewhere))
+                    when_sent(
+                        upload.send_files(self._connection.wire, str(files.root), message["need"], files.elsewhere)
+                    )
 
         return int(self._connection.call("sync", answer, owner=owner, destination=destination, entries=entries, **more))
 
@@ -362,7 +372,7 @@ class Agent:
 
 
 def fetch_condition(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
-    """Without installing anything. Raises UnreachableError."""
+    """Asks the agent that the node has, without installing one. Raises UnreachableError."""
     connection = Connection(transport, node_id)
     try:
         # An older agent cannot look at them.
@@ -373,7 +383,7 @@ def fetch_condition(transport: Transport, node_id: str, *, with_mounts: bool = F
 
 
 def read_condition(transport: Transport, node_id: str, *, with_mounts: bool = False) -> Condition:
-    """As `fetch_condition`, but starts no process for a node on this machine."""
+    """Returns the node's condition. For a node on this machine it reads the database, and starts no process."""
     if (here := transport.home_and_boot()) is None:
         return fetch_condition(transport, node_id, with_mounts=with_mounts)
     import sqlite3
@@ -402,9 +412,9 @@ def _condition(data: dict[str, Any]) -> Condition:
     marker = Marker(**_known_fields(Marker, data["marker"])) if data["marker"] else None
     autostop = Autostop(**_known_fields(Autostop, data["autostop"])) if data["autostop"] else None
     # An older agent says less.
-    said = {field.name: data[field.name] for field in fields(Condition) if field.name in data}
+    given = {field.name: data[field.name] for field in fields(Condition) if field.name in data}
     stack = StackRecord(**_known_fields(StackRecord, data["stack"])) if "stack" in data else None
-    return replace(Condition(**said), marker=marker, autostop=autostop, stack=stack)
+    return replace(Condition(**given), marker=marker, autostop=autostop, stack=stack)
 
 
 def _job(data: dict[str, Any]) -> Job:
@@ -412,5 +422,5 @@ def _job(data: dict[str, Any]) -> Job:
 
 
 def _known_fields(kind: type[Any], data: dict[str, Any]) -> dict[str, Any]:
-    """A newer agent may say more than this client knows of."""
+    """Returns the fields that this client knows. A newer agent may send more."""
     return {field.name: data[field.name] for field in fields(kind)}

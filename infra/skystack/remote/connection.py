@@ -24,7 +24,7 @@ GREETING_TIMEOUT = 60
 NOT_REACHED = 255
 # Sends $0 if its input ends without a line. It then reads the agent's output, which it has as its standard error, to
 # the end, since kubectl would die of a broken pipe before it has passed the message on.
-FAREWELL = 'read -r _ || { printf "%s\\n" "$0"; exec cat <&2 >/dev/null 2>&1; }'
+SEND_ON_CLOSE = 'read -r _ || { printf "%s\\n" "$0"; exec cat <&2 >/dev/null 2>&1; }'
 Listener = Callable[[dict[str, Any], bytes], None]
 
 
@@ -57,7 +57,7 @@ def as_error(code: str, message: str) -> SkystackError:
 class Connection:
     def __init__(self, transport: Transport, node_id: str) -> None:
         self.node_id = node_id
-        self._farewell: subprocess.Popen[bytes] | None = None
+        self._close_sender: subprocess.Popen[bytes] | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = transport.start_python(["-I", "-S", bundle.PATH, "session"], self._errors)
@@ -86,7 +86,7 @@ class Connection:
             raise error
 
     def call(self, request: str, listener: Listener | None = None, /, **arguments: object) -> Any:
-        """The request's result. The listener gets whatever the agent sends before it."""
+        """Sends a request and returns its result. The listener gets whatever the agent sends before that."""
         with tracing.span("node", f"{request} on {self.node_id}"):
             return self._call(request, listener, arguments)
 
@@ -113,8 +113,8 @@ class Connection:
 
         The agent can then tell that from a lost stream. Another process sends it, since this one may be killed.
         """
-        self._farewell = sender = subprocess.Popen(
-            ["/bin/sh", "-c", FAREWELL, json.dumps({"do": request, **arguments})],
+        self._close_sender = sender = subprocess.Popen(
+            ["/bin/sh", "-c", SEND_ON_CLOSE, json.dumps({"do": request, **arguments})],
             stdin=subprocess.PIPE,
             stdout=self.wire.outgoing,
             stderr=self.wire.incoming,
@@ -128,13 +128,13 @@ class Connection:
         sender.communicate(b"\n")
 
     def failure(self, how: str = "was lost") -> UnreachableError:
-        said = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
-        cause = f": {said.splitlines()[-1].rstrip('.')}" if said else ""
+        stderr = os.pread(self._errors.fileno(), 1 << 16, 0).decode(errors="replace").strip()
+        cause = f": {stderr.splitlines()[-1].rstrip('.')}" if stderr else ""
         return UnreachableError(f"The connection to node {self.node_id} {how}{cause}.")
 
     def close(self) -> None:
-        if self._farewell and self._farewell.stdin:
-            self._farewell.stdin.close()
+        if self._close_sender and self._close_sender.stdin:
+            self._close_sender.stdin.close()
         for pipe in self.wire.outgoing, self.wire.incoming, self._errors:
             with suppress(BrokenPipeError):
                 pipe.close()
@@ -144,13 +144,13 @@ class Connection:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        if self._farewell:
-            self._farewell.kill()
-            self._farewell.wait()
+        if self._close_sender:
+            self._close_sender.kill()
+            self._close_sender.wait()
 
 
 def needs_install(greeting: dict[str, Any] | None) -> bool:
-    """A newer agent is kept, so that two people's clients do not take turns replacing it."""
+    """Returns whether to install this client's agent. A newer one is kept, so that two clients do not take turns."""
     if greeting is None or greeting["version"] < skystack_agent.VERSION:
         return True
     return bool(greeting["version"] == skystack_agent.VERSION and greeting["digest"] != bundle.digest())

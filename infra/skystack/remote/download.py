@@ -18,13 +18,13 @@ from skystack_agent.sync.sender import is_glob
 # Seconds before each new try of a transfer that has broken off.
 PAUSES = (1, 5, 15)
 # How many names a message lists.
-LISTED = 20
+MAX_LISTED = 20
 HAS_EXTENSION = re.compile(r"[^/]\.[A-Za-z]\w*$")
 Connect = Callable[[], AbstractContextManager[Agent]]
 
 
 def check(downloads: Mapping[str, str]) -> None:
-    """Raises InputError for what would fail later, when there are results to lose."""
+    """Raises InputError for a download that would fail later, when there are results to lose."""
     folders: set[Path] = set()
     # Only the node knows what is a file, and here an extension is the sign of one.
     files: dict[Path, str] = {}
@@ -78,18 +78,18 @@ def download(
     missing_on: dict[str, int] = defaultdict(int)
     for rank, connect in enumerate(nodes):
         where = f" from node {rank}" if len(nodes) > 1 else ""
-        silence = None
+        unreachable = None
         for remote, local in downloads.items():
             reporter.step(f"Fetching {remote}{where} to {local}")
             if remote not in destinations:
                 destinations[remote] = Destination.of(remote, local, written)
             writer = Writer(destinations[remote], rank, rescue_folder)
             try:
-                if silence:
-                    raise silence
-                _fetch_patiently(connect, remote, writer, reporter)
+                if unreachable:
+                    raise unreachable
+                _fetch_with_retries(connect, remote, writer, reporter)
             except SkystackError as error:
-                silence = error if isinstance(error, UnreachableError) else None
+                unreachable = error if isinstance(error, UnreachableError) else None
                 errors.append(f"{remote} could not be fetched{where}. {error}")
             missing_on[remote] += writer.is_missing
             errors += _messages(remote, where, writer.problems)
@@ -103,7 +103,7 @@ def download(
     return errors
 
 
-def _fetch_patiently(connect: Connect, remote: str, writer: Writer, reporter: Reporter) -> None:
+def _fetch_with_retries(connect: Connect, remote: str, writer: Writer, reporter: Reporter) -> None:
     """Tries again if a node that has answered is cut off."""
     has_answered = False
     for pause in *PAUSES, None:
@@ -144,10 +144,10 @@ def _messages(remote: str, where: str, problems: Sequence[Problem]) -> list[str]
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - LISTED} more" if len(names) > LISTED else ""
-    return ", ".join(_printable(name or ".") for name in names[:LISTED]) + more
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return ", ".join(_printable(name or ".") for name in names[:MAX_LISTED]) + more
 
 
 def _printable(text: str) -> str:
-    """The node's words must not steer a terminal or a CI runner."""
+    """Quotes text with control characters, so that a node cannot steer a terminal or a CI runner."""
     return text if text.isprintable() else repr(text)

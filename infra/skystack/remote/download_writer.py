@@ -55,7 +55,7 @@ class _Incoming:
 
 
 class Writer:
-    """For one REMOTE of one node. No failure of the local disk ends the transfer."""
+    """Writes one REMOTE of one node. No failure of the local disk ends the transfer."""
 
     def __init__(self, destination: Destination, rank: int, rescue_folder: Callable[[], Path] | None) -> None:
         self._to, self._rank, self._make_rescue_folder = destination, rank, rescue_folder
@@ -112,7 +112,7 @@ class Writer:
             self._links[name] = message["target"]
 
     def _folder(self, name: str) -> Path:
-        """Makes it if need be. Raises OSError."""
+        """Returns the local folder for this name, which it creates if need be. Raises OSError."""
         if name in self._folders:
             return self._folders[name]
         path = self._folder(posixpath.dirname(name)) / posixpath.basename(name) if name else self._to.folder
@@ -139,25 +139,25 @@ class Writer:
         return self._to.file
 
     def _source_of(self, path: Path) -> str | None:
-        """The REMOTE for which this command has written it."""
+        """Returns the REMOTE for which this command has written it."""
         return self._to.written.get(_identity(path)) if os.path.lexists(path) else None
 
     def _other_name(self, path: Path, source: str) -> Path:
-        """For what this node has under the same name as an earlier one. Raises OSError."""
+        """Returns a name for this node's file when an earlier node's has the same one. Raises OSError."""
         if source != self._to.remote:
             raise OSError(f"it would overwrite what has come from {source}")
         return path.with_name(f"{path.stem}.node{self._rank}{path.suffix}")
 
-    def _settle(self, draft: Path, wanted: Path) -> Path:
+    def _move_into_place(self, temporary: Path, wanted: Path) -> Path:
         """Gives a whole file or a link its name, and returns that. Raises OSError."""
         path = wanted
         while source := self._source_of(path):
-            if _is_same(draft, path):
-                draft.unlink()
+            if _is_same(temporary, path):
+                temporary.unlink()
                 return path
             path = self._other_name(path, source)
         try:
-            draft.replace(path)
+            temporary.replace(path)
         except IsADirectoryError:
             raise OSError("a local folder has the same name") from None
         self._to.written[_identity(path)] = self._to.remote
@@ -169,7 +169,7 @@ class Writer:
         self._incoming = incoming = _Incoming(name, mode)
         try:
             incoming.path = self._place_of(name)
-            incoming.file = _new_draft(incoming.path, mode)
+            incoming.file = _open_temporary(incoming.path, mode)
         except OSError as error:
             self._rescue(incoming, error)
 
@@ -195,7 +195,7 @@ class Writer:
                     os.replace(incoming.file.name, incoming.path)
                     self.problems.append(Problem(incoming.name, incoming.failure, self._rescue_folder))
                 else:
-                    self._files[incoming.name] = self._settle(Path(incoming.file.name), incoming.path)
+                    self._files[incoming.name] = self._move_into_place(Path(incoming.file.name), incoming.path)
                 self._incoming = None
             except OSError as error:
                 self._rescue(incoming, error)
@@ -210,7 +210,7 @@ class Writer:
             self._rescue_folder = self._rescue_folder or self._make_rescue_folder()
             incoming.path = self._rescue_folder / (incoming.name or self._to.file.name)
             incoming.path.parent.mkdir(parents=True, exist_ok=True)
-            incoming.file = _new_draft(incoming.path, incoming.mode)
+            incoming.file = _open_temporary(incoming.path, incoming.mode)
             if earlier:
                 _keep_reserve(self._rescue_folder, os.path.getsize(earlier.name))
                 shutil.copyfile(earlier.name, incoming.file.name)
@@ -232,39 +232,39 @@ class Writer:
             self._incoming = None
 
     def _make_link(self, name: str, target: str) -> None:
-        """It leads only to what has been fetched with it. One that led out could get a secret published."""
+        """Makes a link, but only to something fetched with it. One that led outside could get a secret published."""
         target = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
         place = self._files.get(target) or self._folders.get("" if target == "." else target)
         if not (name and place):
             self.problems.append(Problem(name, "it is a link to something that was not fetched"))
             return
-        draft = None
+        temporary = None
         try:
             path = self._place_of(name)
-            draft = _draft_name(path)
-            draft.symlink_to(os.path.relpath(place, path.parent))
-            self._settle(draft, path)
+            temporary = _temporary_name(path)
+            temporary.symlink_to(os.path.relpath(place, path.parent))
+            self._move_into_place(temporary, path)
         except OSError as error:
             self.problems.append(Problem(name, _cause(error)))
-            if draft and draft.is_symlink():
-                draft.unlink()
+            if temporary and temporary.is_symlink():
+                temporary.unlink()
 
 
-def _draft_name(path: Path) -> Path:
+def _temporary_name(path: Path) -> Path:
     return path.parent / f".{os.urandom(6).hex()}"
 
 
-def _new_draft(path: Path, mode: int) -> FileIO:
-    """Without a buffer, so that it is known how much has been written when the disk is full."""
-    return FileIO(_draft_name(path), "x", opener=lambda name, flags: os.open(name, flags, mode))
+def _open_temporary(path: Path, mode: int) -> FileIO:
+    """Opens an unbuffered file beside the path, so that it is known how much was written when the disk fills."""
+    return FileIO(_temporary_name(path), "x", opener=lambda name, flags: os.open(name, flags, mode))
 
 
-def _discard(draft: FileIO | None) -> None:
-    if draft:
+def _discard(temporary: FileIO | None) -> None:
+    if temporary:
         with suppress(OSError):
-            os.unlink(draft.name)
+            os.unlink(temporary.name)
         with suppress(OSError):
-            draft.close()
+            temporary.close()
 
 
 def _keep_reserve(folder: Path, size: int) -> None:

@@ -1,4 +1,4 @@
-"""What is said to an agent about jobs, and what it answers."""
+"""The values that go to an agent and come back from it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from skystack_agent.database import LIVE
 
 @dataclass(frozen=True)
 class Marker:
-    """What a node was last made ready for."""
+    """The hashes that a node was last set up for."""
 
     machines: str
     runtime: str
@@ -20,7 +20,7 @@ class Marker:
 
     @property
     def setup_hashes(self) -> tuple[str, str]:
-        """Those that a setup depends on."""
+        """The hashes that a setup depends on."""
         return self.runtime, self.private
 
 

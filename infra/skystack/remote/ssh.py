@@ -34,7 +34,7 @@ PIN = 'if [ -e "$0" ]; then cat "$0" >> "$1" && rm "$0"; fi'
 
 
 def path_option(path: Path) -> str:
-    """A path as the value of an option, where ssh would split at spaces and expand %."""
+    """Quotes a path for an option's value, where ssh would split at spaces and expand %."""
     return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
@@ -84,7 +84,7 @@ class SshTransport(Transport):
         return {**SESSION, "ControlPath": "none" if os.environ.get(UNSHARED_VARIABLE) else str(self._socket())}
 
     def _pinning(self) -> dict[str, str]:
-        """Options that keep a new host key only if the login succeeds, which is when ssh runs a LocalCommand.
+        """Returns options that keep a new host key only if the login succeeds, which is when ssh runs a LocalCommand.
 
         A booting machine can answer with a key that it replaces before it lets anybody in.
         """
@@ -122,7 +122,7 @@ def _is_pinned(alias: str, known_hosts: Path) -> bool:
 def to_instance(
     node_id: str, address: str, user: str, key: Path, proxy: str | None, port: int | None = None
 ) -> SshTransport:
-    """A cloud's machine. Its host key is kept beside the cluster's key, by its id, since addresses are reused."""
+    """Returns the transport to a cloud's machine. Its host key is pinned by its id, since addresses are reused."""
     known_hosts = key.with_suffix(".known_hosts")
     options = {
         "User": user,
@@ -137,3 +137,13 @@ def to_instance(
     if port:
         options["Port"] = str(port)
     return SshTransport(address, options | ({"ProxyCommand": proxy} if proxy else {}), pins_to=known_hosts)
+
+
+def key_from_seed(seed: bytes) -> tuple[str, str]:
+    """Returns the private and the public Ed25519 key for 32 secret bytes, in OpenSSH's formats."""
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+    key = Ed25519PrivateKey.from_private_bytes(seed)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    return private.decode(), key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

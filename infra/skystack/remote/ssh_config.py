@@ -10,11 +10,11 @@ from skystack.system import home
 from skystack.system.reporting import Reporter
 
 # How many levels of included files are searched for a host of the user's own. They may form a loop.
-DEEPEST = 3
+MAX_INCLUDE_DEPTH = 3
 
 
 def publish(cluster_id: str, alias: str, options: Mapping[str, str], reporter: Reporter) -> None:
-    """Cheap when nothing has changed. The user's config is only touched when a node is new."""
+    """Writes a node's entry for plain `ssh`. The user's own config is touched only when the node is new."""
     file = home.folder("ssh") / f"{cluster_id}.{alias}.conf"
     text = "".join([f"Host {alias}\n", *(f"  {key} {value}\n" for key, value in options.items())])
     if file.exists():
@@ -36,7 +36,7 @@ def publish(cluster_id: str, alias: str, options: Mapping[str, str], reporter: R
 def _names_host(config: bytes, alias: str, depth: int = 0) -> bool:
     if alias in _arguments(config, b"host"):
         return True
-    patterns = (os.path.expanduser(pattern) for pattern in _arguments(config, b"include") if depth < DEEPEST)
+    patterns = (os.path.expanduser(pattern) for pattern in _arguments(config, b"include") if depth < MAX_INCLUDE_DEPTH)
     files = (Path.home() / ".ssh" / name for p in patterns for name in glob.glob(p, root_dir=Path.home() / ".ssh"))
     users = (file for file in files if file.parent != home.location() / "ssh" and file.is_file())
     return any(_names_host(file.read_bytes(), alias, depth + 1) for file in users)

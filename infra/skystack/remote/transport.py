@@ -1,4 +1,4 @@
-"""What a way of reaching nodes must do."""
+"""The interface through which a client reaches a node: SSH, kubectl or a local process."""
 
 import subprocess
 from abc import ABC, abstractmethod
@@ -17,18 +17,18 @@ class Transport(ABC):
 
     @abstractmethod
     def shell(self, command: str | None) -> list[str]:
-        """The program and arguments that give the user a login on the node, or run one command line there."""
+        """Returns the program and arguments that give the user a login on the node, or run one command line there."""
 
     def shell_on_terminal(self, command: str) -> list[str]:
-        """As `shell`, for a command line that a person is to work in."""
+        """Returns what `shell` does, for a command that needs a terminal."""
         return self.shell(command)
 
     def ssh_options(self) -> Mapping[str, str] | None:
-        """The entry in an SSH config with which plain `ssh` reaches the node, if it can."""
+        """Returns the entry in an SSH config with which plain `ssh` reaches the node, if it can."""
         return None
 
     def home_and_boot(self) -> tuple[str, str] | None:
-        """Only where the node's home is a folder of this machine. Raises UnreachableError if the node is down."""
+        """Returns the home and boot id of a node on this machine, or None. Raises UnreachableError if it is down."""
         return None
 
     def hang_up(self) -> None:  # noqa: B027

@@ -1,6 +1,6 @@
-"""Autostop across nodes. The head judges for all, and each worker asks it what to do, and throws its own switch.
+"""Autostop across nodes. The head decides for all. Each worker asks it what to do, and then stops itself.
 
-It does not go through Ray, so that a broken Ray cannot keep a cluster running. Every message is signed with the
+This does not go through Ray, so that a broken Ray cannot keep a cluster running. Every message is signed with the
 cluster's token, and covers a number that the other side has just chosen.
 """
 
@@ -18,16 +18,16 @@ from skystack_agent.multinode import peers
 from skystack_agent.multinode.peers import Peers
 from skystack_agent.node import Node
 
-# What a worker says of itself, and what the head answers.
+# A worker's states, and the head's orders. To park is to end the jobs and save their writes.
 BUSY, IDLE, PARKED = "busy", "idle", "parked"
 STAY, PARK, GO = "stay", "park", "go"
-# Seconds for which a worker's word holds, and for which the head waits for those that are parking.
+# Seconds for which a worker's report counts, and for which the head waits for those that are parking.
 REPORT_TTL = 60
 PARK_TIMEOUT = 900
 
 
 class Coordinator:
-    """The head's side."""
+    """The head's server, which collects the workers' states and answers with an order."""
 
     def __init__(self, node: Node) -> None:
         self.order = STAY
@@ -52,8 +52,8 @@ class Coordinator:
         return any(state in states and time.monotonic() - at < REPORT_TTL for state, at in list(self._heard.values()))
 
     def shut_down_workers(self, cluster: Peers | None) -> None:
-        """Returns once the workers are on their way. None goes before all have saved what they must."""
-        # One whose watcher has only just started has not spoken yet.
+        """Orders the workers to save and then to go down. None goes before all have saved."""
+        # One whose watcher has only just started has not reported yet.
         self._heard = {str(rank): (IDLE, time.monotonic()) for rank in range(1, len(cluster.ids) if cluster else 0)}
         for order, awaited in (PARK, (BUSY, IDLE, PARK)), (GO, (BUSY, IDLE, PARK, PARKED)):
             self.order, deadline = order, time.monotonic() + PARK_TIMEOUT
@@ -83,7 +83,7 @@ class Coordinator:
 
 
 def ask_head(node: Node, cluster: Peers, state: str) -> str | None:
-    """A worker's side. None if the head does not answer."""
+    """Reports a worker's state, and returns the head's order, or None if the head does not answer."""
     with suppress(OSError, ValueError), socket.create_connection(
         (cluster.addresses[0], cluster.port + 2), 10
     ) as connection:

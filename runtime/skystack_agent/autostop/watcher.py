@@ -1,8 +1,8 @@
-"""Autostop on the node: setting it, judging idleness, and stopping or destroying the cluster with no client.
+"""The autostop daemon, which detects idleness and stops or destroys the node, and the requests that set it.
 
-Facts: `autostop` and `switch` as the client gave them; `active_at`; `awaited_until`, before which a client is
-expected back; `leaving`, the boot in which the switch has been thrown; `autostop_failure`; `watched_boot`;
-`is_unheard`, on a worker.
+Facts: `autostop`, the policy, and `switch`, the cloud's program that stops the node, both from the client; `active_at`;
+`awaited_until`, before which a client is expected back; `leaving`, the boot in which the node began to go down;
+`autostop_failure`; `watched_boot`; and on a worker `is_unheard`, which says that the head does not answer.
 """
 
 from __future__ import annotations
@@ -26,25 +26,25 @@ from skystack_agent.jobs import scheduler
 from skystack_agent.multinode import peers
 from skystack_agent.node import LOGIN_VARIABLE, NODE_VARIABLE, STATE, WORKDIR, Node
 
-# A client holds this from when it has seen the marker until its job is queued.
+# A client holds this lock from when it has read the marker until its job is queued.
 CLIENT_LOCK = "client"
 # Seconds for the client that has made or started the node to come back with its job.
 CLIENT_TIMEOUT = 120
 RETRY_AFTER = 60
 SHUTDOWN_TIMEOUT = 900
 HOOK_TIMEOUT = 3600
-# Longer than any cloud says that a new right may take to hold.
+# Seconds. Longer than any cloud says that a new permission may take to hold.
 SWITCH_TIMEOUT = 900
 # Seconds for which writes that cannot be saved keep an idle node from being destroyed. A bucket may never take them.
 MAX_UNSAVED_HOLD = 24 * 3600
-# The one variable that the way into a container hands on.
+# The only variable that the container's entry script passes on.
 HOOK_MARK = f"{peers.GANG_VARIABLE}=hook"
-# Seconds without a word from the head, after which a worker says so, and after which it judges for itself.
+# Seconds without an answer from the head, after which a worker reports that, and after which it decides alone.
 WARN_AFTER_SILENCE, ORPHANED_AFTER_SILENCE = 60, 600
 
 
 def arm(node: Node, db: Database, switch: dict[str, Any], policy: dict[str, Any] | None, is_awaited: bool) -> None:
-    """Changes nothing unless the switch would work."""
+    """Sets or cancels autostop. Changes nothing unless the node would be able to stop itself."""
     cause = _run_switch(switch, "check")
     if cause:
         raise AgentError(cause)
@@ -70,7 +70,7 @@ def arm(node: Node, db: Database, switch: dict[str, Any], policy: dict[str, Any]
 
 def refuse_if_going_down(node: Node, db: Database) -> None:
     if db.fact("leaving") == node.boot:
-        raise AgentError("it has been idle, and is going down", GOING_DOWN)
+        raise AgentError("autostop has begun to shut it down", GOING_DOWN)
 
 
 def note_activity(db: Database, *, is_awaited: bool) -> None:
@@ -81,7 +81,7 @@ def note_activity(db: Database, *, is_awaited: bool) -> None:
 
 def failure(node: Node, db: Database) -> str | None:
     if db.fact("autostop") and not daemons.is_running(node, daemons.AUTOSTOP):
-        return "nothing watches for idleness"
+        return "the autostop daemon is not running"
     unheard = "the head node does not answer it" if db.fact("is_unheard") else None
     return db.fact("autostop_failure") or unheard
 
@@ -98,7 +98,7 @@ def watch(node: Node) -> None:
     watcher = Watcher(node, db)
     while db.fact("autostop"):
         daemons.restart_if_upgraded(node, daemons.AUTOSTOP, agent)
-        watcher.look()
+        watcher.check()
         time.sleep(1)
 
 
@@ -108,14 +108,14 @@ class Watcher:
         # In memory, so that a full disk does not keep the node running.
         self.busy_at = self.heard_at = time.time()
         self.held_since: float | None = None
-        self.beacon = coordinator.Coordinator(node)
+        self.coordinator = coordinator.Coordinator(node)
 
-    def look(self) -> None:
+    def check(self) -> None:
         cluster = peers.Peers.of(self.db)
         if cluster and cluster.rank:
-            self._follow(cluster)
+            self._follow_head(cluster)
             return
-        self.beacon.keep_running(cluster)
+        self.coordinator.keep_running(cluster)
         if not self.is_due():
             return
         policy = self.db.fact("autostop") or {}
@@ -130,12 +130,12 @@ class Watcher:
         except (sqlite3.OperationalError, OSError, AgentError):
             if not self.is_due(may_write=False):
                 return
-        self.beacon.shut_down_workers(cluster)
-        self._leave()
-        self.beacon.order = coordinator.STAY
+        self.coordinator.shut_down_workers(cluster)
+        self._go_down()
+        self.coordinator.order = coordinator.STAY
 
-    def _follow(self, cluster: peers.Peers) -> None:
-        """A worker goes when the head does, or once it is idle and the head has been silent for long."""
+    def _follow_head(self, cluster: peers.Peers) -> None:
+        """Takes a worker down when the head says so, or once it is idle and the head has long been silent."""
         is_due, policy = self.is_due(), self.db.fact("autostop") or {"wait_for": "none"}
         state = coordinator.BUSY if self._is_busy(policy["wait_for"]) else coordinator.IDLE
         order, now = coordinator.ask_head(self.node, cluster, state), time.time()
@@ -149,19 +149,22 @@ class Watcher:
             scheduler.park(self.node, self.db)
         while coordinator.ask_head(self.node, cluster, coordinator.PARKED) == coordinator.PARK:
             time.sleep(0.5)
-        self._leave()
+        self._go_down()
 
-    def _leave(self) -> None:
-        cause = self._unsaved() or _run_switch(self.db.fact("switch"), "throw")
+    def _go_down(self) -> None:
+        cause = self._unsaved_writes() or _run_switch(self.db.fact("switch"), "throw")
         time.sleep(0 if cause else SHUTDOWN_TIMEOUT)
         with suppress(sqlite3.OperationalError):
-            self.db.set_fact("autostop_failure", cause or "the node asked to go down, and still runs")
+            self.db.set_fact("autostop_failure", cause or "the node asked its cloud to stop it, but is still running")
             self.db.set_fact("leaving", None)
             self.db.set_fact("parked", False)
         time.sleep(RETRY_AFTER)
 
-    def _unsaved(self) -> str | None:
-        """Why the node must stay. One that only stops keeps its cache, and uploads that when it starts."""
+    def _unsaved_writes(self) -> str | None:
+        """Saves writes to buckets, and returns why the node must stay if that fails.
+
+        A stop keeps the cache, so it may go on.
+        """
         if os.path.isdir(self.node.buckets):
             from skystack_agent.buckets import uploads
 
@@ -172,7 +175,7 @@ class Watcher:
                 until = self.held_since + MAX_UNSAVED_HOLD
                 if (self.db.fact("autostop") or {}).get("down") and time.time() < until:
                     moment = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(until))
-                    return f"{error}. The node stays for that until {moment}"
+                    return f"{error}. The node keeps retrying until {moment}"
         self.held_since = None
         return None
 
@@ -193,7 +196,7 @@ class Watcher:
         return bool(now >= max(max(moments) + policy["idle_minutes"] * 60, db.fact("awaited_until") or 0))
 
     def _is_busy(self, wait_for: str) -> bool:
-        if any(map(self.node.is_locked, (CLIENT_LOCK, "equip", "setup", "files"))) or self.beacon.has_report(
+        if any(map(self.node.is_locked, (CLIENT_LOCK, "equip", "setup", "files"))) or self.coordinator.has_report(
             coordinator.BUSY
         ):
             return True
@@ -207,7 +210,7 @@ class Watcher:
         return wait_for == "jobs_and_ssh" and _has_open_login(self.node)
 
     def _run_hook(self, script: str, timeout: float) -> None:
-        """Whether it works or not, the node goes down."""
+        """Runs the task's autostop hook. The node goes down whether it succeeds or not."""
         path = os.path.join(self.node.state, "autostop-hook.log")
         with suppress(OSError):
             if not os.path.exists(path):
@@ -235,18 +238,18 @@ class Watcher:
 
 
 def _run_switch(switch: dict[str, Any], verb: str) -> str | None:
-    """Why it failed, if it did."""
+    """Runs the cloud's program that stops the node. Returns why it failed, or None."""
     command = [sys.executable, "-I", "-S", "-c", switch["source"], verb, json.dumps(switch["argument"])]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SWITCH_TIMEOUT, cwd="/")
     except (OSError, subprocess.TimeoutExpired) as error:
-        return getattr(error, "strerror", None) or "the switch did not answer"
+        return getattr(error, "strerror", None) or "the program that stops the node timed out"
     cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return (cause or f"the switch ended with {done.returncode}") if done.returncode else None
+    return (cause or f"the program that stops the node exited with {done.returncode}") if done.returncode else None
 
 
 def _has_open_login(node: Node) -> bool:
-    """What a login has left running in the background does not count, and neither does skystack's own session."""
+    """Returns whether somebody is logged in. A login's background processes and skystack's sessions do not count."""
     own = os.environ.get(NODE_VARIABLE, "")
     if any(value == f"{own} {pid}" for pid, value in processes.marked(LOGIN_VARIABLE).items()):
         return True

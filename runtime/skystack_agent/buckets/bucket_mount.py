@@ -1,4 +1,4 @@
-"""One mounted bucket: a folder in the node's state, with its terms and its cache, and the rclone that serves it."""
+"""One mounted bucket: a folder in the node's state with its config and its cache, and the rclone that serves it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 from skystack_agent import processes
 from skystack_agent.buckets import fuse, rclone
 from skystack_agent.errors import NO_FUSE, AgentError
-from skystack_agent.node import Node, open_private, remove_file
+from skystack_agent.node import Node, remove_file, write_private
 
 FORMAT = 1
 # Seconds for rclone to mount, or to answer.
@@ -25,7 +25,7 @@ MAX_LOG_SIZE = 8 << 20
 
 class BucketMount:
     def __init__(self, node: Node, key: str, config: dict[str, Any]) -> None:
-        """The terms: destination, url, path, flags, way, program, point, ends_at, patience and is_read_only."""
+        """`config` has destination, url, path, flags, way, program, point, ends_at, patience and is_read_only."""
         self.node, self.key, self.config = node, key, config
         self.folder = os.path.join(node.buckets, key)
         self.point: str = config["point"]
@@ -34,11 +34,10 @@ class BucketMount:
         return f"{self.config['url']} at {self.config['destination']}"
 
     def save(self) -> None:
-        os.makedirs(self.folder, 0o700, exist_ok=True)
-        self._write("mount.json", {**self.config, "version": FORMAT})
+        write_private(self._path("mount.json"), json.dumps({**self.config, "version": FORMAT}))
 
     def server(self) -> tuple[int, str] | None:
-        """The pid and start time of its rclone, if that runs."""
+        """Returns the pid and start time of its rclone, if that runs."""
         with suppress(OSError, ValueError), open(self._path("server.json")) as file:
             boot, pid, started = json.load(file)
             if boot == self.node.boot and processes.is_alive(pid, started):
@@ -49,7 +48,7 @@ class BucketMount:
         return bool(self.server()) and self.point in fuse.points()
 
     def start(self) -> None:
-        """Needs the lock. rclone uploads what an earlier one has left in the cache."""
+        """Mounts the bucket. Needs the lock. rclone uploads what an earlier one has left in the cache."""
         self.stop()
         may_share = fuse.write_helper(self.node, self.folder)
         environment = rclone.configure(self.folder, self.config["way"])
@@ -58,7 +57,8 @@ class BucketMount:
         command += ["--devname", fuse.source(), "--cache-dir", self._path("cache"), "--allow-non-empty"]
         command += ["--rc", "--rc-no-auth", "--rc-addr", "unix://control", "--file-perms", "0777"]
         command += [*rclone.WITHOUT_MARKS, *self.config["flags"]]
-        command += ["--allow-other"] * may_share + ["--read-only"] * self.config["is_read_only"]
+        command += ["--allow-other"] if may_share else []
+        command += ["--read-only"] if self.config["is_read_only"] else []
         remove_file(self._path("control"))
         remove_file(self._path("log"))
         # Through a shell, so that it is nobody's child here.
@@ -71,7 +71,7 @@ class BucketMount:
             start_new_session=True,
         )
         pid, deadline = int(started.stdout), time.monotonic() + RCLONE_TIMEOUT
-        self._write("server.json", [self.node.boot, pid, processes.start_time(pid)])
+        write_private(self._path("server.json"), json.dumps([self.node.boot, pid, processes.start_time(pid)]))
         while not (self.is_up() and self.ask("vfs/stats")):
             if not self.server() or time.monotonic() > deadline:
                 self.stop()
@@ -81,7 +81,7 @@ class BucketMount:
             time.sleep(0.03)
 
     def stop(self) -> None:
-        """Needs the lock. The cache stays."""
+        """Unmounts the bucket and keeps the cache. Needs the lock."""
         if server := self.server():
             processes.end(lambda: [server[0]] if processes.is_alive(*server) else [], grace=2)
         if self.point in fuse.points():
@@ -90,7 +90,7 @@ class BucketMount:
             raise AgentError(f"{self.point} cannot be unmounted")
 
     def ask(self, command: str, **arguments: object) -> dict[str, Any] | None:
-        """None if rclone does not answer, or refuses."""
+        """Calls rclone's control API. Returns None if rclone does not answer, or refuses."""
         folder, connection = os.open(self.folder, os.O_RDONLY), HTTPConnection("rclone")
         try:
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -107,7 +107,7 @@ class BucketMount:
             os.close(folder)
 
     def unsaved(self) -> set[str]:
-        """The files with writes that the bucket lacks, by the cache's own notes, which outlast rclone."""
+        """Returns the files with writes that the bucket lacks, by the cache's own notes, which outlast rclone."""
         if self.config["is_read_only"]:
             return set()
         root = self._path("cache", "vfsMeta", rclone.REMOTE)
@@ -134,11 +134,6 @@ class BucketMount:
             file.seek(max(file.seek(0, os.SEEK_END) - 16384, 0))
             return file.read().decode(errors="replace")
         return ""
-
-    def _write(self, name: str, content: object) -> None:
-        with open(self._path(name + ".new"), "w", opener=open_private) as file:
-            json.dump(content, file)
-        os.replace(self._path(name + ".new"), self._path(name))
 
     def _path(self, *below: str) -> str:
         return os.path.join(self.folder, *below)

@@ -17,17 +17,17 @@ HELPER = '#!/bin/sh\n[ "$1" != -u ] || exit 0\nexec {}\n'
 
 
 def source(node_id: str | None = None) -> str:
-    """How the mount table names a node's buckets, which tells them from all other mounts."""
+    """Returns the device name of a node's buckets in the mount table, which tells them from all other mounts."""
     return "skystack-" + (node_id or os.environ.get(NODE_VARIABLE, "node"))
 
 
 def mounts_of(process: str) -> list[tuple[str, str, str]]:
-    """Each mount that a process sees: its device, the folder of the device that it shows, and its place."""
+    """Returns each mount that a process sees: its device, the folder of the device that it shows, and its place."""
     return [(row[2], row[3], row[4]) for row in _table(process)]
 
 
 def points(node_id: str | None = None) -> list[str]:
-    """Where the node's buckets are mounted, whether or not rclone still serves them."""
+    """Returns where the node's buckets are mounted, whether or not rclone still serves them."""
     with suppress(OSError):
         return [row[4] for row in _table("self") if row[-2] == source(node_id)]
     return []
@@ -46,10 +46,11 @@ def write_helper(node: Node, folder: str) -> bool:
     import shutil
 
     from skystack_agent.host.sudo import sudo
+    from skystack_agent.tools.install import write_program
 
     if sys.platform != "linux" or not os.path.exists(DEVICE):
         raise AgentError(f"the node has no {DEVICE}", BAD_TASK, advice_key=NO_FUSE)
-    own = shlex.join([sys.executable, "-I", "-S", node.agent, "fuse", str(os.getuid()), str(os.getgid())]) + ' "$@" <&3'
+    own = shlex.join(node.command("fuse", str(os.getuid()), str(os.getgid()))) + ' "$@" <&3'
     real = shutil.which("fusermount3") or shutil.which("fusermount")
     is_shared = not node.is_dedicated
     if not os.geteuid():
@@ -60,17 +61,13 @@ def write_helper(node: Node, folder: str) -> bool:
         command, is_shared = shlex.quote(real) + ' "$@"', True
     else:
         raise AgentError("a mount needs root, passwordless sudo, or the package fuse3", BAD_TASK, advice_key=NO_FUSE)
-    path = os.path.join(folder, "fusermount3")
-    with open(path + ".new", "wb") as file:
-        file.write(os.fsencode(HELPER.format(command)))
-    os.chmod(path + ".new", 0o755)
-    os.replace(path + ".new", path)
+    write_program(os.path.join(folder, "fusermount3"), HELPER.format(command))
     # A container's scripts run as root.
     return not is_shared or node.has_container
 
 
 def mount(arguments: list[str]) -> None:
-    """What the helper does as root: `UID GID -o OPTIONS -- PLACE`. The open device goes back over standard input."""
+    """Mounts as root, for the helper: `UID GID -o OPTIONS -- PLACE`. The open device goes back over standard input."""
     import array
     import ctypes
     import socket
@@ -81,8 +78,9 @@ def mount(arguments: list[str]) -> None:
         device = os.open(DEVICE, os.O_RDWR)
     except OSError as error:
         sys.exit(f"FUSE is not allowed: {DEVICE}: {error.strerror}")
-    data = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}" + ",allow_other" * ("allow_other" in given)
-    flags = ctypes.c_ulong(MS_NOSUID | MS_NODEV | MS_RDONLY * ("ro" in given))
+    data = f"fd={device},rootmode=40000,user_id={uid},group_id={gid}"
+    data += ",allow_other" if "allow_other" in given else ""
+    flags = ctypes.c_ulong(MS_NOSUID | MS_NODEV | (MS_RDONLY if "ro" in given else 0))
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.mount(given["fsname"].encode(), os.fsencode(point), b"fuse.rclone", flags, data.encode()):
         sys.exit(f"FUSE is not allowed: mount: {os.strerror(ctypes.get_errno())}")
@@ -90,14 +88,16 @@ def mount(arguments: list[str]) -> None:
 
 
 def detach(point: str, may_use_sudo: bool) -> None:
-    """Does what it can. It is for a mount whose rclone has ended."""
+    """Unmounts a mount whose rclone has ended, if it can."""
     import ctypes
     import subprocess
 
     if not ctypes.CDLL(None).umount2(os.fsencode(point), MNT_DETACH):
         return
     helpers = [[name, "-u", "-z", "--"] for name in ("fusermount3", "fusermount")]
-    for command in [*helpers, *[["sudo", "-n", "umount", "--lazy", "--no-canonicalize", "--"]] * may_use_sudo]:
+    if may_use_sudo:
+        helpers.append(["sudo", "-n", "umount", "--lazy", "--no-canonicalize", "--"])
+    for command in helpers:
         with suppress(OSError):
             if not subprocess.run([*command, point], stdin=subprocess.DEVNULL, capture_output=True).returncode:
                 return

@@ -1,4 +1,4 @@
-"""The process that looks after mounted buckets: it mounts them at a boot, and saves their writes before an end.
+"""The daemon that mounts buckets again after a boot or a crash, and saves their writes before the node ends.
 
 It runs only while the node has a mount.
 """
@@ -8,24 +8,22 @@ from __future__ import annotations
 import os
 import signal
 import sqlite3
-import subprocess
 import sys
 import time
-from contextlib import suppress
 
 from skystack_agent import processes, reserve
 from skystack_agent.buckets import bucket_mount, uploads
 from skystack_agent.buckets.bucket_mount import BucketMount
 from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import AgentError
-from skystack_agent.host import daemons
+from skystack_agent.host import daemons, system
 from skystack_agent.node import Node
 
 RETRY_AFTER = 10
 
 
 def mount_all(node: Node) -> list[BucketMount]:
-    """Raises AgentError."""
+    """Mounts the buckets that are down, and returns all of them. Raises AgentError."""
     with node.lock(uploads.LOCK):
         mounts = bucket_mount.all_mounts(node)
         for mount in mounts:
@@ -51,7 +49,8 @@ def serve(node: Node) -> None:
         except (AgentError, OSError, sqlite3.Error):
             retry_at = time.monotonic() + RETRY_AFTER
         time.sleep(1)
-    if signals and _is_shutting_down(node):
+    # Only root can ask without the bus, which may have stopped already.
+    if signals and node.is_dedicated and system.is_shutting_down(as_root=True):
         try:
             uploads.at_shutdown(node, db, daemons.SHUTDOWN_TIMEOUT)
         except AgentError as error:
@@ -71,13 +70,3 @@ def _check_mounts(node: Node, db: Database, may_mount: bool) -> None:
         jobs = db.live_jobs() if db.fact("boot") == node.boot else []
         if not any(job.status != PENDING and processes.is_alive(job.pid, job.started) for job in jobs):
             mount_all(node)
-
-
-def _is_shutting_down(node: Node) -> bool:
-    if not node.is_dedicated:
-        return False
-    with suppress(OSError):
-        # Only root can ask without the bus, which may have stopped already.
-        question = ["sudo", "-n"] * bool(os.geteuid()) + ["systemctl", "is-system-running"]
-        return subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True).stdout.strip() == b"stopping"
-    return False

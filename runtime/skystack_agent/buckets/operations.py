@@ -1,4 +1,4 @@
-"""What a client asks about a node's buckets, and what a job needs of them."""
+"""Attaches and releases buckets for a client, and checks them before and after a job."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _running_jobs(db: Database) -> list[int]:
 
 
 class Attachment:
-    """Brings one bucket to its destination.
+    """Mounts or copies one bucket to its destination.
 
     The request: key, destination, url, path, mode, flags, is_read_only, ways, rights_take, ends_at, patience, advice.
     """
@@ -69,7 +69,7 @@ class Attachment:
         self._program = rclone.find(node.tools)
 
     def make(self) -> list[str]:
-        """Returns warnings."""
+        """Mounts or copies the bucket. Returns warnings."""
         request = self._request
         try:
             access = self._working_access()
@@ -81,7 +81,7 @@ class Attachment:
             raise AgentError(f"{request['url']} cannot be {verb} {self._destination}: {cause}", error.code) from None
 
     def _working_access(self) -> dict[str, Any]:
-        """The first with which the bucket can be read. New rights take a while to hold everywhere."""
+        """Returns the first credentials that can read the bucket. New permissions take a while to hold everywhere."""
         deadline, cause = time.monotonic() + self._request["rights_take"], None
         while True:
             for access in self._request["ways"]:
@@ -94,7 +94,7 @@ class Attachment:
             if time.monotonic() >= deadline:
                 cause = cause or AgentError("the node has no credentials for it", NEEDS_USER)
                 raise AgentError(str(cause), cause.code, advice_key=NO_BUCKET_ACCESS)
-            self._wire.send({"waiting": "its rights to " + self._request["url"]})
+            self._wire.send({"waiting": "its access to " + self._request["url"]})
             again, cause = time.monotonic() + 3, None
             while time.monotonic() < again:
                 next(self._ticks)
@@ -107,7 +107,7 @@ class Attachment:
             before = None
         warnings = []
         if not before:
-            self._claim(FOLDER, "")
+            self._create_destination(FOLDER, "")
             if os.listdir(self._place):
                 warnings.append(f"{request['url']} hides the files that {self._destination} has on the node")
         # What is cached, or a job is about to write, must still be saved, so a mount that could write stays one.
@@ -137,17 +137,17 @@ class Attachment:
                 is_folder = json.load(printed)["IsDir"]
             with self._rclone(access, "lsf", self._remote, *FAIL_FAST, until_output=True) as printed:
                 if not printed.read(1):
-                    raise AgentError("there is nothing at that address", BAD_TASK)
+                    raise AgentError("the bucket has nothing at that path", BAD_TASK)
         target = self._place
         # Outside the node's folder, a copy would stay on somebody's own machine for good.
         if node.is_guest and self._destination.startswith("/"):
             target = os.path.join(node.state, "copies", self._request["key"])
-            self._claim(LINK, target)
+            self._create_destination(LINK, target)
         elif is_folder:
-            self._claim(FOLDER, "")
+            self._create_destination(FOLDER, "")
         else:
             target = os.path.join(node.state, "copy.partial")
-        words = ["copy", *rclone.WITHOUT_MARKS, *self._sparing_mounts()] if is_folder else ["copyto"]
+        words = ["copy", *rclone.WITHOUT_MARKS, *self._exclude_inner_mounts()] if is_folder else ["copyto"]
         with self._rclone(access, *words, self._remote, target, "--transfers", "16", "--multi-thread-streams", "8"):
             pass
         if target.endswith("copy.partial"):
@@ -157,13 +157,13 @@ class Attachment:
             SudoFiles(node.may_use_sudo).rename(target, self._place)
         return []
 
-    def _sparing_mounts(self) -> Iterator[str]:
-        """A copy must not write into a bucket that is mounted inside it."""
+    def _exclude_inner_mounts(self) -> Iterator[str]:
+        """Yields options that keep a copy from writing into a bucket that is mounted inside it."""
         for mount in bucket_mount.all_mounts(self._node):
             if (inner := mount.config["destination"]).startswith(self._destination + "/"):
                 yield "--exclude=" + re.sub(r"([][\\*?{}])", r"\\\1", inner[len(self._destination) :]) + "/**"
 
-    def _claim(self, kind: str, target: str) -> None:
+    def _create_destination(self, kind: str, target: str) -> None:
         """Makes the folder or link as a file mount would be made, so that it goes when those do."""
         manifest = Manifest(self._destination, self._destination, [["", kind, 0o755, target]])
         with self._node.lock("files"):
@@ -171,7 +171,7 @@ class Attachment:
 
     @contextmanager
     def _rclone(self, access: dict[str, Any], *words: str, until_output: bool = False) -> Iterator[IO[bytes]]:
-        """Yields what it printed. It ends with the session."""
+        """Runs rclone and yields its output. It ends with the session."""
         with tempfile.TemporaryDirectory(dir=self._node.state) as folder:
             out, log = (os.path.join(folder, name) for name in ("out", "log"))
             with open(out, "wb") as printed, open(log, "wb") as errors:
@@ -201,7 +201,7 @@ def restore(node: Node) -> None:
 
 
 class JobMounts:
-    """A job's use of the node's mounts."""
+    """The node's mounts during one job."""
 
     def __init__(self, node: Node) -> None:
         """Raises AgentError unless every mount works."""

@@ -33,7 +33,7 @@ ERROR_CODES = {"directory not found|NoSuchBucket": BAD_TASK, r"\b403\b|AccessDen
 
 
 def find(folder: str) -> str:
-    """One from PATH that is new enough, or else the pinned one, which is kept in the folder."""
+    """Returns an rclone from PATH that is new enough, or else the pinned one, which it downloads into the folder."""
     own = os.path.join(folder, f"rclone-{VERSION}")
     if os.path.exists(own):
         return own
@@ -58,7 +58,7 @@ def _version(program: str) -> tuple[int, ...]:
 def _fetch(path: str) -> None:
     system = "{0.sysname} {0.machine}".format(os.uname())
     if system not in ARCHIVES:
-        raise AgentError(f"none is known for {system}")
+        raise AgentError(f"there is no download for {system}")
     platform, checksum = ARCHIVES[system]
     name, partial = f"rclone-v{VERSION}-{platform}", f"{path}.{os.urandom(4).hex()}"
     url = f"{(os.environ.get(MIRROR_VARIABLE) or 'https://downloads.rclone.org').rstrip('/')}/v{VERSION}/{name}.zip"
@@ -73,8 +73,9 @@ def _fetch(path: str) -> None:
 
 
 def configure(folder: str, access: dict[str, Any]) -> dict[str, str]:
-    """The environment in which rclone has the remote. Keys go into a private file, and never among the arguments.
+    """Returns the environment in which rclone has the remote.
 
+    Keys go into a private file, and never among the arguments.
     Options in variables would also change the name of the cache, and strand what is not yet uploaded.
     """
     lines = [f"[{REMOTE}]", *(f"{name} = {' '.join(value.splitlines())}" for name, value in access["options"].items())]
@@ -92,7 +93,7 @@ def as_error(log: str, otherwise: str) -> AgentError:
 
 
 def last_error(log: str, otherwise: str) -> str:
-    """The last thing that went wrong, on one line."""
+    """Returns the last thing that went wrong, on one line."""
     entries = re.split(r"(?m)^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d ", log)
     failures = [entry for entry in entries if re.search("ERROR|CRITICAL|Fatal|Failed|Error", entry)]
     words = re.sub(r"^[A-Z]+ ?: ", "", " ".join(failures[-1].split())) if failures else otherwise

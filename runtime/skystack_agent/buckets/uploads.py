@@ -6,7 +6,6 @@ import json
 import os
 import sqlite3
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -27,7 +26,7 @@ MAX_UPLOAD_TRIES = 3
 
 
 class Flush:
-    """Of the files that are unsaved now. Later writes are not waited for."""
+    """Follows the upload of the files that are unsaved now. Later writes are not waited for."""
 
     def __init__(self, mounts: Sequence[BucketMount]) -> None:
         self.left = {mount: names for mount in mounts if (names := mount.unsaved())}
@@ -61,13 +60,16 @@ class Flush:
     def failure(self) -> AgentError:
         parts = []
         for mount, names in self.left.items():
-            files = min(names, default="") + f" and {len(names) - 1} more" * (len(names) > 1)
+            files = min(names, default="") + (f" and {len(names) - 1} more" if len(names) > 1 else "")
             cause = mount.last_error("the upload has not finished")
             parts.append(f"{files!r} is not saved to {mount} ({cause})")
         return AgentError("; ".join(parts), UNSAVED_WRITES)
 
     def _is_rewritten(self, mount: BucketMount, name: str) -> bool:
-        """Each write starts a file's upload over, which would pass for progress without end."""
+        """Returns whether the file was written again.
+
+        That restarts its upload, which would look like endless progress.
+        """
         moment = mount.written_at(name)
         return moment is not None and self._written_at.setdefault((mount, name), moment) != moment
 
@@ -87,7 +89,7 @@ class Flush:
 
 
 def after_job(mounts: Sequence[BucketMount], say: Callable[[str], None], is_ending: Callable[[], bool]) -> None:
-    """Waits for as long as uploads make progress. Raises AgentError."""
+    """Waits for a job's writes to be uploaded, for as long as that makes progress. Raises AgentError."""
     flush, began, has_said = Flush(mounts), time.monotonic(), False
     while flush.left and not is_ending():
         for path in flush.step():
@@ -119,12 +121,11 @@ def save_all(node: Node, mounts: Sequence[BucketMount], timeout: float | None = 
 
 
 def end_jobs_and_save(node: Node, db: Database, why: str, timeout: float | None = None) -> None:
-    """For a node that is about to go: its jobs, and what they left running, would write on. Raises AgentError."""
+    """Ends all jobs and what they left running, which would write on, and then saves everything. Raises AgentError."""
     if mounts := [mount for mount in bucket_mount.all_mounts(node) if not mount.config["is_read_only"]]:
         jobs = [job.id for job in db.live_jobs()]
         for job_id in jobs:
-            with suppress(OSError), open(node.job_log(job_id), "a") as log:
-                log.write(f"skystack: {why}, so the job is cancelled and its writes go to their bucket\n")
+            node.note(job_id, f"{why}, so the job is cancelled and its writes go to their bucket")
         # A full disk must not keep the uploads from being waited for.
         with suppress(AgentError, sqlite3.OperationalError):
             scheduler.cancel(node, db, jobs)
@@ -155,7 +156,7 @@ def _holders(mount: BucketMount, names: set[str]) -> dict[str, set[int]]:
     node, found = mount.node, None
     if os.geteuid() and node.may_use_sudo:
         # What a job has started with sudo, or in a container, is root's.
-        command = ["sudo", "-n", sys.executable, "-I", "-S", node.agent, "open-files", mount.point]
+        command = ["sudo", "-n", *node.command("open-files", mount.point)]
         with suppress(OSError, ValueError):
             found = json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout)
     files = open_files(mount.point) if found is None else found
@@ -163,7 +164,7 @@ def _holders(mount: BucketMount, names: set[str]) -> dict[str, set[int]]:
 
 
 def open_files(point: str) -> dict[str, list[int]]:
-    """The processes that have each file of a mount open, by whichever path their namespace has to it."""
+    """Returns the processes that have each file of a mount open, by whichever path their namespace has to it."""
     devices = {device for device, _, place in fuse.mounts_of("self") if place == point}
     found: dict[str, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):

@@ -1,4 +1,4 @@
-"""Gives a node the container that a task asks for. Until a new one runs, the old one stays as it is."""
+"""Creates the container that a task asks for. Until a new one runs, the old one stays as it is."""
 
 from __future__ import annotations
 
@@ -14,10 +14,8 @@ from typing import Any, Callable
 from skystack_agent import scripts
 from skystack_agent.buckets import operations
 from skystack_agent.containers import docker, pull, state
-from skystack_agent.containers import tools as container_shell
 from skystack_agent.containers.docker import Docker
-from skystack_agent.containers.state import Container
-from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT, TOOLS
+from skystack_agent.containers.state import HOST_HOME, HOST_ROOT, TOOLS, Container
 from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import BAD_TASK, IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
 from skystack_agent.multinode import peers
@@ -38,7 +36,10 @@ Say = Callable[[str], None]
 
 
 def set_container(node: Node, db: Database, spec: dict[str, Any] | None, step: Say) -> list[str]:
-    """A wish has image, named, options, needs_gpus, registry, login and identity. Returns warnings."""
+    """Creates, keeps or removes the node's container. Returns warnings.
+
+    `spec` has image, named, options, needs_gpus, registry, login and identity.
+    """
     old = state.current(node)
     warnings: list[str] = []
     # A task without the login must not lead to Docker Hub's image of the same name.
@@ -128,7 +129,7 @@ def _label(engine: Docker, name: str, key: str) -> str:
 
 
 def _fetch_image(node: Node, engine: Docker, spec: dict[str, Any], step: Say, warn: Say) -> None:
-    """The registry's, since a tag may have moved. One that was built on the host is in no registry."""
+    """Pulls the image, since its tag may have moved, unless it was built on the host."""
     try:
         (present,) = json.loads(engine("image", "inspect", "--", spec["image"]))
     except AgentError:
@@ -146,15 +147,15 @@ def _fetch_image(node: Node, engine: Docker, spec: dict[str, Any], step: Say, wa
 
 
 def _usual_options(node: Node, given: Sequence[str], gives_gpus: bool) -> list[str]:
-    """Of two values for one option Docker takes the last, but these it would add up or ignore."""
+    """Returns the default options, without those that Docker would not let the task's own override."""
     named = {word.partition("=")[0] for word in given}
     options = ["--ulimit=memlock=-1", "--cap-add=IPC_LOCK", "--cap-add=SYS_PTRACE"]
-    options += ["--network=host"] * (not named & {"--net", "--network"})
-    options += ["--ipc=host"] * ("--shm-size" not in named)
-    options += ["--gpus=all"] * (gives_gpus and "--gpus" not in named)
-    is_own = node.is_dedicated
-    devices = [*DEVICES, *["/dev/fuse"] * is_own]
-    return [*options, *FOR_FUSE * is_own, *(f"--device={path}" for path in devices if os.path.exists(path))]
+    options += [] if named & {"--net", "--network"} else ["--network=host"]
+    options += [] if "--shm-size" in named else ["--ipc=host"]
+    options += ["--gpus=all"] if gives_gpus and "--gpus" not in named else []
+    options += FOR_FUSE if node.is_dedicated else ()
+    devices = [*DEVICES, "/dev/fuse"] if node.is_dedicated else DEVICES
+    return [*options, *(f"--device={path}" for path in devices if os.path.exists(path))]
 
 
 def _home_in(node: Node, engine: Docker, image: str, options: list[str]) -> str:
@@ -195,8 +196,8 @@ def _write_tools(node: Node, container: Container | None) -> None:
     if not container:
         remove_file(node.container_entry)
         return
-    tools = os.path.join(node.state, container_shell.TOOLS_FOLDER)
-    for name, text in container_shell.files().items():
+    tools = os.path.join(node.state, state.TOOLS_FOLDER)
+    for name, text in state.tool_files().items():
         write_program(os.path.join(tools, name), text)
     program, (*entry, name) = (
         shlex.join(container.docker.words),
@@ -218,7 +219,8 @@ def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
     # The agent's own links and settings name its folder by the host's path, and its templates by `~`.
     inner_state = f"{HOST_HOME}/{STATE}"
     words = [inner_state, node.state, "cover", inner_state, container.locate(f"~/{STATE}"), "cover"]
-    for destination in sorted({*destinations, *["~/sky_templates"] * os.path.isdir(node.locate("~/sky_templates"))}):
+    templates = ["~/sky_templates"] if os.path.isdir(node.locate("~/sky_templates")) else []
+    for destination in sorted({*destinations, *templates}):
         source = HOST_HOME + destination[1:] if destination.startswith("~") else HOST_ROOT + destination
         words += [
             source,
@@ -233,7 +235,7 @@ def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
 
 
 def send(wire: Wire, node: Node, path: str) -> None:
-    """As `sender.send`, for a path in the node's container."""
+    """Does what `sender.send` does, for a path in the node's container."""
     from skystack_agent.containers import download
     from skystack_agent.sync import sender
 

@@ -1,4 +1,4 @@
-"""The machine's Docker engine: finding it, installing it, and giving it orders."""
+"""Finds, installs and calls the machine's Docker engine."""
 
 from __future__ import annotations
 
@@ -45,15 +45,15 @@ class Docker(NamedTuple):
 
     @property
     def is_installed(self) -> bool:
-        """A host's owner may have removed it since, and the containers with it."""
+        """Whether Docker is still there. A host's owner may have removed it, and the containers with it."""
         return os.path.exists(SOCKET) or os.path.exists(self.words[self.words.index("--host") - 1])
 
     def __call__(self, *arguments: str, timeout: float = 600) -> str:
-        """What it printed. Raises AgentError with Docker's own words."""
+        """Runs Docker and returns its output. Raises AgentError with Docker's own words."""
         return _run([*self.words, *arguments], timeout)
 
     def retrying(self, *arguments: str) -> str:
-        """After a boot, the SSH server may be up before the engine."""
+        """Runs Docker, and retries while the engine is down. After a boot, the SSH server may be up before it."""
         deadline = time.monotonic() + BOOT_TIMEOUT
         while True:
             try:
@@ -69,7 +69,7 @@ def ensure_installed(node: Node, needs_gpus: bool, step: Callable[[str], None]) 
     if not _program():
         _install(node, "Docker", _apt_install("docker.io"), step)
     words = [_program() or "docker", "--host", f"unix://{SOCKET}"]
-    docker = Docker(["sudo", "-n"] * (node.may_use_sudo and not os.access(SOCKET, os.W_OK)) + words)
+    docker = Docker(["sudo", "-n", *words] if node.may_use_sudo and not os.access(SOCKET, os.W_OK) else words)
     try:
         driver = docker.retrying("info", "--format", "{{.CgroupDriver}}")
     except AgentError as error:
@@ -85,7 +85,7 @@ def ensure_installed(node: Node, needs_gpus: bool, step: Callable[[str], None]) 
 
 
 def install_for_scripts(node: Node, has_gpus: bool, step: Callable[[str], None]) -> None:
-    """As `provide`, with the usual plugins, and so that the node's user needs no sudo."""
+    """Installs Docker with its usual plugins, so that the node's user can call it without sudo."""
     import pwd
 
     is_new = not _program()
@@ -107,7 +107,10 @@ def _program() -> str | None:
 
 
 def _settings_for_gpus() -> str:
-    """With systemd's cgroup driver, each `systemctl daemon-reload` would take the GPUs from running containers."""
+    """Returns daemon.json with the cgroupfs driver.
+
+    With systemd's, a `daemon-reload` takes the GPUs from containers.
+    """
     try:
         with open(SETTINGS) as file:
             settings = json.loads(file.read().strip() or "{}")

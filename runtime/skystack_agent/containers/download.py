@@ -16,7 +16,7 @@ from typing import IO
 
 from skystack_agent import scripts
 from skystack_agent.containers import docker
-from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT
+from skystack_agent.containers.state import HOST_HOME, HOST_ROOT
 from skystack_agent.errors import AgentError
 from skystack_agent.sync import sender
 from skystack_agent.wire import CHUNK, FILE, FOLDER, LINK, Wire
@@ -28,7 +28,7 @@ PADDED = ("padding with zeros", "Read error at byte")
 
 @contextmanager
 def opened(bash: Sequence[str], home: str) -> Iterator[ContainerFiles]:
-    """`bash` is the command that starts one in the container, with its input open."""
+    """Opens a container's files. `bash` is the command that starts a bash in it, with its input open."""
     script = scripts.read("container/list_files", folder=FOLDER, file=FILE, link=LINK, special=sender.SPECIAL)
     with _start(bash, script) as shell:
         yield ContainerFiles(bash, home, shell)
@@ -46,7 +46,7 @@ class ContainerFiles(sender.Files):
         return self._ask("l", path, errno.EACCES)
 
     def aliases(self, path: str) -> list[str]:
-        """A mount's files are links into the node's folders."""
+        """Returns the path and its places in the node's folders, to which a mount's files are links."""
         is_in_home = (path + "/").startswith(self.home + "/")
         return [path, HOST_ROOT + path, *([HOST_HOME + path[len(self.home) :]] if is_in_home else [])]
 
@@ -74,7 +74,7 @@ class ContainerFiles(sender.Files):
             raise AgentError(f"some files have not arrived as they were: {'; '.join(damaged)}")
 
     def _ask(self, verb: str, path: str, failure: int) -> list[tuple[str, str]]:
-        """The answer's names, with their kinds."""
+        """Sends a request to the listing script, and returns the names in its answer with their kinds."""
         assert self._shell.stdin
         assert self._shell.stdout
         with suppress(BrokenPipeError):
@@ -90,7 +90,7 @@ class ContainerFiles(sender.Files):
 
 
 def _start(bash: Sequence[str], script: str) -> Popen[bytes]:
-    """With pipes and no temporary files, since the disk may be full."""
+    """Starts a script with pipes and no temporary files, since the disk may be full."""
     return Popen([*bash, "-c", script], stdin=PIPE, stdout=PIPE, stderr=PIPE)
 
 

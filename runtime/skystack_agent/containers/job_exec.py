@@ -9,11 +9,10 @@ from contextlib import suppress
 
 from skystack_agent import reserve, scripts
 from skystack_agent.containers import state
-from skystack_agent.containers.tools import HOST_HOME, TOOLS
+from skystack_agent.containers.state import HOST_HOME, TOOLS
 from skystack_agent.database import Database, Job
 from skystack_agent.errors import CONTAINER_STOPPED, NO_SUCH_CONTAINER, AgentError
 from skystack_agent.host import system
-from skystack_agent.jobs import shell
 from skystack_agent.node import JOB_VARIABLE, Node
 from skystack_agent.wire import CHUNK
 
@@ -23,7 +22,7 @@ F_SETPIPE_SZ = 1031
 def start(
     node: Node, db: Database, job: Job, script: str, variables: dict[str, str], pipe: tuple[int, int]
 ) -> subprocess.Popen[bytes]:
-    """The two ends of the runner's pipe become those of a named one, which a process in the container can hold."""
+    """Starts a job in the container. The runner's pipe becomes a named one, which a process there can open."""
     container = state.current(node)
     assert container
     try:
@@ -32,7 +31,7 @@ def start(
         # Only setup can bring back what was in a container that somebody has removed.
         if error.code == NO_SUCH_CONTAINER:
             db.set_fact("marker", None)
-        _note(node, job, f"the container did not start ({error}). `skystack launch` mends what it can")
+        node.note(job.id, f"the container did not start ({error}). Run `skystack launch` to repair it")
         open(script + ".reached", "w").close()
         return subprocess.Popen(["/bin/sh", "-c", "exit 125"])
     # On a disk without inodes, this frees one for the pipe.
@@ -43,7 +42,7 @@ def start(
         os.dup2(opened := os.open(node.job_pipe(job.id), flags), descriptor, inheritable=False)
         os.close(opened)
     way_out, script = (HOST_HOME + path[len(node.home) :] for path in (node.job_pipe(job.id), script))
-    login = shell.login_arguments(scripts.read("job/after_login"), script, TOOLS, [*variables])
+    login = scripts.login_arguments(scripts.read("job/after_login"), script, TOOLS, [*variables])
     options = ["--interactive", f"--env={JOB_VARIABLE}={variables[JOB_VARIABLE]}", f"--workdir={container.workdir}"]
     start_job = scripts.read("container/start_job", max_open_files=system.MAX_OPEN_FILES)
     command = [*container.docker.words, *container.entry(*options), "bash", "-c", start_job, way_out, *login]
@@ -60,7 +59,7 @@ def start(
 
 
 def end(node: Node, job: Job, grace: int) -> None:
-    """Ends its processes. One that Docker has yet to start finds the pipe gone, and gives up."""
+    """Ends a job's processes. One that Docker has yet to start finds the pipe gone, and gives up."""
     with suppress(FileNotFoundError):
         os.unlink(node.job_pipe(job.id))
     try:
@@ -68,14 +67,9 @@ def end(node: Node, job: Job, grace: int) -> None:
             container.end_marked(f"{JOB_VARIABLE}={job.mark}", grace)
     except AgentError as error:
         if error.code not in (CONTAINER_STOPPED, NO_SUCH_CONTAINER):
-            _note(node, job, f"processes of the job may be left in the container: {error}")
+            node.note(job.id, f"processes of the job may be left in the container: {error}")
 
 
 def has_processes(node: Node, job: Job) -> bool:
     container = state.current(node)
     return container is not None and container.has_marked(f"{JOB_VARIABLE}={job.mark}")
-
-
-def _note(node: Node, job: Job, text: str) -> None:
-    with suppress(OSError), open(node.job_log(job.id), "a") as log:
-        log.write(f"skystack: {text}\n")

@@ -65,7 +65,7 @@ def pull_error(image: str, failure: str, identity_note: str) -> AgentError:
 
 
 def _follow(command: list[str], title: str, step: Callable[[str], None]) -> str | None:
-    """Why it failed, if it did."""
+    """Runs `docker pull` and reports its progress. Returns why it failed, or None."""
     layers: dict[str, str] = {}
     others, shown = [], title
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
@@ -81,7 +81,7 @@ def _follow(command: list[str], title: str, step: Callable[[str], None]) -> str 
 
 
 def _login_by_identity(program: dict[str, Any]) -> tuple[str | None, str | None]:
-    """USERNAME:PASSWORD, or why there is none."""
+    """Returns USERNAME:PASSWORD from the node's cloud identity, and why there is none."""
     command = [sys.executable, "-I", "-S", "-c", program["source"], "login", json.dumps(program["argument"])]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd="/")
     if done.returncode:

@@ -1,4 +1,4 @@
-"""The container that a node's scripts run in. The agent stays outside it."""
+"""The node's record of its container, and the tools inside it. An image need have no Python, so those are bash."""
 
 from __future__ import annotations
 
@@ -10,13 +10,23 @@ from typing import NamedTuple
 
 from skystack_agent import scripts
 from skystack_agent.containers.docker import Docker
-from skystack_agent.containers.tools import HOST_HOME, HOST_ROOT
 from skystack_agent.errors import DOCKER_DOWN, AgentError
-from skystack_agent.node import WORKDIR, Node, remove_file
+from skystack_agent.node import STATE, WORKDIR, Node, remove_file
 from skystack_agent.processes import FILTERS, RELAYS
+from skystack_agent.tools import shims
 
 FORMAT = 1
 LABEL = "skystack-node"
+# Where a container sees the node's home, and the folder that holds the mounts with absolute destinations.
+HOST_HOME, HOST_ROOT = "/skystack/home", "/skystack/root"
+TOOLS_FOLDER = "container-tools"
+TOOLS = f"{HOST_HOME}/{STATE}/{TOOLS_FOLDER}"
+# What the shims install goes with the container.
+INSTALL_TO = "/skystack/tools"
+# What a host has in any case, or gets from the agent.
+SHIMS = ("conda", "pip", "pip3", "python", "python3", "sudo", "uv", "uvx")
+# In the folder `peers`: the settings with which ssh in a container reaches the other nodes.
+PEER_CONFIG = "container_ssh_config"
 # Succeeds if a process has $0 in its environment.
 IS_RUNNING = 'grep -qszxF -- "$0" /proc/[0-9]*/environ'
 RESTORE_OWNERSHIP = f"find {HOST_HOME} {HOST_ROOT} -xdev -exec chown -h --reference={HOST_HOME} {{}} +"
@@ -36,11 +46,11 @@ class Container(NamedTuple):
         return os.path.join(self.home, WORKDIR)
 
     def start(self) -> None:
-        """Does nothing if it runs."""
+        """Starts the container unless it runs."""
         self.docker.retrying("start", self.name)
 
     def entry(self, *options: str) -> list[str]:
-        """The arguments for Docker that a program's are to follow."""
+        """Returns the arguments of `docker exec`, up to the program."""
         return ["exec", "--user=0", f"--env=HOME={self.home}", *options, self.name]
 
     def bash(self, script: str, *arguments: str, timeout: float = 600) -> str:
@@ -52,7 +62,7 @@ class Container(NamedTuple):
         self.bash(end_script(), variable, str(grace), timeout=grace + 60)
 
     def has_marked(self, variable: str) -> bool:
-        """Whether a process has this NAME=VALUE. None does in a container that has stopped."""
+        """Returns whether a process has this NAME=VALUE. None does in a container that has stopped."""
         try:
             self.bash(IS_RUNNING, variable, timeout=20)
         except AgentError:
@@ -60,7 +70,7 @@ class Container(NamedTuple):
         return True
 
     def locate(self, path: str) -> str:
-        """Where a job would find it. A job starts in the workdir."""
+        """Returns the path as a job would find it. A job starts in the workdir."""
         return self.home + path[1:] if path.partition("/")[0] == "~" else os.path.join(self.workdir, path)
 
 
@@ -85,7 +95,7 @@ def record(node: Node, container: Container | None) -> None:
 
 
 def record_engine(node: Node, docker: Docker) -> None:
-    """Before any container is made, so that all of them are found again, whatever is interrupted."""
+    """Records the engine before any container is created, so that all are found again after an interruption."""
     _write_json(_engine_file(node), {"docker": docker.words, "mark": node_label(node)})
 
 
@@ -104,7 +114,7 @@ def _write_json(path: str, values: dict[str, object]) -> None:
 
 
 def list_all(node: Node) -> tuple[Docker, list[str]]:
-    """The names of the node's containers, stopped ones included."""
+    """Returns the engine and the names of the node's containers, stopped ones included."""
     try:
         with open(_engine_file(node)) as file:
             noted = json.load(file)
@@ -117,7 +127,7 @@ def list_all(node: Node) -> tuple[Docker, list[str]]:
 
 
 def stop_all(node: Node) -> bool:
-    """For a node that shares its machine. True if none runs any more."""
+    """Stops the containers of a node that shares its machine. Returns whether none runs any more."""
     try:
         docker, names = list_all(node)
         if names:
@@ -135,7 +145,7 @@ def restore_ownership(container: Container) -> None:
 
 
 def remove_all(node: Node) -> None:
-    """For a node that shares its machine. What its containers wrote is root's, so they hand it back first."""
+    """Removes the containers of a node that shares its machine, once their files belong to the node's user."""
     try:
         docker, names = list_all(node)
         for name in names:
@@ -143,3 +153,23 @@ def remove_all(node: Node) -> None:
             docker("rm", "--force", "--volumes", name)
     except AgentError as error:
         raise AgentError(f"has a container that cannot be removed ({error})") from None
+
+
+def tool_files() -> dict[str, str]:
+    """Returns the text of each file, by its path in the tools' folder."""
+    shim = shims.build("container_tools", TOOLS, INSTALL_TO)
+    return {
+        **shims.for_apt(TOOLS, INSTALL_TO),
+        **shims.for_building(TOOLS, INSTALL_TO),
+        **shims.for_python(TOOLS, INSTALL_TO),
+        **{f"last/{name}": shim for name in SHIMS},
+        # For `source activate` and `source deactivate`.
+        "last/activate": 'conda activate "$@"\n',
+        "last/deactivate": "conda deactivate\n",
+        "conda-base": shim,
+        "first/ssh": scripts.read("container/ssh", tools=TOOLS, config=f"{HOST_HOME}/{STATE}/peers/{PEER_CONFIG}"),
+        "first/sudo": scripts.read("container/sudo", tools=TOOLS),
+        "login": scripts.read("container/login", tools=TOOLS),
+        "profile.sh": scripts.read("profile/container", tools=TOOLS),
+        "scripts.sh": "",
+    }

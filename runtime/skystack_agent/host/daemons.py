@@ -107,7 +107,7 @@ def start_ray(node: Node, folder: str, environment: dict[str, str], settings: by
 
 
 def restart_missing(node: Node) -> None:
-    """Does systemd's work on a node that has none: starts the daemons that are needed and do not run."""
+    """Starts the daemons that are needed and do not run, on a node without systemd."""
     for daemon, is_needed in (AUTOSTOP, os.path.exists(_autostop_flag(node))), (MOUNTS, os.path.isdir(node.buckets)):
         if is_needed and not is_running(node, daemon):
             _start_detached(node, daemon)
@@ -158,4 +158,4 @@ def acquire_lock(node: Node, daemon: Daemon) -> IO[str] | None:
 def restart_if_upgraded(node: Node, daemon: Daemon, started_from: str) -> None:
     """Replaces the calling daemon if the node's agent is no longer the file that it started from."""
     if os.path.realpath(node.agent) != started_from:
-        os.execv(sys.executable, [sys.executable, "-I", "-S", node.agent, daemon.command])
+        os.execv(sys.executable, node.command(daemon.command))

@@ -29,14 +29,14 @@ def cpu_count() -> int:
 
 
 def measure(folder: str, with_gpus: bool = True) -> dict[str, Any]:
-    """Memory, and the disk that holds the folder, are in bytes."""
+    """Returns the machine's size. Memory, and the disk that holds the folder, are in bytes."""
     memory, disk = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), os.statvfs(folder)
     found = gpus() if with_gpus else []
     return {"cpus": cpu_count(), "memory": memory, "disk": disk.f_blocks * disk.f_frsize, "gpus": found}
 
 
 def gpu_name(product: str) -> str:
-    """SkyPilot's name for what nvidia-smi calls "NVIDIA A100-SXM4-80GB" or "Tesla T4"."""
+    """Returns SkyPilot's name for what nvidia-smi calls "NVIDIA A100-SXM4-80GB" or "Tesla T4"."""
     product = re.sub(r"\b(NVIDIA|TESLA|GEFORCE|QUADRO)\b", "", product.upper()).strip()
     numbered = re.match(r"(RTX|GTX)[ A-Z]*\d+( TI\b| ADA\b)?", product)
     if numbered:
@@ -54,7 +54,7 @@ def is_same_gpu(name: str, other: str) -> bool:
 
 
 def gpus() -> list[Gpu]:
-    """As `query_gpus`, but empty where nvidia-smi is missing or fails."""
+    """Returns what `query_gpus` does, or nothing if nvidia-smi is missing or fails."""
     try:
         return query_gpus()
     except GpuError:
@@ -62,7 +62,7 @@ def gpus() -> list[Gpu]:
 
 
 def query_gpus() -> list[Gpu]:
-    """The GPUs and MIG slices that this machine or container may use. Raises GpuError."""
+    """Returns the GPUs and MIG slices that this machine or container may use. Raises GpuError."""
     found = _listed()
     # A privileged container sees all GPUs of its host. Any other sees only its own, and numbers them afresh.
     allotted = _allotted()
@@ -74,7 +74,10 @@ def query_gpus() -> list[Gpu]:
 
 
 def _allotted() -> list[str] | None:
-    """The indices or UUIDs that NVIDIA's container runtime was told to give this container. None if it does not say."""
+    """Returns the indices or UUIDs that NVIDIA's container runtime was told to give this container.
+
+    None if it does not say.
+    """
     value = os.environ.get("NVIDIA_VISIBLE_DEVICES", "")
     if value == "none":
         return []
@@ -92,7 +95,7 @@ def _named(listed: dict[Gpu, list[str]], words: list[str]) -> dict[Gpu, list[str
 
 
 def _listed() -> dict[Gpu, list[str]]:
-    """All that nvidia-smi sees, each with the indices and UUIDs that select it."""
+    """Returns all that nvidia-smi sees, each with the indices and UUIDs that select it."""
     lines = _nvidia_smi(*QUERY).splitlines()
     rows = [[*(cell.strip() for cell in line.split(",")), "", "", "", ""][:5] for line in lines]
     slices = _mig_slices() if any(row[4] == "Enabled" for row in rows) else {}
@@ -109,7 +112,7 @@ def _listed() -> dict[Gpu, list[str]]:
 
 
 def _mig_slices() -> dict[str, list[tuple[str, str, str, str]]]:
-    """By the index of their GPU: each slice's profile, gigabytes, number and UUID."""
+    """Returns each slice's profile, gigabytes, number and UUID, by the index of its GPU."""
     parts = re.split(r"(?m)^GPU (\d+):", _nvidia_smi("-L"))
     line = re.compile(r"MIG (\S*?(\d+)gb\S*) +Device +(\d+): \(UUID: (MIG-[^)]+)\)")
     return {index: line.findall(text) for index, text in zip(parts[1::2], parts[2::2])}

@@ -20,7 +20,7 @@ MS_UNBINDABLE, MS_PRIVATE, MS_SLAVE = 1 << 17, 1 << 18, 1 << 19
 
 
 def is_possible() -> bool:
-    """Whether this system lets the caller have a mount namespace."""
+    """Returns whether this system lets the caller have a mount namespace."""
     if sys.platform != "linux":
         return False
     import subprocess

@@ -1,4 +1,4 @@
-"""What a node that shares a machine has there: one folder, the processes that carry its name, and any container."""
+"""Ends and removes a node that shares a machine: its folder, the processes that carry its name, and any container."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class NodeFolder:
         return [*processes.with_variable(NODE_VARIABLE, os.path.basename(self._folder)), *self.being_ended()]
 
     def being_ended(self) -> list[int]:
-        """The processes that `end_processes` has listed, and that still run."""
+        """Returns the processes that `end_processes` has listed, and that still run."""
         try:
             with open(self._ending_file) as file:
                 return [pid for pid, _, started in json.load(file) if processes.is_alive(pid, started)]
@@ -52,11 +52,11 @@ class NodeFolder:
         return have_ended and has_stopped
 
     def remove_folder(self) -> None:
-        """Does what it can. Raises AgentError if something is mounted inside."""
+        """Removes as much of the folder as it can. Raises AgentError if something is mounted inside."""
         import shutil
 
         if mount := _mount_within(self._folder):
-            raise AgentError(f"has {mount} mounted, and deleting would empty it. Unmount it")
+            raise AgentError(f"has {mount} mounted, whose files would be deleted with the node. Unmount it")
         from skystack_agent.containers import state as container_state
 
         container_state.remove_all(self._node)

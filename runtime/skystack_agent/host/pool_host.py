@@ -33,7 +33,7 @@ def main(request: dict[str, Any]) -> None:
             raise AgentError("it does not run Linux")
         host = PoolHost()
         if not request.get("node", host.mark).endswith(host.mark):
-            raise AgentError("it is another machine or login than the one that the node was made on")
+            raise AgentError("this is not the machine and login that the node was created on")
         answer = {"result": getattr(host, "do_" + request.pop("do"))(**request)}
     except (AgentError, OSError) as error:
         answer = {"error": str(error)}
@@ -51,7 +51,7 @@ class PoolHost:
         self.mark = hashlib.sha256(ascii((machine, os.getuid(), home)).encode()).hexdigest()[:8]
 
     def do_look(self, node: str = "", measure: bool = False) -> dict[str, Any]:
-        """Naming a node has it checked that this is the node's host."""
+        """Describes the host and its nodes. If a node is named, `main` has checked that this is its host."""
         nodes = {name: self._state(name) for name in self._nodes()}
         address = [*os.environ.get("SSH_CONNECTION", "").split()[2:3], None][0]
         found = {"mark": self.mark, "nodes": nodes, "address": address, "inner": _internal_address(address)}
@@ -61,7 +61,7 @@ class PoolHost:
         return found
 
     def do_claim(self, node: str, cluster: str) -> str | None:
-        """Who holds the host, unless it is now this node's."""
+        """Claims the host for a node. Returns who holds it if it is taken."""
         with _host_lock():
             if holder := self._holder():
                 return holder
@@ -140,7 +140,10 @@ class PoolHost:
 
 
 def _internal_address(address: str | None) -> str | None:
-    """Where other hosts reach this one. A login through a tunnel arrives on loopback, so the default route tells."""
+    """Returns where other hosts reach this one.
+
+    A login through a tunnel arrives on loopback, so the default route tells.
+    """
     if address and not address.startswith(("127.", "::1", "::ffff:127.")):
         return address
     with suppress(OSError, ValueError), open("/proc/net/route") as table, socket.socket() as handle:
@@ -153,7 +156,7 @@ def _internal_address(address: str | None) -> str | None:
 
 @contextmanager
 def _host_lock() -> Iterator[None]:
-    """A lock on a folder needs no file, and every login can take it."""
+    """Locks the host. A lock on a folder needs no file, and every login can take it."""
     folder = os.path.dirname(NOTICE)
     descriptor = os.open(folder if os.access(folder, os.R_OK) else "/", os.O_RDONLY)
     try:

@@ -10,7 +10,7 @@ from skystack_agent.node import open_private
 
 
 def sudo(*words: str) -> str | None:
-    """Why the command failed, if it did."""
+    """Runs a command with passwordless sudo. Returns why it failed, or None."""
     try:
         done = subprocess.run(["sudo", "-n", *words], stdin=subprocess.DEVNULL, capture_output=True)
     except OSError:

@@ -1,4 +1,4 @@
-"""What a whole machine does around a job: its boot, and its logins."""
+"""The machine's boot and shutdown, its logins, and its limit of open files."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ SYSTEMD = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedes
 
 
 def is_booting() -> bool:
-    """Whether cloud-init has begun and not ended. Its own command would take half a second to say so."""
+    """Returns whether cloud-init has begun and not ended. Its own command would take half a second to say so."""
     if os.path.exists("/run/cloud-init/result.json"):
         return False
     try:
@@ -37,23 +37,20 @@ def wait_for_boot(ticks: Iterator[None]) -> bool:
     return os.path.exists("/run/cloud-init/result.json")
 
 
-def is_shutting_down() -> bool:
-    try:
-        question = ["systemctl", "is-system-running"]
-        return b"stopping" in subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
-    except (OSError, subprocess.SubprocessError):
-        return False
+def is_shutting_down(*, as_root: bool = False) -> bool:
+    prefix = ["sudo", "-n"] if as_root and os.geteuid() else []
+    return b"stopping" in _output_of(*prefix, "systemctl", "is-system-running", timeout=None if as_root else 10)
 
 
 def logout_kills() -> bool:
-    """Whether systemd-logind ends all that a session started. Ubuntu and Debian switch that off."""
-    if not _is_in_session():
-        return False
-    try:
-        question = ["busctl", "get-property", *LOGIND, "KillUserProcesses"]
-        return b"true" in subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).stdout
-    except (OSError, subprocess.SubprocessError):
-        return False
+    """Returns whether systemd-logind ends all that a session started. Ubuntu and Debian switch that off."""
+    return _is_in_session() and b"true" in _output_of("busctl", "get-property", *LOGIND, "KillUserProcesses")
+
+
+def _output_of(*command: str, timeout: float | None = 10) -> bytes:
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout).stdout
+    return b""
 
 
 def leave_session() -> str | None:
@@ -75,7 +72,7 @@ def _is_in_session() -> bool:
 
 
 def login_settings() -> object:
-    """The groups and limits that a new login would get. One that exists keeps those it began with."""
+    """Returns the groups and limits that a new login would get. One that exists keeps those it began with."""
     with suppress(KeyError, OSError):
         user = pwd.getpwuid(os.getuid())
         limits = sorted(glob("/etc/security/limits.conf") + glob("/etc/security/limits.d/*"))
@@ -92,11 +89,9 @@ MACOS_OPEN_FILES = 10240
 
 
 def raise_open_files(node: Node) -> None:
-    """Raises the limit of this process, and so of all that it starts, as far as the system allows."""
+    """Raises this process's limit of open files. A login's 1024 is too few for data loaders, servers and NCCL."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= hard < TOO_FEW_OPEN_FILES and node.may_use_sudo and not node.is_guest:
-        from skystack_agent.host.sudo import sudo
-
         sudo("prlimit", f"--pid={os.getpid()}", f"--nofile={soft}:{MAX_OPEN_FILES}")
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     for wanted in MAX_OPEN_FILES, hard, MACOS_OPEN_FILES:

@@ -14,12 +14,12 @@ GPU_JOB_CPUS = 0.5
 
 
 def reserved_cpus(job: Job) -> float:
-    """The CPUs that a job keeps from others. One with GPUs takes its turn by those, so that none of them idles."""
+    """Returns the CPUs that a job keeps from others. A job with GPUs is scheduled by those, so that none is idle."""
     return min(job.cpus, GPU_JOB_CPUS) if job.gpus else job.cpus
 
 
 def eligible_gpus(devices: Mapping[str, str], gpu_name: str | None) -> list[str]:
-    """On a node with mixed GPUs, those of this name. A name that none has is a cloud's word for them all."""
+    """Returns the GPUs of this name on a node with mixed ones. A name that none has is a cloud's word for them all."""
     named = [device for device, name in devices.items() if is_same_gpu(name, gpu_name or "")]
     return named or list(devices)
 
@@ -27,8 +27,7 @@ def eligible_gpus(devices: Mapping[str, str], gpu_name: str | None) -> list[str]
 def allocate(cpus: float, devices: Mapping[str, str], live: Sequence[Job]) -> dict[int, list[str]]:
     """Maps each job that can start now to its GPUs.
 
-    Jobs start in order. A later one passes a waiting one only with what that one will not need,
-    so a quick look at a busy node gets through and nothing starves.
+    Jobs start in order. A small job may start early if it does not delay an earlier one.
     """
     free = dict.fromkeys(devices, 1.0)
     for job in live:
@@ -54,7 +53,7 @@ def allocate(cpus: float, devices: Mapping[str, str], live: Sequence[Job]) -> di
 
 
 def next_gangs(live: Sequence[Job]) -> list[int]:
-    """The jobs that may now ask Ray for nodes: one with GPUs and one without at a time, which keeps their order."""
+    """Returns the jobs that may now ask Ray for nodes. One with GPUs and one without ask at a time, to keep order."""
     # Ray does not know what a job from before the cluster had workers is using.
     if any(job.status != PENDING and not job.is_gang for job in live):
         return []

@@ -1,9 +1,9 @@
-"""The place in the queue of changes that wait, so that each job starts on the files and setup it was submitted with.
+"""Queues changes to files and setup, so that each job starts on what it was submitted with.
 
-A change that would overtake a job is staged (see `staging`), and stands behind the last job submitted before it. The
-jobs behind the change are held until those before it have had their start. The first of them that can then run has it
-applied: on a lone node by a hidden setup job that writes to its log, and among several nodes by each of its ranks.
-The marker always tells how the node will be at the end of the queue.
+A change that would overtake a job is staged (see `sync.staging`) behind the last job submitted before it. Later jobs
+wait until the earlier ones have started. The first later job that can run has the change applied: on a single node by a
+hidden setup job that writes to its log, and on several nodes by each of its ranks.
+The marker always describes the node as it will be at the end of the queue.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def set_changes(db: Database, staged: Sequence[Change]) -> None:
 
 
 def remove(node: Node, db: Database, done: Sequence[Change]) -> None:
-    """Call inside a transaction."""
+    """Removes these changes from the queue and the disk. Call inside a transaction."""
     names = {change.name for change in done}
     set_changes(db, [change for change in changes(db) if change.name not in names])
     for change in done:
@@ -67,7 +67,7 @@ def last_job_id(db: Database) -> int:
 
 
 def protected_until(job: Job) -> float:
-    """The time until which no later change may reach the node."""
+    """Returns the time until which no later change may reach the node."""
     if job.id < 0 or job.is_setup or job.cancelled:
         return 0
     if job.status != RUNNING or job.started_at is None:
@@ -77,13 +77,13 @@ def protected_until(job: Job) -> float:
 
 
 def jobs_ahead(db: Database) -> list[Job]:
-    """The jobs that a change must wait for. Those that cannot start would never let it through."""
+    """Returns the jobs that a change must wait for. Those that cannot start would never let it through."""
     may_start, now = peers.may_start_jobs(db), time.time()
     return [job for job in db.live_jobs() if protected_until(job) > now and (may_start or job.status != PENDING)]
 
 
 def held_until(staged: Sequence[Change], live: Sequence[Job], job: Job) -> float:
-    """The time before which a waiting job may not start. It is infinite while that depends on other jobs."""
+    """Returns the time before which a waiting job may not start. It is infinite while that depends on other jobs."""
     needed = [change.after for change in staged if change.after < job.id]
     if not needed:
         return 0
@@ -93,12 +93,12 @@ def held_until(staged: Sequence[Change], live: Sequence[Job], job: Job) -> float
 
 
 def served_job(job: Job) -> int | None:
-    """For a hidden setup job, the id of the job that it prepares."""
+    """Returns the id of the job that a hidden setup job prepares, or None for any other job."""
     return int(job.key[len("for job ") :]) if job.is_setup and job.id < 0 else None
 
 
 def hidden_setup(node: Node, staged: Sequence[Change], job: Job) -> dict[str, Any]:
-    """The request of the job that applies these changes. Of several setups, only the last launch's counts."""
+    """Returns the request of the job that applies these changes. Of several setups, only the last launch's counts."""
     import json
 
     request = {"name": "setup", "user": job.user, "script": "", "envs": {}, "secrets": {}, "nodes": 1, "gpu_name": None}
@@ -110,13 +110,13 @@ def hidden_setup(node: Node, staged: Sequence[Change], job: Job) -> dict[str, An
 
 
 def as_shown(db: Database, jobs: list[Job]) -> list[Job]:
-    """These jobs as clients see them: the one that a hidden setup prepares is setting up."""
+    """Returns these jobs as clients see them: the one that a hidden setup prepares is setting up."""
     served = {served_job(job) for job in db.live_jobs()}
     return [job._replace(status=SETTING_UP) if job.id in served and job.status == PENDING else job for job in jobs]
 
 
 def unneeded_setups(db: Database, job_ids: Sequence[int]) -> list[int]:
-    """The hidden setup job, if no job would wait for it once these are cancelled."""
+    """Returns the hidden setup job, if no job would wait for it once these are cancelled."""
     live = db.live_jobs()
     return [
         setup.id
@@ -127,7 +127,7 @@ def unneeded_setups(db: Database, job_ids: Sequence[int]) -> list[int]:
 
 
 def clean_up(node: Node, db: Database) -> None:
-    """Draws the consequences of a hidden setup's end, and of cancelled jobs. Call inside a transaction."""
+    """Handles a hidden setup's end, and drops setups whose jobs were cancelled. Call inside a transaction."""
     for setup in db.jobs("id < 0 AND is_setup"):
         if setup.status not in LIVE:
             _close(node, db, setup)
@@ -171,6 +171,5 @@ def _close(node: Node, db: Database, setup: Job) -> None:
 
 
 def fail_unstarted(node: Node, db: Database, job: Job, cause: str, exit_code: int | None = None) -> None:
-    with suppress(OSError), open(node.job_log(job.id), "a") as log:
-        log.write(f"skystack: job {job.id} never ran, because {cause}\n")
+    node.note(job.id, f"job {job.id} never ran, because {cause}")
     db.finish(job.id, FAILED_SETUP, exit_code)

@@ -1,4 +1,4 @@
-"""Writing a job's log. A full disk never holds the job up, and the log says where it lacks lines."""
+"""Writes, prefixes and tails a job's log. A full disk never holds the job up, and the log says where it lacks lines."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ LOST = "skystack: {lines} lines ({size} bytes) were lost here, because the node'
 
 class JobLog:
     def __init__(self, descriptor: int) -> None:
-        """The file is open for appending."""
+        """`descriptor` is the log, open for appending."""
         self._file = descriptor
         self._allocated = os.fstat(descriptor).st_blocks * 512
         self._held = bytearray()
@@ -28,7 +28,7 @@ class JobLog:
         self._is_holding, self._is_in_line = False, False
 
     def write(self, data: bytes = b"") -> None:
-        """Without data, it only tries again to write what is held back."""
+        """Appends to the log. Without data, it only tries again to write what is held back."""
         self._held += data
         if not self._held:
             return
@@ -117,7 +117,7 @@ class Prefixer:
         self._held = b""
 
     def feed(self, data: bytes) -> bytes:
-        """Whole lines only."""
+        """Returns the lines that are now complete, each with the node's name and rank before it."""
         data = self._held + data
         # A last carriage return may be the first half of a line's end.
         end = max(data.rfind(b"\n"), data.rstrip(b"\r").rfind(b"\r")) + 1

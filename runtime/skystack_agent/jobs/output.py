@@ -1,4 +1,4 @@
-"""What a runner waits for: its job's output, and signals."""
+"""Lets a runner wait for its job's output and for signals at once."""
 
 from __future__ import annotations
 
@@ -58,11 +58,11 @@ class Output:
         self._redactor = redactor
 
     def pump(self, signals: Signals, timeout: float | None) -> bool:
-        """Waits for output or a signal, and may return earlier. True if there was output."""
+        """Waits for output or a signal, and copies the output to the log. Returns whether there was any."""
         was_ending, longest = signals.ending, signals.check_clock()
         if timeout is None:
             timeout = 0 if signals.ending and not was_ending else longest
-        ready = select.select([signals.outlet, *[self.outlet] * self.is_open], [], [], timeout)[0]
+        ready = select.select([signals.outlet, self.outlet] if self.is_open else [signals.outlet], [], [], timeout)[0]
         if signals.outlet in ready:
             os.read(signals.outlet, 4096)
         if self.outlet not in ready:

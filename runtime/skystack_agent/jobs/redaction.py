@@ -26,7 +26,7 @@ HEAD = 2 * WORD - 1
 
 
 def forms_of(secrets: Iterable[str]) -> set[bytes]:
-    """All the text to mask: each secret and its parts, as they are and as programs escape them."""
+    """Returns all the text to mask: each secret and its parts, as they are and as programs escape them."""
     parts = {part for secret in secrets for part in _parts(secret) if len(_encode(part)) >= SHORTEST}
     escaped = {form for part in parts for form in _escapes(part)} - parts
     # A request's JSON body is often logged with `repr`, or within a line of JSON.
@@ -85,7 +85,7 @@ def _encode(text: str) -> bytes:
 
 
 def _as_trie(forms: list[bytes]) -> bytes:
-    """A pattern for the longest of these forms, which compares a common beginning only once."""
+    """Returns a pattern for the longest of these forms, which compares a common beginning only once."""
     branches = [
         re.escape(first) + _as_trie([form[1:] for form in group]) if first else b""
         for first, group in groupby(sorted(forms, reverse=True), key=lambda form: form[:1])
@@ -94,7 +94,7 @@ def _as_trie(forms: list[bytes]) -> bytes:
 
 
 class Redactor:
-    """Of forms that overlap, it masks the one that starts first, and of those the longest.
+    """Masks secrets in a stream. Of forms that overlap, it masks the one that starts first, and of those the longest.
 
     Short forms are found by one pattern. A long one is found by its first HEAD bytes, for which it is enough to look
     up each whole WORD of the output in a table.
@@ -116,7 +116,7 @@ class Redactor:
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        """What is safe to show so far. An ending that could grow into a secret is held back."""
+        """Returns what is safe to show so far. An ending that could grow into a secret is held back."""
         if not self._forms:
             return chunk
         self._held += chunk
@@ -151,7 +151,7 @@ class Redactor:
         return b"".join([*shown, data[done:cut]])
 
     def _candidates(self, data: bytes) -> Iterator[tuple[int, int]]:
-        """Where a form may start, and its length."""
+        """Yields each place where a form may start, and its length."""
         start = -1
         while self._short and (found := self._short.search(data, start + 1)):
             start = found.start()
@@ -164,6 +164,6 @@ class Redactor:
                         yield start, length
 
     def _may_grow(self, text: bytes) -> bool:
-        """Whether a longer form begins with this."""
+        """Returns whether a longer form begins with this."""
         following = bisect_right(self._sorted, text)
         return following < len(self._sorted) and self._sorted[following].startswith(text)

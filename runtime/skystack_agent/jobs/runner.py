@@ -1,4 +1,4 @@
-"""Runs one job: its script, its log, its end."""
+"""The process that runs one job: it starts the script, writes the log and records the result."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from skystack_agent.database import (
 )
 from skystack_agent.errors import AgentError
 from skystack_agent.host import system
-from skystack_agent.jobs import change_queue, settings, shell
+from skystack_agent.jobs import change_queue, settings
 from skystack_agent.jobs.output import Output, Signals
 from skystack_agent.jobs.redaction import Redactor
 from skystack_agent.jobs.scheduler import advance
@@ -169,7 +169,7 @@ def _write_script(node: Node, job: Job, request: dict[str, Any]) -> None:
 
 def _prepare_start(node: Node, job: Job, request: dict[str, Any]) -> None:
     reserve.make_folder(node, node.workdir, 0o777)
-    if not shell.has_tools(node) and (settings.python_version(request["envs"]) or settings.node_python(node)):
+    if not node.has_tools and (settings.python_version(request["envs"]) or settings.node_python(node)):
         from skystack_agent.tools import bootstrap, shims
 
         # A local node gets no other tools.
@@ -197,10 +197,10 @@ def _start(
 ) -> subprocess.Popen[bytes]:
     variables = job_variables(job, request)
     script = _script_path(node, job)
-    if shell.has_tools(node):
-        command, errors = shell.login(node, scripts.read("job/after_login"), script, [*variables]), subprocess.DEVNULL
-    else:
-        command, errors = [shell.bash(), "-c", scripts.read("job/plain"), script, *variables], output
+    arguments, errors = ["-c", scripts.read("job/plain"), script, *variables], output
+    if node.has_tools:
+        arguments = scripts.login_arguments(scripts.read("job/after_login"), script, node.tools, [*variables])
+        errors = subprocess.DEVNULL
 
     def enter_view() -> None:
         from skystack_agent.host import mount_namespace
@@ -208,7 +208,7 @@ def _start(
         mount_namespace.enter(node, absolute_mounts)
 
     return subprocess.Popen(
-        command,
+        [scripts.bash(), *arguments],
         env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
         cwd=node.workdir,
         stdin=subprocess.DEVNULL,
@@ -262,7 +262,7 @@ def _finish(node: Node, db: Database, job: Job, status: str, code: int | None, b
 
 
 def _wait_for_background(node: Node, job: Job, output: Output, signals: Signals, is_contained: bool) -> None:
-    """What the job left running keeps its log, and keeps a runner that ends it in good order."""
+    """Stays while the job's background processes run, to log their output and to end them in good order."""
     if is_contained:
         from skystack_agent.containers import job_exec
 

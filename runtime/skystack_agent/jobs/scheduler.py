@@ -1,4 +1,7 @@
-"""The queue: taking jobs in, starting them, noticing lost ones, and cancelling."""
+"""The job queue: adds jobs, starts their runners, notices lost ones, and cancels.
+
+A runner stays for as long as anything that its job started is running.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ RUNNER = f'{RUNNER_VARIABLE}="$HOME" "$3" -I -S "$1" "$4" "$2" || exec "$0" -I -
 
 
 def handle_reboot(node: Node, db: Database) -> None:
-    """After a boot, nothing from before is running, and only an orderly stop leaves the marker credible."""
+    """Marks the jobs of an earlier boot as lost. The marker stays valid only after an orderly stop."""
     if db.fact("boot") == node.boot:
         # An older agent may have counted GPUs that are other pods'.
         if db.fact("capacity").get("counted_by") != skystack_agent.VERSION:
@@ -173,7 +176,7 @@ def _prepare(node: Node, db: Database, job_id: int) -> dict[int, list[str]]:
 
 
 def _wake_at(node: Node, db: Database, moment: float) -> None:
-    """Has the queue looked at again when a head start ends, since no job need begin or end just then."""
+    """Schedules a run of `advance` for the end of a head start, since no job need begin or end just then."""
     if moment == math.inf or db.fact("wakes_at") == moment:
         return
     db.set_fact("wakes_at", moment)
@@ -232,7 +235,10 @@ def _is_still_lost(db: Database, job: Job) -> bool:
 
 
 def inherit(node: Node, db: Database, job_id: int) -> None:
-    """Runs in place of the shell whose runner was killed, and so is the ancestor of all that the job started."""
+    """Ends the job of a killed runner.
+
+    It replaces that runner's shell, and so is the ancestor of the job's processes.
+    """
     if db.jobs("id = ? AND NOT is_gang AND status IN (?, ?, ?, ?, ?, ?)", job_id, *LIVE, FAILED_DRIVER):
         processes.end(lambda: [os.getpid()], grace=0, use_sudo=node.may_use_sudo)
     advance(node, db)
@@ -254,8 +260,7 @@ def end_contained(node: Node, job: Job, seconds: int) -> None:
 
 
 def _mark_lost(node: Node, db: Database, job: Job, cause: str) -> None:
-    with suppress(OSError), open(node.job_log(job.id), "a") as log:
-        log.write(f"skystack: job {job.id} was lost: {cause}\n")
+    node.note(job.id, f"job {job.id} was lost: {cause}")
     db.finish(job.id, CANCELLED if db.job(job.id).cancelled else FAILED_DRIVER)
 
 
@@ -307,7 +312,7 @@ def longest_grace(db: Database) -> int:
 
 
 def cancel_timeout(db: Database) -> float:
-    """Seconds after which a runner that was told to end its job will not succeed any more."""
+    """Returns the seconds after which a runner that was told to end its job will no longer succeed."""
     # A gang ends its ranks, then what they left running, then what they started over SSH.
     return 3 * longest_grace(db) + 20
 
@@ -325,6 +330,6 @@ def end_background(node: Node, db: Database) -> None:
 
 
 def _without_runner() -> list[int]:
-    """The job processes that are left, as when their runner was killed. Another node may share the kernel."""
+    """Returns the job processes that are left, as when their runner was killed. Another node may share the kernel."""
     nodes, own = processes.marked(NODE_VARIABLE), os.environ.get(NODE_VARIABLE)
     return [pid for pid in processes.marked(JOB_VARIABLE) if nodes.get(pid) == own]

@@ -1,4 +1,4 @@
-"""The grace period: how long a job has between SIGTERM and SIGKILL, and when a lifetime's end makes it begin."""
+"""The variables in a task's envs that the agent acts on: the grace period before SIGKILL, and the Python version."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ DEFAULT_GRACE, MAX_GRACE = 30, 3600
 
 
 class Lifetime(NamedTuple):
-    """In seconds since 1970."""
+    """A cluster's lifetime, in seconds since 1970."""
 
     began_at: float
     # A little before the cluster's deadline, which waits for nothing.
@@ -25,7 +25,7 @@ class Lifetime(NamedTuple):
 
 
 def grace_seconds(envs: Mapping[str, str | None]) -> int:
-    """The grace period that a task's envs ask for. Raises AgentError."""
+    """Returns the grace period that a task's envs ask for. Raises AgentError."""
     text = (envs.get(GRACE_VARIABLE) or "").strip() or str(DEFAULT_GRACE)
     if not re.fullmatch("[0-9]{1,9}", text) or int(text) > MAX_GRACE:
         wanted = f"a whole number of seconds from 0 to {MAX_GRACE}"
@@ -34,7 +34,7 @@ def grace_seconds(envs: Mapping[str, str | None]) -> int:
 
 
 def sigterm_time(lifetime: Lifetime, grace: float, submitted_at: float) -> float:
-    """When a job must get its SIGTERM to have ended within the lifetime.
+    """Returns when a job must get its SIGTERM to have ended within the lifetime.
 
     The grace period takes at most half of a short lifetime. A job that is submitted during it, perhaps to rescue
     a file, runs for half of the time that is left.
@@ -51,7 +51,7 @@ OLDEST_MINOR = 7
 
 
 def python_version(envs: Mapping[str, str | None]) -> str | None:
-    """The version that a task's envs ask for. Raises AgentError."""
+    """Returns the version that a task's envs ask for. Raises AgentError."""
     if not (text := envs.get(PYTHON_VARIABLE)):
         return None
     found = re.fullmatch(r"3\.([1-9][0-9]?)(\.[0-9]{1,2})?", text)

@@ -59,7 +59,7 @@ class Termination:
         return max(min(self._grace, left), 0)
 
     def _was_sent_to_all(self) -> bool:
-        """Whether the runner's SIGTERM is one that every process of the node has got."""
+        """Returns whether the runner's SIGTERM is one that every process of the node has got."""
         if self._signals.is_out_of_time or self._is("cancelled"):
             return False
         return (NODE_VARIABLE in os.environ and _is_being_removed(self._node)) or system.is_shutting_down()

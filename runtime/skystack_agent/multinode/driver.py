@@ -36,7 +36,7 @@ from skystack_agent.multinode.peers import Peers
 from skystack_agent.node import Node, remove_file
 from skystack_agent.rank import Rank
 
-# Seconds for which a waiting job bears with a node that is missing, since its Ray may be starting again.
+# Seconds for which a waiting job tolerates a missing node, since its Ray may be starting again.
 NODE_TIMEOUT = 90
 # Ray's finest share.
 SMALLEST_SHARE = 1e-4
@@ -62,17 +62,17 @@ def drive(node: Node, job_id: int) -> None:
         if job.status != INIT or job.pid != os.getppid():
             return
         db.change(job_id, status=PLACING, pid=os.getpid(), started=processes.start_time(os.getpid()))
-    gang = Driver(node, db, job_id)
+    driver = Driver(node, db, job_id)
     try:
-        end = Outcome(CANCELLED) if job.cancelled else gang.run()
+        end = Outcome(CANCELLED) if job.cancelled else driver.run()
     except Exception as error:
         cause = error if isinstance(error, AgentError) else f"Ray failed: {str(error).strip().rpartition(chr(10))[2]}"
-        gang.say(f"job {job_id} was lost: {cause}")
+        driver.say(f"job {job_id} was lost: {cause}")
         end = Outcome(FAILED_DRIVER)
-    gang.release()
+    driver.release()
     # A job that goes back to the queue will need the room in its log.
     if end.status != PENDING:
-        gang.log.close()
+        driver.log.close()
     with db.transaction():
         if db.job(job_id).cancelled:
             db.finish(job_id, CANCELLED, end.exit_code)
@@ -80,8 +80,8 @@ def drive(node: Node, job_id: int) -> None:
             db.change(job_id, status=PENDING)
         else:
             db.finish(job_id, *end)
-    gang.advance_queue()
-    # Ray's own goodbye waits for a head that may be gone.
+    driver.advance_queue()
+    # Ray's own shutdown waits for a head that may be gone.
     os._exit(0)
 
 
@@ -99,23 +99,23 @@ class Driver:
         self._connect()
         if not self._reserve():
             return Outcome(PENDING)
-        members = self._place()
+        placements = self._place()
         with open(self._node.job_request(self._job.id)) as file:
             request = json.load(file)
         with self._db.transaction():
-            if not (members and self._may_go_on()):
+            if not (placements and self._may_continue()):
                 return Outcome(PENDING)
             remove_file(self._node.job_request(self._job.id))
             self._db.change(self._job.id, status=RUNNING, started_at=time.time())
-        addresses = [self._peers.addresses[member.node_rank] for member in members]
+        addresses = [self._peers.addresses[placement.node_rank] for placement in placements]
         origin = {"id": self._job.id, "submitted_at": self._job.submitted_at, "mark": self._job.mark}
         starts = []
-        for rank, member in enumerate(members):
-            part = {**origin, "rank": rank, "devices": member.devices}
-            starts.append(member.actor.start.remote({**request, "addresses": addresses, "part": part}))
+        for rank, placement in enumerate(placements):
+            part = {**origin, "rank": rank, "devices": placement.devices}
+            starts.append(placement.actor.start.remote({**request, "addresses": addresses, "part": part}))
         self.advance_queue()
         self._ray.get(starts)
-        return self._follow(members, settings.grace_seconds(request["envs"]))
+        return self._follow(placements, settings.grace_seconds(request["envs"]))
 
     def release(self) -> None:
         if self._group:
@@ -123,7 +123,7 @@ class Driver:
                 self._ray.util.remove_placement_group(self._group)
 
     def advance_queue(self) -> None:
-        """In a process that has neither Ray's threads nor its variables, which a runner would inherit."""
+        """Advances the queue in a new process, so that no runner inherits Ray's threads or variables."""
         python, environment = peers.login(self._node)
         subprocess.call([python, "-I", "-S", self._node.agent, "advance"], env=environment, cwd=self._node.home)
 
@@ -146,8 +146,8 @@ class Driver:
             raise AgentError("the cluster no longer has workers")
         self._peers = cluster
 
-    def _may_go_on(self) -> bool:
-        """Not if it is cancelled, or a launch has begun that may change the nodes. It then goes back to the queue."""
+    def _may_continue(self) -> bool:
+        """Returns False if the job is cancelled, or a launch that may change the nodes has begun."""
         is_same = peers.may_start_jobs(self._db) and Peers.of(self._db) == self._peers
         return is_same and not self._db.job(self._job.id).cancelled
 
@@ -168,15 +168,15 @@ class Driver:
         )
         possible_at = time.monotonic()
         while not self._group.wait(0.5):
-            if not self._may_go_on():
+            if not self._may_continue():
                 return False
-            if len(self._peers.ids) - len(unfit := self._unfit(bundle)) >= count:
+            if len(self._peers.ids) - len(unfit := self._unusable_nodes(bundle)) >= count:
                 possible_at = time.monotonic()
             elif time.monotonic() > possible_at + NODE_TIMEOUT:
                 raise AgentError(f"it needs {count} nodes, and {'; '.join(unfit) or 'the cluster has fewer'}")
         return True
 
-    def _unfit(self, bundle: dict[str, float]) -> list[str]:
+    def _unusable_nodes(self, bundle: dict[str, float]) -> list[str]:
         sizes = {one["Labels"].get(ray_node.LABEL): one["Resources"] for one in self._ray.nodes() if one["Alive"]}
         return [
             f"{self._name(rank)} {'is too small' if label in sizes else 'does not answer'}"
@@ -195,16 +195,16 @@ class Driver:
         asked = [actor.place.remote() for actor in actors]
         deadline = time.monotonic() + NODE_TIMEOUT * 4
         while self._ray.wait(asked, num_returns=len(asked), timeout=0.5)[1]:
-            if not self._may_go_on():
+            if not self._may_continue():
                 return []
             if time.monotonic() > deadline:
                 raise AgentError("a node was lost while its ranks were being started")
         places = zip(actors, self._ray.get(asked))
         return sorted(Placement(self._peers.ids.index(node_id), actor, devices) for actor, (node_id, devices) in places)
 
-    def _follow(self, members: list[Placement], grace_period: int) -> Outcome:
-        prefixers = [Prefixer(member.node_rank, rank) for rank, member in enumerate(members)]
-        reads = {member.actor.read.remote(): rank for rank, member in enumerate(members)}
+    def _follow(self, placements: list[Placement], grace_period: int) -> Outcome:
+        prefixers = [Prefixer(placement.node_rank, rank) for rank, placement in enumerate(placements)]
+        reads = {placement.actor.read.remote(): rank for rank, placement in enumerate(placements)}
         end, has_cancelled = Outcome(SUCCEEDED, 0), False
         clearings: dict[int, Any] = {}
         while reads:
@@ -214,20 +214,20 @@ class Driver:
                 output, result = self._result(read)
                 self.log.write(prefixers[rank].feed(output) + (prefixers[rank].flush() if result else b""))
                 if not result:
-                    reads[members[rank].actor.read.remote()] = rank
+                    reads[placements[rank].actor.read.remote()] = rank
                 elif result.get("reached_lifetime") and end.status == SUCCEEDED:
                     self._db.change(self._job.id, cancelled=BY_LIFETIME)
                     end = Outcome(CANCELLED, result["exit_code"])
                 elif result["status"] != SUCCEEDED and end.status == SUCCEEDED:
-                    end = self._failure(rank, members[rank], result, is_expected=has_cancelled)
+                    end = self._failure(rank, placements[rank], result, is_expected=has_cancelled)
             if not has_cancelled and (end.status != SUCCEEDED or self._db.job(self._job.id).cancelled):
                 has_cancelled = True
                 for rank in reads.values():
-                    members[rank].actor.cancel.remote()
-            if has_cancelled and len(members) > 1:
+                    placements[rank].actor.cancel.remote()
+            if has_cancelled and len(placements) > 1:
                 # As soon as a node's rank has ended, so that all nodes use the same grace period.
-                for rank in set(range(len(members))) - set(reads.values()) - set(clearings):
-                    clearings[rank] = members[rank].actor.clear.remote(self._job.mark, grace_period)
+                for rank in set(range(len(placements))) - set(reads.values()) - set(clearings):
+                    clearings[rank] = placements[rank].actor.clear.remote(self._job.mark, grace_period)
         if clearings:
             self._ray.wait([*clearings.values()], num_returns=len(clearings), timeout=2 * grace_period + 10)
         return end
@@ -243,8 +243,8 @@ class Driver:
             }
         return output, result
 
-    def _failure(self, rank: int, member: Placement, result: dict[str, Any], is_expected: bool) -> Outcome:
-        where, others = self._name(member.node_rank), ", which ends the others" * (self._job.nodes > 1)
+    def _failure(self, rank: int, placement: Placement, result: dict[str, Any], is_expected: bool) -> Outcome:
+        where, others = self._name(placement.node_rank), ", which ends the others" if self._job.nodes > 1 else ""
         if result["status"] == FAILED_DRIVER:
             self.say(f"rank {rank} was lost with {where}{others}: {result.get('cause', 'its runner died')}")
             return Outcome(FAILED_DRIVER)

@@ -12,18 +12,16 @@ import pwd
 import shlex
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import suppress
 
-from skystack_agent import processes
-from skystack_agent.containers.tools import PEER_CONFIG
+from skystack_agent import processes, scripts
+from skystack_agent.containers.state import PEER_CONFIG
 from skystack_agent.errors import AgentError
 from skystack_agent.host import system
-from skystack_agent.jobs import shell
 from skystack_agent.multinode import peers
 from skystack_agent.multinode.peers import Peers
-from skystack_agent.node import Node
+from skystack_agent.node import Node, write_private
 from skystack_agent.tools.install import run
 
 SERVER = """\
@@ -56,7 +54,7 @@ RUN = '[ -f ~/.bashrc ] && . ~/.bashrc; eval "$SSH_ORIGINAL_COMMAND"'
 
 
 def configure(node: Node, cluster: Peers, private_key: str, public_key: str) -> list[str]:
-    """Returns warnings. Nodes that share a machine have one address, and need none of this."""
+    """Sets up SSH between the nodes, unless they share a machine. Returns warnings."""
     if node.private_root:
         return []
     try:
@@ -74,15 +72,15 @@ def configure(node: Node, cluster: Peers, private_key: str, public_key: str) -> 
         "user": user.pw_name,
         "hosts": " ".join(cluster.addresses),
         "sftp": next(filter(os.path.exists, SFTP), "false"),
-        "login": shlex.join([sys.executable, "-I", "-S", node.agent, "login", node.home]),
+        "login": shlex.join(node.command("login", node.home)),
     }
-    peers.write(key, private_key)
-    peers.write(key + ".pub", public_key + "\n")
-    peers.write(key + ".known_hosts", f"skystack-peer {public_key}\n")
-    peers.write(peers.file(node, "sshd_config"), SERVER.format(**values))
+    write_private(key, private_key)
+    write_private(key + ".pub", public_key + "\n")
+    write_private(key + ".known_hosts", f"skystack-peer {public_key}\n")
+    write_private(peers.file(node, "sshd_config"), SERVER.format(**values))
     # In a container, ssh runs as root and has another home.
     for_container = f"{CLIENT}  User {{user}}\nMatch all\nInclude ~/.ssh/config /etc/ssh/ssh_config\n"
-    peers.write(peers.file(node, PEER_CONFIG), for_container.format(**values))
+    write_private(peers.file(node, PEER_CONFIG), for_container.format(**values))
     _point_clients(
         node, CLIENT.format(**values), is_own_home=os.path.realpath(user.pw_dir) == os.path.realpath(node.home)
     )
@@ -92,7 +90,7 @@ def configure(node: Node, cluster: Peers, private_key: str, public_key: str) -> 
 def _point_clients(node: Node, text: str, is_own_home: bool) -> None:
     config, usual = peers.file(node, "ssh_config"), os.path.join(node.home, ".ssh", "config")
     if is_own_home:
-        peers.write(config, text)
+        write_private(config, text)
         line, earlier = f'Include "{config}"\n', ""
         with suppress(FileNotFoundError), open(usual, errors="surrogateescape") as file:
             earlier = file.read()
@@ -103,11 +101,11 @@ def _point_clients(node: Node, text: str, is_own_home: bool) -> None:
                 file.write(line + earlier)
         return
     # ssh takes its home from /etc/passwd, and that one is not the node's.
-    peers.write(config, f'{text}Match all\nInclude "{usual}" ~/.ssh/config /etc/ssh/ssh_config\n')
+    write_private(config, f'{text}Match all\nInclude "{usual}" ~/.ssh/config /etc/ssh/ssh_config\n')
     for name in "ssh", "scp":
         if program := _find(name):
             wrapper = os.path.join(node.tools, "first", name)
-            peers.write(wrapper, f'#!/bin/sh\nexec {shlex.join([program, "-F", config])} "$@"\n')
+            write_private(wrapper, f'#!/bin/sh\nexec {shlex.join([program, "-F", config])} "$@"\n')
             os.chmod(wrapper, 0o755)
 
 
@@ -145,7 +143,7 @@ class Server:
 
 
 def enter(node: Node) -> None:
-    """What the server runs for each login."""
+    """Becomes the shell of a login from another node."""
     told = {name: value for name, value in os.environ.items() if name.startswith(("SSH_", "TERM", peers.GANG_VARIABLE))}
     words = ["--norc", "-c", RUN] if "SSH_ORIGINAL_COMMAND" in told else ["-l"]
     os.chdir(node.home)
@@ -153,4 +151,4 @@ def enter(node: Node) -> None:
     if node.has_container:
         command = filter(None, [told.get("SSH_ORIGINAL_COMMAND")])
         os.execve(node.container_entry, [node.container_entry, *command], {**peers.login(node)[1], **told})
-    os.execve(shell.bash(), [shell.bash(), *words], {**peers.login(node)[1], **told})
+    os.execve(scripts.bash(), [scripts.bash(), *words], {**peers.login(node)[1], **told})

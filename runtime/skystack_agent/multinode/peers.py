@@ -1,4 +1,4 @@
-"""What a node knows of its cluster's other nodes. One that is alone knows nothing, and has nothing of Ray.
+"""What a node knows of its cluster's other nodes. A single node has no peers, and no Ray.
 
 Facts: `peers`; on the head, `assembled`, which says that every node has finished setup and has joined.
 """
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from skystack_agent.database import Database
 from skystack_agent.errors import JOB_TOO_BIG, AgentError
-from skystack_agent.node import Node, open_private
+from skystack_agent.node import Node, write_private
 
 # Above those of a task's own Ray, and below those that the kernel hands out.
 PORTS = range(21000, 23000, 4)
@@ -50,23 +50,16 @@ def file(node: Node, *names: str) -> str:
     return os.path.join(node.state, "peers", *names)
 
 
-def write(path: str, text: str) -> None:
-    os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-    with open(f"{path}.{os.getpid()}", "w", opener=open_private) as partial:
-        partial.write(text)
-    os.replace(partial.name, path)
-
-
 def may_start_jobs(db: Database) -> bool:
     return bool(db.fact("marker") and (not db.fact("peers") or db.fact("assembled")))
 
 
 def save(node: Node, db: Database, given: dict[str, Any]) -> Peers:
-    """The head is given no port. It keeps the one that it has, or chooses one."""
+    """Records the cluster's nodes. The head is given no port: it keeps the one that it has, or chooses one."""
     before = Peers.of(db)
     port = given["port"] or (before.port if before and before.ids[0] == given["ids"][0] else _free_port())
     peers = Peers(given["rank"], given["ids"], given["addresses"], port, _own_gpus(node, db, given))
-    write(file(node, "token"), given["token"])
+    write_private(file(node, "token"), given["token"])
     with db.transaction():
         db.set_fact("peers", peers._asdict())
         db.set_fact("assembled", False)
@@ -74,7 +67,7 @@ def save(node: Node, db: Database, given: dict[str, Any]) -> Peers:
 
 
 def _own_gpus(node: Node, db: Database, given: dict[str, Any]) -> list[str]:
-    """Nodes on one machine see the same GPUs, and each takes its own."""
+    """Returns this node's GPUs. Nodes on one machine see the same ones, and each takes its share."""
     from skystack_agent.jobs.allocation import eligible_gpus
 
     devices = eligible_gpus(db.fact("capacity")["devices"], given["gpu_name"])
@@ -98,12 +91,12 @@ def _free_port() -> int:
 
 
 def save_login(node: Node, python: str) -> None:
-    """For what other nodes start here, which should find what a client's own session would."""
-    write(file(node, "login.json"), json.dumps([python, dict(os.environ)]))
+    """Saves this session's Python and environment, for the processes that other nodes start here."""
+    write_private(file(node, "login.json"), json.dumps([python, dict(os.environ)]))
 
 
 def login(node: Node) -> tuple[str, dict[str, str]]:
-    """The agent's Python and environment."""
+    """Returns the agent's Python and environment."""
     with open(file(node, "login.json")) as kept:
         python, environment = json.load(kept)
     return python, environment

@@ -1,6 +1,6 @@
-"""The process that keeps a node of a larger cluster in it: it installs Ray, and keeps Ray and SSH running.
+"""The daemon of a node among several: it installs Ray, and keeps Ray and the SSH server running.
 
-Facts: `member`, what it was started for; `ray`, while that runs; `member_failure`.
+Facts: `member`, what it was started for; `ray`, while that runs; `member_failure`; `member_attempts`.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def failure(node: Node, db: Database) -> str | None:
 
 
 def join(node: Node, db: Database, wire: Wire, key: list[str], variables: Mapping[str, str]) -> list[str]:
-    """Returns warnings."""
+    """Sets up SSH and starts the daemon, which installs Ray if need be. Returns warnings."""
     cluster = _peers(db)
     warnings = peer_ssh.configure(node, cluster, *key)
     if not ray_install.is_installed(node):
@@ -48,14 +48,14 @@ def join(node: Node, db: Database, wire: Wire, key: list[str], variables: Mappin
 
 def _peers(db: Database) -> Peers:
     if not (cluster := Peers.of(db)):
-        raise AgentError("another launch has made it the only node")
+        raise AgentError("another launch has removed the cluster's other nodes")
     return cluster
 
 
 def _ensure_running(
     node: Node, db: Database, cluster: Peers, variables: Mapping[str, str], ray_id: str | None = None
 ) -> None:
-    """Starts it, unless it runs as it should. `cluster` is the id of the head's Ray, if that is known."""
+    """Starts the daemon, unless it runs with the right settings. `ray_id` is that of the head's Ray, if known."""
     wanted = {
         "places": [cluster.addresses[0], cluster.addresses[cluster.rank], cluster.port, cluster.labels[cluster.rank]],
         "release": ray_install.RELEASE,

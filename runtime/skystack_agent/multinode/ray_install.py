@@ -31,14 +31,14 @@ def is_installed(node: Node) -> bool:
 
 
 def begin(node: Node, wire: Wire) -> None:
-    """The part that needs a client, which sends pip."""
+    """Creates Ray's environment. This part needs a client, which sends pip."""
     shutil.rmtree(folder(node), ignore_errors=True)
     if _suits_ray():
         bootstrap.make_environment(node, folder(node), sys.executable, sys.version_info[:2], wire, is_isolated=True)
 
 
 def finish(node: Node, variables: Mapping[str, str]) -> None:
-    """`variables` are the task's settings for pip and uv, such as a mirror."""
+    """Installs Ray. `variables` are the task's settings for pip and uv, such as a mirror."""
     wanted = ["--only-binary=:all:", f"ray=={RELEASE}"]
     try:
         if _suits_ray():

@@ -19,10 +19,9 @@ from typing import Any
 
 from skystack_agent import processes, scripts
 from skystack_agent.database import Database
-from skystack_agent.jobs import shell
 from skystack_agent.multinode import peers, ray_install
 from skystack_agent.multinode.peers import Peers
-from skystack_agent.node import RAY_VARIABLE, Node, remove_file
+from skystack_agent.node import RAY_VARIABLE, Node, remove_file, write_private
 from skystack_agent.tools.install import write_program
 
 LABEL = "skystack-node"
@@ -118,7 +117,7 @@ def connect(node: Node, cluster: Peers, ray_node_id: str) -> Any:
 
     # `ray.init` finds its node by the arguments of a process called raylet, and the real one has another name.
     command = ["raylet", "-c", "read -r", f"--node_id={ray_node_id}"]
-    with subprocess.Popen(command, executable=shell.bash(), stdin=subprocess.PIPE, env={}):
+    with subprocess.Popen(command, executable=scripts.bash(), stdin=subprocess.PIPE, env={}):
         ray.init(_head_address(cluster), log_to_driver=False, logging_level="ERROR")
     return ray
 
@@ -142,7 +141,7 @@ def _wrap_raylet(node: Node) -> None:
     write_program(raylet, scripts.read("ray/raylet"))
     remove_file(alias := peers.file(node, "skystack-node"))
     os.symlink(raylet + ".real", alias)
-    peers.write(peers.file(node, "site", "sitecustomize.py"), SITECUSTOMIZE.format(agent=node.agent))
+    write_private(peers.file(node, "site", "sitecustomize.py"), SITECUSTOMIZE.format(agent=node.agent))
 
 
 def _ray_pids(node: Node, daemon_pid: int) -> list[int]:

@@ -8,6 +8,7 @@ Many of these are written to nodes, and rewritten only when their text changes, 
 
 import os
 import re
+import shutil
 
 HEADER = r"\A(#!.*\n)?(?:#.*\n)+\n"
 
@@ -19,3 +20,15 @@ def read(name: str, **values: object) -> str:
     text = re.sub(r"(?m)^ *# shellcheck .*\n", "", re.sub(HEADER, r"\1", text))
     text = re.sub(r"@([A-Z_]+)@", lambda found: str(values[found[1].lower()]), text)
     return re.sub(r"(?m)^# include (\S+)\n", lambda found: read(found[1], **values), text)
+
+
+def bash() -> str:
+    return shutil.which("bash") or "/bin/bash"
+
+
+def login_arguments(then: str, script: str, tools: str, variables: list[str]) -> list[str]:
+    """Returns the arguments with which bash reads the login files and then runs `then`, with `script` as $0.
+
+    That shell complains that it has no terminal, so its standard error must lead nowhere at first.
+    """
+    return ["--noprofile", "--norc", "--noediting", "+m", "-ic", read("job/login"), script, then, tools, *variables]

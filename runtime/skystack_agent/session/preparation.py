@@ -28,7 +28,7 @@ SETUP_RUN = "setup run"
 
 
 def pending_state(node: Node, db: Database, with_mounts: bool) -> dict[str, Any]:
-    """What a client must know before it changes the node. All of it is as at the end of the queue."""
+    """Returns what a client must know before it changes the node, as it will be at the end of the queue."""
     staged, ahead = change_queue.changes(db), change_queue.jobs_ahead(db)
     is_plain = not (db.fact("peers") or node.has_container or os.path.isdir(node.buckets))
     is_long_wait = bool(staged) or any(job.status == PENDING for job in ahead)
@@ -66,12 +66,12 @@ class Preparation:
         self._workdir_seen: str | None = None
 
     def _would_overtake(self) -> bool:
-        """Whether a change that the client makes at once would reach a job that it does not know to be waiting."""
+        """Returns whether an immediate change would reach a waiting job that the client does not know of."""
         seen, has_staged = self.last_job_seen, bool(change_queue.changes(self.db))
         return any(has_staged or (seen is not None and job.id > seen) for job in change_queue.jobs_ahead(self.db))
 
     def refuse_if_workdir_moved(self) -> None:
-        """Called before a job is queued, once for each sync."""
+        """Raises AgentError if another client has synced a workdir since this one. It checks once for each sync."""
         seen, self._workdir_seen = self._workdir_seen, None
         if seen and self.db.fact("last manifest") != seen:
             raise AgentError(
@@ -124,7 +124,7 @@ class Preparation:
         return sorted({nearest_folder(path) for path in absolute if not os.path.exists(path)} - {"/"})
 
     def do_survey(self, owner: str, source: str) -> dict[str, Any]:
-        """The seal that came with the last sync, if all is as that left it, and whether there has been none."""
+        """Returns the seal that came with the last sync, if all is as that left it, and whether there has been none."""
         # The client looks at its own files meanwhile.
         self.wire.send({})
         with self.node.lock("files"):
@@ -167,7 +167,7 @@ class Preparation:
             return count
 
     def do_preview_sync(self, **fields: Any) -> str | None:
-        """Says why setup would have to run again after this sync of the workdir, if so. Changes no file."""
+        """Returns why setup would have to run again after this sync of the workdir, or None. Changes no file."""
         from skystack_agent.sync.receiver import Manifest, Receiver
 
         manifest = Manifest(**fields)
@@ -176,7 +176,7 @@ class Preparation:
         return setup_record.change_in(self.node, self.db, wanted) or setup_record.read(self.db).doubt
 
     def do_catch_up(self) -> None:
-        """Applies the staged changes that no job has come for."""
+        """Applies the staged changes that no job has needed yet."""
         with self.node.lock("files"):
             self._catch_up()
 
@@ -188,7 +188,7 @@ class Preparation:
             staging.catch_up(self.node, self.db, Feed(self.wire))
 
     def do_plan_setup(self, done_for: list[str], is_forced: bool) -> dict[str, Any]:
-        """Says whether the setup with these hashes must run, why, and whether the files must be synced again first."""
+        """Returns whether the setup with these hashes must run, why, and whether to sync the files again first."""
         if not is_forced and setup_record.is_done_for(self.db, done_for):
             return {"runs": False, "cause": None, "resyncs": False}
         cause = setup_record.cause_of_rerun(self.db, done_for)
@@ -223,7 +223,7 @@ class Preparation:
             self._setup_lock = None
 
     def _fail_jobs_of_other_setups(self, marker: dict[str, Any]) -> None:
-        """A launch does not wait for jobs that cannot start, as on a node whose container was removed."""
+        """Fails waiting jobs that were submitted for another setup, as on a node whose container was removed."""
         for job in self.db.jobs("status = ? AND id > 0 AND NOT is_setup", PENDING):
             with suppress(OSError), open(self.node.job_request(job.id)) as file:
                 if json.load(file).get("done_for") not in (None, setup_record.hashes(marker)):

@@ -52,7 +52,7 @@ class Session(Streaming):
         scheduler.advance(node, self.db)
 
     def do_condition(self, stays: bool, with_mounts: bool = False) -> dict[str, Any]:
-        """The hashes that the node was last made ready for, and its autostop.
+        """Returns the hashes that the node was last made ready for, and its autostop.
 
         With `stays`, the node does not count as idle until this session has queued a job or ended.
         With `with_mounts`, it looks at every mounted file.
@@ -128,7 +128,7 @@ class Session(Streaming):
             sender.send(self.wire, sender.locate(self.node, path))
 
     def do_contain(self, wish: dict[str, Any] | None) -> list[str]:
-        """Makes, keeps or gives up the container that scripts run in. Returns warnings."""
+        """Creates, keeps or removes the container that scripts run in. Returns warnings."""
         if not (wish or self.node.has_container):
             return []
         from skystack_agent.containers import create
@@ -149,7 +149,7 @@ class Session(Streaming):
             return bootstrap.install_tools(self.node, self.db, self.wire, self._ticks())
 
     def do_count_gpus(self, gpu_name: str) -> dict[str, Any]:
-        """The names of the GPUs that work now, and what nvidia-smi has said if it failed."""
+        """Returns the names of the GPUs that work now, and what nvidia-smi has said if it failed."""
         found = scheduler.count_gpus(self.db)
         # The node was enlisted before its driver had loaded. Nodes that share a machine keep their shares.
         if (cluster := peers.Peers.of(self.db)) and found["devices"] and not self.node.private_root:
@@ -174,7 +174,7 @@ class Session(Streaming):
             operations.restore(self.node)
 
     def do_save_buckets(self, patience: float) -> None:
-        """For a node that is about to stop or go."""
+        """Ends the jobs and saves their writes to buckets, before the node stops or is destroyed."""
         from skystack_agent.buckets import uploads
 
         uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down", patience)
@@ -225,7 +225,7 @@ class Session(Streaming):
         return not any(job.status != PENDING or peers.may_start_jobs(self.db) for job in self.db.live_jobs())
 
     def do_has_work(self) -> bool:
-        """Whether a job is unfinished, or has left something running."""
+        """Returns whether a job is unfinished, or has left something running."""
         return bool(self.db.live_jobs() or scheduler.runner_pids(self.node))
 
     def do_wait_idle(self) -> None:

@@ -15,7 +15,7 @@ KEY_PATTERN = "v[0-9]*-*"
 
 
 def describe(db: Database) -> dict[str, Any]:
-    """The stack's latest job, those of its jobs that have not ended, and the workdir that it last sent."""
+    """Returns the stack's latest job, those of its jobs that have not ended, and the workdir that it last sent."""
     jobs, noted = db.jobs("key GLOB ?", KEY_PATTERN), db.fact("stack") or {}
     return {
         "job_id": jobs[-1].id if jobs else None,
@@ -34,7 +34,7 @@ def note(db: Database, workdir: str | None, withdrawn: int | None, is_sent: bool
 
 
 def sent_workdir(node: Node, db: Database) -> dict[str, Any]:
-    """Where the workdir last came from, and the kind, mode and digest or link target that each path was sent with."""
+    """Returns where the workdir last came from, and each path as it was sent: kind, mode, and digest or target."""
     prefix, entries = node.workdir + "/", []
     for stored, sent in db.sql.execute("SELECT path, sent FROM files WHERE owner = ?", (WORKDIR_OWNER,)):
         path, (mode, _, token) = os.fsdecode(stored), sent[1:].partition(" ")

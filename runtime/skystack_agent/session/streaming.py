@@ -63,10 +63,10 @@ class Streaming(Preparation):
         run: dict[str, Any] = self.db.fact(SETUP_RUN) or {}
         if run.get("key") != key:
             raise AgentError(
-                "the connection was lost, and its setup is no longer this launch's. Launch again", MARKER_CHANGED
+                "the connection was lost, and another launch has begun a setup since. Launch again", MARKER_CHANGED
             )
         if run["boot"] != self.node.boot:
-            raise AgentError("it has restarted during setup. Launch again")
+            raise AgentError("it restarted during setup. Launch again")
         return run
 
     def _follow_setup(self, run: dict[str, Any], offset: int, timeout: float) -> dict[str, Any]:
@@ -75,11 +75,11 @@ class Streaming(Preparation):
             self._stream(job.id, offset, follow=True)
         except (EOFError, BrokenPipeError):
             if timeout and not self._has_client_cancelled():
-                self._await_end_of_setup(job.id, timeout)
+                self._wait_for_setup(job.id, timeout)
             self.do_cancel_setup(run["key"])
-            self._conclude_setup(run, job.id)
+            self._finish_setup(run, job.id)
             raise
-        return self._conclude_setup(run, job.id)
+        return self._finish_setup(run, job.id)
 
     def _has_client_cancelled(self) -> bool:
         with suppress(EOFError):
@@ -87,7 +87,7 @@ class Streaming(Preparation):
                 return self.wire.receive()[0].get("do") == "cancel_setup"
         return False
 
-    def _await_end_of_setup(self, job_id: int, timeout: float) -> None:
+    def _wait_for_setup(self, job_id: int, timeout: float) -> None:
         """Lets another launch begin meanwhile, since the client may never come back."""
         self.release_setup_lock()
         deadline = time.monotonic() + timeout
@@ -95,7 +95,7 @@ class Streaming(Preparation):
             time.sleep(0.2)
             scheduler.advance(self.node, self.db)
 
-    def _conclude_setup(self, run: dict[str, Any], job_id: int) -> dict[str, Any]:
+    def _finish_setup(self, run: dict[str, Any], job_id: int) -> dict[str, Any]:
         """Keeps the log and the result, which the client may have to ask for again."""
         with self.db.transaction():
             job = self.db.job(job_id)
@@ -140,7 +140,7 @@ class Streaming(Preparation):
         return job_to_json(self._stream(job_id, offset, follow))
 
     def _forget(self, job_id: int) -> None:
-        """Call inside a transaction."""
+        """Removes a job's row and folder. Call inside a transaction."""
         self.db.sql.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
         shutil.rmtree(self.node.job_folder(job_id))
 

@@ -31,7 +31,7 @@ def prepare(node: Node, script: str) -> None:
 
 
 def first_failure(script: str, text: str, read: Sequence[str]) -> Failure | None:
-    """What failed in the script that has just run, which has this text, or may have failed among the files it read."""
+    """Returns the first command that failed, or may have, in the script with this text or in the files it read."""
     report: list[list[str]] = []
     with suppress(OSError), open(script + ".report", errors="replace") as file:
         report = [line.split("\t", 4) for line in file.read().splitlines()]

@@ -56,7 +56,7 @@ def _content(sent: str) -> str:
 
 
 def folders_to_watch(workdir: str, names: Collection[str]) -> list[str]:
-    """The workdir first. Python may read a module's cached bytecode in place of its source."""
+    """Returns the folders to watch, the workdir first. Python may read cached bytecode in place of a source."""
     caches = {os.path.dirname(name) + "/__pycache__" for name in names if name.endswith(".py")}
     inner = {folder.strip("/") for folder in (*_folders(names), *caches)} - {""}
     return [workdir, *(f"{workdir}/{folder}" for folder in sorted(inner))]
@@ -72,7 +72,7 @@ def _folders(names: Iterable[str]) -> set[str]:
 
 
 def names_read(workdir: str, files: Mapping[str, str], used: Collection[str]) -> set[str]:
-    """The names that stand behind these used paths: themselves, a bytecode's source, and the links to them."""
+    """Returns the names that stand behind these used paths: themselves, a bytecode's source, and the links to them."""
     start = len(workdir) + 1
     read = {re.sub(r"__pycache__/([^/.]+)\.[^/]*pyc$", r"\1.py", path[start:]) for path in used}
     if links := [name for name, content in files.items() if content[0] == LINK]:
@@ -88,7 +88,7 @@ def names_read(workdir: str, files: Mapping[str, str], used: Collection[str]) ->
 def after_run(
     before: Inputs, files: Mapping[str, str], read: set[str], listed: set[str], text: str, is_whole: bool
 ) -> Inputs:
-    """What setup depends on after a run that found `files`.
+    """Returns what setup depends on after a run that found `files`.
 
     Earlier reads still count, since a tool such as make does not read again what it has built. One is dropped once
     setup has passed over a change to it.
@@ -102,7 +102,7 @@ def after_run(
 
 
 def _entries(names: Collection[str]) -> dict[str, set[str]]:
-    """What each folder holds."""
+    """Returns what each folder holds."""
     entries: dict[str, set[str]] = {}
     for name in {*names, *_folders(names)} - {""}:
         entries.setdefault(name.rpartition("/")[0], set()).add(name)
@@ -110,7 +110,7 @@ def _entries(names: Collection[str]) -> dict[str, set[str]]:
 
 
 def change(workdir: str, inputs: Inputs, files: Mapping[str, str]) -> str | None:
-    """Says which change to the workdir matters to setup, if one does."""
+    """Returns a description of the workdir's changes that matter to setup, or None."""
     before = inputs.files
     if inputs.is_whole:
         names = (name for name in before.keys() | files.keys() if before.get(name) != files.get(name))
@@ -131,7 +131,7 @@ def change(workdir: str, inputs: Inputs, files: Mapping[str, str]) -> str | None
 
 
 def _noticed(workdir: str, inputs: Inputs, files: Mapping[str, str]) -> list[str]:
-    """The added or deleted files that setup would notice: in a folder that it lists, or under a name that it knows."""
+    """Returns the added or deleted files that setup would notice, in a folder that it lists or by their name."""
     before = inputs.files
     names = [name for name in before.keys() ^ files.keys() if not _is_in_git_folder(name)]
     if not names:
@@ -158,7 +158,10 @@ def _noticed(workdir: str, inputs: Inputs, files: Mapping[str, str]) -> list[str
 
 
 def _fits(name: str, pattern: str) -> bool:
-    """Whether a path that a script puts together could be this one. Blanks alone, as in `$A/$B`, name nothing."""
+    """Returns whether a path that a script puts together could be this one.
+
+    Blanks alone, as in `$A/$B`, name nothing.
+    """
     ours, theirs = name.split("/"), [part for part in pattern.split("/") if part != "."]
     # A first blank may stand for the workdir.
     theirs = theirs[1:] if theirs[:1] == ["*"] and len(theirs) == len(ours) + 1 else theirs
@@ -166,7 +169,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def words(workdir: str, inputs: Inputs) -> set[str]:
-    """All that could be a file's name in the script, its variables and the small files that it read."""
+    """Returns all that could be a file's name in the script, its variables and the small files that it read."""
     return {word for text in _texts(workdir, inputs) for word in WORD.findall(text)}
 
 
@@ -180,7 +183,10 @@ def _texts(workdir: str, inputs: Inputs) -> list[str]:
 
 
 def prerequisites(workdir: str, files: Mapping[str, str], read: Collection[str]) -> set[str]:
-    """The project files that a makefile among `read` names. make goes by their times, and need not open them."""
+    """Returns the project files that a makefile among `read` names.
+
+    make goes by their times, and need not open them.
+    """
     makefiles = [name for name in read if re.search(r"(^|/)(GNUm|M|m)akefile$|\.mk$", name)]
     named = {word for name in makefiles for word in WORD.findall(_text(f"{workdir}/{name}"))}
     known = set(filter(PROJECT_FILES.fullmatch, named))

@@ -43,19 +43,19 @@ def hashes(marker: Mapping[str, Any]) -> list[str]:
 
 
 def is_done_for(db: Database, wanted: Sequence[str] | None) -> bool:
-    """Whether another run of the setup with these hashes would only repeat the last one."""
+    """Returns whether another run of the setup with these hashes would only repeat the last one."""
     record = read(db)
     return bool(wanted) and record.done_for == wanted and not (record.change or record.doubt)
 
 
 def cause_of_rerun(db: Database, wanted: Sequence[str] | None) -> str | None:
-    """Why a setup must run although its hashes are the last one's."""
+    """Returns why a setup must run although its hashes are the last one's."""
     record = read(db)
     return record.change or record.doubt if record.done_for == wanted else None
 
 
 def workdir_contents(node: Node, db: Database) -> dict[str, str]:
-    """What counts of the workdir's files, but for those that a bucket hides."""
+    """Returns what counts of the workdir's files, but for those that a bucket hides."""
     rows, hidden = file_index.rows(db, WORKDIR_OWNER), file_index.bucket_folders(node)
     visible = ((path, row.sent) for path, row in rows.items() if not (hidden and (path + "/").startswith(hidden)))
     return setup_inputs.contents(node.workdir, visible)
@@ -69,7 +69,7 @@ def migrate(node: Node, db: Database) -> None:
 
 
 def change_in(node: Node, db: Database, wanted: Mapping[str, tuple[str, int, str]] | None = None) -> str | None:
-    """Says which change matters to setup in the workdir as it is, or as it would be with these entries."""
+    """Returns the change that matters to setup, in the workdir as it is or as it would be with these entries."""
     if not (fact := db.fact("setup inputs")):
         return None
     if wanted is None:
@@ -95,7 +95,7 @@ def after_sync(node: Node, db: Database, owner: str, replaced: Iterable[str]) ->
 
 
 def note_failed_job(db: Database, job_id: int) -> None:
-    """A setup in which a command failed is trusted only until then."""
+    """Makes setup run again if one of its commands had failed, now that a job has failed too."""
     if failure := read(db).failure:
         update(db, doubt=f"{failure}, and job {job_id} has failed since")
 
@@ -112,7 +112,7 @@ def discard_patches(db: Database) -> bool:
 
 
 class Observation:
-    """One run of setup, from just before its script starts."""
+    """Watches one run of setup, from just before its script starts, and records what it read and changed."""
 
     def __init__(self, node: Node, db: Database, script: str, request: Mapping[str, Any]) -> None:
         from skystack_agent.setup import setup_failures

@@ -1,4 +1,4 @@
-"""The sync of a workdir that is a git checkout. What a job has changed or committed there is never lost."""
+"""Applies a sync or a list of mounts to the node, whether it has just arrived or has waited. Needs the lock `files`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Checkout(Receiver):
         return count
 
     def _unpack_refs(self, names: set[str]) -> None:
-        """After `git gc`, a branch has no file, and the client's would hide what a job has committed on it."""
+        """Gives packed branches their files again, so that the client's cannot hide a job's commits after `git gc`."""
         for line in _lines(self._git + "packed-refs"):
             commit, _, ref = os.fsdecode(line).strip().partition(" ")
             if f".git/{ref}" in names and not os.path.lexists(path := self._git + ref):
@@ -60,7 +60,7 @@ class Checkout(Receiver):
         super()._change_source(manifest, wanted)
 
     def _stays(self, path: str, sent: str, seen: str) -> bool:
-        """A job's change stays until a commit changes that file too. Then it moves aside."""
+        """Returns whether a job's change stays. It does until a commit changes that file too, and then moves aside."""
         was_sent, was_seen = self._ledger.get(path, ("", ""))
         if seen == was_seen:
             return False

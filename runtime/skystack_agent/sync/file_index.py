@@ -32,17 +32,17 @@ def rows(db: Database, owner: str) -> dict[str, Row]:
 
 
 def describe(kind: str, mode: int, token: str) -> str:
-    """An entry of a manifest as one string. The token is a file's digest or a link's target."""
+    """Returns a manifest's entry as one string. The token is a file's digest or a link's target."""
     return f"{kind}{mode:o} {token!a}"
 
 
 def content_of(sent: str) -> str:
-    """The kind and the token of a description, without its mode."""
+    """Returns the kind and the token of a description, without its mode."""
     return sent[0] + sent.partition(" ")[2]
 
 
 def read_content(path: str) -> str | None:
-    """As `content_of`, for the file or link that is there now. None for anything else, or if it cannot be read."""
+    """Returns `content_of` for the file or link at the path. None for anything else, or if it cannot be read."""
     import hashlib
 
     digest = hashlib.sha256()
@@ -59,7 +59,7 @@ def read_content(path: str) -> str | None:
 
 
 def signature(path: str | bytes) -> str:
-    """What is at a path, in a form that every write changes. Empty if nothing is."""
+    """Returns what is at a path, in a form that every write changes. Empty if nothing is."""
     try:
         return signature_of(os.lstat(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -73,7 +73,7 @@ def signature_of(info: os.stat_result) -> str:
 
 
 def is_being_written(path: str) -> bool:
-    """Whether a process has the file open for writing. Linux tells that by refusing a lease."""
+    """Returns whether a process has the file open for writing. Linux tells that by refusing a lease."""
     if sys.platform != "linux":
         return False
     with suppress(OSError):
@@ -90,12 +90,12 @@ def is_being_written(path: str) -> bool:
 
 
 def is_cache(path: str) -> bool:
-    """Whether git or Python rewrites this file by itself, from other files. Such a change is nobody's work."""
+    """Returns whether git or Python rewrites this file by itself, from other files. Such a change is nobody's work."""
     return path.endswith("/.git/index") or (path.endswith(".pyc") and "/__pycache__/" in path)
 
 
 def bucket_folders(node: Node) -> tuple[str, ...]:
-    """The folders that buckets cover, also those not mounted just now, since that can change during a sync."""
+    """Returns the folders that buckets cover, also those not mounted just now, since that can change during a sync."""
     if not os.path.isdir(node.buckets):
         return ()
     from skystack_agent.buckets.bucket_mount import all_mounts
@@ -117,7 +117,7 @@ def survey(db: Database, owner: str, source: str) -> dict[str, Any]:
 
 
 def changed_paths(node: Node, db: Database, owner: str) -> dict[str, Row]:
-    """The owner's paths that no longer look as they did."""
+    """Returns the owner's paths that no longer look as they did."""
     hidden = bucket_folders(node)
     found = db.sql.execute("SELECT path, sent, seen FROM files WHERE owner = ?", (owner,)).fetchall()
     changed = {os.fsdecode(path): Row(sent, seen) for path, sent, seen in found if signature(path) != seen}
@@ -131,7 +131,7 @@ def accept_current(db: Database, owner: str, path: str) -> None:
 
 
 def damaged_mounts(node: Node, db: Database) -> dict[str, tuple[str, bool]]:
-    """For each mount with a file that was deleted or changed on the node: one such file, and whether it is gone."""
+    """Returns, for each mount with a file deleted or changed on the node, one such file and whether it is gone."""
     damaged = {}
     for destination in db.fact("mounts") or []:
         changed = {path: row for path, row in changed_paths(node, db, destination).items() if not is_cache(path)}
@@ -151,5 +151,5 @@ def damaged_mounts(node: Node, db: Database) -> dict[str, tuple[str, bool]]:
 
 
 def owners(db: Database) -> list[str]:
-    """The workdir, and the mounts of the present task."""
+    """Returns the workdir, and the mounts of the present task."""
     return [WORKDIR_OWNER, *(db.fact("mounts") or [])]

@@ -54,7 +54,7 @@ class Manifest(NamedTuple):
 
 
 class Feed:
-    """Where a sync gets content from, and whom it tells what it has kept. This one is a client."""
+    """The source of a sync's content, which is also told what the sync has kept. This one is a client."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
@@ -63,7 +63,10 @@ class Feed:
         return True
 
     def parts(self, digests: dict[str, str]) -> Iterator[tuple[memoryview, Sequence[Any]]]:
-        """The files with these names, in pieces. A file's last one comes with its time of modification and digest."""
+        """Yields the files with these names in pieces.
+
+        A file's last one comes with its time of modification and digest.
+        """
         self._wire.send({"need": list(digests)})
         while True:
             message, data = self._wire.receive()
@@ -112,7 +115,7 @@ class Receiver:
         return wanted, covered
 
     def differences(self, manifest: Manifest) -> list[str]:
-        """The paths that a sync would write or remove. Changes nothing."""
+        """Returns the paths that a sync would write or remove. Changes nothing."""
         wanted, _ = self.wanted(manifest)
         is_same = self._is_same_source(manifest)
         known = self._ledger if is_same else file_index.rows(self._db, self._earlier(manifest.source))
@@ -149,14 +152,14 @@ class Receiver:
                 feed.report_kept([self.shown(path) for path in self._kept])
 
     def shown(self, path: str) -> str:
-        """The path as a job would type it."""
+        """Returns the path as a job would type it."""
         for folder, short in (self._node.workdir + "/", ""), (self._node.home + "/", "~/"):
             if path.startswith(folder):
                 return short + path[len(folder) :]
         return path[len(self._node.locate("/")) - 1 :]
 
     def _earlier(self, source: str | None) -> str:
-        """The owner of what a source has left on the node while another one is in use."""
+        """Returns the owner of what a source has left on the node while another one is in use."""
         return f"{self._owner} from {source}"
 
     def _is_same_source(self, manifest: Manifest) -> bool:
@@ -164,7 +167,7 @@ class Receiver:
         return source == manifest.source or bool(repository and repository == manifest.repository)
 
     def _change_source(self, manifest: Manifest, wanted: Wanted) -> None:
-        """The last source's other files stay, and are remembered in case it comes back without them."""
+        """Switches to another source. The last one's other files stay, and are remembered in case it comes back."""
         if self._is_same_source(manifest):
             return
         last, source = self._db.fact(f"source of {self._owner}"), manifest.source
@@ -191,11 +194,11 @@ class Receiver:
             self._db.sql.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", row)
 
     def _in_buckets(self, paths: Iterable[str]) -> list[str]:
-        """A sync neither writes into a mounted bucket nor removes from it."""
+        """Returns the paths that lie in a mounted bucket, which a sync neither writes nor removes."""
         return [path for path in paths if (path + "/").startswith(self._buckets)] if self._buckets else []
 
     def _other_rows(self, path: str) -> list[tuple[str, Row]]:
-        """What other trees have put at this path, with their owners."""
+        """Returns what other trees have put at this path, with their owners."""
         if self._others is None:
             self._others = {}
             query = "SELECT owner, path, sent, seen FROM files WHERE owner != ?"
@@ -209,13 +212,13 @@ class Receiver:
         return not self._other_rows(path)
 
     def _claimed_by_others(self) -> set[str]:
-        """A mount wins over the workdir, and a mount inside another over the outer one."""
+        """Returns the paths of mounts that win over this tree: any over the workdir, and an inner over an outer one."""
         mounts = self._db.fact("mounts") or []
         inner = [mount for mount in mounts if self._owner == WORKDIR_OWNER or mount.startswith(self._owner + "/")]
         return {path for owner in inner for path in file_index.rows(self._db, owner)}
 
     def _has_local_changes(self, path: str, coming: str | None = None) -> bool:
-        """Whether the file or link has something that no client sent, or is about to get it."""
+        """Returns whether the file or link has something that no client sent, or is about to get it."""
         seen = signature(path)
         if not seen or file_index.is_cache(path):
             return False
@@ -230,7 +233,7 @@ class Receiver:
 
     def _remove_unwanted(self, wanted: Wanted, must: bool = False) -> None:
         stale = [p for p, (sent, _) in self._ledger.items() if p not in wanted or wanted[p][0] != sent[0]]
-        # Below a folder that has become a link lies somebody else's tree.
+        # Below a folder that has become a link lies another owner's tree.
         links = tuple(p + "/" for p, (sent, _) in self._ledger.items() if stale and sent[0] == FOLDER != signature(p))
         for path in sorted(stale, reverse=True):
             is_folder = self._ledger[path].sent[0] == FOLDER
@@ -293,7 +296,7 @@ class Receiver:
         self._move_aside(path)
 
     def _stays(self, path: str, sent: str, seen: str) -> bool:
-        """Whether the node's file or link is to stay in place of the client's."""
+        """Returns whether the node's file or link is to stay in place of the client's."""
         return False
 
     def _prepare_replace(self, path: str, coming: str) -> None:
@@ -367,7 +370,7 @@ class Receiver:
 
 
 def _time_of_arrival(path: str, file: int, if_new: int | None) -> int:
-    """The time of modification for a file that is about to take this path.
+    """Returns the time of modification for a file that is about to take this path.
 
     It is the present, as after `git checkout`, so that make sees it as newer than what was built without it.
     """

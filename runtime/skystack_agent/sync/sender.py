@@ -1,4 +1,4 @@
-"""Sends the client what a path or a glob names.
+"""Sends the client the files that a path or a glob names.
 
 Each entry is a message with its `name` and `kind`, and a file's content follows in messages without a name. The name
 of what a path names is empty, and the others start there. An entry that cannot be sent has `skipped` for the cause.
@@ -35,7 +35,7 @@ class Files:
         self.home, self._private_root = home, private_root
 
     def resolve(self, path: str) -> tuple[str, str]:
-        """The path without links, and the kind of what is there. Raises OSError."""
+        """Returns the path without links, and the kind of what is there. Raises OSError."""
         path = os.path.realpath(path)
         for _ in range(MAX_LINKS):
             if self._private_root and os.path.lexists(self._private_root + path):
@@ -46,7 +46,7 @@ class Files:
         return path, FOLDER if stat.S_ISDIR(mode) else FILE if stat.S_ISREG(mode) else SPECIAL
 
     def list_folder(self, path: str) -> list[tuple[str, str]]:
-        """The names in it, with their kinds. Raises OSError."""
+        """Returns the names in it, with their kinds. Raises OSError."""
         with os.scandir(path) as found:
             return [
                 (one.name, LINK if one.is_symlink() else FOLDER if one.is_dir() else FILE if one.is_file() else SPECIAL)
@@ -54,7 +54,7 @@ class Files:
             ]
 
     def aliases(self, path: str) -> list[str]:
-        """All the paths at which the content of this one may really lie."""
+        """Returns all the paths at which the content of this one may really lie."""
         return [path]
 
     def send_files(self, wire: Wire, files: list[Entry]) -> None:
@@ -82,14 +82,14 @@ class Source(NamedTuple):
 
 
 def locate(node: Node, path: str) -> Source:
-    """Where a job would find it. A job starts in the workdir."""
+    """Returns the path as a job would find it. A job starts in the workdir."""
     is_in_home = path.partition("/")[0] == "~"
     pattern = node.home + path[1:] if is_in_home else os.path.join(node.workdir, path)
     return Source(Files(node.home, node.private_root), pattern)
 
 
 def send(wire: Wire, source: Source) -> None:
-    """If nothing matches, it says `is_missing` and raises AgentError."""
+    """Sends what the source names. If nothing matches, it says `is_missing` and raises AgentError."""
     if not _Sender(wire, source).send():
         wire.send({"is_missing": True})
         raise AgentError(f"{source.pattern} does not exist")
@@ -122,7 +122,7 @@ class _Sender:
         self._regular_files: list[Entry] = []
 
     def send(self) -> bool:
-        """False if nothing matches."""
+        """Sends the matches. Returns False if there are none."""
         try:
             base = Entry("", *self._files.resolve(self._base))
         except (FileNotFoundError, NotADirectoryError):
@@ -140,7 +140,10 @@ class _Sender:
         return bool(matches)
 
     def _split(self, pattern: str) -> tuple[str, list[str]]:
-        """The leading path, and the parts of the glob below it. A name that exists is no glob, whatever is in it."""
+        """Returns the leading path, and the parts of the glob below it.
+
+        A name that exists is no glob, whatever is in it.
+        """
         base, parts = "/", pattern.split("/")
         for number, part in enumerate(parts):
             if is_glob(part) and not self._real_paths(os.path.join(base, part)):
@@ -156,7 +159,7 @@ class _Sender:
         return found
 
     def _matches(self, base: Entry) -> list[Entry]:
-        """As bash matches with `globstar`. What lies in a folder that matches goes with that folder."""
+        """Returns what bash would match with `globstar`. What lies in a folder that matches goes with that folder."""
         found: dict[str, Entry] = {}
         pending, entered = [(base, self._glob)], [base.path]
         while pending:
@@ -184,7 +187,10 @@ class _Sender:
         return [found[name] for name in sorted(found) if not any(folder in found for folder in _folders_above(name))]
 
     def _leads_to_new_folder(self, entry: Entry, entered: list[str]) -> bool:
-        """Whether it is a link to a folder that `**` reaches in no other way. That is then added to `entered`."""
+        """Returns whether it is a link to a folder that `**` reaches in no other way.
+
+        That is then added to `entered`.
+        """
         with suppress(OSError):
             path, kind = self._files.resolve(entry.path) if entry.kind == LINK else ("", "")
             if kind == FOLDER and not any(_is_within(path, one) or _is_within(one, path) for one in entered):
@@ -193,7 +199,7 @@ class _Sender:
         return False
 
     def _children(self, folder: Entry) -> list[Entry] | None:
-        """None, and the client is told, if the folder cannot be read."""
+        """Returns a folder's entries. If it cannot be read, it tells the client and returns None."""
         try:
             found = sorted(self._files.list_folder(folder.path))
         except OSError as error:
@@ -233,7 +239,7 @@ class _Sender:
                 pending += reversed(children)
 
     def _is_private(self, path: str, named: str) -> bool:
-        """Whoever names such a place, or a folder above it, gets it."""
+        """Returns whether the path is private. Whoever names such a place, or a folder above it, does get it."""
         return any(
             _is_within(path, real) and not (_is_within(named, place) or _is_within(place, named))
             for real, place in self._private.items()
@@ -250,7 +256,7 @@ class _Sender:
 
 
 def _folders_above(path: str) -> Iterator[str]:
-    """The nearest first."""
+    """Yields the path's parent folders, the nearest first."""
     while (parent := os.path.dirname(path)) != path:
         path = parent
         yield path

@@ -135,7 +135,7 @@ def _plan(node: Node, change: Change) -> dict[str, Any]:
 
 
 class StagedFeed(Feed):
-    """A file that it lacks was right when the change was staged, and stays as a job has left it since."""
+    """A staged change's content. A file that it lacks was right at that time, and stays as a job has left it."""
 
     def __init__(self, folder: str, report_kept: Callable[[list[str]], None]) -> None:
         self._folder, self._report_kept = folder, report_kept
@@ -187,7 +187,7 @@ def prepare(node: Node, db: Database, request: Mapping[str, Any], say: Callable[
 
 
 def catch_up(node: Node, db: Database, feed: Feed) -> None:
-    """Applies the files of the changes that no job has come for. Needs the lock `files`."""
+    """Applies the files of the changes that no job has needed yet. Needs the lock `files`."""
     staged = change_queue.needed_by(db, math.inf)
     try:
         _apply(node, db, staged, feed.report_kept)

@@ -1,4 +1,4 @@
-"""Gives a node `python`, `pip`, and stand-ins for the other tools that tasks assume."""
+"""Gives a node `python`, `pip`, and shims for the other tools that tasks assume."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from skystack_agent.database import Database
 from skystack_agent.errors import AgentError
 from skystack_agent.host import system
 from skystack_agent.host.sudo import sudo
-from skystack_agent.jobs import shell
 from skystack_agent.node import STATE, Node
 from skystack_agent.tools import shims
 from skystack_agent.tools.install import download, run, write_program
@@ -38,7 +37,7 @@ print("\\nskystack-python", int(is_open and bool(u.find_spec("pip"))), *sys.vers
 
 
 def install_tools(node: Node, db: Database, wire: Wire, ticks: Iterator[None]) -> list[str]:
-    """Returns warnings. A node that lacks a tool can still run a task that does not need it."""
+    """Installs the tools, and returns warnings. A node that lacks one can still run a task that does not need it."""
     warnings = []
     if system.is_booting():
         wire.send({"waiting": "cloud-init"})
@@ -78,11 +77,11 @@ def write_tools(node: Node, texts: dict[str, str]) -> None:
 
 
 def _provide_command(node: Node) -> str:
-    return shlex.join([sys.executable, "-I", "-S", node.agent, "provide", node.home])
+    return shlex.join(node.command("provide", node.home))
 
 
 def _install_system_shims(node: Node) -> str | None:
-    """Puts stand-ins where sudo finds them too, on a machine that was made for the cluster. Returns why it failed."""
+    """Puts shims where sudo finds them too, on a machine that was made for the cluster. Returns why it failed."""
     # A pod's user may have no way to root.
     if not os.path.exists("/usr/bin/apt-get") or (os.getuid() and sudo("true")):
         return None
@@ -106,7 +105,7 @@ def _install_system_shims(node: Node) -> str | None:
 
 
 def _needs_copy(name: str, text: str) -> bool:
-    """Whether the system's folder lacks this stand-in. A program of the image's own stays."""
+    """Returns whether the system's folder lacks this shim. A program of the image's own stays."""
     path = os.path.join(SYSTEM_BIN, os.path.basename(name))
     if not shims.is_shim(path):
         return not os.path.lexists(path)
@@ -132,7 +131,7 @@ def _write_commands(node: Node) -> None:
 
 
 def _add_hook(bashrc: str) -> None:
-    """At the top: above the line that turns `ssh NODE COMMAND` away, and so that the user's own lines win."""
+    """Adds a line at the top of ~/.bashrc, where `ssh NODE COMMAND` reaches it and later lines override it."""
     with suppress(PermissionError), open(os.open(bashrc, os.O_RDWR | os.O_CREAT, 0o644), "r+b") as file:
         text = file.read()
         if HOOK.encode() not in text:
@@ -141,13 +140,13 @@ def _add_hook(bashrc: str) -> None:
 
 
 def _find_python(node: Node) -> tuple[bool, tuple[int, int], str]:
-    """The Python that a job would get. It is usable if it is called `python`, and `pip` can install into it."""
-    ask = 'command -v pip && python -c "$0" || { echo skystack-unusable; python3 -c "$0"; }'
+    """Returns the Python that a job would get. It is usable if it is called `python`, and `pip` can install into it."""
+    question = 'command -v pip && python -c "$0" || { echo skystack-unusable; python3 -c "$0"; }'
     output = ""
     with suppress(subprocess.TimeoutExpired):
         output = os.fsdecode(
             subprocess.run(
-                shell.login(node, ask, PROBE, ["HOME"]),
+                [scripts.bash(), *scripts.login_arguments(question, PROBE, node.tools, ["HOME"])],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 start_new_session=True,
@@ -164,7 +163,7 @@ def _find_python(node: Node) -> tuple[bool, tuple[int, int], str]:
 def make_environment(
     node: Node, folder: str, base: str, version: tuple[int, int], wire: Wire, *, is_isolated: bool = False
 ) -> None:
-    options = ["--without-pip"] + ["--system-site-packages"] * (not is_isolated)
+    options = ["--without-pip"] if is_isolated else ["--without-pip", "--system-site-packages"]
     run("making a Python environment", [base, "-m", "venv", *options, folder])
     # `source activate NAME` means conda's.
     for script in glob(escape(folder) + "/bin/[aA]ctivate*"):

@@ -9,8 +9,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
+from skystack_agent import scripts
 from skystack_agent.errors import AgentError
-from skystack_agent.jobs import shell
 from skystack_agent.node import Node, remove_file
 from skystack_agent.tools.install import download, run
 
@@ -59,11 +59,11 @@ def _exec(program: str, arguments: list[str]) -> None:
 
 
 def _on_path(node: Node, name: str) -> Iterator[str]:
-    """Every such command but the stand-ins."""
-    stand_ins = [os.path.realpath(os.path.join(node.tools, folder)) for folder in ("first", "last", "named")]
+    """Yields each command of this name on PATH that is not a shim."""
+    shims = [os.path.realpath(os.path.join(node.tools, folder)) for folder in ("first", "last", "named")]
     for folder in os.get_exec_path():
         found = shutil.which(name, path=folder)
-        if found and os.path.dirname(os.path.realpath(found)) not in stand_ins:
+        if found and os.path.dirname(os.path.realpath(found)) not in shims:
             yield found
 
 
@@ -85,7 +85,9 @@ def _install_conda(node: Node) -> None:
 
             inside = os.path.realpath(node.conda) + "/"
             if sys.platform == "linux" and any((row[2] + "/").startswith(inside) for row in fuse.mounts_of("self")):
-                raise AgentError(f"{node.conda} holds half a conda, and a bucket that its removal would empty")
+                raise AgentError(
+                    f"{node.conda} holds a broken conda, which cannot be removed while a bucket is mounted inside it"
+                )
             shutil.rmtree(node.conda, ignore_errors=True)
         elif os.path.exists(os.path.join(node.conda, "bin", "conda")):
             return
@@ -96,7 +98,7 @@ def _install_conda(node: Node) -> None:
         open(partial, "w").close()
         try:
             with download(url, os.path.join(node.tools, "conda-installer.sh")) as installer:
-                run("its installer", [shell.bash(), installer, "-b", "-p", node.conda])
+                run("its installer", [scripts.bash(), installer, "-b", "-p", node.conda])
             if not os.path.exists(os.path.join(node.conda, "bin", "conda")):
                 raise AgentError(f"{url} installed no conda")
         except BaseException as error:
@@ -124,7 +126,7 @@ def uv(node: Node, name: str) -> str:
 
 
 def _system_python(node: Node) -> str | None:
-    """The first Python on PATH that is in none of the user's virtual environments."""
+    """Returns the first Python on PATH that is in none of the user's virtual environments."""
     for python in _on_path(node, "python"):
         if python.startswith(node.tools) or not os.path.exists(os.path.dirname(python) + "/../pyvenv.cfg"):
             return python
@@ -132,7 +134,7 @@ def _system_python(node: Node) -> str | None:
 
 
 def _with_target_python(node: Node, arguments: list[str]) -> list[str]:
-    """To uv, the node's Python is no system's, and without a virtual environment it would install nowhere."""
+    """Points `uv pip` at the node's Python. uv does not count it as the system's, and would install nowhere."""
     words = [word for word in arguments if not word.startswith("-")]
     is_aimed = "UV_PYTHON" in os.environ or any(re.match("-p|--python(=|$)", word) for word in arguments)
     if is_aimed or not (len(words) > 1 and words[0] == "pip" and words[1] in TARGETED):

@@ -1,4 +1,4 @@
-"""The steps of installing a tool. Each failure is a AgentError that gives its cause."""
+"""The steps of installing a tool. Each failure is an AgentError that gives its cause."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ def test_a_node_lives_on_a_host_and_down_leaves_the_host_as_it_was(user, pool):
     assert user.run("ssh", "-F", user.home / ".ssh/config", "dev", "whoami").stdout == "ubuntu\n"
 
     host.run(f"mount --bind /srv /home/ubuntu/.skystack-pool/{folder.name}/home/roots")
-    assert "mounted, and deleting would empty it" in user.sky("down", "dev", "-y", code=123).stderr
+    assert "mounted, whose files would be deleted" in user.sky("down", "dev", "-y", code=123).stderr
     host.run(f"umount /home/ubuntu/.skystack-pool/{folder.name}/home/roots")
     user.sky("down", "dev", "-y")
     assert files(host) == before
