@@ -8,7 +8,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import socket
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
@@ -80,7 +79,9 @@ def _own_gpus(node: Node, db: Database, given: dict[str, Any]) -> list[str]:
 
 
 def _free_port() -> int:
+    # Imported here, since every session imports this module.
     import random
+    import socket
 
     for port in random.sample(PORTS, 100):
         with suppress(OSError), ExitStack() as probes:
