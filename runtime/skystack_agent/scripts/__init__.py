@@ -6,6 +6,8 @@ A line `# include NAME` stands for another script, and `@KEY@` for a value.
 Many of these are written to nodes, and rewritten only when their text changes, which needs space on the disk.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
