@@ -14,7 +14,7 @@ from skystack.remote import connection
 from skystack.system.reporting import SILENT
 from skystack_agent import reserve
 from skystack_agent.buckets import rclone
-from skystack_agent.containers import create, docker, pull
+from skystack_agent.containers import create, docker
 
 FINAL = {
     "aws": [
@@ -108,7 +108,7 @@ def test_whether_an_error_is_final_comes_through_the_engine_and_its_words_stay(e
 
 
 def pulled(failure, identity_note=""):
-    return pull.pull_error("team/app:3", failure, identity_note)
+    return create.pull_error("team/app:3", failure, identity_note)
 
 
 def started(cause):

@@ -15,7 +15,7 @@ from skystack_agent import database
 from skystack_agent.jobs import change_queue, scheduler
 from skystack_agent.node import Node, remove_file
 from skystack_agent.session import server
-from skystack_agent.setup import setup_record
+from skystack_agent.setup import observer
 from skystack_agent.sync import staging
 from soak import files
 
@@ -102,7 +102,7 @@ class Machine(Node):
             if not staging.prepare(self, self.store, request, lambda _: None):
                 return database.SUCCEEDED
         self.installed, name = None, request["script"].split()[1]
-        observation = setup_record.Observation(self, self.store, self.job_folder(job.id) + "/setup", request)
+        observation = observer.Observation(self, self.store, self.job_folder(job.id) + "/setup", request)
         observation.watch.files.add(f"{self.home}/{files.REQUIREMENTS}")
         made = f"{name}/{request['envs']['V']}/{files.read(f'{self.home}/{files.REQUIREMENTS}')}"
         has_ended = self._lasts(self._world.random.choice([1, 4, 15]))

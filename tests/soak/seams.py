@@ -31,7 +31,7 @@ from skystack_agent.host import system
 from skystack_agent.jobs import change_queue, scheduler
 from skystack_agent.multinode import peers, ray_daemon
 from skystack_agent.session import server, streaming
-from skystack_agent.setup import file_watch, setup_record
+from skystack_agent.setup import file_watch, observer
 from skystack_agent.sync import receiver
 from soak.engine import Sdk, SoakPulumi
 from soak.node import SoakConnection
@@ -39,7 +39,7 @@ from soak.node import SoakConnection
 LAYERS = "provider verbs provisioning node_setup storage clusters request_queue supervisor engine"
 PACKAGES = [importlib.import_module(f"skystack.{name}") for name in LAYERS.split()]
 MODULES = [
-    *(locks, parallel, signals, agent, model, scheduler, server, setup_record, database, streaming, change_queue),
+    *(locks, parallel, signals, agent, model, scheduler, server, observer, database, streaming, change_queue),
     *(
         importlib.import_module(found.name)
         for package in PACKAGES

@@ -29,7 +29,6 @@ from skystack.system import home
 from skystack.task.containers import LOGIN
 from skystack.task.model import Overrides
 from skystack_agent.containers import create, docker, state
-from skystack_agent.containers import pull as pulling
 from skystack_agent.node import Node
 from support.aws_tasks import CATALOG, SMALL
 
@@ -196,7 +195,7 @@ def test_a_host_whose_docker_was_removed_can_be_released(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(("origin", "pulls"), [({"Build": [{}]}, 0), ({"Build": [{}], "Pull": [{}]}, 1), (None, 1)])
 def test_an_image_built_into_containerds_store_is_not_pulled_over(monkeypatch, origin, pulls):
-    monkeypatch.setattr(pulling, "pull", pull := Mock())
+    monkeypatch.setattr(create, "_pull", pull := Mock())
     engine = Mock(return_value=json.dumps([{"RepoDigests": ["app@sha256:0"], "Identity": origin}]))
     create._fetch_image(Mock(), engine, {"image": "app"}, print, print)
     assert pull.call_count == pulls

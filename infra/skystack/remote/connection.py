@@ -50,7 +50,6 @@ ERRORS: dict[str, Callable[[str], SkystackError]] = {
 
 
 def as_error(code: str, message: str) -> SkystackError:
-    """Returns the client's error for one of the agent's codes."""
     return ERRORS.get(code, SkystackError)(message)
 
 

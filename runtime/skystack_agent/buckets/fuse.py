@@ -66,7 +66,7 @@ def write_helper(node: Node, folder: str) -> bool:
     return not is_shared or node.has_container
 
 
-def mount(arguments: list[str]) -> None:
+def mount(*arguments: str) -> None:
     """Mounts as root, for the helper: `UID GID -o OPTIONS -- PLACE`. The open device goes back over standard input."""
     import array
     import ctypes

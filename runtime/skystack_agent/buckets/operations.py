@@ -194,12 +194,6 @@ class Attachment:
                 yield file
 
 
-def restore(node: Node) -> None:
-    """Mounts again what a stop has taken down. Raises AgentError."""
-    if mount_daemon.mount_all(node):
-        daemons.start(node, daemons.MOUNTS)
-
-
 class JobMounts:
     """The node's mounts during one job."""
 

@@ -87,7 +87,6 @@ def configure(folder: str, access: dict[str, Any]) -> dict[str, str]:
 
 
 def as_error(log: str, otherwise: str) -> AgentError:
-    """Returns the last failure in rclone's log as an error with a code."""
     cause = last_error(log, otherwise)
     return AgentError(cause, next((code for words, code in ERROR_CODES.items() if re.search(words, cause)), FAILED))
 

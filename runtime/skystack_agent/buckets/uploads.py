@@ -163,6 +163,10 @@ def _holders(mount: BucketMount, names: set[str]) -> dict[str, set[int]]:
     return {f"{mount.point}/{name}": set(files[name]) for name in names if name in files}
 
 
+def print_open_files(point: str) -> None:
+    print(json.dumps(open_files(point)))
+
+
 def open_files(point: str) -> dict[str, list[int]]:
     """Returns the processes that have each file of a mount open, by whichever path their namespace has to it."""
     devices = {device for device, _, place in fuse.mounts_of("self") if place == point}

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import os
+import re
 import shlex
 import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Callable
 
 from skystack_agent import scripts
 from skystack_agent.buckets import operations
-from skystack_agent.containers import docker, pull, state
+from skystack_agent.containers import docker, state
 from skystack_agent.containers.docker import Docker
 from skystack_agent.containers.state import HOST_HOME, HOST_ROOT, TOOLS, Container
 from skystack_agent.database import PENDING, Database
-from skystack_agent.errors import BAD_TASK, IMAGE_LACKS_BASH, PRIVATE_MOUNT, WRONG_CPU, AgentError
+from skystack_agent.errors import BAD_TASK, FAILED, IMAGE_LACKS_BASH, NEEDS_USER, PRIVATE_MOUNT, WRONG_CPU, AgentError
 from skystack_agent.multinode import peers
 from skystack_agent.node import STATE, Node, remove_file
 from skystack_agent.tools.install import write_program
@@ -31,6 +36,20 @@ FOR_FUSE = ("--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined")
 PRINT_HOME = 'printf "\\n%s\\n" "$HOME"'
 # Docker's init is the first process, and ends with this one.
 IDLE = 'trap exit TERM; while :; do sleep 86400 & wait "$!"; done'
+# The name under which Docker looks for a login to its own registry.
+HUB = {"docker.io": "https://index.docker.io/v1/"}
+PULL_ADVICE = {
+    "no space left": "Give the task a larger disk_size",
+    "no matching manifest": "The image is not built for this machine's CPU",
+    "manifest unknown": "Check the image's name and tag",
+    "denied|unauthorized|authoriz|no basic auth": (
+        "Check the image's name, and the login in SKYPILOT_DOCKER_USERNAME, _PASSWORD and _SERVER"
+    ),
+}
+PULL_ERROR_CODES = {
+    "manifest unknown|no matching manifest|not found|invalid reference|no space left": BAD_TASK,
+    "denied|unauthorized|no basic auth": NEEDS_USER,
+}
 
 Say = Callable[[str], None]
 
@@ -139,11 +158,67 @@ def _fetch_image(node: Node, engine: Docker, spec: dict[str, Any], step: Say, wa
     if present and (not present.get("RepoDigests") or (origin.get("Build") and not origin.get("Pull"))):
         return
     try:
-        pull.pull(node, engine, spec, step)
+        _pull(node, engine, spec, step)
     except AgentError as error:
         if not present:
             raise
         warn(f"the host's own copy is used, since {error}")
+
+
+def _pull(node: Node, engine: Docker, spec: dict[str, Any], step: Say) -> None:
+    image, login, identity_note = spec["image"], spec["login"], ""
+    step(f"Pulling {image}")
+    if not login and spec["identity"]:
+        # The image may be public, so it is tried in any case.
+        login, failure = _login_by_identity(spec["identity"])
+        identity_note = f"The node's identity {failure or 'was used'}. {spec['identity']['advice']}"
+    logins = {}
+    if login:
+        logins[HUB.get(spec["registry"], spec["registry"])] = {"auth": base64.b64encode(login.encode()).decode()}
+    # The file has no name, and is in memory where it can be, so that no kill leaves the password behind.
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else node.state
+    with tempfile.TemporaryFile("w", dir=memory) as file, tempfile.TemporaryDirectory(dir=node.state) as folder:
+        json.dump({"auths": logins}, file)
+        file.flush()
+        os.symlink(f"/proc/{os.getpid()}/fd/{file.fileno()}", os.path.join(folder, "config.json"))
+        failure = _follow([*engine.words, "--config", folder, "pull", "--", image], f"Pulling {image}", step)
+    if failure:
+        raise pull_error(image, failure, identity_note)
+
+
+def pull_error(image: str, failure: str, identity_note: str) -> AgentError:
+    advice = next((text for words, text in PULL_ADVICE.items() if re.search(words, failure, re.I)), "")
+    code = next((code for words, code in PULL_ERROR_CODES.items() if re.search(words, failure)), FAILED)
+    # The permissions of a node's own identity take a while to reach the registry.
+    if code == NEEDS_USER and identity_note:
+        code = FAILED
+    sentences = f"the image {image} could not be pulled: {failure}", identity_note or advice
+    return AgentError(". ".join(filter(None, sentences)), code)
+
+
+def _follow(command: list[str], title: str, step: Say) -> str | None:
+    """Runs `docker pull` and reports its progress. Returns why it failed, or None."""
+    layers: dict[str, str] = {}
+    others, shown = [], title
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as run:
+        for line in (raw.decode(errors="replace").strip() for raw in run.stdout or ()):
+            if layer := re.fullmatch("([0-9a-f]{12}): (.*)", line):
+                layers[layer[1]] = layer[2]
+                done = sum(state in ("Pull complete", "Already exists") for state in layers.values())
+                if done and shown != (shown := f"{title}: {done} of {len(layers)} layers"):
+                    step(shown)
+            elif not re.match(r"\S+: Pulling from|Using default tag", line):
+                others.append(line)
+    return (docker.cause_in("\n".join(others)) or f"exit code {run.returncode}") if run.returncode else None
+
+
+def _login_by_identity(program: dict[str, Any]) -> tuple[str | None, str | None]:
+    """Returns USERNAME:PASSWORD from the node's cloud identity, and why there is none."""
+    command = [sys.executable, "-I", "-S", "-c", program["source"], "login", json.dumps(program["argument"])]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd="/")
+    if done.returncode:
+        return None, "gave no login: " + done.stderr.strip().rpartition("\n")[2]
+    return done.stdout.strip(), None
 
 
 def _usual_options(node: Node, given: Sequence[str], gives_gpus: bool) -> list[str]:
@@ -182,7 +257,6 @@ def _create(node: Node, container: Container, options: list[str]) -> None:
 
 
 def _start_error(image: str, error: AgentError) -> AgentError:
-    """Turns Docker's failure to start a container into an error for the user."""
     if error.code == IMAGE_LACKS_BASH:
         advice = "Add it, or choose another image"
         return AgentError(f"the image {image} has no bash on its PATH, which setup and run need. {advice}", BAD_TASK)

@@ -70,7 +70,7 @@ class Output:
             return False
         chunk = os.read(self.outlet, 1 << 20)
         self.is_open = bool(chunk)
-        self.write(self._redactor.feed(chunk))
+        self.log.write(self._redactor.feed(chunk))
         return self.is_open
 
     @contextmanager
@@ -95,10 +95,7 @@ class Output:
         for _ in range(32):
             if not self.pump(signals, 0):
                 break
-        self.write(self._redactor.flush())
+        self.log.write(self._redactor.flush())
 
     def say(self, text: str) -> None:
-        self.write(self._redactor.feed(os.fsencode(f"skystack: {text}\n")) + self._redactor.flush())
-
-    def write(self, data: bytes) -> None:
-        self.log.write(data)
+        self.log.write(self._redactor.feed(os.fsencode(f"skystack: {text}\n")) + self._redactor.flush())

@@ -75,7 +75,11 @@ def run(node: Node, job_id: int) -> None:
     system.raise_open_files(node)
     try:
         # Before orphans are adopted, so that an rclone that starts now is no part of the job.
-        use = _use_buckets(node)
+        mounts = None
+        if os.path.isdir(node.buckets):
+            from skystack_agent.buckets import operations
+
+            mounts = operations.JobMounts(node)
         if job.id < 0 and change_queue.changes(db):
             from skystack_agent.sync import staging
 
@@ -83,14 +87,21 @@ def run(node: Node, job_id: int) -> None:
                 _finish(node, db, job, SUCCEEDED, 0)
                 return
         _prepare_start(node, job, request)
-        observation = setup_record.Observation(node, db, _script_path(node, job), request) if job.is_setup else None
+        observation = None
+        if job.is_setup:
+            from skystack_agent.setup import observer
+
+            observation = observer.Observation(node, db, _script_path(node, job), request)
     except (AgentError, OSError) as error:
         output.say(f"the script never ran, because {reserve.explain(error)}")
         _finish(node, db, job, FAILED_SETUP if job.is_setup else FAILED, 1)
         return
     processes.adopt_orphans()
     if is_contained := node.has_container:
-        script = _start_contained(node, db, job, request, output)
+        from skystack_agent.containers import job_exec
+
+        pipe = output.outlet, output.inlet
+        script = job_exec.start(node, db, job, _script_path(node, job), job_variables(job, request), pipe)
     else:
         script = _start(node, job, request, output.inlet, db.fact("absolute_mounts") or [])
     os.close(output.inlet)
@@ -99,11 +110,11 @@ def run(node: Node, job_id: int) -> None:
     reached = _script_path(node, job) + ".reached"
     code = _watch(script.pid, reached, output, signals, termination)
     if not _has_begun(reached) and not signals.ending:
-        output.write(b"skystack: the script never ran, because ~/.bashrc ended or replaced the shell\n")
+        output.say("the script never ran, because ~/.bashrc ended or replaced the shell")
         code = code or 1
     remove_file(reached)
     remove_file(node.job_pipe(job.id))
-    if use and not signals.ending and not _is_saved(use, output, signals):
+    if mounts and not signals.ending and not _is_saved(mounts, output, signals):
         code = code or 1
     # A shutdown may reach a container before the runner, and many a job answers it by saving and exiting with 0.
     if not (code or signals.ending) and system.is_shutting_down():
@@ -133,22 +144,14 @@ def run(node: Node, job_id: int) -> None:
         output.log.close()
 
 
-def _use_buckets(node: Node) -> JobMounts | None:
-    if not os.path.isdir(node.buckets):
-        return None
-    from skystack_agent.buckets.operations import JobMounts
-
-    return JobMounts(node)
-
-
-def _is_saved(use: JobMounts, output: Output, signals: Signals) -> bool:
+def _is_saved(mounts: JobMounts, output: Output, signals: Signals) -> bool:
     def is_ending() -> bool:
         # What the job left running must not stall on a full pipe with a file half written.
         output.drain(signals)
         return signals.ending
 
     try:
-        use.finish(output.say, is_ending)
+        mounts.finish(output.say, is_ending)
     except (AgentError, OSError) as error:
         output.say(str(error))
         return False
@@ -181,15 +184,6 @@ def _prepare_start(node: Node, job: Job, request: dict[str, Any]) -> None:
 
 def _has_begun(reached: str) -> bool:
     return os.path.exists(reached) and not os.path.getsize(reached)
-
-
-def _start_contained(
-    node: Node, db: Database, job: Job, request: dict[str, Any], output: Output
-) -> subprocess.Popen[bytes]:
-    from skystack_agent.containers import job_exec
-
-    variables, pipe = job_variables(job, request), (output.outlet, output.inlet)
-    return job_exec.start(node, db, job, _script_path(node, job), variables, pipe)
 
 
 def _start(

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import skystack_agent
@@ -119,7 +120,7 @@ def advance(node: Node, db: Database) -> None:
         # The runner may have finished in good order since the list was read.
         if _is_lost(job) and _is_still_lost(db, job):
             end_contained(node, job, 0)
-            _kill_leftovers(job)
+            processes.end(partial(processes.with_variable, JOB_VARIABLE, job.mark), grace=0)
             with db.transaction():
                 if _is_still_lost(db, job):
                     _mark_lost(node, db, job, "its runner died")
@@ -234,11 +235,16 @@ def _is_still_lost(db: Database, job: Job) -> bool:
     return any(map(_is_lost, db.jobs("key = ?", job.key)))
 
 
-def inherit(node: Node, db: Database, job_id: int) -> None:
+def advance_queue(node: Node) -> None:
+    advance(node, Database(node))
+
+
+def inherit(node: Node, job_id: int) -> None:
     """Ends the job of a killed runner.
 
     It replaces that runner's shell, and so is the ancestor of the job's processes.
     """
+    db = Database(node)
     if db.jobs("id = ? AND NOT is_gang AND status IN (?, ?, ?, ?, ?, ?)", job_id, *LIVE, FAILED_DRIVER):
         processes.end(lambda: [os.getpid()], grace=0, use_sudo=node.may_use_sudo)
     advance(node, db)
@@ -246,10 +252,6 @@ def inherit(node: Node, db: Database, job_id: int) -> None:
     with suppress(ChildProcessError):
         while True:
             os.wait()
-
-
-def _kill_leftovers(job: Job) -> None:
-    processes.end(lambda: processes.with_variable(JOB_VARIABLE, job.mark), grace=0)
 
 
 def end_contained(node: Node, job: Job, seconds: int) -> None:

@@ -136,15 +136,12 @@ class Driver:
             if time.monotonic() > deadline:
                 raise AgentError("Ray is not running on the head node. Launch again")
             time.sleep(0.2)
-        self._read_peers()
-        self._ray = ray_node.connect(self._node, self._peers, joined["id"])
-        # The queue says whether it is a cancel. Ray has just set a handler that would exit.
-        signal.signal(signal.SIGTERM, lambda *_: None)
-
-    def _read_peers(self) -> None:
         if not (cluster := Peers.of(self._db)):
             raise AgentError("the cluster no longer has workers")
         self._peers = cluster
+        self._ray = ray_node.connect(self._node, self._peers, joined["id"])
+        # The queue says whether it is a cancel. Ray has just set a handler that would exit.
+        signal.signal(signal.SIGTERM, lambda *_: None)
 
     def _may_continue(self) -> bool:
         """Returns False if the job is cancelled, or a launch that may change the nodes has begun."""

@@ -142,8 +142,9 @@ class Server:
             )
 
 
-def enter(node: Node) -> None:
+def enter(home: str) -> None:
     """Becomes the shell of a login from another node."""
+    node = Node(home, "", None)
     told = {name: value for name, value in os.environ.items() if name.startswith(("SSH_", "TERM", peers.GANG_VARIABLE))}
     words = ["--norc", "-c", RUN] if "SSH_ORIGINAL_COMMAND" in told else ["-l"]
     os.chdir(node.home)

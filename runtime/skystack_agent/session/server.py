@@ -169,9 +169,11 @@ class Session(Streaming):
 
     def do_restore_buckets(self) -> None:
         if os.path.isdir(self.node.buckets):
-            from skystack_agent.buckets import operations
+            from skystack_agent.buckets import mount_daemon
+            from skystack_agent.host import daemons
 
-            operations.restore(self.node)
+            if mount_daemon.mount_all(self.node):
+                daemons.start(self.node, daemons.MOUNTS)
 
     def do_save_buckets(self, patience: float) -> None:
         """Ends the jobs and saves their writes to buckets, before the node stops or is destroyed."""

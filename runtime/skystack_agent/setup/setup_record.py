@@ -6,7 +6,6 @@ Facts: `setup` is a `Record`, `setup inputs` are its `Inputs`, and `patched` lis
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from skystack_agent.node import Node
 from skystack_agent.setup import setup_inputs
 from skystack_agent.setup.setup_inputs import Inputs
 from skystack_agent.sync import file_index
-from skystack_agent.wire import FOLDER, WORKDIR_OWNER
+from skystack_agent.wire import WORKDIR_OWNER
 
 
 class Record(NamedTuple):
@@ -109,66 +108,3 @@ def discard_patches(db: Database) -> bool:
         db.sql.executemany("UPDATE files SET seen = '?' WHERE path = ?", [(os.fsencode(path),) for path in patched])
         db.set_fact("patched", None)
     return True
-
-
-class Observation:
-    """Watches one run of setup, from just before its script starts, and records what it read and changed."""
-
-    def __init__(self, node: Node, db: Database, script: str, request: Mapping[str, Any]) -> None:
-        from skystack_agent.setup import setup_failures
-        from skystack_agent.setup.file_watch import FileWatch
-
-        self._node, self._db, self._script = node, db, script
-        self._done_for = request.get("done_for")
-        self._text = "\n".join([request["script"], *request["envs"].values()])
-        update(db, done_for=None)
-        setup_failures.prepare(node, script)
-        self._files, self._began = workdir_contents(node, db), time.time()
-        self._altered = {path for owner in file_index.owners(db) for path in file_index.changed_paths(node, db, owner)}
-        self.watch = FileWatch(setup_inputs.folders_to_watch(node.workdir, self._files))
-
-    def finish(self, has_succeeded: bool) -> str | None:
-        """Records the run. Returns a warning if it has succeeded although a command in it failed."""
-        from skystack_agent.setup import setup_failures
-
-        node, db, watch, start = self._node, self._db, self.watch, len(self._node.workdir) + 1
-        watch.close()
-        names = setup_inputs.names_read(node.workdir, self._files, watch.files | watch.folders)
-        # Before earlier reads join them.
-        used = [f"{node.workdir}/{name}" for name in (names if watch.is_complete else self._files)]
-        names |= setup_inputs.prerequisites(node.workdir, self._files, names)
-        listed = {folder[start:] for folder in watch.folders}
-        before = Inputs.of(db.fact("setup inputs"))
-        if not has_succeeded:
-            # It may have ended before it came to them.
-            names |= {name for name, content in before.files.items() if content and not before.is_whole}
-            listed |= set(before.listed)
-        inputs = setup_inputs.after_run(before, self._files, names, listed, self._text, not watch.is_complete)
-        failure = setup_failures.first_failure(self._script, self._text, [one for one in used if "/.git/" not in one])
-        with db.transaction():
-            db.set_fact("setup inputs", inputs._asdict())
-            if has_succeeded:
-                db.set_fact("setup", Record(self._done_for, failure=failure and failure.text)._asdict())
-                self._adopt_patches(inputs)
-        if has_succeeded and failure and failure.is_certain:
-            return f"setup has succeeded, but {failure.text}. If a job fails, the next launch runs setup again"
-        return None
-
-    def _adopt_patches(self, inputs: Inputs) -> None:
-        """Makes what setup did to synced files part of its result, which no sync undoes while the setup holds."""
-        node, db, patched = self._node, self._db, []
-        # Nothing tells who wrote a file. If a job ran meanwhile, only one that setup names is taken for its work.
-        others = db.jobs("NOT is_setup AND started_at AND coalesce(ended_at >= ?, 1)", self._began)
-        named = setup_inputs.words(node.workdir, inputs) if others else None
-        for owner in file_index.owners(db):
-            altered = file_index.changed_paths(node, db, owner)
-            for path, row in altered.items():
-                folder, _, name = path.rpartition("/")
-                # A folder that is gone comes back with all its files.
-                if row.sent[0] == FOLDER or folder in altered or file_index.signature(path) == FOLDER:
-                    continue
-                is_setups = path not in self._altered and (named is None or name in named)
-                if is_setups and "/.git/" not in path and not file_index.is_cache(path):
-                    file_index.accept_current(db, owner, path)
-                    patched.append(path)
-        db.set_fact("patched", patched)

@@ -54,7 +54,9 @@ class Draft:
         root, receiver = node.locate(manifest.destination), apply.receiver_for(node, db, manifest)
         everything, (wanted, covered) = manifest.paths(root), receiver.wanted(manifest)
         now = receiver.differences(manifest)
-        earlier = [_differences(everything, other) for other in self._earlier_trees(manifest.owner)]
+        earlier = [
+            {path for path, _ in everything.items() ^ other.items()} for other in self._earlier_trees(manifest.owner)
+        ]
         differing = [path for path in (earlier[-1] if earlier else now) if not file_index.is_cache(path)]
         if not (differing or self._change.is_launch):
             return 0 if earlier else apply.sync(node, db, feed, manifest)
@@ -122,10 +124,6 @@ class Draft:
 
     def discard(self) -> None:
         shutil.rmtree(self._change.file(self._node), ignore_errors=True)
-
-
-def _differences(one: Wanted, other: Wanted) -> list[str]:
-    return [path for path in one.keys() | other.keys() if one.get(path) != other.get(path)]
 
 
 def _plan(node: Node, change: Change) -> dict[str, Any]:

@@ -22,7 +22,8 @@ INSTALLS_CONDA = re.compile(r"(?m)^[^#\n]*\s-[a-z]*p\s+\S*/miniconda3\b")
 TARGETED = ("install", "uninstall", "sync", "list", "show", "freeze", "tree", "check")
 
 
-def provide(node: Node, name: str, arguments: list[str]) -> None:
+def provide(home: str, name: str, *given: str) -> None:
+    node, arguments = Node(home, "", None), list(given)
     # A cancelled job must get to clear away half an install.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:

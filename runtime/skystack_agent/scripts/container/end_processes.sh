@@ -1,6 +1,5 @@
 # Ends the processes that have $0 in their environment, and their descendants, with a grace period of $1 seconds.
 # It follows the same rules as `processes.end`.
-# shellcheck shell=bash
 # shellcheck disable=SC2013,SC2086  # Paths in /proc and the fields of `stat` hold no spaces.
 
 is_filter() {

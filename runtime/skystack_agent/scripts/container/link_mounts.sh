@@ -1,6 +1,5 @@
 # Links mounts into the container, whose own mounts are fixed when it is created. The arguments come in threes:
 # a mount as the container sees it, its destination, and whether to `merge` into the image's folder or `cover` it.
-# shellcheck shell=bash
 
 set -e; shopt -s dotglob nullglob
 link() {

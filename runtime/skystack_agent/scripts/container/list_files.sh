@@ -1,6 +1,5 @@
 # Answers a download's questions. A request is `r` (resolve) or `l` (list) and a path. Each field of an answer is
 # a kind and a name, or `!` for a failure, and an empty field ends it.
-# shellcheck shell=bash
 
 exec 2>/dev/null; shopt -s dotglob nullglob
 say_kind() {

@@ -1,6 +1,5 @@
 # Starts a job in the container. $0 is the pipe to the runner, the arguments are bash's, and the job's variables
 # come on standard input. Docker's init adopts the job's orphans.
-# shellcheck shell=bash
 # shellcheck disable=SC2163  # Each pair is NAME=VALUE.
 
 ulimit -Sn @MAX_OPEN_FILES@ 2>/dev/null || ulimit -Sn hard

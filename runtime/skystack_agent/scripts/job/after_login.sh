@@ -1,5 +1,4 @@
 # Takes over the variables and functions from login.sh, and runs the job. $1 is the tools' folder.
-# shellcheck shell=bash
 
 unset _SKYSTACK_HANDOVER; . "$1/scripts.sh"; set --
 IFS= read -r -d '' _skystack_state <&9; exec 9<&-

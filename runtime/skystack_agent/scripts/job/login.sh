@@ -1,7 +1,6 @@
 # Reads the login files, then runs $1 in an ordinary shell. $2 is the tools' folder; the rest name the job's variables.
 # Most .bashrc files stop early unless the shell is interactive, and such a shell would change how a script behaves.
 # So this one hands its variables and functions on. It uses a pipe, since a here-string needs space on the disk.
-# shellcheck shell=bash
 
 exec 2>&1; shopt -u expand_aliases; set +H
 _skystack_bash=$BASH _skystack_next=$1 _skystack_tools=$2; shift 2

@@ -1,5 +1,4 @@
 # Runs a job on a node without skystack's tools. $0 is the script, and the arguments name the job's variables.
-# shellcheck shell=bash
 
 # include job/save_variables
 [ -f ~/.bashrc ] && . ~/.bashrc

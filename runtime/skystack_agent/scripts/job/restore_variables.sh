@@ -1,5 +1,4 @@
 # Restores what save_variables.sh has saved.
-# shellcheck shell=bash
 # shellcheck disable=SC2154  # save_variables.sh sets them.
 
 eval "$_skystack_variables" 2>/dev/null; cd "$_skystack_folder" || exit

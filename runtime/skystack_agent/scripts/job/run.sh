@@ -1,5 +1,4 @@
 # Runs the job's script, which is $0. A named Python is installed first, so that a failure to do so is the job's.
-# shellcheck shell=bash
 
 : > "$0.reached"
 [ -z "${_SKYSTACK_PYTHON-}${SKYSTACK_PYTHON-}" ] || skystack-python || exit

@@ -1,7 +1,6 @@
 # Reports the commands that fail in a setup. The setup's script sources it, and so do the workdir's bash scripts,
 # through BASH_ENV. ERR is silent for `a && b`, `a || b` and `a | b`, so DEBUG checks each status too.
 # Each trap's last argument restores `$_`.
-# shellcheck shell=bash
 # shellcheck disable=SC1007,SC2016,SC2154  # Empty values, a literal `$(`, and a variable set for one call.
 
 if [ "${BASH_SOURCE[0]}" = "$0.traps" ]; then

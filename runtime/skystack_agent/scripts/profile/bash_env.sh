@@ -1,5 +1,4 @@
 # Every bash script of a job reads this first, so it must be quick, and silent under `bash -x`.
-# shellcheck shell=bash
 
 # include profile/conda
 if { [[ -z ${_SKYSTACK_HANDOVER-} && -f $0 && ( ! -e @CONDA@ || -e @TOOLS@/conda.partial ) ]] &&

@@ -1,5 +1,4 @@
 # Puts the compilers' shims on PATH: first only where the image's own compiler would miss some headers.
-# shellcheck shell=bash
 
 if ! command -v nvcc >/dev/null; then
   if [ -x /usr/local/cuda/bin/nvcc ]; then _skystack_cuda=/usr/local/cuda

@@ -1,5 +1,4 @@
 # `conda activate` works only as a function of the calling shell.
-# shellcheck shell=bash
 
 conda() {
   local _skystack_base

@@ -1,5 +1,4 @@
 # Sourced by jobs and logins in a container.
-# shellcheck shell=bash
 
 case ":$PATH:" in *:@TOOLS@/last:*) ;; *)
   [ ! -x /usr/bin/apt-get ] || PATH=@TOOLS@/apt:$PATH

@@ -1,5 +1,4 @@
 # Sourced by ~/.bashrc on a node. `uv` comes first on PATH, so that it can mend `--system` for any other uv too.
-# shellcheck shell=bash
 
 _skystack_hooked=1
 case ":$PATH:" in *:@TOOLS@/first:*) ;; *)

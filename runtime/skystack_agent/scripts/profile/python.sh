@@ -1,5 +1,4 @@
 # Puts the Python that a task names on PATH.
-# shellcheck shell=bash
 
 _SKYSTACK_PYTHON=${SKYSTACK_PYTHON-}
 [ -n "$_SKYSTACK_PYTHON" ] || [ ! -f @TOOLS@/../@PYTHON_FILE@ ] || read -r _SKYSTACK_PYTHON < @TOOLS@/../@PYTHON_FILE@

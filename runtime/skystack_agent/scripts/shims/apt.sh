@@ -1,7 +1,5 @@
 # apt and apt-get. Fetches the package lists before the first install, since images have none or old ones, and
 # tasks count on SkyPilot having fetched them.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 
 lists=/var/lib/apt/lists
 [ $EUID = 0 ] || exec "/usr/bin/$name" "$@"

@@ -1,6 +1,4 @@
 # gcc and its relatives. Installs the compiler and Python's headers when a build first needs them.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 # shellcheck disable=SC2086  # $headers may be empty.
 
 # A build may compile against CUDA's headers before it first calls nvcc.

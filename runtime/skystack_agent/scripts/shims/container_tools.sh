@@ -1,6 +1,4 @@
 # sudo, python, pip, uv and conda in a container that lacks them. One script has all those names, last on PATH.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 # shellcheck disable=SC2015,SC2086,SC2155  # $own and $name hold no spaces, and either step may fail.
 
 conda_base() {

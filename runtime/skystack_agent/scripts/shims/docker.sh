@@ -1,5 +1,4 @@
 # docker on a VM. Installs the engine, and NVIDIA's toolkit for `--gpus`.
-# shellcheck shell=bash
 
 if ! real docker >/dev/null || [[ -e @SOCKET@ && ! -w @SOCKET@ ]] ||
   { [[ " $* " == *" --gpus"* ]] && ! type -P @GPU_HOOK@ >/dev/null; }; then

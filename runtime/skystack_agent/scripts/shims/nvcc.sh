@@ -1,6 +1,4 @@
 # nvcc. It lies in the folder that CUDA_HOME names, and links that folder's other parts to the real toolkit.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 # shellcheck disable=SC2016  # The inner shell expands $0.
 
 toolkit=$own/cuda-toolkit

@@ -1,7 +1,5 @@
 # The functions that all shims share. $name, $tools and $own are set above it.
 # `real` finds the first such command that is not a shim. The folder `apt` exists where the system may be changed.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 
 fail() { echo "skystack: $name is not available: $1" >&2; exit 127; }
 real() {

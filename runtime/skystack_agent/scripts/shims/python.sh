@@ -1,6 +1,4 @@
 # The Python that a task names. Its folder appears last, as a link, and stays empty if the node has that version.
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # The shim's first lines set $name, $tools and $own.
 # shellcheck disable=SC2034  # The prelude reads $said.
 
 version=$_SKYSTACK_PYTHON folder=$own/python-$_SKYSTACK_PYTHON
