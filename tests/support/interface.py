@@ -1,13 +1,20 @@
-"""The commands, flags, functions and classes that programs use, a fact to a line. Run it to list them."""
+"""The commands, flags, functions and classes that programs use, a fact to a line.
+
+Run it to list those that the manual shows, which a release must keep.
+"""
 
 import dataclasses
 import enum
 import inspect
+import re
+from pathlib import Path
 
 import click
 
 import skystack
 from skystack.cli.root import COMMANDS, Commands
+from skystack.clouds.base import Cloud, Observer
+from skystack.clouds.graph import CloudGraph
 
 
 def facts():
@@ -17,7 +24,20 @@ def facts():
     for name in skystack.__all__:
         thing = getattr(skystack, name)
         found += [name, *(_class if inspect.isclass(thing) else _function)(name, thing)]
+    for kind in Cloud, Observer, CloudGraph:
+        found += [f"{kind.__name__}.{member}" for member in [*vars(kind), *kind.__annotations__] if member[0] != "_"]
     return sorted(set(found))
+
+
+def documented(found, repository):
+    """Keeps the commands, verbs, errors and Reporter, and those other classes and fields that the manual has as code."""
+    manual = "\n".join(page.read_text() for page in [repository / "README.md", *repository.glob("docs/*.md")])
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
+    return [fact for fact in found if re.match(r"[a-z]|\w+Error|Reporter", fact) or _subject(fact) in shown]
+
+
+def _subject(fact):
+    return re.match(r"(?:\w+\.)?(\w+)", fact)[1]
 
 
 def _command(name, command):
@@ -52,4 +72,4 @@ def _class(name, kind):
 
 
 if __name__ == "__main__":
-    print("\n".join(facts()))
+    print("\n".join(documented(facts(), Path(__file__).parents[2])))
