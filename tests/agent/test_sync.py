@@ -274,5 +274,5 @@ def test_a_file_whose_folder_was_away_during_a_sync_comes_with_the_next(node):
 def test_a_workdir_of_the_same_name_deletes_files_only_within_one_project(node, projects, left):
     for name, project in zip("ab", projects, strict=True):
         root = make({f"src/{name}": "", **({ID_FILE: project} if project else {})}, name).resolve()
-        Payload(Project(root), RuntimeSpec(workdir="src"), {}).sync_workdir(node.agent, SILENT)
+        Payload(Project(root), RuntimeSpec(workdir="src"), {}).sync_workdirs([node.agent], SILENT)
     assert set(listing(node.workdir)) == set(left)

@@ -85,7 +85,7 @@ def test_only_allowed_offers_are_chosen_or_failed_over_to():
     set_policy(allowed_regions=["aws/us-east-2", "US-WEST-*"], max_hourly_cost=1.1, allowed_gpus="l4")
     task(L4)
     assert {offer.region for offer in skystack.offers(TASK)} == {"us-east-2"}
-    assert {candidate.offer.region for candidate in launching()._options.candidates} == {"us-east-2"}
+    assert {candidate.offer.region for candidate in launching().specs.candidates} == {"us-east-2"}
     assert compiled().machines.region == "us-east-2"
 
 

@@ -69,16 +69,8 @@ class Launch(Reporter):
 
     def run(self, *, until_up=False):
         task = load_task(None, "true", Overrides({"infra": "aws", "accelerators": "L4"}))
-        options = SpecBuilder("dev", task, RuntimeSpec(), Reporter())
-        failover = Failover(
-            name="dev",
-            options=options,
-            make=self.make,
-            clear=self.clear,
-            until_up=until_up,
-            reporter=self,
-            sleep=self.events.append,
-        )
+        options = SpecBuilder("dev", task, RuntimeSpec(), self)
+        failover = Failover(options, make=self.make, clear=self.clear, until_up=until_up, sleep=self.events.append)
         return failover.run(options.for_record(None)).spec.machines.zone
 
     def make(self, compiled):

@@ -21,7 +21,7 @@ FORBIDDEN = 'Error from server (Forbidden): pods "p" is forbidden:'
 def refusal(text):
     (file := home.folder() / "task.yaml").write_text(text)
     options = SpecBuilder("dev", read_task(file, None, None, None, None), RuntimeSpec(), SILENT)
-    failover = Failover(name="dev", options=options, make=None, clear=None, until_up=False, reporter=SILENT)
+    failover = Failover(options, make=None, clear=None, until_up=False)
     try:
         failover.refuse_if_hopeless(options.for_record(None))
     except NoCapacityError as error:

@@ -24,7 +24,6 @@ from skystack.program import graph, settings
 from skystack.provisioning import failover
 from skystack.remote import agent
 from skystack.system import home, parallel, signals
-from skystack.verbs import sweep
 from skystack_agent import database
 from skystack_agent.autostop import watcher
 from skystack_agent.host import system
@@ -128,7 +127,6 @@ def _processes(world, put):
         return results
 
     put(parallel, "each", in_turn)
-    put(sweep, "ThreadPoolExecutor", pool)
     put("concurrent.futures.ThreadPoolExecutor", pool)
     # Each real process has its own.
     put(connect, "_fetching", SimpleNamespace(setdefault=lambda key, lock: lock))

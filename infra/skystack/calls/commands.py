@@ -6,12 +6,13 @@ It calls the verb, says how that went, and gives the exit code and the value tha
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import skystack
-from skystack.errors import ClusterNotFoundError, NotVerifiedError, SkystackError
+from skystack.errors import NotVerifiedError, SkystackError
 from skystack.request_queue import hooks
-from skystack.system.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Forwarder, Reporter
 
 if TYPE_CHECKING:
     from skystack.review.model import Bill, Plan, StackPlan
@@ -29,25 +30,6 @@ STACK_FORGOTTEN = "is forgotten. Its machines are gone (verified). Anything that
 class Result(NamedTuple):
     value: Any
     exit_code: int = 0
-
-
-class Forwarder(Reporter):
-    """Passes everything but questions on to another reporter, and so agrees to them all."""
-
-    def __init__(self, target: Reporter) -> None:
-        self.target = target
-
-    def step(self, text: str) -> None:
-        self.target.step(text)
-
-    def note(self, text: str) -> None:
-        self.target.note(text)
-
-    def warn(self, text: str) -> None:
-        self.target.warn(text)
-
-    def output(self, data: bytes) -> None:
-        self.target.output(data)
 
 
 class Commands:
@@ -92,32 +74,23 @@ class Commands:
         return Result({**asdict(run), "exit_code": run.exit_code}, run.exit_code)
 
     def stop(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
-        return self._change_status(skystack.stop, clusters, arguments)
+        return self._for_each(clusters, partial(self._change_record, skystack.stop, arguments))
 
     def start(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
-        return self._change_status(skystack.start, clusters, arguments)
-
-    def _change_status(
-        self, verb: Callable[..., "skystack.Record"], clusters: Sequence[str], arguments: Json
-    ) -> Result:
-        from skystack.verbs.status import record_as_json
-
-        def change(name: str) -> Json:
-            record = verb(name, **arguments, reporter=self._reporter)
-            self._reporter.note(f"{record.name} is {record.status}{f': {record.reason}' if record.reason else ''}.")
-            return record_as_json(record)
-
-        return self._for_each(clusters, change)
+        return self._for_each(clusters, partial(self._change_record, skystack.start, arguments))
 
     def autostop(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
+        return self._for_each(clusters, partial(self._change_record, skystack.autostop, arguments))
+
+    def _change_record(self, verb: Callable[..., "skystack.Record"], arguments: Json, name: str) -> Json:
         from skystack.verbs.status import describe_endings, record_as_json
 
-        def change(name: str) -> Json:
-            record = skystack.autostop(name, **arguments, reporter=self._reporter)
+        record = verb(name, **arguments, reporter=self._reporter)
+        if verb is skystack.autostop:
             self._reporter.note(f"{name}: {describe_endings(record) if record.autostop else 'no autostop'}.")
-            return record_as_json(record)
-
-        return self._for_each(clusters, change)
+        else:
+            self._reporter.note(f"{name} is {record.status}{f': {record.reason}' if record.reason else ''}.")
+        return record_as_json(record)
 
     def down(self, clusters: Sequence[str], /, **arguments: Any) -> Result:
         def destroy(name: str) -> Json:
@@ -234,20 +207,13 @@ def select_clusters(patterns: Sequence[str], reporter: Reporter, *, all_users: b
     if others := set(expand(patterns, SILENT)) - set(names):
         reporter.note(f"Other owners' clusters are left out: {', '.join(sorted(others))}. Add -u to take them too.")
     if has_glob and hooks.may_have_requests():
-        from skystack.request_queue.foreground import queued_clusters
+        from skystack.request_queue.foreground import readable_requests
 
-        queued = {name for name in queued_clusters(reporter) for pattern in patterns if fnmatchcase(name, pattern)}
-        names += sorted(queued - {*names, *others})
+        queued = {name for request in readable_requests(reporter) for name in request.clusters} - {*names, *others}
+        names += sorted(name for name in queued if any(fnmatchcase(name, pattern) for pattern in patterns))
     if not names:
         reporter.note("No cluster matches.")
     return names
-
-
-def select_running_clusters(glob: str, reporter: Reporter) -> list[str]:
-    """Returns the clusters that match and are not stopped. Raises ClusterNotFoundError if there is none."""
-    if names := [record.name for record in skystack.status(glob, reporter=reporter) if record.status != "STOPPED"]:
-        return names
-    raise ClusterNotFoundError(f"No running cluster matches {glob}.")
 
 
 def stack_as_json(stack: "StackPlan") -> Json:

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
 import skystack
@@ -85,7 +85,12 @@ class Call:
         else:
             value = self.call_function(reporter)
             code, problems = _problems_in(self.verb, value)
-        return Outcome(json.loads(json.dumps(value, default=_result_as_json)), _failure(self.name, code, problems))
+        result = json.loads(json.dumps(value, default=_result_as_json))
+        if code == INTERRUPTED and not problems:
+            return Outcome(result, CANCELLED)
+        kind = next((type(problem) for problem in problems if isinstance(problem, SkystackError)), SkystackError)
+        message = "\n".join(map(str, problems)) or f"{self.name} exited with {code}."
+        return Outcome(result, Failure(kind.__name__, message, code) if code else None)
 
 
 def public_verb(name: str) -> Callable[..., Any]:
@@ -113,13 +118,13 @@ def _check_arguments(what: str, signature: inspect.Signature, types: dict[str, A
             raise InputError(f"{what} takes no {name!r}.{did_you_mean(name, signature.parameters)}")
     for name, parameter in signature.parameters.items():
         is_list = parameter.kind is parameter.VAR_POSITIONAL
-        if name not in given:
-            if parameter.default is parameter.empty and not is_list:
-                raise InputError(f"{what} needs {name!r}.")
-        # The value is not shown, since it may be a secret.
-        elif not (_is_list_of(given[name], types[name]) if is_list else _fits(given[name], types[name])):
-            expected = f"list[{types[name].__name__}]" if is_list else inspect.formatannotation(types[name])
-            raise InputError(f"{what} takes {name!r} as {expected.replace('collections.abc.', '')}.")
+        wanted = GenericAlias(list, types[name]) if is_list else types[name]
+        if name not in given and parameter.default is parameter.empty and not is_list:
+            raise InputError(f"{what} needs {name!r}.")
+        if name in given and not _fits(given[name], wanted):
+            # The value is not shown, since it may be a secret.
+            expected = inspect.formatannotation(wanted).replace("collections.abc.", "")
+            raise InputError(f"{what} takes {name!r} as {expected}.")
 
 
 def _fits(value: object, annotation: Any) -> bool:
@@ -130,16 +135,12 @@ def _fits(value: object, annotation: Any) -> bool:
     if origin in (dict, Mapping):
         return isinstance(value, dict) and all(isinstance(k, str) and _fits(v, parts[1]) for k, v in value.items())
     if origin in (list, Sequence):
-        return _is_list_of(value, parts[0])
+        return isinstance(value, list) and all(_fits(item, parts[0]) for item in value)
     if isinstance(value, bool):
         return annotation in (bool, Any)
     if annotation is float:
         return isinstance(value, int | float)
     return annotation is Any or (annotation in (str, int, type(None)) and isinstance(value, annotation))
-
-
-def _is_list_of(value: object, annotation: Any) -> bool:
-    return isinstance(value, list) and all(_fits(item, annotation) for item in value)
 
 
 def _problems_in(verb: str, value: Any) -> tuple[int, list[Problem]]:
@@ -156,14 +157,6 @@ def _problems_in(verb: str, value: Any) -> tuple[int, list[Problem]]:
             problems.append(f"The job {value.job.status}.")
         problems += value.download_errors
     return code, problems
-
-
-def _failure(verb: str, code: int, problems: list[Problem]) -> Failure | None:
-    if code == INTERRUPTED and not problems:
-        return CANCELLED
-    kind = next((type(problem) for problem in problems if isinstance(problem, SkystackError)), SkystackError)
-    message = "\n".join(map(str, problems)) or f"{verb} exited with {code}."
-    return Failure(kind.__name__, message, code) if code else None
 
 
 def _result_as_json(value: object) -> object:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import ParamSpec
 
-from skystack.calls.commands import Commands, Forwarder, Problem, Result
+from skystack.calls.commands import Commands, Problem, Result
 from skystack.calls.controller import SEALER
 from skystack.calls.model import FOR_EACH_CLUSTER, Call, argument_as_json, public_verb
 from skystack.clouds import config
@@ -19,7 +19,7 @@ from skystack.request_queue import hooks, queries, schedule, store
 from skystack.request_queue.model import BRING_UP, LANES, Failure, Request
 from skystack.supervisor import startup
 from skystack.supervisor.secrets import Environment, boot_id
-from skystack.system.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, Forwarder, Reporter
 from skystack.task import input_files
 
 Arguments = ParamSpec("Arguments")

@@ -2,49 +2,37 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
 from itertools import groupby
-from typing import Any
 
 import click
 
 import skystack
 from skystack.cli import options
 from skystack.cli.console import Console, age, show_json, show_table
+from skystack.clouds import registry
 from skystack.errors import InputError
 from skystack.system import durations
 
 OFFERS_SHOWN = 10
 KINDS = {"starter": "a small starter table", "imported": "imported"}
-gpu_options = options.stacked(
-    click.argument("name", metavar="[NAME[:COUNT]]", required=False),
-    click.option("-a", "--all", "is_all", is_flag=True, help="Show the machines of every GPU."),
-    click.option("--infra", help="CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE."),
-    click.option("--cloud", hidden=True),
-    click.option("--region", hidden=True),
-    click.option("--all-regions", is_flag=True, help="Show each machine in every region, not only its cheapest."),
-    options.always_on("-v", "--verbose"),
-    options.common,
-)
 
 
-def _show_gpus(
-    name: str | None,
-    is_all: bool,
-    infra: str | None,
-    cloud: str | None,
-    region: str | None,
-    all_regions: bool,
-    as_json: bool,
-) -> None:
+@click.command("list", short_help="Show GPUs and their prices.")
+@click.argument("name", metavar="[NAME[:COUNT]]", required=False)
+@click.option("-a", "--all", "is_all", is_flag=True, help="Show the machines of every GPU.")
+@click.option("--infra", help="CLOUD, CLOUD/REGION or CLOUD/REGION/ZONE.")
+@click.option("--cloud", hidden=True)
+@click.option("--region", hidden=True)
+@click.option("--all-regions", is_flag=True, help="Show each machine in every region, not only its cheapest.")
+@options.always_on("-v", "--verbose")
+@options.common
+def list_gpus(name: str | None, is_all: bool, all_regions: bool, as_json: bool, **place: str | None) -> None:
     """Without a name: each GPU and its lowest price. With one, or a size such as 80GB+: the machines that have it.
 
     A cloud with a fixed number of GPUs shows how many are free."""
-    if infra and (cloud or region):
-        raise click.UsageError("--infra cannot go with --cloud or --region.")
-    if cloud or region:
-        infra = f"{cloud or '*'}/{region or ''}"
+    infra = _infra(**place)
     is_summary = not (name or is_all or all_regions or as_json)
     with Console(as_json=as_json) as console:
         stock = skystack.free_gpus(name, infra=infra, reporter=console)
@@ -73,6 +61,12 @@ def _show_gpus(
     show_price_dates(lists)
 
 
+def _infra(infra: str | None, cloud: str | None, region: str | None) -> str | None:
+    if infra and (cloud or region):
+        raise click.UsageError("--infra cannot go with --cloud or --region.")
+    return f"{cloud or '*'}/{region or ''}" if cloud or region else infra
+
+
 def _summary(group: Sequence["skystack.GpuPrice"]) -> tuple[object, ...]:
     counts = ", ".join(dict.fromkeys(f"{gpu.count:g}" for gpu in group if gpu.count))
     price = min((gpu.price / gpu.count for gpu in group if gpu.price and gpu.count), default=None)
@@ -89,26 +83,9 @@ def _machine(gpu: "skystack.GpuPrice") -> tuple[object, ...]:
     )
 
 
-@click.group()
-def gpus() -> None:
-    pass
-
-
-@gpus.command("list", short_help="Show GPUs and their prices.", help=_show_gpus.__doc__)
-@gpu_options
-def list_(**given: Any) -> None:
-    _show_gpus(**given)
-
-
-@click.command()
-@gpu_options
-def show_gpus(**given: Any) -> None:
-    _show_gpus(**given)
-
-
-@click.group()
-def catalog() -> None:
-    pass
+gpus = click.Group("gpus", [list_gpus])
+show_gpus = click.Command("show-gpus", params=list_gpus.params, callback=list_gpus.callback)
+catalog = click.Group("catalog")
 
 
 @catalog.command()
@@ -175,7 +152,8 @@ def show_price_dates(lists: Sequence["skystack.PriceList"]) -> None:
 
 
 def show_offers(offers: Sequence["skystack.Offer"], as_json: bool) -> None:
-    lists = _price_lists(dict.fromkeys(offer.cloud for offer in offers))
+    clouds = [name for name in dict.fromkeys(one.cloud for one in offers) if registry.load(name).traits.uses_catalog]
+    lists = skystack.price_lists(*clouds) if clouds else []
     if as_json:
         # One offer a line: with an indent, the json module takes longer than all the rest.
         text = json.dumps({"offers": list(map(vars, offers)), "prices": list(map(vars, lists))})
@@ -189,13 +167,6 @@ def show_offers(offers: Sequence["skystack.Offer"], as_json: bool) -> None:
     if len(groups) > OFFERS_SHOWN:
         click.echo(f"And {len(groups) - OFFERS_SHOWN} more. --json lists them all, zone by zone.")
     show_price_dates(lists)
-
-
-def _price_lists(clouds: Iterable[str]) -> list["skystack.PriceList"]:
-    from skystack.clouds import registry
-
-    listed = [cloud for cloud in clouds if registry.load(cloud).traits.uses_catalog]
-    return skystack.price_lists(*listed) if listed else []
 
 
 def _row(group: Sequence["skystack.Offer"]) -> tuple[object, ...]:

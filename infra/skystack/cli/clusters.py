@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import skystack
-from skystack.calls.commands import Json, select_clusters
+from skystack.calls.commands import select_clusters
 from skystack.cli import options
 from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
+from skystack.clouds import config
 from skystack.system.reporting import SILENT
 from skystack.verbs.status import expand
 
@@ -19,29 +20,25 @@ selection = options.stacked(
     options.clusters,
     click.option("-a", "--all", "everything", is_flag=True, help="Every cluster of yours."),
     click.option("-u", "--all-users", is_flag=True, help="Let --all and globs take other owners' clusters too."),
-    options.yes,
-    options.common,
-    options.background,
+    options.long_verb,
 )
 
 
-def _for_selected(
-    verb: str, arguments: Json, clusters: tuple[str, ...], everything: bool, all_users: bool, **how: Any
-) -> int:
+def _for_selected(verb: str, clusters: tuple[str, ...], everything: bool, all_users: bool, **flags: Any) -> int:
     if bool(clusters) == (everything or (all_users and not clusters)):
         raise click.UsageError("Name the clusters, or give --all.")
     with Console() as console:
         names = select_clusters(clusters or ["*"], console, all_users=all_users)
-    return run_or_queue(verb, arguments, clusters=names, **how)
+    return run_or_queue(verb, flags, names)
 
 
 @click.command()
 @discard_option
 @options.graceful
 @selection
-def stop(discard_unsaved: bool, **flags: Any) -> int:
+def stop(**flags: Any) -> int:
     """Their jobs are cancelled. Exits with 123 unless the cloud confirms the stop."""
-    return _for_selected("stop", {"discard_unsaved": discard_unsaved}, **flags)
+    return _for_selected("stop", **flags)
 
 
 @click.command()
@@ -50,19 +47,14 @@ def stop(discard_unsaved: bool, **flags: Any) -> int:
 @click.option("-f", "--force", is_flag=True, help="If a cluster is up already, upgrade its agent and tools.")
 @options.retry_until_up
 @selection
-def start(
-    idle_minutes: float | None, wait_for: str | None, down: bool, force: bool, retry_until_up: bool, **flags: Any
-) -> int:
+def start(**flags: Any) -> int:
     """Their files and their autostop are as they were, and setup does not run again. If you have one cluster, it
     needs no name."""
-    if not (flags["clusters"] or flags["everything"] or flags["all_users"]):
-        from skystack.clouds import config
-
-        # As in SkyPilot, the user's only cluster needs no name.
-        if len(own := expand(["*"], SILENT, owner=config.owner())) == 1:
-            flags["clusters"] = own
-    arguments = {"idle_minutes": idle_minutes, "down": down, "wait_for": wait_for}
-    return _for_selected("start", {**arguments, "force": force, "retry_until_up": retry_until_up}, **flags)
+    # As in SkyPilot, the user's only cluster needs no name.
+    is_unnamed = not (flags["clusters"] or flags["everything"] or flags["all_users"])
+    if is_unnamed and len(own := expand(["*"], SILENT, owner=config.owner())) == 1:
+        flags["clusters"] = own
+    return _for_selected("start", **flags)
 
 
 @click.command()
@@ -70,10 +62,9 @@ def start(
 @click.option("--down", is_flag=True, help="Destroy the cluster when idle, instead of stopping it.")
 @click.option("--cancel", is_flag=True, help="Switch autostop off.")
 @selection
-def autostop(idle_minutes: float | None, wait_for: str | None, down: bool, cancel: bool, **flags: Any) -> int:
+def autostop(**flags: Any) -> int:
     """By default after 5 idle minutes. The cluster watches itself, so this machine may be off by then."""
-    arguments = {"idle_minutes": idle_minutes, "down": down, "wait_for": wait_for, "cancel": cancel}
-    return _for_selected("autostop", arguments, **flags)
+    return _for_selected("autostop", **flags)
 
 
 @click.command()
@@ -81,9 +72,9 @@ def autostop(idle_minutes: float | None, wait_for: str | None, down: bool, cance
 @discard_option
 @options.graceful
 @selection
-def down(purge: bool, discard_unsaved: bool, **flags: Any) -> int:
+def down(**flags: Any) -> int:
     """Exits with 123 unless the cloud confirms that nothing is left. A missing cluster is not an error."""
-    return _for_selected("down", {"purge": purge, "discard_unsaved": discard_unsaved}, **flags)
+    return _for_selected("down", **flags)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -107,14 +98,12 @@ def ssh(cluster: str, command: tuple[str, ...]) -> None:
 @click.option("--grace", default="30m", callback=options.parse_seconds, help="An orphan's least age. By default, 30m.")
 @click.option("-y", "--yes", is_flag=True, help="Remove what is found. Without it, nothing is changed.")
 @options.common
-def sweep(
-    infra: tuple[str, ...], owner: str | None, also: tuple[str, ...], grace: int, yes: bool, as_json: bool
-) -> int:
+def sweep(infra: tuple[str, ...], yes: bool, as_json: bool, **flags: Any) -> int:
     """Uses only the clouds' tags, so it needs no state. A live cluster is never removed.
 
     Exits with 123 if a removal is not verified, and with 1 if a cloud or region could not be searched."""
     with Console() as console:
-        result = skystack.sweep(*infra, delete=yes, owner=owner, also=also, grace=grace, reporter=console)
+        result = skystack.sweep(*infra, delete=yes, reporter=console, **flags)
     if as_json:
         show_json(asdict(result))
     elif result.found:

@@ -133,17 +133,19 @@ def age(moment: float) -> str:
     return f"{durations.rough(time.time() - moment)} ago"
 
 
+def elapsed(started_at: float | None, ended_at: float | None) -> str | None:
+    return durations.rough((ended_at or time.time()) - started_at) if started_at else None
+
+
 def run_or_queue(
-    verb: str,
-    arguments: dict[str, Any],
-    *,
-    clusters: list[str] | None = None,
-    show: Callable[[Any], None] | None = None,
-    yes: bool,
-    as_json: bool,
-    is_async: bool,
+    verb: str, flags: dict[str, Any], clusters: list[str] | None = None, show: Callable[[Any], None] | None = None
 ) -> int:
-    """Returns the exit code. `show` prints the result, which is otherwise printed only with `--json`."""
+    """Runs a long verb's command, at once or with `--async` as a request, and returns the exit code.
+
+    `flags` has the verb's arguments and `options.long_verb`. `show` prints the result in place of `--json`.
+    """
+    arguments = dict(flags)
+    yes, as_json, is_async = map(arguments.pop, ("yes", "as_json", "is_async"))
     request = None
     with Console(yes=yes, as_json=as_json) as console:
         if is_async:

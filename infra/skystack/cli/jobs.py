@@ -2,20 +2,20 @@
 
 import io
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 import skystack
-from skystack.calls.commands import Json, ask_each, select_running_clusters
+from skystack.calls.commands import ask_each
 from skystack.cli import options
-from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
-from skystack.system import durations
-from skystack.system.reporting import Reporter
+from skystack.cli.console import Console, age, elapsed, run_or_queue, show_json, show_table
+from skystack.errors import ClusterNotFoundError
+from skystack.system.reporting import OutputTo
 from skystack.verbs.status import expand, is_glob
 
 JOB_ID = click.IntRange(0, 2**62)
@@ -60,8 +60,7 @@ def queue(clusters: tuple[str, ...], skip_finished: bool, as_json: bool) -> int:
 
 
 def _row(job: "skystack.Job") -> list[object]:
-    took = durations.rough((job.ended_at or time.time()) - job.started_at) if job.started_at else None
-    demand = f"{job.cpus:g}", f"{job.gpus:g}"
+    took, demand = elapsed(job.started_at, job.ended_at), (f"{job.cpus:g}", f"{job.gpus:g}")
     return [job.id, job.name, job.status, job.exit_code, *demand, age(job.submitted_at), took, job.user]
 
 
@@ -109,7 +108,9 @@ def logs(
     if sync_down:
         if only_status or (tail or 0) > 0 or offset:
             raise click.UsageError("--sync-down saves whole logs: drop --status, --tail and --offset.")
-        return _sync_down(cluster, job_ids, as_json)
+        with Console() as console:
+            saved = skystack.download_logs(cluster, job_ids, reporter=console)
+        return show_saved_logs(saved, as_json)
     if len(job_ids) > 1 or any(map(is_glob, job_ids)):
         raise click.UsageError("Only one job's log can be shown. To save several, add --sync-down.")
     job_id = JOB_ID(job_ids[0]) if job_ids else None
@@ -126,19 +127,11 @@ def logs(
     return job.outcome
 
 
-class _Collector(Reporter):
-    def __init__(self) -> None:
-        self.data = bytearray()
-
-    def output(self, data: bytes) -> None:
-        self.data += data
-
-
 def _show_node_log(fetch: Callable[..., None], tail: int | None, as_json: bool) -> int:
     with Console(as_json=as_json) as console:
         if lines := tail_to_show(tail, console, is_following=False):
-            fetch(reporter=(collector := _Collector()))
-            console.output(b"".join(io.BytesIO(collector.data).readlines()[-lines:]))
+            fetch(reporter=OutputTo((log := bytearray()).extend))
+            console.output(b"".join(io.BytesIO(log).readlines()[-lines:]))
         else:
             fetch(reporter=console)
     if as_json:
@@ -146,9 +139,7 @@ def _show_node_log(fetch: Callable[..., None], tail: int | None, as_json: bool) 
     return 0
 
 
-def _sync_down(cluster: str, job_ids: tuple[str, ...], as_json: bool) -> int:
-    with Console() as console:
-        saved = skystack.download_logs(cluster, job_ids, reporter=console)
+def show_saved_logs(saved: dict[int, Path], as_json: bool) -> int:
     if as_json:
         show_json([{"id": job_id, "path": str(path)} for job_id, path in saved.items()])
     else:
@@ -162,16 +153,16 @@ def _sync_down(cluster: str, job_ids: tuple[str, ...], as_json: bool) -> int:
 @click.argument("jobs", nargs=-1, type=JOB_ID)
 @click.option("-a", "--all", "everything", is_flag=True, help="Every job of yours that has not ended.")
 @click.option("-u", "--all-users", is_flag=True, help="Every user's jobs that have not ended.")
-@options.yes
-@options.common
-@options.background
-def cancel(cluster: str, jobs: tuple[int, ...], everything: bool, all_users: bool, **how: Any) -> int:
+@options.long_verb
+def cancel(cluster: str, jobs: tuple[int, ...], **flags: Any) -> int:
     """Without JOBS, cancels your latest running job. CLUSTER may be a glob."""
-    arguments: Json = {"job_ids": list(jobs), "everything": everything, "all_users": all_users}
+    flags["job_ids"] = list(jobs)
     if not is_glob(cluster):
-        return run_or_queue("cancel", {"cluster": cluster, **arguments}, **how)
+        return run_or_queue("cancel", flags | {"cluster": cluster})
     with Console() as console:
-        names = select_running_clusters(cluster, console)
+        names = [record.name for record in skystack.status(cluster, reporter=console) if record.status != "STOPPED"]
+    if not names:
+        raise ClusterNotFoundError(f"No running cluster matches {cluster}.")
     if jobs and len(names) > 1:
         raise click.UsageError(f"Job ids need one cluster, and {cluster} matches {', '.join(names)}.")
-    return run_or_queue("cancel", arguments, clusters=names, **how)
+    return run_or_queue("cancel", flags, names)

@@ -35,37 +35,16 @@ from skystack.cli.console import Console, run_or_queue
 @click.option("--fast", is_flag=True, expose_value=False, help="Skip what is unchanged. Always on.")
 @options.always_on("--resize")
 @options.retry_until_up
-@options.yes
-@options.common
-@options.background
-def launch(
-    entrypoint: tuple[str, ...],
-    cluster: str | None,
-    detach: bool,
-    dryrun: bool,
-    no_setup: bool,
-    force_setup: bool,
-    idle_minutes: float | None,
-    wait_for: str | None,
-    down: bool,
-    replace: bool,
-    clone_disk_from: str | None,
-    retry_until_up: bool,
-    yes: bool,
-    as_json: bool,
-    is_async: bool,
-    **flags: Any,
-) -> int:
+@options.long_verb
+def launch(entrypoint: tuple[str, ...], dryrun: bool, no_setup: bool, **flags: Any) -> int:
     """ENTRYPOINT is a task file or a command. An unchanged cluster skips provisioning and setup."""
-    if dryrun and is_async:
+    if dryrun and flags["is_async"]:
         raise click.UsageError("--dryrun cannot go with --async.")
-    arguments = task_options.task_or_command(entrypoint) | task_options.collect(flags)
-    arguments |= {"cluster": cluster, "clone_disk_from": clone_disk_from, "replace": replace}
-    arguments |= {"idle_minutes": idle_minutes, "down": down, "wait_for": wait_for}
-    arguments |= {"setup": not no_setup, "force_setup": force_setup}
-    if not dryrun:
-        arguments |= {"detach": detach, "retry_until_up": retry_until_up}
-        return run_or_queue("launch", arguments, yes=yes, as_json=as_json, is_async=is_async)
+    arguments = task_options.task_or_command(entrypoint) | task_options.collect(flags) | {"setup": not no_setup}
+    return _dry_run(**arguments) if dryrun else run_or_queue("launch", arguments)
+
+
+def _dry_run(yes: bool, as_json: bool, is_async: bool, detach: bool, retry_until_up: bool, **arguments: Any) -> int:
     from skystack.cli.catalog import show_offers
 
     with Console(yes=yes, as_json=as_json) as console:
@@ -81,27 +60,15 @@ def launch(
 @task_options.overrides
 @task_options.secrets
 @task_options.detach
-@options.yes
-@options.common
-@options.background
-def exec(
-    cluster: str | None,
-    entrypoint: tuple[str, ...],
-    named: str | None,
-    detach: bool,
-    yes: bool,
-    as_json: bool,
-    is_async: bool,
-    **flags: Any,
-) -> int:
+@options.long_verb
+def exec(cluster: str | None, entrypoint: tuple[str, ...], named: str | None, **flags: Any) -> int:
     """ENTRYPOINT is a task file or a command. The workdir is synced; setup and file_mounts are left alone."""
     if named and cluster:
         entrypoint = (cluster, *entrypoint)
     if not (name := named or cluster) or not entrypoint:
         raise click.UsageError("Give a cluster, and a task file or a command.")
     arguments = task_options.task_or_command(entrypoint, may_make_cluster=False) | task_options.collect(flags)
-    arguments |= {"cluster": name, "detach": detach}
-    return run_or_queue("exec", arguments, yes=yes, as_json=as_json, is_async=is_async)
+    return run_or_queue("exec", arguments | {"cluster": name})
 
 
 def _parse_downloads(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -130,22 +97,12 @@ def _parse_downloads(context: click.Context, _: click.Parameter, given: tuple[st
 @task_options.overrides
 @task_options.secrets
 @options.retry_until_up
-@click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)
+@options.always_on("-y", "--yes")
 @options.common
 @options.background
-def run(
-    entrypoint: tuple[str, ...],
-    cluster: str | None,
-    downloads: dict[str, str],
-    retry_until_up: bool,
-    as_json: bool,
-    is_async: bool,
-    **flags: Any,
-) -> int:
+def run(entrypoint: tuple[str, ...], **flags: Any) -> int:
     """It asks nothing, and the lifetime is 6h unless one is given. Exits with the job's code, or with 123 if the
     teardown is not verified, 124 at the lifetime, and 125 if the cluster could not be made ready or was lost."""
     if not entrypoint:
         raise click.UsageError("Give a task file or a command.")
-    arguments = task_options.task_or_command(entrypoint) | task_options.collect(flags)
-    arguments |= {"cluster": cluster, "downloads": downloads, "retry_until_up": retry_until_up}
-    return run_or_queue("run", arguments, yes=True, as_json=as_json, is_async=is_async)
+    return run_or_queue("run", task_options.task_or_command(entrypoint) | task_options.collect(flags) | {"yes": True})

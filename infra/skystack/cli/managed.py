@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from itertools import zip_longest
@@ -14,12 +14,11 @@ import click
 import skystack
 from skystack.calls.commands import Commands, Json
 from skystack.cli import options, task_options
-from skystack.cli.console import Console, age, run_or_queue, show_json, show_table
-from skystack.cli.jobs import JOB_ID, tail_option, tail_to_show
+from skystack.cli.console import Console, age, elapsed, run_or_queue, show_json, show_table
+from skystack.cli.jobs import JOB_ID, show_saved_logs, tail_option, tail_to_show
 from skystack.clouds import registry
 from skystack.clouds.model import Placement
 from skystack.managed.record import Status
-from skystack.system import durations
 from skystack.task import reader
 from skystack.task.model import Overrides
 
@@ -60,16 +59,7 @@ def _parse_job_ids(context: click.Context, parameter: click.Parameter, text: str
 @options.output("table", "json", "id")
 @options.json_and_config
 @options.background
-def launch(
-    entrypoint: tuple[str, ...],
-    alias: str | None,
-    depends_on: list[int],
-    detach: bool,
-    yes: bool,
-    as_json: bool,
-    is_async: bool,
-    **flags: Any,
-) -> int:
+def launch(entrypoint: tuple[str, ...], alias: str | None, **flags: Any) -> int:
     """Run a task, a pipeline or a command to its end. `-o id` only submits it, and prints its id.
 
     Exits with 100 if it failed, 103 if it was cancelled, and 123 if its teardown is not verified."""
@@ -77,21 +67,20 @@ def launch(
         raise click.UsageError("--cluster is another name for --name here. Give one of them.")
     flags["name"] = alias or flags["name"]
     form = click.get_current_context().obj.get("output")
-    if form == "id" and is_async:
+    if form == "id" and flags["is_async"]:
         raise click.UsageError("-o id cannot go with --async, which returns before the job has an id.")
     arguments = task_options.task_or_command(entrypoint) | task_options.collect(flags)
-    arguments |= {"depends_on": depends_on, "detach": detach or form in ("id", "json")}
+    arguments["detach"] = flags["detach"] or form in ("id", "json")
+    # Like JSON, an id has standard output to itself.
+    arguments["as_json"] = flags["as_json"] or form == "id"
 
     def show(job: Json) -> None:
-        if as_json:
+        if flags["as_json"]:
             show_json(job | {"job_ids": [job["id"]]} if form == "json" else job)
         elif form == "id":
             click.echo(job["id"])
 
-    # Like JSON, an id has standard output to itself.
-    return run_or_queue(
-        "jobs_launch", arguments, show=show, yes=yes, as_json=as_json or form == "id", is_async=is_async
-    )
+    return run_or_queue("jobs_launch", arguments, show=show)
 
 
 def _parse_statuses(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> list[str]:
@@ -131,32 +120,21 @@ def _parse_since(context: click.Context, parameter: click.Parameter, text: str |
 def queue(
     skip_finished: bool,
     status: list[str],
-    since: int | None,
-    after: datetime | None,
-    before: datetime | None,
-    infra: str | None,
     all_users: bool,
     limit: int,
     everything: bool,
     verbose: bool,
     yes: bool,
     as_json: bool,
+    **filters: Any,
 ) -> None:
     """Show managed jobs, with their recoveries and cost so far."""
-    if since is not None and after:
-        raise click.UsageError("Give --since or --after, not both.")
-    first = after.timestamp() if after else -math.inf if since is None else time.time() - since
-    last = before.timestamp() if before else math.inf
-    statuses, place = set(status) - {UNFINISHED}, _parse_infra(infra or "*")
+    matches = _job_filter(set(status) - {UNFINISHED}, **filters)
     with Console(yes=yes) as console:
         if all_users:
             console.note(OWN_CONTROLLER)
         listed = skystack.jobs_queue(skip_finished=skip_finished or UNFINISHED in status, reporter=console)
-    found = [
-        job
-        for job in listed
-        if (not statuses or job.status in statuses) and first <= job.submitted_at <= last and _is_in_infra(job, place)
-    ]
+    found = list(filter(matches, listed))
     older = [] if everything else [job.id for job in reversed(found) if job.ended_at][limit:]
     found = [job for job in found if not (job.ended_at and older and job.id <= older[0])]
     if as_json:
@@ -167,15 +145,23 @@ def queue(
         console.note(f"There are no {'such ' if listed or status or skip_finished else ''}managed jobs.")
 
 
-def _parse_infra(infra: str) -> list[str]:
-    """Splits CLOUD/REGION/ZONE as a task does, with * for a part that is left open. Raises InputError."""
-    asked = reader.from_command(None, Overrides({"infra": infra}), registry.names).resources[0]
-    return Placement(asked.region, asked.zone).within(asked.cloud or "*").lower().split("/")
+def _job_filter(
+    statuses: set[str], since: int | None, after: datetime | None, before: datetime | None, infra: str | None
+) -> Callable[["skystack.ManagedJob"], bool]:
+    if since is not None and after:
+        raise click.UsageError("Give --since or --after, not both.")
+    first = after.timestamp() if after else -math.inf if since is None else time.time() - since
+    last = before.timestamp() if before else math.inf
+    # CLOUD/REGION/ZONE is read as in a task, with * for a part that is left open.
+    asked = reader.from_command(None, Overrides({"infra": infra or "*"}), registry.names).resources[0]
+    place = Placement(asked.region, asked.zone).within(asked.cloud or "*").lower().split("/")
 
+    def matches(job: "skystack.ManagedJob") -> bool:
+        parts = zip_longest(place, (job.infra or "").lower().split("/"))
+        is_there = all(wanted in (None, "", "*", has) for wanted, has in parts)
+        return is_there and (not statuses or job.status in statuses) and first <= job.submitted_at <= last
 
-def _is_in_infra(job: "skystack.ManagedJob", place: list[str]) -> bool:
-    parts = zip_longest(place, (job.infra or "").lower().split("/"))
-    return all(wanted in (None, "", "*", has) for wanted, has in parts)
+    return matches
 
 
 def show_jobs(jobs: Sequence["skystack.ManagedJob"], *, verbose: bool) -> None:
@@ -186,7 +172,7 @@ def show_jobs(jobs: Sequence["skystack.ManagedJob"], *, verbose: bool) -> None:
 def _row(job: "skystack.ManagedJob", verbose: bool) -> list[object]:
     number = next((n for n, stage in enumerate(job.stages, 1) if stage["status"] != "SUCCEEDED"), len(job.stages))
     stage = f"{number}/{len(job.stages)} {job.stages[number - 1]['name'] or ''}" if len(job.stages) > 1 else None
-    took = durations.rough((job.ended_at or time.time()) - job.started_at) if job.started_at else None
+    took = elapsed(job.started_at, job.ended_at)
     lines = [line.strip() for line in (job.reason or "").splitlines()]
     row: list[object] = [job.id, job.name, stage, job.status, job.recoveries, job.infra, age(job.submitted_at), took]
     row.append(f"{job.cost:.2f}")
@@ -203,30 +189,18 @@ def _row(job: "skystack.ManagedJob", verbose: bool) -> list[object]:
 @click.option("--controller", is_flag=True, help="Show what the controller has done for the job.")
 @refresh
 @options.common
-def logs(
-    job_id: int | None,
-    task: str | None,
-    name: str | None,
-    follow: bool,
-    tail: int | None,
-    sync_down: bool,
-    controller: bool,
-    yes: bool,
-    as_json: bool,
-) -> int:
+def logs(job_id: int | None, sync_down: bool, tail: int | None, yes: bool, as_json: bool, **flags: Any) -> int:
     """Show or follow the output of all of a job's attempts.
 
     Without JOB_ID, the latest job. TASK is the name or number of one task of a pipeline. Exits as `jobs launch`
     does, with 101 if the job has not ended, and with 102 if there is none."""
     if sync_down:
-        if (tail or 0) > 0 or task:
+        if (tail or 0) > 0 or flags["task"]:
             raise click.UsageError("--sync-down saves the whole log: drop --tail and TASK.")
-        return _sync_down(job_id, name, controller, yes, as_json)
+        return _sync_down(job_id, flags["name"], flags["controller"], yes, as_json)
     with Console(yes=yes, as_json=as_json) as console:
-        tail = tail_to_show(tail, console, is_following=follow)
-        job = skystack.jobs_logs(
-            job_id, task, name=name, follow=follow, tail=tail, controller=controller, reporter=console
-        )
+        tail = tail_to_show(tail, console, is_following=flags["follow"])
+        job = skystack.jobs_logs(job_id, tail=tail, reporter=console, **flags)
         Commands(console, console.error).report_managed_job(job)
     if as_json:
         show_json(asdict(job))
@@ -234,20 +208,16 @@ def logs(
 
 
 def _sync_down(job_id: int | None, name: str | None, controller: bool, yes: bool, as_json: bool) -> int:
-    from skystack.verbs import jobs as log_files
+    from skystack.verbs.jobs import DEFAULT_FOLDER, log_folder, saving_output
 
     with Console(yes=yes, as_json=as_json) as console:
         # This finds the job and shows nothing of its log.
         job = skystack.jobs_logs(job_id, name=name, follow=False, tail=0, controller=True, reporter=console)
-    folder = log_files.log_folder(Path(log_files.DEFAULT_FOLDER, "managed_jobs"), job.id, job.submitted_at)
+    folder = log_folder(Path(DEFAULT_FOLDER, "managed_jobs"), job.id, job.submitted_at)
     path = folder / ("controller.log" if controller else "run.log")
-    with log_files.saving_output(path) as writer:
+    with saving_output(path) as writer:
         skystack.jobs_logs(job.id, follow=False, controller=controller, reporter=writer)
-    if as_json:
-        show_json([{"id": job.id, "path": str(path)}])
-    else:
-        click.echo(f"Job {job.id} logs: {path}")
-    return 0
+    return show_saved_logs({job.id: path}, as_json)
 
 
 @jobs.command()
@@ -257,17 +227,8 @@ def _sync_down(job_id: int | None, name: str | None, controller: bool, yes: bool
 @all_users
 @options.always_on("--graceful")
 @click.option("--graceful-timeout", type=int, hidden=True)
-@options.yes
-@options.common
-@options.background
-def cancel(
-    job_ids: tuple[int, ...],
-    name: str | None,
-    everything: bool,
-    all_users: bool,
-    graceful_timeout: int | None,
-    **how: Any,
-) -> int:
+@options.long_verb
+def cancel(job_ids: tuple[int, ...], all_users: bool, graceful_timeout: int | None, **flags: Any) -> int:
     """End jobs and destroy their clusters.
 
     Exits with 123 unless the clouds confirm that they are gone."""
@@ -275,5 +236,5 @@ def cancel(
         Console().note(OWN_CONTROLLER)
     if graceful_timeout is not None:
         Console().note("--graceful-timeout has no effect here: the controller waits until cached writes are saved.")
-    arguments = {"job_ids": list(job_ids), "name": name, "everything": everything or all_users}
-    return run_or_queue("jobs_cancel", arguments, **how)
+    flags |= {"job_ids": list(job_ids), "everything": flags["everything"] or all_users}
+    return run_or_queue("jobs_cancel", flags)

@@ -20,11 +20,6 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _debug(context: click.Context, _: click.Parameter, is_on: bool) -> None:
-    if is_on:
-        os.environ["SKYSTACK_DEBUG"] = "1"
-
-
 def _trace(context: click.Context, _: click.Parameter, path: str | None) -> None:
     if path and not context.resilient_parsing:
         from pathlib import Path
@@ -86,9 +81,9 @@ def _config(context: click.Context, _: click.Parameter, words: tuple[str, ...]) 
             raise InputError(f"{error}\nA command with a --config of its own goes in quotes, or after --.") from None
 
 
-def _flush_timeout(context: click.Context, _: click.Parameter, seconds: int | None) -> None:
-    if seconds is not None:
-        os.environ["SKYSTACK_FLUSH_TIMEOUT"] = str(seconds)
+def _exported(variable: str) -> Callable[[click.Context, click.Parameter, int | None], None]:
+    """Returns a callback that puts an option's value into the environment, where the engine's plugin sees it too."""
+    return lambda _context, _parameter, value: os.environ.update({variable: str(int(value))} if value else {})
 
 
 def always_on(*flags: str) -> Callable[[Command], Command]:
@@ -108,6 +103,7 @@ def complete_cluster(context: click.Context, _: click.Parameter, start: str) -> 
     return [record.name for record in index.records() if record.name.startswith(start)]
 
 
+_debug = _exported("SKYSTACK_DEBUG")
 debug = stacked(
     click.option("--debug", is_flag=True, expose_value=False, callback=_debug, help="Show tracebacks."),
     click.option("--trace", metavar="FILE", expose_value=False, callback=_trace, help="Write a timeline for Perfetto."),
@@ -131,13 +127,14 @@ graceful = stacked(
         "--graceful-timeout",
         type=click.IntRange(1),
         expose_value=False,
-        callback=_flush_timeout,
+        callback=_exported("SKYSTACK_FLUSH_TIMEOUT"),
         metavar="SECONDS",
         help="How long to wait for cached writes to reach their buckets. By default, 600.",
     ),
 )
 background = click.option("--async/--no-async", "is_async", help="Print a request's id, and go on in the background.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+long_verb = stacked(yes, common, background)
 retry_until_up = click.option("-r", "--retry-until-up", is_flag=True, help="Keep trying while there is no capacity.")
 cluster = click.argument("cluster", shell_complete=complete_cluster)
 clusters = click.argument("clusters", nargs=-1, shell_complete=complete_cluster)

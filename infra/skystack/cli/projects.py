@@ -25,12 +25,7 @@ def validate(files: tuple[str, ...], as_json: bool) -> int:
     """Reads only the files. Lists valid fields that skystack cannot honour, and exits with 2 for an error."""
     results = skystack.validate(*files)
     if as_json:
-        show_json(
-            [
-                {**vars(result), "valid": result.valid, "tasks": [task_to_json(task) for task in result.tasks]}
-                for result in results
-            ]
-        )
+        show_json([vars(r) | {"valid": r.valid, "tasks": list(map(task_to_json, r.tasks))} for r in results])
     else:
         for result in results:
             if result.error:
@@ -115,34 +110,14 @@ def _describe_workflows(workflows: "Workflows", trust: str | None) -> None:
 @task_options.overrides
 @task_options.ttl
 @options.common
-def compile(
-    tasks: tuple[str, ...],
-    cluster: str | None,
-    check: bool,
-    repin: bool,
-    replace: bool,
-    rerun: bool,
-    force_setup: bool,
-    no_overrides: bool,
-    as_json: bool,
-    **flags: Any,
-) -> int:
+def compile(tasks: tuple[str, ...], check: bool, no_overrides: bool, as_json: bool, **flags: Any) -> int:
     """Without TASKS, every stack of the project is compiled again. Needs no cloud credentials."""
-    given = task_options.collect(flags)
-    if not (no_overrides or any(given.values())):
-        given = {}
+    arguments = task_options.collect(flags)
+    # Without any, the stack file keeps those of earlier flags.
+    if not (no_overrides or arguments["overrides"] or arguments["envs"]):
+        del arguments["overrides"], arguments["envs"]
     with Console() as console:
-        stacks = skystack.compile(
-            *tasks,
-            cluster=cluster,
-            check=check,
-            repin=repin,
-            replace=replace,
-            rerun=rerun,
-            force_setup=force_setup,
-            reporter=console,
-            **given,
-        )
+        stacks = skystack.compile(*tasks, check=check, reporter=console, **arguments)
     if as_json:
         show_json([{**vars(stack), "stack_file": str(stack.stack_file)} for stack in stacks])
     else:

@@ -1,16 +1,14 @@
 """`requests list`, `logs`, `wait` and `cancel`."""
 
-import time
-
 import click
 
 import skystack
 from skystack.cli import options
-from skystack.cli.console import Console, age, show_json, show_table
+from skystack.cli.console import Console, age, elapsed, show_json, show_table
+from skystack.clusters import index
 from skystack.errors import NotVerifiedError
 from skystack.request_queue import queries
 from skystack.request_queue.model import BRING_UP, Request, RequestStatus
-from skystack.system import durations
 
 NOT_ENDED = 101
 request_id = click.argument("request_id", metavar="ID")
@@ -37,9 +35,8 @@ def list_requests(everything: bool, as_json: bool) -> None:
 
 
 def _row(one: Request) -> list[object]:
-    took = durations.rough((one.ended_at or time.time()) - one.started_at) if one.started_at else None
     detail = one.error.message.partition("\n")[0] if one.error else one.detail
-    clusters = " ".join(one.clusters) or None
+    clusters, took = " ".join(one.clusters) or None, elapsed(one.started_at, one.ended_at)
     return [one.id, one.verb, clusters, one.status, one.exit_code, age(one.created_at), took, detail]
 
 
@@ -81,12 +78,10 @@ def _report(request: Request, console: Console, as_json: bool) -> int:
 @requests.command(short_help="Withdraw or interrupt requests.")
 @click.argument("request_ids", metavar="[IDS]...", nargs=-1)
 @click.option("-a", "--all", "everything", is_flag=True, help="Every request that has not ended.")
-@click.option("-y", "--yes", is_flag=True, expose_value=False, hidden=True)
+@options.always_on("-y", "--yes")
 @options.common
 def cancel(request_ids: tuple[str, ...], everything: bool, as_json: bool) -> int:
     """Interrupts a running request as Ctrl-C does, and waits for it. Exits with 123 if a teardown is not verified."""
-    from skystack.clusters import index
-
     if bool(request_ids) == everything:
         raise click.UsageError("Name the requests, or give --all.")
     with Console() as console:

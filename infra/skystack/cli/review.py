@@ -27,24 +27,14 @@ refresh_option = click.option("--refresh", is_flag=True, help="Ask the clouds fo
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 3 if there are changes.")
 @click.option("--strict", is_flag=True, help="Exit with 1 if a change would be refused, or a task was never compiled.")
 @options.common
-@click.pass_context
-def plan(
-    context: click.Context,
-    stacks: tuple[str, ...],
-    base: str | None,
-    form: str | None,
-    refresh: bool,
-    detailed_exitcode: bool,
-    strict: bool,
-    as_json: bool,
-) -> int:
+def plan(stacks: tuple[str, ...], form: str | None, detailed_exitcode: bool, strict: bool, **flags: Any) -> int:
     """Changes nothing. Without --base, it compares with what is deployed."""
-    if as_json and form not in (None, "json"):
+    if (as_json := flags.pop("as_json")) and form not in (None, "json"):
         raise click.UsageError(f"--json cannot go with --format {form}.")
-    context.ensure_object(dict)["json"] = as_json = as_json or form == "json"
+    click.get_current_context().ensure_object(dict)["json"] = as_json = as_json or form == "json"
     try:
         with Console() as console:
-            result = skystack.plan(*stacks, base=base, refresh=refresh, reporter=console)
+            result = skystack.plan(*stacks, **flags, reporter=console)
     except InputError as error:
         # The message may quote the Pulumi.yaml of an untrusted pull request.
         raise InputError(printable(" ".join(str(error).split()))) from error
@@ -65,13 +55,11 @@ def plan(
 @click.option("--prune", is_flag=True, help="Destroy the project's clusters whose stack files were deleted.")
 @refresh_option
 @click.option("--parallel", default=4, type=click.IntRange(1), metavar="N", help="Stacks at once. By default, 4.")
-@options.yes
-@options.common
-@options.background
-def apply(stacks: tuple[str, ...], prune: bool, refresh: bool, parallel: int, as_json: bool, **how: Any) -> int:
+@options.long_verb
+def apply(stacks: tuple[str, ...], **flags: Any) -> int:
     """Shows the plan and asks. One stack's failure does not stop the others, and no ended cluster is made again."""
-    arguments = {"stacks": list(stacks), "prune": prune, "refresh": refresh, "parallel": parallel}
-    return run_or_queue("apply", arguments, show=show_json if as_json else _show_outcomes, as_json=as_json, **how)
+    show = show_json if flags["as_json"] else _show_outcomes
+    return run_or_queue("apply", flags | {"stacks": list(stacks)}, show=show)
 
 
 def _show_outcomes(stacks: list[Json]) -> None:

@@ -98,7 +98,8 @@ class Commands(click.Group):
             return None
         module, summary = COMMANDS[cmd_name]
         command: click.Command = getattr(importlib.import_module(f"skystack.cli.{module}"), cmd_name.replace("-", "_"))
-        command.short_help, command.help = summary, f"{summary}\n\n{command.callback.__doc__ or ''}".strip()
+        details = command.callback.__doc__ if command.callback else None
+        command.short_help, command.help = summary, f"{summary}\n\n{details or ''}".strip()
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:

@@ -1,5 +1,7 @@
 """`status`."""
 
+from typing import Any
+
 import click
 
 import skystack
@@ -31,18 +33,11 @@ MANAGED_JOBS_SHOWN = 5
 @options.always_on("--show-pools/--no-show-pools")
 @options.common
 def status(
-    clusters: tuple[str, ...],
-    refresh: bool,
-    verbose: bool,
-    ip: bool,
-    endpoints: bool,
-    endpoint: int | None,
-    show_managed_jobs: bool | None,
-    as_json: bool,
+    clusters: tuple[str, ...], refresh: bool, verbose: bool, show_managed_jobs: bool | None, as_json: bool, **asked: Any
 ) -> int:
     """CLUSTERS are names or globs. This never waits for a launch."""
-    if ip or endpoints or endpoint:
-        return _show_addresses(clusters, ip, endpoints, endpoint, as_json)
+    if any(asked.values()):
+        return _show_addresses(clusters, as_json, **asked)
     with Console() as console:
         records = skystack.status(*clusters, refresh=refresh, reporter=console)
     if as_json:
@@ -97,18 +92,20 @@ def _machine(record: Record) -> str | None:
     return f"{kind} (spot)" if record.machines.get("use_spot") else kind
 
 
-def _show_addresses(clusters: tuple[str, ...], ip: bool, endpoints: bool, port: int | None, as_json: bool) -> int:
-    if len(clusters) != 1 or ip + endpoints + bool(port) > 1:
+def _show_addresses(clusters: tuple[str, ...], as_json: bool, ip: bool, endpoints: bool, endpoint: int | None) -> int:
+    if len(clusters) != 1 or ip + endpoints + bool(endpoint) > 1:
         raise click.UsageError("Name one cluster, and give one of --ip, --endpoints and --endpoint.")
     with Console() as console:
         if len(names := expand(clusters, console)) != 1:
             raise InputError(f"{clusters[0]} must match one cluster, and matches {', '.join(names) or 'none'}.")
         (cluster,) = names
         found = skystack.ip(cluster, reporter=console) if ip else skystack.endpoints(cluster, reporter=console)
-    if isinstance(found, dict) and port:
-        if port not in found:
-            raise SkystackError(f"{cluster} does not open port {port}. Add it to the task's ports, and launch again.")
-        found = found[port]
+    if isinstance(found, dict) and endpoint:
+        if endpoint not in found:
+            raise SkystackError(
+                f"{cluster} does not open port {endpoint}. Add it to the task's ports, and launch again."
+            )
+        found = found[endpoint]
     if as_json:
         show_json(found)
     elif isinstance(found, str):

@@ -16,7 +16,7 @@ def storage() -> None:
 
 
 @storage.command()
-@click.option("-v", "--verbose", is_flag=True, expose_value=False, hidden=True)
+@options.always_on("-v", "--verbose")
 @options.common
 def ls(as_json: bool) -> int:
     """Show the buckets that skystack has made.
@@ -42,13 +42,11 @@ def ls(as_json: bool) -> int:
 @storage.command()
 @click.argument("names", nargs=-1)
 @click.option("-a", "--all", "everything", is_flag=True, help="Every bucket of yours that skystack has made.")
-@options.yes
-@options.common
-@options.background
-def delete(names: tuple[str, ...], everything: bool, **how: Any) -> int:
+@options.long_verb
+def delete(names: tuple[str, ...], everything: bool, **flags: Any) -> int:
     """Delete buckets, with all their files.
 
     NAMES are names, globs or URLs. Exits with 123 unless the cloud confirms that they are gone."""
     if bool(names) == everything:
         raise click.UsageError("Name the buckets, or give --all.")
-    return run_or_queue("storage_delete", {"names": list(names or ["*"])}, **how)
+    return run_or_queue("storage_delete", flags | {"names": list(names or ["*"])})

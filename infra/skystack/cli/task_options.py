@@ -28,6 +28,10 @@ FIELDS = {
     "--local-disk": "A local disk, such as nvme:100+.",
     "--image-id": "A machine or container image.",
 }
+# The options that override a task's field, by the field's name.
+OVERRIDES = {flag[2:].replace("-", "_") for flag in FIELDS} | set(
+    "name cloud region zone gpus instance_type use_spot ports service ttl priority priority_class job_recovery".split()
+)
 
 overrides = stacked(
     click.option("-n", "--name", help="The job's name."),
@@ -54,8 +58,8 @@ secrets = stacked(
 
 
 def collect(flags: dict[str, Any]) -> dict[str, Any]:
-    """Returns the keyword arguments `overrides`, `envs` and, where the command has them, `secrets`."""
-    collected = {}
+    """Returns the flags, with those about the task gathered into `overrides`, `envs` and, if it has any, `secrets`."""
+    flags = dict(flags)
     for kind in "env", "secret":
         if kind in flags:
             values: dict[str, str] = {}
@@ -63,14 +67,15 @@ def collect(flags: dict[str, Any]) -> dict[str, Any]:
                 values |= variables.from_file(file)
                 if kind == "secret":
                     secret_files.remember(file)
-            collected[kind + "s"] = values | variables.from_flags(f"--{kind}", flags.pop(kind))
+            flags[kind + "s"] = values | variables.from_flags(f"--{kind}", flags.pop(kind))
     if (text := flags.get("priority")) is not None:
         # As in SkyPilot, `--priority` gives the task's priority or its priority_class, and clears the other.
         field = "priority" if re.fullmatch(r"[-+]?\d+", text.strip()) else "priority_class"
         flags |= {"priority": "none", "priority_class": "none", field: text}
     flags["ports"] = ",".join(flags["ports"]) or None
     flags["service"] = "none" if flags.pop("no_service", False) else None
-    return collected | {"overrides": {name: str(value) for name, value in flags.items() if value is not None}}
+    fields = {name: flags.pop(name) for name in list(flags) if name in OVERRIDES}
+    return flags | {"overrides": {name: str(value) for name, value in fields.items() if value is not None}}
 
 
 def task_or_command(words: tuple[str, ...], *, may_make_cluster: bool = True) -> dict[str, Any]:
@@ -83,7 +88,9 @@ def task_or_command(words: tuple[str, ...], *, may_make_cluster: bool = True) ->
     if os.path.exists(text) and not os.path.isdir(text):
         is_task = is_yaml or not os.access(text, os.X_OK)
     else:
-        is_task = is_yaml and (len(text.split()) == 1 or _is_folder_with_space(os.path.dirname(text)))
+        # Only a folder with a space in its name tells `my tasks/a.yaml` from `./train.sh a.yaml`.
+        folder = os.path.dirname(text)
+        is_task = is_yaml and (len(text.split()) == 1 or (" " in folder and os.path.isdir(folder)))
     if is_task:
         return {"task": text}
     if may_make_cluster and is_yaml and len(words) == 1 and _looks_like_file_name(text):
@@ -96,8 +103,3 @@ def _looks_like_file_name(text: str) -> bool:
     words = text.split()
     is_plain = all(re.fullmatch(r"[\w(][\w.()-]*", word) for word in words)
     return is_plain and not shutil.which(words[0]) and not os.path.exists(words[-1])
-
-
-def _is_folder_with_space(path: str) -> bool:
-    """Whether this is a folder with a space in its name. That tells `my tasks/a.yaml` from `./train.sh a.yaml`."""
-    return " " in path and os.path.isdir(path)

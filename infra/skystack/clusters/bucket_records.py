@@ -4,14 +4,11 @@ The Claim notes each among the cluster's services before it is made, so a teardo
 """
 
 import time
-from typing import TYPE_CHECKING
 
 from skystack.clouds import cluster_tags
+from skystack.clouds.buckets import Tags, store
 from skystack.clouds.model import ClusterRef, Leftover
-
-if TYPE_CHECKING:
-    from skystack.clouds.buckets import Tags
-    from skystack.task.buckets import Address
+from skystack.task.buckets import Address, split_url
 
 USED, TEMPORARY = "bucket ", "temporary bucket "
 # On every bucket that skystack has made, with the format of its marks.
@@ -23,34 +20,26 @@ def has_any(cluster: ClusterRef) -> bool:
     return any(service.startswith(USED) for service in cluster.services)
 
 
-def addresses(cluster: ClusterRef, kind: str) -> list["Address"]:
+def addresses(cluster: ClusterRef, kind: str) -> list[Address]:
     """Lists the cluster's buckets of one kind: USED or TEMPORARY."""
-    from skystack.task.buckets import split_url
 
     urls = (service.removeprefix(kind) for service in cluster.services if service.startswith(kind))
     return [found[0] for found in map(split_url, urls) if found]
 
 
-def marks_for(cluster: ClusterRef, *, persistent: bool) -> "Tags":
+def marks_for(cluster: ClusterRef, *, persistent: bool) -> Tags:
     lasting = {MADE: FORMAT, cluster_tags.OWNER: cluster.owner, cluster_tags.CREATED: str(int(time.time()))}
     return lasting if persistent else lasting | {cluster_tags.ID: cluster.id, cluster_tags.NAME: cluster.name}
 
 
 def leftovers(cluster: ClusterRef) -> list[Leftover]:
     """Lists the temporary buckets that still carry the cluster's id, in any store. Raises CloudError."""
-    if not any(service.startswith(TEMPORARY) for service in cluster.services):
-        return []
-    from skystack.clouds.buckets import store
-
-    own = (
-        one for one in addresses(cluster, TEMPORARY) if store(one.store).tags(one).get(cluster_tags.ID) == cluster.id
-    )
+    temporary = addresses(cluster, TEMPORARY)
+    own = [one for one in temporary if store(one.store).tags(one).get(cluster_tags.ID) == cluster.id]
     return [Leftover(KIND, str(address), is_shared=True) for address in own]
 
 
 def delete(item: Leftover) -> None:
-    from skystack.clouds.buckets import store
-    from skystack.task.buckets import split_url
 
     if found := split_url(item.id):
         store(found[0].store).delete(found[0])

@@ -39,15 +39,6 @@ def list_nodes(cluster: ClusterRef, expected: Sequence[str], sleep: Callable[[fl
     return seen
 
 
-def running_workers(record: Record) -> list[Node]:
-    """Lists the workers that the cloud calls running now."""
-    return (
-        [node for node in with_current_nodes(record).nodes[1:] if node.state is NodeState.RUNNING]
-        if record.nodes[1:]
-        else []
-    )
-
-
 def status_of(is_settled: bool, nodes: Sequence[Node], extra: Sequence[str]) -> tuple[Status, str | None]:
     """Returns the status and its reason, going by the cloud alone. The agents may still contradict UP."""
     if extra and is_settled:
@@ -125,11 +116,10 @@ def _with_agent_status(record: Record, earlier_reason: str | None) -> Record:
         )
     except SkystackError as error:
         return replace(record, status=Status.INIT, reason=f"the agent does not answer: {error}")
-    where = [f" on node {node.id}" if len(found) > 1 else "" for node in record.nodes]
     faults = (
-        f"autostop does not work{w}: {f.autostop_failure}"
-        for f, w in zip(found, where, strict=True)
-        if f.autostop_failure
+        f"autostop does not work{f' on node {node.id}' if found[1:] else ''}: {one.autostop_failure}"
+        for node, one in zip(record.nodes, found, strict=True)
+        if one.autostop_failure
     )
     record = replace(record, autostop=encode(found[0].autostop), reason=next(faults, None))
     if any(one.marker is None for one in found):

@@ -109,10 +109,9 @@ def from_state(stack: "Stack", state: "State | None") -> Record | None:
 
 def with_local_fields(stored: Record, known: Record | None) -> Record:
     """Adds what Pulumi's state does not know of the cluster, such as an autostop that was set later."""
-    if not known or known.cluster.life != stored.cluster.life:
-        return shared_autostop.applied(stored)
-    remembered = {name: getattr(known, name) for name in ("autodown", "autostop", "only_stops", "is_stuck")}
-    stored = replace(stored, **remembered)
+    if known and known.cluster.life == stored.cluster.life:
+        remembered = {name: getattr(known, name) for name in ("autodown", "autostop", "only_stops", "is_stuck")}
+        stored = replace(stored, **remembered)
     return shared_autostop.applied(stored)
 
 
@@ -174,7 +173,7 @@ def reconciled(record: Record, reporter: Reporter, seen: health.NodeListing | No
             return health.refreshed(record, thorough=True)
         index.forget(record.cluster.id)
         return stored and health.refreshed(stored, thorough=True)
-    # A survey made for the record says nothing of nodes or places that only the state knows.
+    # A listing made for the record says nothing of nodes or places that only the state knows.
     is_same = (stored.cluster, stored.node_ids) == (record.cluster, record.node_ids)
     stored = replace(with_local_fields(stored, record), reason=record.reason)
     return health.refreshed(stored, seen if is_same else None, thorough=True)

@@ -66,9 +66,7 @@ Verdict = Reached | StillThere | Unknown
 
 def verdict(goal: Goal, seen: Sequence[Item], terminating_is_irreversible: bool) -> Verdict:
     """Compares a listing with the goal."""
-    accepted = {NodeState.GONE}
-    if terminating_is_irreversible:
-        accepted.add(NodeState.TERMINATING)
+    accepted = {NodeState.GONE, NodeState.TERMINATING} if terminating_is_irreversible else {NodeState.GONE}
     # After a destroy, a stopped instance still bills.
     if goal is Goal.STOPPED:
         accepted |= {NodeState.STOPPING, NodeState.STOPPED}
@@ -112,10 +110,11 @@ class Verifier:
                 return found
             if goal is Goal.REMAINS_GONE and isinstance(found, StillThere) and found.has_node:
                 return found
-            refusal = self._request_goal(goal, found.items) if isinstance(found, StillThere) else None
+            left = found.items if isinstance(found, StillThere) else ()
+            refusal = self._request_goal(goal, left)
             # What was just asked for gets one more look, however late it is.
-            is_new = isinstance(found, StillThere) and not pushed.issuperset(found.items)
-            pushed.update(found.items if isinstance(found, StillThere) else ())
+            is_new = not pushed.issuperset(left)
+            pushed.update(left)
             if asked_at > began and not is_new and (asked_at >= began + timeout or (refusal and refusal.is_final)):
                 return Unknown(f"{found}; {refusal}") if refusal else found
             self.reporter.step(f"Verifying: {found}")
@@ -169,10 +168,6 @@ def is_gone(cluster: ClusterRef) -> bool:
     return isinstance(check_once(cluster), Reached)
 
 
-def timeout_for(cloud: Cloud) -> float:
-    return home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.traits.state_change_timeout)
-
-
 @tracing.span("cloud", "verify")
 def verify(
     cluster: ClusterRef, goal: Goal, reporter: Reporter, *, may_be_new: bool = True, spare: Collection[str] = ()
@@ -180,7 +175,8 @@ def verify(
     """Deletes or stops what is left until the cloud confirms the goal. Raises NotVerifiedError if it does not."""
     cloud = registry.load(cluster.cloud)
     verifier = Verifier(cloud, cloud.observer(cluster), reporter, buckets=lambda: bucket_records.leftovers(cluster))
-    found = verifier.poll(goal, timeout_for(cloud), may_be_new=may_be_new, spare=spare)
+    timeout = home.seconds("SKYSTACK_VERIFY_TIMEOUT", cloud.traits.state_change_timeout)
+    found = verifier.poll(goal, timeout, may_be_new=may_be_new, spare=spare)
     if not isinstance(found, Reached):
         what = {Goal.STOPPED: "The stop", Goal.ORPHANS_GONE: "The removal of orphans"}.get(goal, "The teardown")
         raise NotVerifiedError(f"{what} of {cluster.name} is not verified: {found}")

@@ -49,14 +49,11 @@ def flags(bucket: Bucket) -> list[str]:
 def grant(cluster: ClusterRef, found: Sequence[ResolvedBucket], reporter: Reporter) -> None:
     """Lets the cluster's own identity use these buckets, and no others that it has had."""
     cloud = registry.load(cluster.cloud)
-    own = [one for one in found if one.address.store in cloud.traits.bucket_stores[:1]]
+    own_store = cloud.traits.bucket_stores[:1]
+    own = [one for one in found if one.address.store in own_store]
     writable = {one.address for one in own if one.may_write}
     rights = [BucketGrant(address, address in writable) for address in dict.fromkeys(one.address for one in own)]
-    former = [
-        one
-        for one in bucket_records.addresses(cluster, bucket_records.USED)
-        if one.store in cloud.traits.bucket_stores[:1]
-    ]
+    former = [one for one in bucket_records.addresses(cluster, bucket_records.USED) if one.store in own_store]
     for line in cloud.feature(Storage).grant(cluster, rights, former) if rights or former else ():
         reporter.warn(f"{line} Unless it is public, ask its owner, or see remote_identity.")
 
@@ -111,10 +108,10 @@ class Buckets:
         cluster, persistent = self._cluster, one.bucket.persistent
         if not persistent and one.address not in bucket_records.addresses(cluster, bucket_records.TEMPORARY):
             raise SkystackError(f"{one.address} has been deleted since {cluster.name} was given it. Rename it.")
-        site = BucketLocation.of(cluster, self._machines.placement, one.store.cloud)
+        place = BucketLocation.of(cluster, self._machines.placement, one.store.cloud)
         of_job = ownership.note_bucket(cluster.name, str(one.address))
         try:
-            one.store.create(one.address, {**bucket_records.marks_for(cluster, persistent=persistent), **of_job}, site)
+            one.store.create(one.address, {**bucket_records.marks_for(cluster, persistent=persistent), **of_job}, place)
         except CloudError:
             # Another launch of the same task may have come first.
             with suppress(CloudError):
@@ -136,9 +133,8 @@ class Buckets:
             carried = {}
         if carried.get(cluster_tags.ID) == cluster.id:
             if one.bucket.persistent:
-                one.store.set_tags(
-                    one.address, {k: v for k, v in carried.items() if k not in (cluster_tags.ID, cluster_tags.NAME)}
-                )
+                lasting = {k: v for k, v in carried.items() if k not in (cluster_tags.ID, cluster_tags.NAME)}
+                one.store.set_tags(one.address, lasting)
                 self._reporter.note(f"{one.address} is now persistent.")
         elif cluster_tags.ID in carried:
             self._reporter.warn(f"{one.address} will be deleted with the cluster {carried.get(cluster_tags.NAME)!r}.")

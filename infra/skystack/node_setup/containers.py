@@ -31,7 +31,7 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
     # A password goes to no other registry than its own.
     has_login = variables.get(PASSWORD) and (login_server(variables.get(SERVER, "")) or HUB).partition("/")[0] == host
     identity = None if has_login else cloud.feature(Credentials).registry_login(host)
-    wish = {
+    request = {
         "image": wanted.image,
         "named": machines.container,
         "options": wanted.options,
@@ -40,17 +40,14 @@ def provide(agent: Agent, machines: Machines, payload: Payload) -> None:
         "login": f"{variables.get(USERNAME, '')}:{variables[PASSWORD]}" if has_login else None,
         "identity": identity and identity._asdict(),
     }
-    agent.contain(wish)
+    agent.contain(request)
 
 
 def loss(record: Record | None, after: Machines) -> str | None:
     """Names the change that would lose what is in the cluster's containers, if there is one."""
-    before = record and lookup.machines_of(record)
-    return (
-        containers.describe_loss(containers.for_machines(before, {}), containers.for_machines(after, {}))
-        if before
-        else None
-    )
+    if not (before := record and lookup.machines_of(record)):
+        return None
+    return containers.describe_loss(containers.for_machines(before, {}), containers.for_machines(after, {}))
 
 
 def refuse_if_busy(record: Record | None, after: Machines, reporter: Reporter) -> None:

@@ -19,10 +19,8 @@ INSTALLS_DRIVER = re.compile(r"nvidia-(driver|open|headless)|cuda-drivers|ubuntu
 
 def may_bring_driver(machines: Machines, setup: str) -> bool:
     """Whether the task may install the driver itself. A pod's is its host's."""
-    is_own_image = bool(setup and (machines.image or machines.disk_from))
-    return not registry.load(machines.cloud).traits.runs_containers and (
-        is_own_image or bool(INSTALLS_DRIVER.search(setup))
-    )
+    may_install = bool(setup and (machines.image or machines.disk_from or INSTALLS_DRIVER.search(setup)))
+    return may_install and not registry.load(machines.cloud).traits.runs_containers
 
 
 def shortage(

@@ -14,7 +14,7 @@ from skystack.clouds.model import Node
 from skystack.compiler import hashing
 from skystack.compiler.codec import from_pairs
 from skystack.compiler.project import Project
-from skystack.compiler.spec import GitWorkdir, Hashes, JobSpec, Mount, RuntimeSpec
+from skystack.compiler.spec import Hashes, JobSpec, Mount, RuntimeSpec
 from skystack.errors import InputError
 from skystack.files import checkouts
 from skystack.files.digests import SECOND
@@ -35,7 +35,7 @@ class Payload:
     project: Project
     runtime: RuntimeSpec
     secrets: Mapping[str, str] = field(repr=False)
-    _surveys: dict[Path, Listing] = field(default_factory=dict, repr=False, compare=False)
+    _listings: dict[Path, Listing] = field(default_factory=dict, repr=False, compare=False)
 
     def for_cluster(self, name: str, machines: Machines) -> "Payload":
         """Adds the credential files that these machines are to get, as private mounts. Raises InputError."""
@@ -49,18 +49,15 @@ class Payload:
 
     @cached_property
     def private_mounts(self) -> dict[str, Tree]:
-        return {
-            mount.destination: hash_listing(self._survey(mount))
-            for mount in self.runtime.local_files
-            if not mount.digest
-        }
+        private = (mount for mount in self.runtime.local_files if not mount.digest)
+        return {mount.destination: hash_listing(self._listing(mount)) for mount in private}
 
-    def _survey(self, mount: Mount) -> Listing:
-        """A relaunch checks and hashes a mount within moments, and one look serves both."""
+    def _listing(self, mount: Mount) -> Listing:
+        """Lists a mount's files. A relaunch checks and hashes them within moments, so a listing is kept that long."""
         path = self.project.locate(mount.source)
-        if path not in self._surveys or time.time_ns() - self._surveys[path].began_ns > 3 * SECOND:
-            self._surveys[path] = list_files(path)
-        return self._surveys[path]
+        if path not in self._listings or time.time_ns() - self._listings[path].began_ns > 3 * SECOND:
+            self._listings[path] = list_files(path)
+        return self._listings[path]
 
     def scan(self, mount: Mount) -> Tree:
         return scan(self.project.locate(mount.source))
@@ -72,7 +69,7 @@ class Payload:
                 raise InputError(f"file_mounts.{mount.destination}: {path} does not exist.")
             if not mount.digest:
                 # The others were looked at for their digests.
-                self._survey(mount)
+                self._listing(mount)
         if self.runtime.workdir:
             if not (path := self.project.locate(self.runtime.workdir)).is_dir():
                 raise InputError(f"workdir: {path} is not a folder.")
@@ -83,21 +80,15 @@ class Payload:
         private = hashing.private_hash(key, self.secrets, self.private_mounts)
         return Marker(hashes.machines, hashes.runtime, private, setup_done or not self.runtime.setup)
 
-    def fetched(self, task: Task, reporter: Reporter) -> "Payload":
-        """Checks out a git workdir, which must happen before it is synced."""
-        return replace(self, runtime=pinned(self.runtime, task, reporter))
-
     def workdir(self) -> Workdir | None:
-        if self.runtime.git:
-            return checked_out(self.runtime.git)
+        if git := self.runtime.git:
+            assert git.commit
+            return Workdir(checkouts.folder(GitSource(git.url, git.ref), git.commit), git.url, git.commit)
         if not self.runtime.workdir:
             return None
         # Only the same source may delete files, and `.` is another folder outside this project's checkouts.
         root, project = self.project.locate(self.runtime.workdir), self.project.identity()
         return Workdir(root, f"{project}:{self.runtime.workdir}" if project else os.path.abspath(root))
-
-    def sync_workdir(self, agent: "Agent", reporter: Reporter, after: int | None = None) -> bool:
-        return self.sync_workdirs([agent], reporter, after)
 
     def sync_workdirs(self, agents: Sequence["Agent"], reporter: Reporter, after: int | None = None) -> bool:
         """Returns whether a node may have changed. With `after`, a change takes its turn behind that job."""
@@ -133,8 +124,3 @@ def pinned(runtime: RuntimeSpec, task: Task, reporter: Reporter) -> RuntimeSpec:
     commit = checkouts.fetch(task.workdir, reporter)
     reporter.note(f"The workdir is {runtime.git.url} at {commit[:12]}.")
     return replace(runtime, git=replace(runtime.git, commit=commit))
-
-
-def checked_out(workdir: GitWorkdir) -> Workdir:
-    assert workdir.commit
-    return Workdir(checkouts.folder(GitSource(workdir.url, workdir.ref), workdir.commit), workdir.url, workdir.commit)

@@ -116,7 +116,7 @@ def make_ready(
     # A node can keep files and a script for later, and not a change to its buckets, container or peers.
     may_stage = options.may_wait_on_node and len(nodes) == 1 and not (machines.container or payload.runtime.buckets)
 
-    def holds(found: Condition) -> bool:
+    def is_set_up(found: Condition) -> bool:
         return bool(found.marker and meets(replace(found.marker, machines=wanted.machines), wanted))
 
     def take_turn(head: Agent, found: Condition) -> Condition:
@@ -124,17 +124,18 @@ def make_ready(
         # Earlier jobs that name no Python get the node's, so a change of that waits here.
         if found.after is None or (may_stage and found.stages_setup and found.python == _python(payload)):
             return found
-        if holds(found):
+        if is_set_up(found):
             (found,) = refresh([head], [found], payload, reporter, found.after)
-        if found.staged or not holds(found) or is_setup_due(found, payload, options):
+        if found.staged or not is_set_up(found) or is_setup_due(found, payload, options):
             if found.ahead:
-                reporter.step(_waiting_text(cluster.name, found))
+                jobs = f"job {found.ahead[0]}" if len(found.ahead) == 1 else f"{len(found.ahead)} earlier jobs"
+                reporter.step(f"Waiting for {jobs} of {cluster.name} to start and load the earlier files")
             head.wait_turn()
             head.catch_up()
             found = head.condition(stays=True, with_mounts=True)
         return replace(found, after=None, staged=None)
 
-    def meet(rank: int) -> tuple[Agent, Condition]:
+    def connect_and_arm(rank: int) -> tuple[Agent, Condition]:
         """Connects to a node, tells it its peers, and arms it."""
         try:
             agent = sessions.enter_context(_first_contact(cluster, machines, nodes[rank], reporter))
@@ -156,12 +157,12 @@ def make_ready(
 
     def prepare(rank: int) -> None:
         """Brings one node up to date, now or by staging the change for its turn."""
-        (agent, found), after = met[rank], met[0][1].after
+        (agent, found), after = connected[rank], connected[0][1].after
         if found.staged and after is None:
             agent.catch_up()
-        if holds(found):
+        if is_set_up(found):
             (found,) = refresh([agent], [found], payload, reporter, after)
-        if found.marker and holds(found) and not is_setup_due(found, payload, options):
+        if found.marker and is_set_up(found) and not is_setup_due(found, payload, options):
             buckets.remount(agent)
             group.join(agent, variables)
             agent.mark(replace(found.marker, machines=wanted.machines), replacing=found.marker)
@@ -175,9 +176,9 @@ def make_ready(
 
     def check_gpus(agent: Agent, is_in_use: bool) -> bool:
         """Whether the node lacks GPUs that its setup or its user may yet bring. Any other lack is an error."""
-        is_users_to_mend = is_in_use or not options.runs or gpu_check.may_bring_driver(machines, setup.run)
-        shortage = gpu_check.shortage(agent, machines, reporter, waits=not is_users_to_mend)
-        if shortage and not is_users_to_mend:
+        may_come_later = is_in_use or not options.runs or gpu_check.may_bring_driver(machines, setup.run)
+        shortage = gpu_check.shortage(agent, machines, reporter, waits=not may_come_later)
+        if shortage and not may_come_later:
             index.update(cluster.id, reason=NO_GPUS)
             advice = _gpu_advice(cluster.name) if is_reviewed else "To keep such a node and look at it, add --no-setup."
             raise SkystackError(f"{shortage} Setup has not run. {advice}")
@@ -186,7 +187,7 @@ def make_ready(
     def set_up(rank: int, agent: Agent) -> None:
         if registry.load(cluster.cloud).traits.installs_tools:
             agent.equip()
-        lacks_gpus = check_gpus(agent, is_in_use=bool(met[rank][1].marker))
+        lacks_gpus = check_gpus(agent, is_in_use=bool(connected[rank][1].marker))
         containers.provide(agent, machines, payload)
         agent.release_buckets(keys(payload.runtime.buckets))
         marker = wanted if _send_files(agent, payload, reporter, is_reviewed) else drifted(wanted)
@@ -212,10 +213,10 @@ def make_ready(
             agent.condition(stays=True)
 
     with ExitStack() as sessions:
-        met = parallel.each(meet, ranks)
+        connected = parallel.each(connect_and_arm, ranks)
         # A setup may be waiting for one that has failed.
         parallel.each(prepare, ranks, fails_fast=True)
-        group.assemble([agent for agent, _ in met])
+        group.assemble([agent for agent, _ in connected])
     index.update(cluster.id, status=Status.UP, reason=None, extra_nodes=())
 
 
@@ -225,11 +226,6 @@ def _python(payload: Payload) -> str | None:
 
 def _gpu_advice(cluster: str) -> str:
     return f"The node stays, and bills: mend its driver with `skystack ssh {cluster}`, or destroy the cluster."
-
-
-def _waiting_text(cluster: str, found: Condition) -> str:
-    jobs = f"job {found.ahead[0]}" if len(found.ahead) == 1 else f"{len(found.ahead)} earlier jobs"
-    return f"Waiting for {jobs} of {cluster} to start and load the earlier files"
 
 
 def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter: Reporter) -> Agent:
@@ -247,9 +243,7 @@ def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter
 def _may_be_running(cluster: ClusterRef, node: Node) -> bool:
     """Whether the cloud may still be running the node. A preempted one is not waited for."""
     try:
-        return any(
-            seen.id == node.id and seen.state is NodeState.RUNNING for seen in health.list_nodes(cluster, [node.id])
-        )
+        return any(one.state is NodeState.RUNNING for one in health.list_nodes(cluster, [node.id]) if one.id == node.id)
     except CloudError:
         return True
 
@@ -267,7 +261,7 @@ def _send_files(
 
 def _sync_trees(agent: Agent, payload: Payload, reporter: Reporter, is_reviewed: bool) -> bool:
     is_as_hashed = True
-    payload.sync_workdir(agent, reporter)
+    payload.sync_workdirs([agent], reporter)
     for mount in payload.runtime.mounts:
         reporter.step(f"Syncing {mount.source} to {mount.destination}")
         tree = payload.private_mounts.get(mount.destination) or payload.scan(mount)

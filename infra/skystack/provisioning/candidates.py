@@ -4,7 +4,7 @@ A dry run of a new cluster needs nothing else, so what reaches clusters is impor
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ from skystack.errors import CloudError, InputError, UnreachableError
 from skystack.files import workdir
 from skystack.node_setup.payload import Payload
 from skystack.provisioning.task_input import payload_of
+from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop, Resources, Task
 
@@ -32,41 +33,40 @@ if TYPE_CHECKING:
     from skystack.node_setup.clone_disk import CloneSource
 
 
+@dataclass
 class SpecBuilder:
-    def __init__(
-        self,
-        name: str,
-        task: Task,
-        runtime: RuntimeSpec,
-        reporter: Reporter,
-        *,
-        policy: Policy | None = None,
-        amendments: Amendments | None = None,
-        else_autostop: Autostop | None = None,
-        original: "CloneSource | None" = None,
-    ) -> None:
-        """`else_autostop` is for a task that has none, on a cloud that can do it."""
-        self._task, self._runtime, self._reporter, self._else_autostop = task, runtime, reporter, else_autostop
-        self._policy, self._amendments = policy or Policy(), amendments or Amendments()
-        self._has_announced, self._original = False, original
-        self._has_noted_ports = False
-        self.is_deferred: Callable[[Offer], bool] | None = None
+    name: str
+    task: Task
+    runtime: RuntimeSpec
+    reporter: Reporter
+    policy: Policy = field(default_factory=Policy)
+    # What the policy has changed in the task. A managed job has asked it already.
+    amendments: Amendments = field(default_factory=Amendments)
+    # The cluster whose disk is cloned.
+    original: "CloneSource | None" = None
+    # For a task that has no autostop, on a cloud that can do it.
+    else_autostop: Autostop | None = None
+    # Picks the offers that are tried after all others.
+    is_deferred: Callable[[Offer], bool] | None = None
+
+    def __post_init__(self) -> None:
+        self._has_announced = self._has_noted_ports = False
         self._network_warnings: dict[Machines, str | None] = {}
-        self._placer = Placer(task, lambda: self.candidates, partial(config.machine_settings, cluster=name))
+        self._placer = Placer(self.task, lambda: self.candidates, partial(config.machine_settings, cluster=self.name))
 
     @cached_property
     def candidates(self) -> Sequence[Candidate]:
         """The offers, best first. Reserved capacity leads, since it is paid for whether or not it is used."""
-        ranked = rank(self._task, self._runtime.destinations, self._reporter, may_refresh=True)
-        ranked = list(self._policy.allowed_candidates(ranked, self._task, self._amendments))
-        ranked = self._original.fitting(ranked) if self._original else ranked
+        ranked = rank(self.task, self.runtime.destinations, self.reporter, may_refresh=True)
+        ranked = list(self.policy.allowed_candidates(ranked, self.task, self.amendments))
+        ranked = self.original.fitting(ranked) if self.original else ranked
         reserved: set[Offer] = set()
         for cloud in {candidate.offer.cloud for candidate in ranked}:
             own = [candidate.offer for candidate in ranked if candidate.offer.cloud == cloud]
-            reserved.update(registry.load(cloud).feature(Prices).reserved(own, self._task.num_nodes))
+            reserved.update(registry.load(cloud).feature(Prices).reserved(own, self.task.num_nodes))
 
         def order(candidate: Candidate) -> tuple[bool, bool, int, bool]:
-            position = self._task.resources.index(candidate.resources) if self._task.ordered else 0
+            position = self.task.resources.index(candidate.resources) if self.task.ordered else 0
             is_deferred = bool(self.is_deferred and self.is_deferred(candidate.offer))
             return bool(candidate.problem), is_deferred, position, candidate.offer not in reserved
 
@@ -88,44 +88,44 @@ class SpecBuilder:
 
     def anew(self, compiled: Compiled) -> Compiled:
         """Returns the spec for machines that are about to be created. A clone's disk is copied again only if asked."""
-        if self._original or not compiled.spec.machines.disk_from:
+        if self.original or not compiled.spec.machines.disk_from:
             return compiled
-        self._reporter.warn("Without --clone-disk-from, the new nodes get blank disks.")
+        self.reporter.warn("Without --clone-disk-from, the new nodes get blank disks.")
         machines = replace(compiled.spec.machines, disk_from=None)
         return self._compiled(Choice(machines, compiled.spec.price, compiled.resources))
 
     def _keeps_ports(self, record: Record, resources: Resources) -> bool:
         """Whether open ports stay open: they do if the task says nothing of ports, or if something is running."""
-        if "ports" not in resources.places and self._policy.allow_ports:
+        if "ports" not in resources.places and self.policy.allow_ports:
             return True
-        is_in_use = _has_work(record, self._reporter)
+        is_in_use = _has_work(record, self.reporter)
         if is_in_use and not self._has_noted_ports:
             self._has_noted_ports = True
-            self._reporter.note(
+            self.reporter.note(
                 f"The open ports of {record.name} stay open, since a job may be using them. "
                 "To close those that this task leaves out, launch it again when nothing runs there."
             )
         return is_in_use
 
     def _compiled(self, choice: Choice) -> Compiled:
-        if self._original:
-            choice = replace(choice, machines=replace(choice.machines, disk_from=self._original.disk))
-        amendments = self._amendments.without_unused_defaults(choice.machines)
-        choice = self._policy.finalise(choice, amendments, "The cluster is there already. `down` still removes it.")
+        if self.original:
+            choice = replace(choice, machines=replace(choice.machines, disk_from=self.original.disk))
+        amendments = self.amendments.without_unused_defaults(choice.machines)
+        choice = self.policy.finalise(choice, amendments, "The cluster is there already. `down` still removes it.")
         if not self._has_announced:
-            amendments.announce(self._reporter)
+            amendments.announce(self.reporter)
             self._has_announced = True
         self._warn_of_network(choice)
         if not choice.resources.autostop and "autostop" in registry.load(choice.machines.cloud).supported_fields:
-            choice = replace(choice, resources=replace(choice.resources, autostop=self._else_autostop))
-        return compile_task(self._task, self._runtime, choice)
+            choice = replace(choice, resources=replace(choice.resources, autostop=self.else_autostop))
+        return compile_task(self.task, self.runtime, choice)
 
     def _warn_of_network(self, choice: Choice) -> None:
         """Warns about the network tier once, though a launch compiles several times."""
         if choice.machines not in self._network_warnings:
             warning = network_tier.warning(choice.machines, choice.resources)
             if warning and warning not in self._network_warnings.values():
-                self._reporter.warn(warning)
+                self.reporter.warn(warning)
             self._network_warnings[choice.machines] = warning
 
 
@@ -135,13 +135,7 @@ def check_setup_flags(setup: bool, force_setup: bool) -> None:
 
 
 def read_inputs(
-    name: str,
-    task: Task,
-    reporter: Reporter,
-    *,
-    amendments: Amendments | None = None,
-    else_autostop: Autostop | None = None,
-    clone_disk_from: str | None = None,
+    name: str, task: Task, reporter: Reporter, clone_disk_from: str | None, amendments: Amendments | None = None
 ) -> tuple[Payload, SpecBuilder]:
     """Applies the policy to a task and reads its files. It creates nothing. Raises InputError."""
     warn_of_managed_job_fields(task, reporter)
@@ -158,23 +152,13 @@ def read_inputs(
     policy = current_policy()
     amendments = amendments or policy.amendments(name, task)
     task = amendments.apply_to(task)
-    payload = payload_of(task).fetched(task, reporter)
-    return payload, SpecBuilder(
-        name,
-        task,
-        payload.runtime,
-        reporter,
-        policy=policy,
-        amendments=amendments,
-        else_autostop=else_autostop,
-        original=original,
-    )
+    payload = payload_of(task, reporter)
+    return payload, SpecBuilder(name, task, payload.runtime, reporter, policy, amendments, original)
 
 
 def _has_work(record: Record, reporter: Reporter) -> bool:
     """Whether a job is unfinished or has left something running. A node that does not answer may have one."""
     from skystack.clusters import connect
-    from skystack.system import parallel
 
     def ask(node: Node) -> bool:
         try:

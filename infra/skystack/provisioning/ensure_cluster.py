@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from skystack.catalog.ranking import Candidate
 from skystack.clouds import registry
 from skystack.clouds.machines import Offer
 from skystack.clouds.model import NodeState
@@ -27,9 +25,6 @@ from skystack.remote.jobs import Condition
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop, Task
-
-if TYPE_CHECKING:
-    from skystack.provisioning.provision import Provisioner
 
 
 @dataclass(frozen=True)
@@ -53,31 +48,17 @@ class Launcher:
         amendments: Amendments | None = None,
         is_deferred: Callable[[Offer], bool] | None = None,
     ) -> None:
-        """Reads the task's files, and makes nothing. Raises InputError.
-
-        `amendments` are the policy's, if it has been asked already. Deferred offers are tried after all others.
-        """
+        """Reads the task's files, and makes nothing. Raises InputError. `SpecBuilder` explains the last four."""
         self._name, self._reporter = name, reporter
         self._setup = SetupOptions(setup, force_setup, may_wait_on_node=bool(task.run and task.run.strip()))
         check_setup_flags(setup, force_setup)
-        self.payload, self._options = read_inputs(
-            name, task, reporter, amendments=amendments, else_autostop=else_autostop, clone_disk_from=clone_disk_from
-        )
-        self._options.is_deferred = is_deferred
+        self.payload, self.specs = read_inputs(name, task, reporter, clone_disk_from, amendments)
+        self.specs.else_autostop, self.specs.is_deferred = else_autostop, is_deferred
 
     def proposal(self, known: Record | None) -> Compiled:
-        compiled = self._options.for_record(known)
+        compiled = self.specs.for_record(known)
         self.payload.for_cluster(self._name, compiled.spec.machines)
         return compiled
-
-    @property
-    def candidates(self) -> Sequence[Candidate]:
-        """The offers for a new cluster, in the order in which they would be tried."""
-        return self._options.candidates
-
-    def check(self, *, may_replace: bool) -> None:
-        """Raises what `make_ready` would refuse because of the cluster as it is now. Changes nothing."""
-        self._provisioning(names.cluster_id(), may_replace=may_replace, until_up=False).check()
 
     def make_ready(
         self, sessions: ExitStack, before_making: Callable[[str], None], *, may_replace: bool, until_up: bool
@@ -87,43 +68,30 @@ class Launcher:
         `before_making` is called with the id that the cluster will have if it has to be created.
         """
         name, record = self._name, index.get(self._name)
-        compiled = self._options.for_record(record)
+        compiled = self.specs.for_record(record)
         if head := self._confirmed_head(record, compiled, sessions):
             self._reporter.note(f"{name} is unchanged: skipping provisioning and setup.")
             return Ready(head, compiled, was_provisioned=False)
+        from skystack.provisioning.provision import Provisioner
+
         before_making(new_id := names.cluster_id())
         is_armed = record and (compiled.spec.autostop or record.autostop or record.cluster.deadline)
         # The index does not know that a cluster has stopped itself.
-        with power.stopped_again_unless_armed(
-            health.with_current_nodes(record) if record and is_armed else None, self._reporter
-        ):
-            compiled = self._provisioning(new_id, may_replace=may_replace, until_up=until_up).run()
+        before = health.with_current_nodes(record) if record and is_armed else None
+        with power.stopped_again_unless_armed(before, self._reporter):
+            compiled = Provisioner(self.specs, self.payload, may_replace, until_up, self._setup, new_id).run()
         record = lookup.find(name, self._reporter)
         # A file that setup read may have been edited while it ran. Only once more, since a log may never stop growing.
         head = self._confirmed_head(record, compiled, sessions, is_fresh=True, repeats_setup=True)
         if not head and record and record.is_settled:
             self._setup = replace(self._setup, is_forced=False)
-            compiled = self._provisioning(new_id, may_replace=False, until_up=False).run()
+            compiled = Provisioner(self.specs, self.payload, setup=self._setup, new_id=new_id).run()
             head = self._confirmed_head(lookup.find(name, self._reporter), compiled, sessions, is_fresh=True)
         if not head:
             raise SkystackError(f"{name} was provisioned, but its nodes do not confirm it. Launch again.")
         waits = " Its new files and setup wait for their turn in the queue." if head.condition.staged else ""
         self._reporter.note(f"{name} is up on {head.record.infra}.{waits}")
         return Ready(head, compiled, was_provisioned=True)
-
-    def _provisioning(self, new_id: str, *, may_replace: bool, until_up: bool) -> "Provisioner":
-        from skystack.provisioning.provision import Provisioner
-
-        return Provisioner(
-            name=self._name,
-            new_id=new_id,
-            options=self._options,
-            payload=self.payload,
-            setup=self._setup,
-            may_replace=may_replace,
-            until_up=until_up,
-            reporter=self._reporter,
-        )
 
     def _confirmed_head(
         self,
@@ -151,7 +119,7 @@ class Launcher:
                 )
                 key = connect.key_file(record.cluster, reporter).read_text()
             except GoingDownError:
-                self._await_departure(record)
+                self._wait_until_down(record)
                 return None
             except (UnreachableError, CloudError):
                 return None
@@ -179,7 +147,7 @@ class Launcher:
             sessions.enter_context(attempt.pop_all())
         return Head(record, agents, found, reporter)
 
-    def _await_departure(self, record: Record) -> None:
+    def _wait_until_down(self, record: Record) -> None:
         self._reporter.step(f"Waiting for {record.name}, which has been idle, to go down")
         deadline = time.monotonic() + registry.load(record.cluster.cloud).traits.state_change_timeout
         while time.monotonic() < deadline and any(

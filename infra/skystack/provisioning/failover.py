@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud
@@ -47,45 +47,38 @@ class Attempt:
         in_market = in_region and other.use_spot == tried.use_spot
         is_same_type = in_market and other.instance_type == tried.instance_type
         is_as_large = _model(other) == _model(tried) and (other.cpus or 0) >= (tried.cpus or 0)
-        match self.failure.scope:
-            case Scope.NOTHING:
-                return False
-            case Scope.ZONE:
-                return is_same_type and other.zone == tried.zone
-            case Scope.REGION:
-                return is_same_type
-            case Scope.QUOTA:
-                return in_market and is_as_large
-            case Scope.CLOUD_QUOTA:
-                return in_cloud and other.use_spot == tried.use_spot and is_as_large
-            case Scope.WHOLE_ZONE:
-                return in_region and other.zone == tried.zone
-            case Scope.WHOLE_REGION:
-                return in_region
-            case Scope.CLOUD:
-                return in_cloud
-            case Scope.EVERYTHING:
-                return True
+        return {
+            Scope.NOTHING: False,
+            Scope.ZONE: is_same_type and other.zone == tried.zone,
+            Scope.REGION: is_same_type,
+            Scope.QUOTA: in_market and is_as_large,
+            Scope.CLOUD_QUOTA: in_cloud and other.use_spot == tried.use_spot and is_as_large,
+            Scope.WHOLE_ZONE: in_region and other.zone == tried.zone,
+            Scope.WHOLE_REGION: in_region,
+            Scope.CLOUD: in_cloud,
+            Scope.EVERYTHING: True,
+        }[self.failure.scope]
 
 
 def _model(offer: Offer) -> str:
     return (offer.accelerator or "").rpartition(":")[0]
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Failover:
-    name: str
-    options: SpecBuilder
+    specs: SpecBuilder
+    _: KW_ONLY
     # None if the cluster is up, and else why its machines could not be had. Raises for any other failure.
     make: Callable[[Compiled], LaunchFailure | None]
     # Destroys what a failed attempt made, and raises NotVerifiedError unless the cloud confirms that.
     clear: Callable[[], object]
     until_up: bool
-    reporter: Reporter
     sleep: Callable[[float], None] = time.sleep
-    attempts: list[Attempt] = field(default_factory=list)
-    # The clouds that have given this launch a broken machine, in any round.
-    _broken_in: set[str] = field(default_factory=set, init=False)
+
+    def __post_init__(self) -> None:
+        self._name, self._reporter, self.attempts = self.specs.name, self.specs.reporter, list[Attempt]()
+        # The clouds that have given this launch a broken machine, in any round.
+        self._broken_in: set[str] = set()
 
     def run(self, first: Compiled) -> Compiled:
         agreed = first.spec.price
@@ -93,7 +86,7 @@ class Failover:
             self.attempts = []
             for compiled in self._open_options(first):
                 if compiled.spec.price > agreed * PRICE_JUMP:
-                    self.reporter.confirm(f"The next offer costs more. Launch {self.name} {compiled.description}?")
+                    self._reporter.confirm(f"The next offer costs more. Launch {self._name} {compiled.description}?")
                     agreed = compiled.spec.price
                 if self._try_offer(compiled):
                     return compiled
@@ -103,11 +96,11 @@ class Failover:
             )
             if not self.until_up or is_denied:
                 kind = BrokenMachineError if self._broken_in else NoCapacityError
-                error = kind(self._report(f"{self.name} could not be made, and nothing of it is left."))
+                error = kind(self._report(f"{self._name} could not be made, and nothing of it is left."))
                 error.is_final, error.is_denied = is_final, is_denied
                 raise error
             pause = home.seconds(*RETRY_INTERVAL)
-            self.reporter.step(f"No offer could be had. Trying all again in {pause:g} s")
+            self._reporter.step(f"No offer could be had. Trying all again in {pause:g} s")
             self.sleep(pause)
 
     def refuse_if_hopeless(self, first: Compiled) -> None:
@@ -118,13 +111,13 @@ class Failover:
             if not (failure := registry.load(machines.cloud).feature(Capacity).preflight_replacement(machines)):
                 return
             self._record_attempt(machines.offer(compiled.spec.price), failure, is_last=True)
-        raise NoCapacityError(self._report(f"Nothing could take the place of {self.name}, so it stays as it is."))
+        raise NoCapacityError(self._report(f"Nothing could take the place of {self._name}, so it stays as it is."))
 
     def _open_options(self, first: Compiled) -> Iterator[Compiled]:
         yield first
-        for candidate in self.options.candidates:
+        for candidate in self.specs.candidates:
             if not candidate.problem and not any(attempt.rules_out(candidate.offer) for attempt in self.attempts):
-                yield self.options.for_candidate(candidate)
+                yield self.specs.for_candidate(candidate)
 
     def _try_offer(self, compiled: Compiled) -> bool:
         """Tries an offer, again after a passing failure. Returns whether the cluster is up."""
@@ -133,9 +126,8 @@ class Failover:
             if failure is None:
                 return True
             if failure.scope is Scope.EVERYTHING:
-                error = SkystackError(self._report(f"{self.name} could not be made, and nothing of it is left."))
-                error.is_final = failure.is_final
-                raise error
+                report = self._report(f"{self._name} could not be made, and nothing of it is left.")
+                raise SkystackError(report, is_final=failure.is_final)
             if pause is None or failure.scope is not Scope.NOTHING:
                 break
             self.sleep(pause)
@@ -146,9 +138,7 @@ class Failover:
         offer = machines.offer(compiled.spec.price)
         if failure := registry.load(machines.cloud).preflight(machines):
             return self._record_attempt(offer, failure, is_last)
-        self.reporter.step(
-            f"Provisioning {self.name} {compiled.description}" if offer.price else f"Provisioning {self.name}"
-        )
+        self._reporter.step(f"Provisioning {self._name}" + (f" {compiled.description}" if offer.price else ""))
         if (failure := self.make(compiled)) is None:
             return None
         failure = self._record_attempt(offer, failure, is_last)
@@ -169,7 +159,7 @@ class Failover:
             self._broken_in.add(offer.cloud)
         self.attempts.append(Attempt(offer, failure))
         if failure.scope is not Scope.EVERYTHING:
-            self.reporter.warn(str(self.attempts[-1]))
+            self._reporter.warn(str(self.attempts[-1]))
         return failure
 
     def _report(self, lead: str) -> str:

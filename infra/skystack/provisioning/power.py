@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, Node, NodeState
@@ -23,26 +22,24 @@ RETRY_INTERVAL = ("SKYSTACK_RETRY_INTERVAL", 60)
 def end_jobs(record: Record, reporter: Reporter) -> bool:
     """Ends the jobs and what they left running, each with its grace period.
 
-    True if that has called off a `launch --down`: who stops a cluster wants its disks.
+    Returns whether that has called off a `launch --down`. Whoever stops a cluster wants to keep its disks.
     """
-    park_node = partial(_end_jobs_on, record.cluster, reporter=parallel.SharedReporter(reporter))
+    shared, called_off = parallel.SharedReporter(reporter), set[str]()
+
+    def end_on(node: Node) -> None:
+        # A node that does not answer is stopped all the same, and sets up again later.
+        with suppress(SkystackError), connect.open_agent(record.cluster, node, shared) as agent:
+            if agent.condition().autostop == autodown.ON_THE_NODE:
+                arming.arm_node(record.cluster, agent, None, shared, is_awaited=False, is_head=node is record.nodes[0])
+                called_off.add(node.id)
+            if agent.has_work():
+                shared.step("Waiting for the jobs to save and end")
+            agent.park()
+
     # The head first, whose cancel ends the ranks on the others.
-    has_called_off = bool(record.nodes) and park_node(record.nodes[0], is_head=True)
-    parallel.each(partial(park_node, is_head=False), record.nodes[1:])
-    return has_called_off
-
-
-def _end_jobs_on(cluster: ClusterRef, node: Node, reporter: Reporter, is_head: bool) -> bool:
-    has_called_off = False
-    # A node that does not answer is stopped all the same, and sets up again later.
-    with suppress(SkystackError), connect.open_agent(cluster, node, reporter) as agent:
-        if agent.condition().autostop == autodown.ON_THE_NODE:
-            arming.arm_node(cluster, agent, None, reporter, is_awaited=False, is_head=is_head)
-            has_called_off = True
-        if agent.has_work():
-            reporter.step("Waiting for the jobs to save and end")
-        agent.park()
-    return has_called_off
+    for group in record.nodes[:1], record.nodes[1:]:
+        parallel.each(end_on, group)
+    return not called_off.isdisjoint(record.node_ids[:1])
 
 
 @contextmanager

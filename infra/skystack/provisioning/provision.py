@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from skystack.clouds import registry
@@ -28,29 +28,30 @@ from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import Reporter
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass
 class Provisioner:
     """One launch's provisioning. The caller of `run` must hold the cluster's lock."""
 
-    name: str
-    # The id that the cluster gets if it has to be made.
-    new_id: str
-    options: SpecBuilder
+    specs: SpecBuilder
     payload: Payload
-    setup: SetupOptions
-    may_replace: bool
-    until_up: bool
-    reporter: Reporter
+    may_replace: bool = False
+    until_up: bool = False
+    setup: SetupOptions = field(default_factory=SetupOptions)
+    # The id that the cluster gets if it has to be made.
+    new_id: str = ""
+
+    def __post_init__(self) -> None:
+        self.name, self.reporter = self.specs.name, self.specs.reporter
 
     def run(self) -> Compiled:
         known = index.get(self.name)
-        compiled = self.options.for_record(known)
+        compiled = self.specs.for_record(known)
         compiled.check_deployable()
         known = known and health.with_current_nodes(known)
         containers.refuse_if_busy(known, compiled.spec.machines, self.reporter)
         # Stopped, or with another secret: Pulumi's state is right as it is, and need not be read.
         if known and _is_deployed(known, compiled.spec) and self._head_agrees(known, compiled.spec):
-            self._revive(known, compiled.spec)
+            self._start_and_prepare(known, compiled.spec)
             return compiled
         return self._follow_state(known)
 
@@ -60,7 +61,7 @@ class Provisioner:
         stack.check_is_cluster(state := stack.state())
         stored = lookup.from_state(stack, state)
         record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known), read_only=True)
-        spec = self.options.for_record(record).spec
+        spec = self.specs.for_record(record).spec
         containers.refuse_if_busy(record, spec.machines, self.reporter)
         if known and (not record or record.cluster.id != known.cluster.id):
             self._refuse_untracked_nodes(health.with_current_nodes(known, read_only=True))
@@ -81,7 +82,7 @@ class Provisioner:
     def _bring_up(self, record: Record) -> tuple[Node, ...]:
         return power.start_nodes(record.cluster, record.node_ids, self.reporter, until_up=self.until_up)
 
-    def _revive(self, record: Record, spec: ClusterSpec) -> None:
+    def _start_and_prepare(self, record: Record, spec: ClusterSpec) -> None:
         """Starts and prepares the nodes of a cluster whose state needs no change."""
         nodes, payload = self._bring_up(record), self.payload.for_cluster(self.name, spec.machines)
         key = connect.key_file(record.cluster, self.reporter).read_text()
@@ -100,17 +101,19 @@ class Provisioner:
         stored = lookup.from_state(stack, state)
         record = stored and health.with_current_nodes(lookup.with_local_fields(stored, known))
         if known and (not record or record.cluster.id != known.cluster.id):
-            self._let_go_of(known)
+            self._forget_untracked(known)
         if record:
             lookup.confirm_if_replaced(known, record, self.reporter)
         if (state and state.ending) or (record and record.ending):
-            self._clear_ended(record)
+            ended = self._clearable(record)
+            self.reporter.warn(f"{self.name} is over: {ended.ending}. Making it anew.")
+            tear_down(self.name, self.reporter, only=ended.cluster.id)
             record = None
-        compiled = self.options.for_record(record)
+        compiled = self.specs.for_record(record)
         spec = compiled.spec
         if record and _is_deployed(record, spec):
             index.put(record)
-            self._revive(record, spec)
+            self._start_and_prepare(record, spec)
             return compiled
         if record and record.is_declared:
             raise self._refusal_to_change(record, spec)
@@ -120,15 +123,8 @@ class Provisioner:
             up = partial(self._up, stack, state, spec, record.cluster.id)
             Resize(record, state, spec.machines).run(stack, up, self.reporter, until_up=self.until_up)
             return compiled
-        compiled = self.options.anew(compiled)
-        failover = Failover(
-            name=self.name,
-            options=self.options,
-            make=self._make,
-            clear=self._clear_attempt,
-            until_up=self.until_up,
-            reporter=self.reporter,
-        )
+        compiled = self.specs.anew(compiled)
+        failover = Failover(self.specs, make=self._make, clear=self._clear_attempt, until_up=self.until_up)
         if record:
             if record.has_nodes:
                 failover.refuse_if_hopeless(compiled)
@@ -188,11 +184,6 @@ class Provisioner:
         if (record := index.get(self.name)) and not record.is_settled:
             index.put(lookup.reconciled(record, self.reporter) or record)
 
-    def _clear_ended(self, record: Record | None) -> None:
-        record = self._clearable(record)
-        self.reporter.warn(f"{self.name} is over: {record.ending}. Making it anew.")
-        tear_down(self.name, self.reporter, only=record.cluster.id)
-
     def _clearable(self, record: Record | None) -> Record:
         """Returns the record of a cluster that has ended. Raises SkystackError unless this launch may replace it."""
         if not record or record.is_declared:
@@ -205,7 +196,7 @@ class Provisioner:
             raise SkystackError(f"{over} To make it anew and lose the disks that it still has, add --replace.")
         return record
 
-    def _let_go_of(self, known: Record) -> None:
+    def _forget_untracked(self, known: Record) -> None:
         """Forgets a cluster that its stack no longer holds, once it is verified gone or renamed."""
         self._refuse_untracked_nodes(known)
         if not known.has_nodes:
@@ -225,10 +216,8 @@ class Provisioner:
         # No node has ever been handed over, so there is nothing to lose and every offer is open again.
         if not before or not (record.nodes or state.outputs("Runtime")):
             return True
-        made, resizing = (
-            replacement.with_actual_disk_size(before, lookup.finished_machines(state)),
-            Resize(record, state, spec.machines),
-        )
+        made = replacement.with_actual_disk_size(before, lookup.finished_machines(state))
+        resizing = Resize(record, state, spec.machines)
         if losses := replacement.destructive_changes(made, spec.machines):
             keeps_head = replacement.keeps_head(made, spec.machines)
             at_stake = replace(record, nodes=tuple(resizing.dropped)) if keeps_head else record
@@ -270,6 +259,8 @@ def _is_deployed(record: Record, spec: ClusterSpec) -> bool:
 
 @dataclass(frozen=True)
 class Resize:
+    """Updates a cluster around its head node: workers are added, removed, or made in place of lost ones."""
+
     record: Record
     state: State
     wanted: Machines
@@ -300,12 +291,12 @@ class Resize:
             up(replacement.consent_for(before, self.wanted) if before and self.wanted.count < before.count else None)
         except EngineError:
             if len(kept) < self.wanted.count and not ((now := index.get(record.name)) and now.is_settled):
-                self._take_back(stack, reporter)
+                self._remove_new_workers(stack, reporter)
             raise
         if self.dropped and (now := index.get(record.name)):
             verify(now.cluster, Goal.ORPHANS_GONE, reporter, spare=now.node_ids)
 
-    def _take_back(self, stack: Stack, reporter: Reporter) -> None:
+    def _remove_new_workers(self, stack: Stack, reporter: Reporter) -> None:
         """Deletes the workers of a failed update. Autostop would not end one that no agent has reached."""
         reporter.step("Removing the workers that were just made")
         verify(self.record.cluster, Goal.ORPHANS_GONE, reporter, spare=self.record.node_ids)

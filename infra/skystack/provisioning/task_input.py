@@ -9,8 +9,9 @@ from pathlib import Path
 from skystack.compiler.compile import compile_runtime, load_task
 from skystack.compiler.project import Project
 from skystack.errors import InputError
-from skystack.node_setup.payload import Payload
+from skystack.node_setup.payload import Payload, pinned
 from skystack.system import durations
+from skystack.system.reporting import SILENT, Reporter
 from skystack.task.model import DEFAULT_IDLE_MINUTES, WAIT_FOR, Autostop, Overrides, Task
 from skystack.task.variables import MAX_BYTES
 
@@ -61,7 +62,8 @@ def read_task(
     return load_task(None if task is None else Path(task), command, Overrides(fields or {}, envs or {}, secrets or {}))
 
 
-def payload_of(task: Task) -> Payload:
+def payload_of(task: Task, reporter: Reporter = SILENT) -> Payload:
+    """Checks a task's files and secrets, and checks out its git workdir. Raises InputError."""
     project = Project.around(Path.cwd())
     runtime = compile_runtime(task, project, Path.cwd())
     for name, value in task.secrets.items():
@@ -72,4 +74,4 @@ def payload_of(task: Task) -> Payload:
     if len(json.dumps(payload.secrets)) > MAX_BYTES:
         raise InputError("The secrets together are longer than 100 kB. Mount a large one as a file from your home.")
     payload.refuse_missing_files()
-    return payload
+    return replace(payload, runtime=pinned(runtime, task, reporter))

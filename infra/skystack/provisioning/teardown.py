@@ -43,7 +43,7 @@ def tear_down(
 
     The caller must hold the cluster's lock.
     A declared cluster that had ended by itself leaves a note of that in its stack, unless told otherwise.
-    `judged` is the state by which the caller found that nothing is lost. If it has changed, raises OvertakenError.
+    `judged` is the state by which the caller found that nothing is lost. If it has changed, raises StackChangedError.
     """
     record = None
     try:
@@ -102,9 +102,7 @@ def _tear_down(
     stored = lookup.from_state(stack, state)
     stack.check_is_cluster(state)
     stack.check_unchanged(state)
-    if only and stored and stored.cluster.id != only:
-        return False
-    if only and known and known.cluster.id != only:
+    if only and any(record.cluster.id != only for record in (stored, known) if record):
         return False
     # Here and not only in the Runtime's delete, since the nodes go even if Pulumi fails or has no Runtime.
     if current := stored or known:

@@ -13,25 +13,14 @@ from skystack.system import durations
 from skystack.system.reporting import Reporter
 
 
-class LaunchFailedError(SkystackError):
-    """The launch that a command waited for has failed. The exit code is the launch's."""
-
-    def __init__(self, cause: Failure) -> None:
-        super().__init__(cause.message)
-        self.exit_code = cause.exit_code
-
-
-def _live(reporter: Reporter) -> list[Request]:
+def readable_requests(reporter: Reporter) -> list[Request]:
+    """Returns the live requests. If they cannot be read, it warns and returns none."""
     try:
         return queries.live()
     except store.StoreError as error:
         # A damaged queue runs nothing, and must not keep machines running.
         reporter.warn(str(error))
         return []
-
-
-def queued_clusters(reporter: Reporter) -> set[str]:
-    return {name for request in _live(reporter) for name in request.clusters}
 
 
 def wait_for_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> None:
@@ -43,7 +32,7 @@ def wait_for_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> Non
             raise LockedError(f"The command's turn did not come within {durations.exact(limit)}. {reason}.")
         reporter.step(reason)
 
-    earlier = schedule.blockers("exec", [cluster], _live(reporter))
+    earlier = schedule.blockers("exec", [cluster], readable_requests(reporter))
     launch = schedule.latest_launch(earlier) if needs_it_up else None
     for request in earlier:
         for now in queries.poll(request.id, reporter):
@@ -51,7 +40,9 @@ def wait_for_turn(cluster: str, reporter: Reporter, *, needs_it_up: bool) -> Non
                 break
             wait(f"Waiting for {request.title}")
         if request is launch and (cause := schedule.failure_of_launch(now, [cluster])):
-            raise LaunchFailedError(cause)
+            error = SkystackError(cause.message)
+            error.exit_code = cause.exit_code
+            raise error
     # A cluster that is being made has no record yet, so its absence would be taken for a mistake.
     while needs_it_up and not earlier and (reason := schedule.lock_reason(cluster, locks.holder_of(cluster))):
         wait(reason)
@@ -63,7 +54,7 @@ def in_queue_order(clusters: Sequence[str], reporter: Reporter) -> Iterator[str]
     left, limit = list(clusters), time.monotonic() + queries.time_limit()
     queries.ensure_supervisor(reporter)
     while len(left) > 1:
-        name, reason = next_free(left, _live(reporter))
+        name, reason = next_free(left, readable_requests(reporter))
         if reason and time.monotonic() < limit:
             reporter.step(reason)
             time.sleep(queries.POLL_INTERVAL)

@@ -122,9 +122,6 @@ class Request:
         shown = {key: value for key, value in asdict(self).items() if key in PUBLIC_FIELDS}
         return shown | {"exit_code": self.exit_code}
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Request":
         typed: dict[str, Any] = {

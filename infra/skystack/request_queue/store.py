@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from skystack.errors import RequestNotFoundError, SkystackError
@@ -91,7 +92,7 @@ def add(make: Callable[[list[Request]], Request], call: str) -> Request:
     """Stores the request that `make` returns. It gets the live requests, none of which changes meanwhile."""
     with _open(to_write=True) as db:
         request = make(_select(db, "ended_at IS NULL"))
-        row = request.id, json.dumps(request.to_json()), call
+        row = request.id, json.dumps(asdict(request)), call
         db.execute("INSERT INTO requests (id, record, call) VALUES (?, ?, ?)", row)
     return request
 
@@ -110,7 +111,7 @@ def update(request_id: str, how: Callable[[Request], Request]) -> Request | None
             request = how(request)
             db.execute(
                 "UPDATE requests SET record = ?, ended_at = ?, call = CASE WHEN ? THEN call END WHERE id = ?",
-                (json.dumps(request.to_json()), request.ended_at, request.status == "PENDING", request_id),
+                (json.dumps(asdict(request)), request.ended_at, request.status == "PENDING", request_id),
             )
     return request
 

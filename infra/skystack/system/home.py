@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from skystack.errors import InputError, SkystackError
@@ -41,9 +42,8 @@ def write_once(path: Path, content: str) -> None:
     draft = path.with_name(f".{path.name}.draft{os.urandom(4).hex()}")
     write_atomically(draft, content)
     try:
-        os.link(draft, path)
-    except FileExistsError:
-        pass
+        with suppress(FileExistsError):
+            os.link(draft, path)
     finally:
         draft.unlink()
 

@@ -1,11 +1,10 @@
-"""Runs the same work on all of a cluster's nodes at once."""
+"""Runs the same work on several items at once, such as all of a cluster's nodes."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from queue import SimpleQueue
 from typing import TypeVar
 
-from skystack.system.reporting import Reporter
+from skystack.system.reporting import Forwarder, Reporter
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,59 +18,45 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], *, fails_fast: b
     """
     if len(items) < 2:
         return [work(item) for item in items]
-    ended: SimpleQueue[tuple[int, Result | Exception]] = SimpleQueue()
+    from concurrent.futures import Future, as_completed, wait
 
-    def attempt(number: int, item: Item) -> None:
+    def attempt(future: Future[Result], item: Item) -> None:
         try:
-            ended.put((number, work(item)))
+            future.set_result(work(item))
         except Exception as error:
-            ended.put((number, error))
+            future.set_exception(error)
 
-    for numbered in enumerate(items):
+    futures = [Future[Result]() for _ in items]
+    for pair in zip(futures, items, strict=True):
         # An executor's threads would keep an interrupted command from exiting.
-        threading.Thread(target=attempt, args=numbered, daemon=True).start()
-    results: dict[int, Result] = {}
-    failures: list[Exception] = []
-    while len(results) + len(failures) < len(items) and not (failures and fails_fast):
-        number, outcome = ended.get()
-        if isinstance(outcome, Exception):
-            failures.append(outcome)
-        else:
-            results[number] = outcome
-    if failures:
-        raise failures[0]
-    return [results[number] for number in range(len(items))]
+        threading.Thread(target=attempt, args=pair, daemon=True).start()
+    for future in as_completed(futures):
+        if failure := future.exception():
+            wait([] if fails_fast else futures)
+            raise failure
+    return [future.result() for future in futures]
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_parallel(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 10) -> list[Result]:
     """Returns the results of `work` on each item, in order. It runs a few at a time, as suits calls to an API."""
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(10) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
 
 
-class SharedReporter(Reporter):
+class SharedReporter(Forwarder):
     """A reporter for several threads. A step that one node has begun is not announced again for the next."""
 
-    def __init__(self, reporter: Reporter) -> None:
-        self._reporter, self._lock = reporter, threading.Lock()
-        self._said: set[str] = set()
-
-    def step(self, text: str) -> None:
-        self._once(self._reporter.step, text)
-
-    def note(self, text: str) -> None:
-        self._once(self._reporter.note, text)
-
-    def warn(self, text: str) -> None:
-        self._once(self._reporter.warn, text)
+    def __init__(self, target: Reporter) -> None:
+        super().__init__(target)
+        self._lock, self._said = threading.Lock(), set[str]()
 
     def output(self, data: bytes) -> None:
         with self._lock:
-            self._reporter.output(data)
+            self.target.output(data)
 
-    def _once(self, say: Callable[[str], None], text: str) -> None:
+    def forward(self, say: Callable[[str], None], text: str) -> None:
         with self._lock:
             if text not in self._said:
                 self._said.add(text)

@@ -1,5 +1,7 @@
 """How a verb tells its caller what is going on."""
 
+from collections.abc import Callable
+
 
 class Reporter:
     """Says nothing and agrees to everything. Subclass it to watch or to ask."""
@@ -21,3 +23,35 @@ class Reporter:
 
 
 SILENT = Reporter()
+
+
+class Forwarder(Reporter):
+    """Passes everything but questions on to another reporter, and so agrees to them all."""
+
+    def __init__(self, target: Reporter) -> None:
+        self.target = target
+
+    def step(self, text: str) -> None:
+        self.forward(self.target.step, text)
+
+    def note(self, text: str) -> None:
+        self.forward(self.target.note, text)
+
+    def warn(self, text: str) -> None:
+        self.forward(self.target.warn, text)
+
+    def output(self, data: bytes) -> None:
+        self.target.output(data)
+
+    def forward(self, say: Callable[[str], None], text: str) -> None:
+        say(text)
+
+
+class OutputTo(Reporter):
+    """Gives the output of setup or a job to a function, and says nothing else."""
+
+    def __init__(self, write: Callable[[bytes], object]) -> None:
+        self._write = write
+
+    def output(self, data: bytes) -> None:
+        self._write(data)

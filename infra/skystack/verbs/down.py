@@ -71,8 +71,8 @@ def _confirm(name: str, reporter: Reporter) -> None:
     except (SkystackError, OSError):
         may_exist = True
     lookup.confirm_owner(record, reporter)
-    if keeper := index.managed_job_of(name):
-        reporter.confirm(f"Cancel {keeper}, and destroy its cluster {name}?")
+    if job := index.managed_job_of(name):
+        reporter.confirm(f"Cancel {job}, and destroy its cluster {name}?")
     elif may_exist:
         reporter.confirm(f"Destroy {name} and its disks?")
 

@@ -40,7 +40,7 @@ def exec(
     if any(resources.ttl or resources.autostop for resources in loaded.resources):
         reporter.note("exec leaves the cluster's lifetime and autostop as they are.")
     has_setup, loaded = bool(loaded.setup), dataclasses.replace(loaded, setup=None, file_mounts={})
-    payload = payload_of(loaded).fetched(loaded, reporter)
+    payload = payload_of(loaded, reporter)
     hooks.current().wait_for_turn(names.checked(cluster), reporter, needs_it_up=True)
     lookup.confirm_owner(known := lookup.require(cluster, reporter), reporter)
     with ExitStack() as sessions:
@@ -87,8 +87,8 @@ def _fitting(task: Task, record: Record) -> tuple[Resources, Machines]:
     for resources in (dataclasses.replace(one, ttl=None, autostop=None) for one in task.resources):
         if machines is None or not placement.can_run_job(machines, resources):
             problem = problem or f"{record.name} is not what the task's resources ask for. Use `skystack launch`."
-        elif obstacle := registry.load(machines.cloud).feature(Capacity).why_unusable(resources, []):
-            problem = obstacle
+        elif reason := registry.load(machines.cloud).feature(Capacity).why_unusable(resources, []):
+            problem = reason
         else:
             return resources, machines
     raise InputError(problem)

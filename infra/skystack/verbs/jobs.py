@@ -1,12 +1,12 @@
 """`queue`, `logs` and `cancel`. They take no lock, so they never wait behind a launch."""
 
 import os
+import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import IO
 
 from skystack.clusters import connect, health, lookup
 from skystack.errors import InputError, JobNotFoundError, SkystackError
@@ -14,7 +14,7 @@ from skystack.remote.agent import Agent
 from skystack.remote.jobs import Job
 from skystack.request_queue import hooks
 from skystack.system import home
-from skystack.system.reporting import SILENT, Reporter
+from skystack.system.reporting import SILENT, OutputTo, Reporter
 from skystack_agent.node import STATE
 
 DEFAULT_FOLDER = "~/sky_logs"
@@ -95,8 +95,6 @@ def setup_logs(cluster: str, *, worker: int | None = None, reporter: Reporter = 
 
 def hook_logs(cluster: str, *, reporter: Reporter = SILENT) -> None:
     """Sends what the autostop's hook has printed to `reporter.output`."""
-    import subprocess
-
     record, agent = lookup.open_session(cluster, reporter)
     with agent:
         command = connect.transport_to(record.cluster, record.nodes[0], reporter).shell(f"cat {HOOK_LOG}")
@@ -144,14 +142,6 @@ def _chosen(agent: Agent, cluster: str, patterns: Sequence[int | str]) -> list[J
     return [job for job in known if job in chosen]
 
 
-class _Writer(Reporter):
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def output(self, data: bytes) -> None:
-        self._file.write(data)
-
-
 @contextmanager
 def saving_output(path: Path) -> Iterator[Reporter]:
     """Yields a reporter whose output goes to this file. An earlier copy stays unless this one arrives whole."""
@@ -160,7 +150,7 @@ def saving_output(path: Path) -> Iterator[Reporter]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
-                yield _Writer(file)
+                yield OutputTo(file.write)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

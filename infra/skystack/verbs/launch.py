@@ -46,16 +46,8 @@ def launch(
     name = names.generate() if cluster is None else names.checked(cluster)
     loaded = AutostopOptions(idle_minutes, down, wait_for).apply_to(read_task(task, command, overrides, envs, secrets))
     is_down_at_once = down and not all(resources.autostop for resources in loaded.resources)
-    fallback = ON_THE_NODE if is_down_at_once else None
-    launcher = Launcher(
-        name,
-        loaded,
-        reporter,
-        setup=setup,
-        force_setup=force_setup,
-        else_autostop=fallback,
-        clone_disk_from=clone_disk_from,
-    )
+    launcher = Launcher(name, loaded, reporter, setup=setup, force_setup=force_setup, clone_disk_from=clone_disk_from)
+    launcher.specs.else_autostop = ON_THE_NODE if is_down_at_once else None
     hooks.current().wait_for_turn(name, reporter)
     # Asked before the lock is taken, so that an open question holds nobody up.
     known = lookup.find(name, reporter)
@@ -73,7 +65,7 @@ def launch(
                 ready = launcher.make_ready(sessions, autodown.arm, may_replace=replace, until_up=retry_until_up)
             except KeyboardInterrupt:
                 if not is_down_at_once:
-                    _leave_interrupted(name, proposed, reporter)
+                    _after_interrupt(name, proposed, reporter)
                 raise
             head, resources = ready.head, ready.compiled.resources
             # As in SkyPilot, `autostop: false` cancels the autostop, and leaving the field out keeps it.
@@ -86,8 +78,8 @@ def launch(
     return Launched(name, ready.compiled.spec.hashes.config, ready.was_provisioned, job, detach)
 
 
-def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> None:
-    """Says what may be left, and sets what is to end it where the engine had not come to that."""
+def _after_interrupt(name: str, compiled: Compiled, reporter: Reporter) -> None:
+    """Warns that nodes may be running, and schedules their shutdown if the launch had not yet done so."""
     if not ((record := index.get(name)) and record.price):
         return
     reporter.warn(f"{name} may be running, and then bills. Launch again, or run `skystack down {name}`.")
@@ -95,9 +87,8 @@ def _leave_interrupted(name: str, compiled: Compiled, reporter: Reporter) -> Non
     if is_to_end and not record.is_settled and client_stop.may_need(record.cluster):
         reporter.step("Making sure that its nodes will stop")
         try:
-            index.put_if_unchanged(
-                record, client_stop.schedule_missing(record, health.list_nodes(record.cluster, record.node_ids))
-            )
+            nodes = health.list_nodes(record.cluster, record.node_ids)
+            index.put_if_unchanged(record, client_stop.schedule_missing(record, nodes))
         except CloudError as error:
             reporter.warn(f"Nothing may be set to end {name}: {error}")
 

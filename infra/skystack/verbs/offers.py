@@ -31,27 +31,23 @@ def offers(
     name = names.generate() if cluster is None else names.checked(cluster)
     loaded = AutostopOptions(idle_minutes, down, wait_for).apply_to(read_task(task, command, overrides, envs, secrets))
     check_setup_flags(setup, force_setup)
-    first: list[Offer] = []
-    if cluster is None:
-        payload, specs = read_inputs(name, loaded, reporter, clone_disk_from=clone_disk_from)
-        proposed = specs.for_record(None)
-        payload.for_cluster(name, proposed.spec.machines)
-        proposed.check_deployable()
-        candidates = specs.candidates
-    else:
+    payload, specs = read_inputs(name, loaded, reporter, clone_disk_from)
+    known, first = None, list[Offer]()
+    if cluster is not None:
         from skystack.clusters import lookup
-        from skystack.provisioning.ensure_cluster import Launcher
+        from skystack.provisioning.provision import Provisioner
 
-        launcher = Launcher(name, loaded, reporter, clone_disk_from=clone_disk_from)
-        proposed = launcher.proposal(known := lookup.find(name, reporter))
-        proposed.check_deployable()
-        launcher.check(may_replace=replace)
-        if known and not known.ending and (machines := lookup.machines_of(known)):
-            first = [proposed.spec.machines.offer(proposed.spec.price)]
-            if first == [machines.offer(known.price)]:
-                reporter.note(f"{name} exists, and its kind of machine fits the task.")
-                return first
-        candidates = launcher.candidates
-    found = [candidate.offer for candidate in candidates if not candidate.problem]
+        known = lookup.find(name, reporter)
+    proposed = specs.for_record(known)
+    payload.for_cluster(name, proposed.spec.machines)
+    proposed.check_deployable()
+    if cluster is not None:
+        Provisioner(specs, payload, may_replace=replace).check()
+    if known and not known.ending and (machines := lookup.machines_of(known)):
+        first = [proposed.spec.machines.offer(proposed.spec.price)]
+        if first == [machines.offer(known.price)]:
+            reporter.note(f"{name} exists, and its kind of machine fits the task.")
+            return first
+    found = [candidate.offer for candidate in specs.candidates if not candidate.problem]
     # Two alternatives may be met by one offer. Comparing thousands takes time, so it is done only where needed.
     return list(dict.fromkeys([*first, *found])) if first or len(loaded.resources) > 1 else found

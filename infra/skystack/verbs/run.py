@@ -81,32 +81,32 @@ def run(
     launcher = Launcher(name, _with_lifetime(read_task(task, command, overrides, envs, secrets), reporter), reporter)
     launcher.proposal(None).check_deployable()
     hooks.current().wait_for_turn(name, reporter)
-    throwaway = _Throwaway(Run(cluster=name), paths, reporter)
+    temporary = _TemporaryCluster(Run(cluster=name), paths, reporter)
     try:
-        throwaway.work(launcher, retry_until_up)
+        temporary.run_job(launcher, retry_until_up)
     except (KeyboardInterrupt, BrokenPipeError):
-        throwaway.result.outcome = "interrupted"
+        temporary.result.outcome = "interrupted"
     except (SkystackError, OSError) as error:
-        if isinstance(error, InputError) and not throwaway.cluster_id:
+        if isinstance(error, InputError) and not temporary.cluster_id:
             raise
-        throwaway.note_failure(error)
+        temporary.note_failure(error)
     finally:
         with signals.ignored():
-            throwaway.clear()
-    return throwaway.result
+            temporary.destroy()
+    return temporary.result
 
 
-class _Throwaway:
+class _TemporaryCluster:
     def __init__(self, result: Run, downloads: Mapping[str, str], reporter: Reporter) -> None:
         self.result, self._name, self._downloads, self._reporter = result, result.cluster, downloads, reporter
         # Only a cluster with this id is ever destroyed.
         self.cluster_id = ""
         self._may_have_job = False
 
-    def work(self, launcher: Launcher, until_up: bool) -> None:
+    def run_job(self, launcher: Launcher, until_up: bool) -> None:
         with ExitStack() as sessions:
             with lookup.locked(self._name, "run", self._reporter):
-                self._refuse_namesake()
+                self._refuse_existing_cluster()
                 ready = launcher.make_ready(sessions, self._own, may_replace=False, until_up=until_up)
                 cluster, self._may_have_job = ready.head.record.cluster, True
                 # The node ends the job early enough for its results to be fetched.
@@ -127,17 +127,15 @@ class _Throwaway:
     def note_failure(self, error: Exception) -> None:
         record = self._record()
         if record and record.cluster.is_expired:
-            self.result.outcome, self.result.error = (
-                "expired",
-                f"{self._name} is over: {lifetime_reason(record.cluster)}.",
-            )
+            self.result.outcome = "expired"
+            self.result.error = f"{self._name} is over: {lifetime_reason(record.cluster)}."
         else:
             # The advice of `launch` does not hold for a cluster that is about to go.
             self.result.error = without_advice(error)
         with suppress(KeyboardInterrupt):
             self._fetch()
 
-    def clear(self) -> None:
+    def destroy(self) -> None:
         if not self.cluster_id:
             return
         if record := self._record():
@@ -173,7 +171,7 @@ class _Throwaway:
         record = index.get(self._name)
         return record if record and record.cluster.id == self.cluster_id else None
 
-    def _refuse_namesake(self) -> None:
+    def _refuse_existing_cluster(self) -> None:
         """Refuses a cluster that has this name already. It may hold somebody's work, or be another run's."""
         known = lookup.find(self._name, self._reporter)
         record = known and lookup.reconciled(known, self._reporter)
@@ -183,9 +181,15 @@ class _Throwaway:
                 f"Choose another name, or remove it with `skystack down {self._name}`."
             )
 
+    def _rescue_folder(self) -> Path:
+        """Returns a folder for the downloads that cannot go to their place."""
+        return Path(tempfile.mkdtemp(prefix=f"{self._name}-", dir=home.folder("rescued")))
+
     def _fetch(self) -> None:
         if (record := self._record()) and record.nodes:
-            self.result.download_errors = fetch_results(record, self._downloads, self._reporter)
+            nodes = [partial(connect.open_agent, record.cluster, node, self._reporter) for node in record.nodes]
+            errors = download.download(self._downloads, nodes, self._reporter, rescue_folder=self._rescue_folder)
+            self.result.download_errors = errors
         elif self.result.outcome != "not ready":
             self.result.download_errors = [f"{one} could not be fetched. No node is left." for one in self._downloads]
 
@@ -207,13 +211,3 @@ def _with_lifetime(task: Task, reporter: Reporter) -> Task:
     if not any(one.ttl for one in task.resources) and any(one.ttl for one in alternatives):
         reporter.note(f"There is no --ttl, so the lifetime is {durations.exact(usual)}.")
     return replace(task, resources=tuple(alternatives))
-
-
-def fetch_results(record: Record, downloads: Mapping[str, str], reporter: Reporter) -> list[str]:
-    """Fetches from every node, and returns the errors. What cannot go to its place is saved in skystack's home."""
-
-    def rescue_folder() -> Path:
-        return Path(tempfile.mkdtemp(prefix=f"{record.name}-", dir=home.folder("rescued")))
-
-    nodes = [partial(connect.open_agent, record.cluster, node, reporter) for node in record.nodes]
-    return download.download(downloads, nodes, reporter, rescue_folder=rescue_folder)

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
+from skystack.clouds.model import NodeState
 from skystack.clusters import connect, health, index, lookup, ownership
 from skystack.clusters.record import Record, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.errors import InputError, NotVerifiedError, SkystackError
 from skystack.node_setup import arming
 from skystack.node_setup.multinode import NodeGroup
-from skystack.provisioning import autodown, power, task_input
+from skystack.provisioning import autodown, power
 from skystack.provisioning.task_input import AutostopOptions
 from skystack.request_queue import hooks
 from skystack.storage import flush
@@ -24,8 +25,8 @@ def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SI
     """Cancels the cluster's jobs and stops its nodes, keeping their disks. Raises NotVerifiedError and UnsavedError."""
     hooks.current().wait_for_turn(cluster, reporter)
     known = lookup.require(cluster, reporter)
-    if obstacle := why_cannot_stop(registry.load(known.cluster.cloud), bool(known.machines.get("use_spot"))):
-        raise InputError(f"{obstacle.capitalize()}. Use `skystack down {cluster}`.")
+    if problem := why_cannot_stop(registry.load(known.cluster.cloud), bool(known.machines.get("use_spot"))):
+        raise InputError(f"{problem.capitalize()}. Use `skystack down {cluster}`.")
     lookup.confirm_owner(known, reporter)
     ownership.refuse_stop(cluster, reporter)
     reporter.confirm(f"Stop {cluster} and cancel its jobs?")
@@ -66,7 +67,7 @@ def start(
     if idle_minutes is None and (down or wait_for):
         raise InputError("--down and --wait-for need an autostop. Give -i too.")
     hooks.current().wait_for_turn(cluster, reporter)
-    options, known = task_input.AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
+    options, known = AutostopOptions(idle_minutes, down, wait_for), lookup.require_current(cluster, reporter)
     if ending := known.ending:
         raise SkystackError(f"{cluster} is over: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:
@@ -135,8 +136,8 @@ def _confirm_autostop(record: Record, options: AutostopOptions, reporter: Report
     cloud = registry.load(record.cluster.cloud)
     if "autostop" not in cloud.supported_fields:
         raise InputError(f"Autostop is not supported on {cloud.name}.")
-    if not options.down and (obstacle := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
-        raise InputError(f"{record.name}: {obstacle}. Add --down.")
+    if not options.down and (problem := why_cannot_stop(cloud, bool(record.machines.get("use_spot")))):
+        raise InputError(f"{record.name}: {problem}. Add --down.")
     if options.down:
         idle = durations.exact((options.idle_minutes or 0) * 60)
         reporter.confirm(f"Destroy {record.name} and its disks once it has been idle for {idle}?")
@@ -153,7 +154,9 @@ def _change_autostop(cluster: str, options: AutostopOptions | None, reporter: Re
             # The task's hook stays.
             kept = replace(before, down=False) if before and before != autodown.ON_THE_NODE else None
             after = options.merged_with(kept) if options else None
-            workers = connect.open_agents(record.cluster, health.running_workers(record), reporter, sessions)
+            nodes = health.with_current_nodes(record).nodes[1:] if record.nodes[1:] else ()
+            running = [node for node in nodes if node.state is NodeState.RUNNING]
+            workers = connect.open_agents(record.cluster, running, reporter, sessions)
             arming.arm(record.cluster, [agent, *workers], after, reporter, is_awaited=False)
         else:
             index.update(record.cluster.id, autostop=None)

@@ -33,18 +33,17 @@ def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -
                 records.append(found)
             else:
                 reporter.warn(f"There is no cluster {name}.")
-    current = {record.name: _as_it_stands(record, refresh) for record in records}
+    current = {record.name: _without_asking(record, refresh) for record in records}
     due = [record for record in records if current[record.name] is None]
-    sightings = health.list_nodes_of_many(due)
+    listings = health.list_nodes_of_many(due)
 
     def renew(record: Record) -> None:
-        current[record.name] = _renewed(record, sightings[record.cluster.id], refresh, reporter)
+        current[record.name] = _renewed(record, listings[record.cluster.id], refresh, reporter)
 
     if refresh and len(due) > 1:
-        from concurrent.futures import ThreadPoolExecutor
+        from skystack.system.parallel import in_parallel
 
-        with ThreadPoolExecutor(MAX_THREADS) as pool:
-            list(pool.map(renew, due))
+        in_parallel(renew, due, MAX_THREADS)
     else:
         for record in due:
             renew(record)
@@ -94,23 +93,20 @@ def expand(patterns: Sequence[str], reporter: Reporter, *, owner: str | None = N
     return list(dict.fromkeys(name for names in matches for name in names))
 
 
-def _as_it_stands(record: Record, refresh: bool) -> Record | None:
+def _without_asking(record: Record, refresh: bool) -> Record | None:
     """Returns the record if it can be shown without asking the cloud."""
     if holder := locks.holder_of(record.name):
         return replace(record, reason=f"{holder} is working on it") if record.status is Status.INIT else record
     if not registry.has(record.cluster.cloud):
         return replace(record, status=Status.INIT, reason=f"the cloud {record.cluster.cloud} is not installed")
-    return (
-        None
-        if refresh or _is_stale(record) or registry.load(record.cluster.cloud).traits.is_free_to_observe
-        else record
-    )
+    is_due = refresh or _is_stale(record) or registry.load(record.cluster.cloud).traits.is_free_to_observe
+    return None if is_due else record
 
 
 def _is_stale(record: Record) -> bool:
-    is_fleeting = record.machines.get("use_spot") or record.autostop or record.cluster.is_expired
-    is_fleeting = is_fleeting or client_stop.may_lack_shutdown(record)
-    return bool(is_fleeting) and time.time() - record.checked_at > MAX_RECORD_AGE
+    may_change = record.machines.get("use_spot") or record.autostop or record.cluster.is_expired
+    may_change = may_change or client_stop.may_lack_shutdown(record)
+    return bool(may_change) and time.time() - record.checked_at > MAX_RECORD_AGE
 
 
 def _renewed(record: Record, seen: health.NodeListing, refresh: bool, reporter: Reporter) -> Record | None:

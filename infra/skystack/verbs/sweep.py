@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -16,6 +15,7 @@ from skystack.engine import locks
 from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackError, UnsavedError, did_you_mean
 from skystack.provisioning.teardown import clean_up_ended
 from skystack.storage import flush
+from skystack.system.parallel import in_parallel
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.document import Value
 from skystack.task.resources import cloud_name
@@ -75,21 +75,24 @@ def sweep(
     if (unknown := set(also) - {cluster.id for cluster in clusters}) and not result.failures:
         raise InputError(f"--also: nothing of {owner} has the id {', '.join(sorted(unknown))}.")
     known, to_remove = {record.cluster.id for record in index.records()}, []
-    with ThreadPoolExecutor(MAX_THREADS) as pool:
-        for cluster, left in zip(clusters, pool.map(check_once, clusters), strict=True):
-            if isinstance(left, Unknown):
-                result.failures.append(f"{cluster.name} ({cluster.id}) is {left}")
-            elif isinstance(left, StillThere):
-                standing = "named" if cluster.id in also else judge(cluster, left.has_node, grace, time.time())
-                if standing == "orphaned" and _is_being_worked_on(cluster):
-                    standing = "starting"
-                find = _find(cluster, standing, left, cluster.id in known)
-                (result.kept if standing in ("live", "starting") else result.found).append(find)
-                if find in result.found:
-                    to_remove.append(cluster)
-        if delete and to_remove:
-            reporter.step(f"Removing {', '.join(cluster.name for cluster in to_remove)}")
-            result.found[:] = pool.map(_remove, to_remove, result.found)
+    for cluster, left in zip(clusters, in_parallel(check_once, clusters, MAX_THREADS), strict=True):
+        if isinstance(left, Unknown):
+            result.failures.append(f"{cluster.name} ({cluster.id}) is {left}")
+        elif isinstance(left, StillThere):
+            standing = "named" if cluster.id in also else judge(cluster, left.has_node, grace, time.time())
+            if standing == "orphaned" and names.CLUSTER_NAME.fullmatch(cluster.name) and locks.holder_of(cluster.name):
+                standing = "starting"
+            where = cluster.placements[0].within(cluster.cloud)
+            facts = cluster.name, cluster.id, where, cluster.owner, cluster.created_at, cluster.deadline
+            find = FoundCluster(*facts, standing, tuple(left.words), is_known=cluster.id in known)
+            if standing in ("live", "starting"):
+                result.kept.append(find)
+            else:
+                result.found.append(find)
+                to_remove.append((cluster, find))
+    if delete and to_remove:
+        reporter.step(f"Removing {', '.join(find.name for find in result.found)}")
+        result.found[:] = in_parallel(lambda pair: _remove(*pair), to_remove, MAX_THREADS)
     for find in result.found:
         if find.is_gone:
             _bring_state_up_to_date(find, reporter)
@@ -102,10 +105,10 @@ def judge(cluster: ClusterRef, has_node: bool, grace: float, now: float) -> Stan
     return "live" if has_node else "orphaned" if now >= cluster.created_at + grace else "starting"
 
 
-def merged(sightings: Iterable[ClusterRef]) -> list[ClusterRef]:
+def merged(references: Iterable[ClusterRef]) -> list[ClusterRef]:
     """Returns one reference for each id. Where a cluster's tags disagree, the latest times hold."""
     by_id: dict[tuple[str, str], ClusterRef] = {}
-    for new in sightings:
+    for new in references:
         old = by_id.get((new.cloud, new.id), new)
         by_id[new.cloud, new.id] = replace(
             old,
@@ -124,19 +127,19 @@ def _discover(infra: Sequence[str], owner: str, failures: list[str], reporter: R
             raise InputError(f"The cloud {cloud} is not installed.{did_you_mean(cloud, registry.names())}")
         if Discovery not in registry.load(cloud).features:
             raise InputError(f"sweep cannot search {cloud}. Remove a cluster there with `skystack down`.")
-    for cloud, region in places or [(name, None) for name in _set_up(reporter)]:
+    for cloud, region in places or [(name, None) for name in _searchable_clouds(reporter)]:
         reporter.step(f"Searching {cloud}{f'/{region}' if region else ''}")
         try:
-            census = registry.load(cloud).feature(Discovery).find_clusters(owner, region)
+            found = registry.load(cloud).feature(Discovery).find_clusters(owner, region)
         except CloudError as error:
             failures.append(f"{cloud}: {error}")
             continue
-        failures += census.failures
-        yield from census.clusters
+        failures += found.failures
+        yield from found.clusters
 
 
-def _set_up(reporter: Reporter) -> list[str]:
-    usable, unusable = [], []
+def _searchable_clouds(reporter: Reporter) -> list[str]:
+    usable = []
     for cloud in map(registry.load, registry.names()):
         if Discovery not in cloud.features:
             continue
@@ -144,20 +147,8 @@ def _set_up(reporter: Reporter) -> list[str]:
             cloud.feature(Credentials).verify()
             usable.append(cloud.name)
         except CloudError as error:
-            unusable.append(f"{cloud.name} is not searched: {error}")
-    for line in unusable:
-        reporter.note(line)
+            reporter.note(f"{cloud.name} is not searched: {error}")
     return usable
-
-
-def _is_being_worked_on(cluster: ClusterRef) -> bool:
-    return bool(names.CLUSTER_NAME.fullmatch(cluster.name) and locks.holder_of(cluster.name))
-
-
-def _find(cluster: ClusterRef, standing: Standing, left: StillThere, is_known: bool) -> FoundCluster:
-    where = cluster.placements[0].within(cluster.cloud)
-    times = cluster.created_at, cluster.deadline
-    return FoundCluster(cluster.name, cluster.id, where, cluster.owner, *times, standing, tuple(left.words), is_known)
 
 
 def _remove(cluster: ClusterRef, find: FoundCluster) -> FoundCluster:

@@ -6,12 +6,12 @@ from datetime import datetime
 
 from skystack.clusters import connect, index, lookup
 from skystack.compiler import names
-from skystack.engine.stack_lock import Holder, Liveness
+from skystack.engine.stack_lock import Holder
 from skystack.errors import LockedError
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
 
-WORDS = {Liveness.ALIVE: "is alive", Liveness.DEAD: "is dead", Liveness.UNKNOWN: "may be alive"}
+WORDS = {"alive": "is alive", "dead": "is dead", "unknown": "may be alive"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Lock:
     def __str__(self) -> str:
         age = "" if self.age is None else f" for {durations.rough(self.age)}"
         who = f"{self.user}@{self.host} (pid {self.pid})" if self.pid else "somebody"
-        return f"{who}{age}, and that run {WORDS[Liveness[self.run.upper()]]}"
+        return f"{who}{age}, and that run {WORDS[self.run]}"
 
 
 def unlock(cluster: str, *, force: bool = False, reporter: Reporter = SILENT) -> list[Lock]:

@@ -45,7 +45,7 @@ def why_skipped(monkeypatch):
             first=SimpleNamespace(spec=SimpleNamespace(machines=machines)),
             reference=lambda: ClusterRef("sky-check-1", "abc", "azure", "s", ()),
         )
-        return steps.bucket_obstacle(trial)
+        return steps.why_no_bucket(trial)
 
     return ask
 

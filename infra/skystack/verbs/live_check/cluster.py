@@ -22,7 +22,7 @@ from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.job_submit import Launched
 from skystack.provisioning.task_input import read_task
 from skystack.system import durations
-from skystack.system.reporting import Reporter
+from skystack.system.reporting import Forwarder, Reporter
 from skystack.verbs.exec import exec as run_on
 from skystack.verbs.launch import launch
 
@@ -45,11 +45,11 @@ class NotApplicableError(Exception):
     """The cloud, as it is set up, does not have what a step tries."""
 
 
-class Log(Reporter):
+class Log(Forwarder):
     """Passes progress on, and keeps it for the report together with what jobs print. It asks no questions."""
 
     def __init__(self, reporter: Reporter) -> None:
-        self._reporter = reporter
+        super().__init__(reporter)
         self.lines: list[str] = []
         self.warnings: list[str] = []
         self.printed = b""
@@ -57,7 +57,7 @@ class Log(Reporter):
     def step(self, text: str) -> None:
         if self.lines[-1:] != [text]:
             self.lines.append(text)
-        self._pass_on(self._reporter.step, text)
+        super().step(text)
 
     def note(self, text: str) -> None:
         # What a verb advises does not hold for a cluster that the check is about to destroy.
@@ -65,12 +65,12 @@ class Log(Reporter):
 
     def announce(self, text: str) -> None:
         self.lines.append(text)
-        self._pass_on(self._reporter.note, text)
+        super().note(text)
 
     def warn(self, text: str) -> None:
         self.lines.append(f"Warning: {text}")
         self.warnings.append(text)
-        self._pass_on(self._reporter.warn, text)
+        super().warn(text)
 
     def output(self, data: bytes) -> None:
         self.printed += data
@@ -78,7 +78,7 @@ class Log(Reporter):
     def clear(self) -> None:
         self.lines, self.warnings, self.printed = [], [], b""
 
-    def _pass_on(self, say: Callable[[str], None], text: str) -> None:
+    def forward(self, say: Callable[[str], None], text: str) -> None:
         # That nobody reads any more is no reason to leave a teardown half done.
         with suppress(OSError):
             say(text)

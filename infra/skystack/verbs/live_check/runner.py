@@ -29,7 +29,7 @@ from skystack.verbs import start_stop
 from skystack.verbs.down import down
 from skystack.verbs.live_check.cluster import EXPIRED, NotApplicableError, TrialCluster, configured, task_folder
 from skystack.verbs.live_check.redaction import Redactor
-from skystack.verbs.live_check.steps import STEPS, bucket_obstacle
+from skystack.verbs.live_check.steps import STEPS, why_no_bucket
 from skystack.verbs.start_stop import autostop
 
 # Lines of a failed step's progress that the report keeps.
@@ -90,7 +90,7 @@ def check_live(
         trial = TrialCluster(infra, gpus, folder, reporter)
         path = _report_path(report, trial)
         reporter.note(f"{trial.cloud.name}: {trial.cloud.feature(Credentials).verify()}")
-        redactor = Redactor.for_cloud(trial.cloud, [candidate.offer for candidate in trial.plan().candidates])
+        redactor = Redactor.for_cloud(trial.cloud, [candidate.offer for candidate in trial.plan().specs.candidates])
         _require_backend(trial)
         reporter.confirm(_question(trial))
         run = _Run(trial, redactor)
@@ -147,7 +147,7 @@ def _question(trial: TrialCluster) -> str:
             "If this command is killed and your role is limited, the lifetime may only stop the node. "
             f"Then its disk bills until `skystack down {trial.name}`."
         )
-    extras = "opens a port for a moment" + ("" if bucket_obstacle(trial) else ", makes a bucket")
+    extras = "opens a port for a moment" + ("" if why_no_bucket(trial) else ", makes a bucket")
     return " ".join([*sentences, f"The check {extras}, and then destroys all that it has made. Go on?"])
 
 
@@ -164,23 +164,23 @@ class _Run:
         self._machines = trial.first.spec.machines
         self.is_interrupted = False
         # Why the remaining steps cannot be tried.
-        self._obstacle = "The check was interrupted."
+        self._why_not_run = "The check was interrupted."
 
     def try_steps(self) -> None:
         has_failed = False
         for name, step in STEPS.items():
             try:
-                obstacle = self._recover() if has_failed else self._expiry()
+                reason_to_end = self._recover() if has_failed else EXPIRED if self._trial.is_expired else None
             except (SkystackError, OSError) as error:
-                obstacle = str(error)
-            if obstacle:
-                self._obstacle = obstacle
+                reason_to_end = str(error)
+            if reason_to_end:
+                self._why_not_run = reason_to_end
                 return
             has_failed = self._try(name, step) == "failed"
 
     def tear_down(self) -> None:
         for name in STEPS:
-            self._steps.setdefault(name, LiveStep(name, "not run", 0, self._obstacle))
+            self._steps.setdefault(name, LiveStep(name, "not run", 0, self._why_not_run))
         self._try(TEARDOWN, self._destroy)
 
     def conclude(self, path: Path) -> LiveCheck:
@@ -233,17 +233,14 @@ class _Run:
                 self._redactor.learn(record)
                 self._machines = lookup.machines_of(record) or self._machines
 
-    def _expiry(self) -> str | None:
-        return EXPIRED if self._trial.is_expired else None
-
     def _recover(self) -> str | None:
         """Brings the cluster back to its first task after a failed step. Returns why not, if it cannot."""
         trial = self._trial
         record = index.get(trial.name)
         if not (record and record.nodes and record.config_hash):
             return "There is no cluster to try it on."
-        if expiry := self._expiry():
-            return expiry
+        if trial.is_expired:
+            return EXPIRED
         try:
             now = health.refreshed(record, thorough=True)
             if not now.has_nodes:
@@ -284,12 +281,8 @@ def environment(cloud: Cloud, machines: Machines) -> dict[str, str]:
             found["Provider"] = " ".join(plugin)
     # Elsewhere a region is a name of the user's own: a context, a pool or a folder.
     place = machines.placement.within(cloud.name) if cloud.traits.uses_catalog else cloud.name
-    words = [
-        place,
-        cloud.traits.uses_catalog and machines.instance_type,
-        machines.accelerator,
-        machines.use_spot and "spot",
-    ]
+    kind = cloud.traits.uses_catalog and machines.instance_type
+    words = [place, kind, machines.accelerator, machines.use_spot and "spot"]
     return found | {"Cluster": ", ".join(word for word in words if word)}
 
 

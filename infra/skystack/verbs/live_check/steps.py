@@ -103,7 +103,7 @@ def pulumi_preview(trial: TrialCluster) -> str:
     return "It proposed no change."
 
 
-def bucket_obstacle(trial: TrialCluster) -> str | None:
+def why_no_bucket(trial: TrialCluster) -> str | None:
     """Why the bucket step is skipped, if it is. It can be asked before the cluster is made."""
     cloud, machines = trial.cloud, trial.first.spec.machines
     if not cloud.traits.bucket_stores:
@@ -123,8 +123,8 @@ def bucket_obstacle(trial: TrialCluster) -> str | None:
 
 
 def use_a_bucket(trial: TrialCluster) -> str:
-    if obstacle := bucket_obstacle(trial):
-        raise NotApplicableError(obstacle)
+    if reason := why_no_bucket(trial):
+        raise NotApplicableError(reason)
     bucket = {"name": trial.name, "store": trial.cloud.traits.bucket_stores[0], "persistent": False}
     mounts = {"~/written": bucket, "~/read": dict(bucket)}
     trial.output_of(trial.launch("cp token ~/written/token", mounts=mounts))
@@ -139,11 +139,8 @@ def stop_and_start(trial: TrialCluster) -> str:
     trial.output_of(trial.execute(f"echo {shlex.quote(trial.token)} > ~/kept"))
     stopped = start_stop.stop(trial.name, reporter=trial.log)
     expect(stopped.status is Status.STOPPED, f"After stop, the status is {stopped.status}: {stopped.reason}.")
-    trial.wait_for(
-        "the node to finish stopping",
-        lambda: _is_stopped(trial.current_record()),
-        trial.cloud.traits.state_change_timeout,
-    )
+    seconds = trial.cloud.traits.state_change_timeout
+    trial.wait_for("the node to finish stopping", lambda: _is_stopped(trial.current_record()), seconds)
     trial.log.announce(f"{trial.name} is stopped.")
     _start(trial)
     expect(trial.token in trial.output_of(trial.execute("cat ~/kept")), "The disk has lost a file.")
@@ -181,8 +178,8 @@ def _is_stopped(record: Record) -> bool:
 
 def _require_stop(trial: TrialCluster) -> None:
     machines = lookup.machines_of(trial.record)
-    if obstacle := why_cannot_stop(trial.cloud, bool(machines and machines.use_spot)):
-        raise NotApplicableError(f"{obstacle.capitalize()}.")
+    if reason := why_cannot_stop(trial.cloud, bool(machines and machines.use_spot)):
+        raise NotApplicableError(f"{reason.capitalize()}.")
 
 
 def _require_autostop(trial: TrialCluster) -> None:
