@@ -181,7 +181,7 @@ def _row(job: "skystack.ManagedJob", verbose: bool) -> list[object]:
 
 @jobs.command()
 @click.argument("job_id", required=False, type=JOB_ID)
-@click.argument("task", required=False)
+@click.argument("stage", metavar="[TASK]", required=False)
 @click.option("-n", "--name", help="The latest job of this name.")
 @click.option("--follow/--no-follow", default=True, help="Wait for the job to end. On by default.")
 @tail_option
@@ -195,7 +195,7 @@ def logs(job_id: int | None, sync_down: bool, tail: int | None, yes: bool, as_js
     Without JOB_ID, the latest job. TASK is the name or number of one task of a pipeline. Exits as `jobs launch`
     does, with 101 if the job has not ended, and with 102 if there is none."""
     if sync_down:
-        if (tail or 0) > 0 or flags["task"]:
+        if (tail or 0) > 0 or flags["stage"]:
             raise click.UsageError("--sync-down saves the whole log: drop --tail and TASK.")
         return _sync_down(job_id, flags["name"], flags["controller"], yes, as_json)
     with Console(yes=yes, as_json=as_json) as console:

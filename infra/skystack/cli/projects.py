@@ -22,7 +22,7 @@ FILE = click.Path(readable=False)
 @click.argument("files", nargs=-1, required=True, type=FILE)
 @options.common
 def validate(files: tuple[str, ...], as_json: bool) -> int:
-    """Reads only the files. Lists valid fields that skystack cannot honour, and exits with 2 for an error."""
+    """Reads only the files. Lists valid fields that skystack does not support, and exits with 2 for an error."""
     results = skystack.validate(*files)
     if as_json:
         show_json([vars(r) | {"valid": r.valid, "tasks": list(map(task_to_json, r.tasks))} for r in results])

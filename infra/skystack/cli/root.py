@@ -1,6 +1,7 @@
 """The root command, which finds the others and turns every ending into an exit code."""
 
 import importlib
+import inspect
 from typing import Any
 
 import click
@@ -98,7 +99,7 @@ class Commands(click.Group):
             return None
         module, summary = COMMANDS[cmd_name]
         command: click.Command = getattr(importlib.import_module(f"skystack.cli.{module}"), cmd_name.replace("-", "_"))
-        details = command.callback.__doc__ if command.callback else None
+        details = inspect.getdoc(command.callback) if command.callback else None
         command.short_help, command.help = summary, f"{summary}\n\n{details or ''}".strip()
         return command
 

@@ -89,9 +89,8 @@ def watch(cluster: ClusterRef) -> None:
 
     environment = Environment.current(command.absolute_paths())
     # Whatever carries the engine's variables is killed with the engine.
-    variables = {
-        k: v for k, v in environment.variables.items() if k not in (command.RUN_VARIABLE, command.TOKEN_VARIABLE)
-    }
+    of_engine = command.RUN_VARIABLE, command.TOKEN_VARIABLE
+    variables = {name: value for name, value in environment.variables.items() if name not in of_engine}
     nodes_due_by = time.time() + registry.load(cluster.cloud).traits.state_change_timeout
     watches.add(
         _key(cluster),

@@ -56,9 +56,11 @@ def _connect() -> sqlite3.Connection:
 
 
 @contextmanager
-def _open() -> Iterator[sqlite3.Connection]:
+def _open(*, locks: bool = False) -> Iterator[sqlite3.Connection]:
     try:
         with closing(_connect()) as db, db:
+            if locks:
+                db.execute("BEGIN IMMEDIATE")
             yield db
     except sqlite3.DatabaseError as error:
         raise SkystackError(f"{_path()} cannot be used: {error}.") from error
@@ -94,8 +96,7 @@ def put(record: Record) -> None:
 
 def put_if_unchanged(before: Record | None, after: Record) -> None:
     """Writes a record unless somebody else has changed it meanwhile. It is for callers that hold no lock."""
-    with _open() as db:
-        db.execute("BEGIN IMMEDIATE")
+    with _open(locks=True) as db:
         now = next(iter(_select(db, "name = ?", after.name)), None)
         is_successor = now is None and before is not None and before.cluster.id != after.cluster.id
         if now == before or is_successor:
@@ -104,15 +105,13 @@ def put_if_unchanged(before: Record | None, after: Record) -> None:
 
 def update(cluster_id: str, **changes: Any) -> None:
     """Changes some fields of a record. It does nothing for a cluster that this machine does not know."""
-    with _open() as db:
-        db.execute("BEGIN IMMEDIATE")
+    with _open(locks=True) as db:
         for record in _select(db, "id = ?", cluster_id):
             _write(db, replace(record, **changes))
 
 
 def forget(cluster_id: str) -> None:
-    with _open() as db:
-        db.execute("BEGIN IMMEDIATE")
+    with _open(locks=True) as db:
         for record in _select(db, "id = ?", cluster_id):
             _close_span(db, record)
         db.execute("DELETE FROM clusters WHERE id = ?", (cluster_id,))

@@ -225,7 +225,7 @@ def _python(payload: Payload) -> str | None:
 
 
 def _gpu_advice(cluster: str) -> str:
-    return f"The node stays, and bills: mend its driver with `skystack ssh {cluster}`, or destroy the cluster."
+    return f"The node stays, and bills: repair its driver with `skystack ssh {cluster}`, or destroy the cluster."
 
 
 def _first_contact(cluster: ClusterRef, machines: Machines, node: Node, reporter: Reporter) -> Agent:

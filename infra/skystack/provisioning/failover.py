@@ -100,7 +100,7 @@ class Failover:
                 error.is_final, error.is_denied = is_final, is_denied
                 raise error
             pause = home.seconds(*RETRY_INTERVAL)
-            self._reporter.step(f"No offer could be had. Trying all again in {pause:g} s")
+            self._reporter.step(f"Every offer has failed. Trying them all again in {pause:g} s")
             self.sleep(pause)
 
     def refuse_if_hopeless(self, first: Compiled) -> None:

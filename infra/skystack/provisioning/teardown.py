@@ -42,8 +42,8 @@ def tear_down(
     """Destroys a cluster and verifies that. Returns False if there was none, or none with the id `only`.
 
     The caller must hold the cluster's lock.
-    A declared cluster that had ended by itself leaves a note of that in its stack, unless told otherwise.
-    `judged` is the state by which the caller found that nothing is lost. If it has changed, raises StackChangedError.
+    With `keeps_ending`, the stack of a declared cluster that had ended by itself keeps a note of that.
+    `judged` is the state in which the caller found nothing to lose. If it has changed, raises StackChangedError.
     """
     record = None
     try:
@@ -84,7 +84,7 @@ def _stack_left(record: Record, cause: Exception) -> StackLeftError:
     index.put(replace(record, nodes=nodes, extra_nodes=(), status=Status.INIT, reason=STACK_LEFT, is_stuck=True))
     return StackLeftError(
         f"The machines of {name} are gone (verified), but its stack is left. {cause}\n"
-        f"When that is mended, run `skystack down {name}` again. "
+        f"When that is fixed, run `skystack down {name}` again. "
         "It removes the stack, and anything that others have added to it."
     )
 
@@ -194,11 +194,10 @@ def _empty(stack: Stack, state: State, record: Record | None) -> None:
 def _require_same_account(cluster: ClusterRef) -> None:
     try:
         registry.load(cluster.cloud).observer(cluster).nodes()
-    except OtherAccountError:
-        raise
-    except CloudError:
-        # It may pass, and the verifier will wait for that.
-        pass
+    except CloudError as error:
+        # Any other failure may pass, and the verifier will wait for that.
+        if isinstance(error, OtherAccountError):
+            raise
 
 
 def clean_up_ended(record: Record, reporter: Reporter) -> Record | None:

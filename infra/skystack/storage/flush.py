@@ -73,7 +73,7 @@ def save(
     except CloudError as error:
         warn(cluster.name, error)
     if unsaved and not may_discard:
-        advice = f"Mend that and try again, or go on without them: add --discard-unsaved, or set {DISCARD_VARIABLE}=1."
+        advice = f"Fix that and try again, or go on without them: add --discard-unsaved, or set {DISCARD_VARIABLE}=1."
         raise UnsavedError("\n".join([*unsaved, f"{cluster.name} still runs. {advice}"]))
     for line in unsaved:
         reporter.warn(line)

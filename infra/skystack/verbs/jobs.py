@@ -88,7 +88,7 @@ def setup_logs(cluster: str, *, worker: int | None = None, reporter: Reporter = 
             head.setup_log(reporter.output)
             return
     if not 0 < worker < len(record.nodes):
-        raise InputError(f"--worker: {cluster} has no worker {worker}. Its workers number {len(record.nodes) - 1}.")
+        raise InputError(f"--worker: {cluster} has no worker {worker}. It has {len(record.nodes) - 1} in all.")
     with connect.open_agent(record.cluster, health.with_current_nodes(record).nodes[worker], reporter) as agent:
         agent.setup_log(reporter.output)
 
