@@ -9,7 +9,7 @@ import pytest
 from skystack.catalog import source
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud, import_object
-from skystack.clouds.common import vm_cloud
+from skystack.clouds.common import lazy_cloud
 from skystack.errors import CloudError
 from support.user import REPOSITORY
 
@@ -46,12 +46,15 @@ def test_every_resource_type_that_a_released_stack_may_hold_is_served():
     assert {name: types & set(registry.load(name).handlers()) for name, types in released.items()} == released
 
 
-@pytest.mark.parametrize("name", ["aws", "azure", "gcp"])
-def test_a_vm_clouds_folder_has_the_names_that_its_base_imports(name):
-    paths = set(re.findall(r'"(\w+:\w+)"', inspect.getsource(vm_cloud)))
-    assert len(paths) == 9
-    for path in paths - ({"fast_network:changes_machines"} if name == "aws" else set()):
+@pytest.mark.parametrize("name", ["aws", "azure", "gcp", "kubernetes"])
+def test_a_lazy_clouds_folder_has_the_names_that_its_base_imports(name):
+    cloud = registry.load(name)
+    text = inspect.getsource(lazy_cloud if isinstance(cloud, lazy_cloud.VmCloud) else lazy_cloud.LazyCloud)
+    paths = set(re.findall(r'"(\w+:\w+)"', text))
+    assert len(paths) == (3 if name == "kubernetes" else 7)
+    for path in *paths, cloud.observer_class:
         assert import_object(f"skystack.clouds.{name}.{path}")
+    assert cloud.plugin()[0].startswith(name)
 
 
 def test_a_plugin_brings_its_own_prices_and_credential_variables(install):

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from skystack.clouds import registry
+from skystack.clouds.kubernetes.errors import NOT_PULLED, NOT_SCHEDULED
+from skystack.clouds.kubernetes.startup import WaitReason
 from skystack.engine import events as engine_events
 from skystack.errors import CloudError, EngineError, InputError, NoCapacityError, OtherAccountError, SkystackError
 from skystack.managed import events, launch_attempt
@@ -15,6 +17,7 @@ from skystack.system.reporting import SILENT
 from skystack_agent import reserve
 from skystack_agent.buckets import rclone
 from skystack_agent.containers import create, docker
+from support.engine_errors import through_engine
 
 FINAL = {
     "aws": [
@@ -39,7 +42,7 @@ FINAL = {
     ],
     "kubernetes": [
         'pods is forbidden: User "me" cannot create resource "pods"',
-        "The image is not pulled: ErrImagePull: docker.io/library/pytorh:2: not found.",
+        through_engine(WaitReason(NOT_PULLED, "ErrImagePull: docker.io/library/pytorh:2: not found", 0).as_error()),
         'pods "p" is forbidden: violates PodSecurity "restricted:latest"',
     ],
 }
@@ -66,8 +69,10 @@ PASSING = {
     ],
     "kubernetes": [
         'pods "p" is forbidden: exceeded quota: team',
-        "The pod is not scheduled: 0/3 nodes are available: 3 Insufficient nvidia.com/gpu.",
-        "The image is not pulled: ErrImagePull: 429 Too Many Requests.",
+        through_engine(
+            WaitReason(NOT_SCHEDULED, "0/3 nodes are available: 3 Insufficient nvidia.com/gpu", 0).as_error()
+        ),
+        through_engine(WaitReason(NOT_PULLED, "ErrImagePull: 429 Too Many Requests", 0).as_error()),
         "Unable to connect to the server",
     ],
 }

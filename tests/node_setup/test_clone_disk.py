@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from skystack.clouds import cloned_disk, clones, cluster_tags
-from skystack.clouds.aws import disk_image
+from skystack.clouds.aws import discovery, disk_image
 from skystack.clouds.aws.api import AwsError
+from skystack.clouds.aws.discovery import Found
 from skystack.clouds.aws.disk_image import DiskImage
-from skystack.clouds.aws.leftovers import Found
 from skystack.clouds.aws.observer import AwsObserver
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import Leftover, Node, NodeState
@@ -73,7 +73,7 @@ def test_a_snapshot_goes_though_aws_says_for_a_while_that_its_removed_image_uses
         left.clear()
 
     left = [Found(Leftover("snapshot", "snap-1"), remove)]
-    monkeypatch.setattr(disk_image, "leftovers_in", lambda region, cluster_id: list(left))
+    monkeypatch.setattr(discovery, "images", lambda region, cluster_id: list(left))
     disk_image.remove_all("us-east-1", "abc")
     assert left == []
 

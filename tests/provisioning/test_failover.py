@@ -217,8 +217,8 @@ def test_a_managed_job_does_not_pay_for_broken_machines_for_ever(launch):
 class LaggingCloud:
     name = "lagging"
 
-    def classify(self, failure):
-        return LaunchFailure(Scope.NOTHING, failure, wait=60 if failure == "too new" else 0)
+    def classify(self, error):
+        return LaunchFailure(Scope.NOTHING, str(error), wait=60 if str(error) == "too new" else 0)
 
 
 @pytest.mark.parametrize(

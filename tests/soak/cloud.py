@@ -246,7 +246,8 @@ class SoakCloud(Cloud):
             Offer(self.name, "r", z, kind, False, TYPES[kind][1], cpus=TYPES[kind][0]) for kind in kinds for z in zones
         ]
 
-    def classify(self, failure):
+    def classify(self, error):
+        failure = str(error)
         scope = Scope.ZONE if SOLD_OUT in failure else Scope.NOTHING if THROTTLED in failure else Scope.EVERYTHING
         return LaunchFailure(scope, failure)
 

@@ -10,15 +10,17 @@ import yaml
 
 import skystack
 from skystack.clouds import buckets as stores
-from skystack.clouds.aws import grants as aws_grants
+from skystack.clouds import registry
+from skystack.clouds.aws import storage as aws_storage
 from skystack.clouds.azure import api as azure_api
-from skystack.clouds.azure import grants as azure_grants
+from skystack.clouds.azure import storage as azure_storage
 from skystack.clouds.buckets import BucketGrant, BucketLocation
 from skystack.clouds.common.http import DeniedError
+from skystack.clouds.features import Storage
 from skystack.clouds.gcp import api as gcp_api
 from skystack.clouds.gcp import buckets as storage
-from skystack.clouds.gcp import grants as gcp_grants
-from skystack.clouds.gcp import leftovers, tags
+from skystack.clouds.gcp import discovery, tags
+from skystack.clouds.gcp import storage as gcp_storage
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Leftover, Placement
 from skystack.clusters import bucket_records
@@ -208,7 +210,7 @@ def test_a_key_for_another_storage_account_is_not_used_and_a_signature_is_never_
 
 def test_a_role_on_aws_may_write_only_where_a_mount_does():
     rights = [BucketGrant(Address("s3", "in"), may_write=False), BucketGrant(Address("s3", "out"), may_write=True)]
-    reading, writing = aws_grants.policy(rights, "aws-cn")["Statement"]
+    reading, writing = aws_storage.policy(rights, "aws-cn")["Statement"]
     assert writing["Resource"] == ["arn:aws-cn:s3:::out", "arn:aws-cn:s3:::out/*"]
     assert reading["Resource"] == ["arn:aws-cn:s3:::in", "arn:aws-cn:s3:::in/*", *writing["Resource"]]
 
@@ -216,8 +218,8 @@ def test_a_role_on_aws_may_write_only_where_a_mount_does():
 def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings_stay(monkeypatch):
     ours = "serviceAccount:skystack-node@p"
     theirs = [
-        {"role": gcp_grants.READING, "members": ["user:a"]},
-        {"role": gcp_grants.WRITING, "members": ["user:b"], "condition": {"title": "t"}},
+        {"role": gcp_storage.READING, "members": ["user:a"]},
+        {"role": gcp_storage.WRITING, "members": ["user:b"], "condition": {"title": "t"}},
     ]
     policies = {name: {"version": 3, "etag": "e", "bindings": theirs} for name in ("in", "out")}
 
@@ -231,12 +233,16 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
         return [binding["role"] for binding in policies[name]["bindings"] if ours in binding["members"]]
 
     item = {"email": "skystack-node@p", "description": f"{tags.DESCRIPTION_PREFIX} dev abc123 ann 1 never r"}
-    monkeypatch.setattr(leftovers, "in_iam", lambda _: [leftovers.Found(None, item)])
+    monkeypatch.setattr(discovery, "service_accounts", lambda _: [discovery.Found(None, item)])
     monkeypatch.setattr(gcp_api.Storage, "call", staticmethod(call))
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]
-    (refusal,) = gcp_grants.change(CLUSTER, [BucketGrant(one, one.name == "out") for one in addresses], addresses)
-    assert ("gs://public" in refusal, roles("in"), roles("out")) == (True, [gcp_grants.READING], [gcp_grants.WRITING])
-    assert gcp_grants.change(CLUSTER, [], addresses) == []
+    (refusal,) = (
+        registry.load("gcp")
+        .feature(Storage)
+        .grant(CLUSTER, [BucketGrant(one, one.name == "out") for one in addresses], addresses)
+    )
+    assert ("gs://public" in refusal, roles("in"), roles("out")) == (True, [gcp_storage.READING], [gcp_storage.WRITING])
+    assert registry.load("gcp").feature(Storage).grant(CLUSTER, [], addresses) == []
     assert list(policies.values()) == [{"version": 3, "etag": "e", "bindings": theirs}] * 2
 
 
@@ -250,11 +256,15 @@ def test_an_identity_on_azure_gains_and_loses_a_role_on_just_its_container(monke
     monkeypatch.setattr(azure_api, "listing", lambda _: [{"name": "team", "id": account}])
     monkeypatch.setattr(azure_api, "ask", ask)
     own, foreign = Address("azure", "data", "team"), Address("azure", "data", "others")
-    for may_write, role in (True, azure_grants.WRITING), (False, azure_grants.READING):
-        (refusal,) = azure_grants.change(CLUSTER, [BucketGrant(own, may_write), BucketGrant(foreign, may_write)], [own])
+    for may_write, role in (True, azure_storage.WRITING), (False, azure_storage.READING):
+        (refusal,) = (
+            registry.load("azure")
+            .feature(Storage)
+            .grant(CLUSTER, [BucketGrant(own, may_write), BucketGrant(foreign, may_write)], [own])
+        )
         ((path, given),) = assigned.items()
         scope, _, name = path.partition("/providers/Microsoft.Authorization/roleAssignments/")
         assert (scope, str(uuid.UUID(name))) == (f"{account}/blobServices/default/containers/data", name)
         assert (given["principalId"], given["roleDefinitionId"][-36:], "others" in refusal) == ("node", role, True)
-    azure_grants.change(CLUSTER, [], [own])
+    registry.load("azure").feature(Storage).grant(CLUSTER, [], [own])
     assert assigned == {}

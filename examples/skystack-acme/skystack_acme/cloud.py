@@ -11,7 +11,7 @@ from skystack.clouds.common.rest import RestCloud
 from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Scope
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError, InputError, SkystackError
 from skystack.task.model import Resources
 from skystack_acme.api import AcmeApi
 
@@ -73,5 +73,5 @@ class AcmeCloud(RestCloud):
             return ERRORS.classify_login(error)
         return None if machines.region in regions else LaunchFailure(Scope.REGION, "Acme has none in stock there.")
 
-    def classify(self, failure: str) -> LaunchFailure:
-        return ERRORS.classify(failure)
+    def classify(self, error: SkystackError) -> LaunchFailure:
+        return ERRORS.classify(error)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, cast
 
 from skystack.clouds.model import ClusterRef, LaunchFailure, Leftover, Node, Placement, Scope, SelfStopProgram
-from skystack.errors import CloudError
+from skystack.errors import CloudError, SkystackError
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
@@ -188,9 +188,9 @@ class Cloud(ABC):
         """Returns why creating these machines is sure to fail, if that can be told without creating anything."""
         return None
 
-    def classify(self, failure: str) -> LaunchFailure:
-        """Looks up the text of a failed update in the cloud's table of errors."""
-        return LaunchFailure(Scope.EVERYTHING, failure)
+    def classify(self, error: SkystackError) -> LaunchFailure:
+        """Looks up the error of a failed update in the cloud's table of errors."""
+        return LaunchFailure(Scope.EVERYTHING, str(error))
 
     def plugin(self) -> tuple[str, str] | None:
         """Returns the name and version of the Pulumi plugin that its graph needs."""

@@ -40,7 +40,7 @@ class EventReader:
         self._started_at: dict[str, float] = {}
         self._traced: dict[str, tuple[str, float]] = {}
         self._errors: list[str] = []
-        # The codes of the plugin's own errors, as a chain of causes.
+        # The plugin's own errors that have codes, as a chain of causes.
         self.cause: SkystackError | None = None
         # For a run whose caller destroys all of it if it fails. Pulumi would wait for every step under way.
         self.is_all_or_nothing = False
@@ -99,11 +99,11 @@ class EventReader:
     def _diagnostic(self, diagnostic: dict[str, Any]) -> None:
         text = messages.unescape(diagnostic["message"]).removesuffix("\n")
         if diagnostic["severity"] == "error":
-            for line in CODE_LINE.finditer(text):
+            code_lines, text = CODE_LINE.finditer(text), CODE_LINE.sub("", text).strip()
+            for line in code_lines:
                 for code in line["codes"].split(", "):
-                    earlier, self.cause = self.cause, SkystackError(code, code=code, is_final=bool(line["final"]))
+                    earlier, self.cause = self.cause, SkystackError(text, code=code, is_final=bool(line["final"]))
                     self.cause.__cause__ = earlier
-            text = CODE_LINE.sub("", text).strip()
             if text not in self._errors and not messages.means(text, messages.SUMMARY):
                 self._errors.append(text)
         elif diagnostic["severity"] == "info#err":

@@ -184,7 +184,7 @@ def retry_until_propagated(
         try:
             return update(first_failure is not None)
         except EngineError as error:
-            failure = cloud.classify(str(error))
+            failure = cloud.classify(error)
             if first_failure is None:
                 first_failure = clock()
             if clock() - first_failure >= failure.wait:

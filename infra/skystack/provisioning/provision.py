@@ -160,7 +160,7 @@ class Provisioner:
             # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
             if made.is_settled and made.reason not in (NO_ANSWER, UNGUARDED):
                 raise EngineError(str(error), advice=_billing_reminder(made)) from error
-            failure = registry.load(compiled.spec.machines.cloud).classify(str(error))
+            failure = registry.load(compiled.spec.machines.cloud).classify(error)
             return failure._replace(is_final=failure.is_final or is_final(error))
         return None
 

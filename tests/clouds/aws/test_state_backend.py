@@ -2,7 +2,7 @@ import pytest
 from botocore.awsrequest import AWSResponse
 from botocore.endpoint import Endpoint
 
-from skystack.clouds.aws.state_backend import S3StateFiles
+from skystack.clouds.aws.storage import S3StateFiles
 from skystack.errors import CloudError
 from support.aws_api import Refusal, ScriptedAws
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from skystack.clouds import config, registry
-from skystack.clouds.azure import credentials, errors, hardware, instances, on_node, preflight, prices, resources
+from skystack.clouds.azure import credentials, discovery, errors, hardware, on_node, preflight, prices, resources
 from skystack.clouds.features import Access, Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
@@ -40,7 +40,7 @@ NO_SIZE = "The requested VM size Standard_D2s_v5 is not available in the current
 )
 def test_only_a_deallocated_vm_is_stopped(provisioning, power, state):
     codes = [f"ProvisioningState/{provisioning}", "OSState/generalized", *[f"PowerState/{power}"] * bool(power)]
-    assert instances.state_of({"statuses": [{"code": code} for code in codes]}) is state
+    assert discovery.state_of({"statuses": [{"code": code} for code in codes]}) is state
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from azure.identity import ClientAssertionCredential, DefaultAzureCredential
 from azure.storage.blob import BlobServiceClient, ContainerClient, UserDelegationKey
 
 from skystack.clouds import buckets, cluster_tags, registry
-from skystack.clouds.azure import api, auto_shutdown, discovery, grants, permissions, roles, tags
-from skystack.clouds.features import ClientStop
+from skystack.clouds.azure import api, auto_shutdown, permissions, roles, tags
+from skystack.clouds.features import ClientStop, Discovery
 from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.errors import CloudError
 from skystack.storage import resolve
@@ -77,7 +77,7 @@ def test_the_nodes_get_the_narrowest_role_that_the_caller_can_give(granted, refu
                 raise api.AzureError(path, {"code": "AuthorizationFailed"})
             assigned.append((kind, path.partition("/providers/")[0]))
 
-    monkeypatch.setattr(grants, "principal_of", lambda _: "node")
+    monkeypatch.setattr(roles, "principal_of", lambda _: "node")
     monkeypatch.setattr(api, "listing", lambda path, *_: granted if path.endswith("permissions") else [])
     monkeypatch.setattr(api, "ask", ask)
     assert roles.ensure(CLUSTER) is bool(given)
@@ -153,9 +153,13 @@ def test_sweep_goes_by_the_groups_marks_and_by_a_roles_only_without_the_group(mo
     role = {"properties": {"roleName": "skystack-abc-1700000000", "description": earlier}}
     groups = [{"name": "skystack-abc", "location": "eastus", "tags": cluster_tags.of(CLUSTER)}]
     monkeypatch.setattr(api, "listing", lambda path, *_: groups if path.endswith("Groups") else [role])
-    assert [cluster.deadline for cluster in discovery.find_clusters("ann", None).clusters] == [None]
+    assert [
+        cluster.deadline for cluster in registry.load("azure").feature(Discovery).find_clusters("ann", None).clusters
+    ] == [None]
     groups.clear()
-    assert [cluster.deadline for cluster in discovery.find_clusters("ann", None).clusters] == [1_700_000_060]
+    assert [
+        cluster.deadline for cluster in registry.load("azure").feature(Discovery).find_clusters("ann", None).clusters
+    ] == [1_700_000_060]
 
 
 def test_buckets_use_the_login_of_ci_and_rclone_gets_a_signature_for_one_container(monkeypatch):

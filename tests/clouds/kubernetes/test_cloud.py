@@ -37,6 +37,7 @@ from skystack.system.reporting import SILENT
 from skystack.task.model import Overrides
 from skystack_agent.host.daemons import HANDED_OVER
 from skystack_agent.node import STATE
+from support.engine_errors import through_engine
 
 FILE = Path("t.yaml")
 THERE = "resources: {infra: k8s/lab}\n"
@@ -179,7 +180,7 @@ NO_SH = {"exitCode": 128, "reason": "StartError", "message": 'exec: "sh": execut
 )
 def test_a_pod_is_waited_for_only_while_that_may_help(seen, patience, scope):
     found = startup.wait_reason(seen, [], 10)
-    assert (found.timeout, errors.TABLE.classify(f"{found.summary}: {found.cause}").scope) == (patience, scope)
+    assert (found.timeout, errors.TABLE.classify(through_engine(found.as_error())).scope) == (patience, scope)
 
 
 def test_a_mount_that_keeps_failing_is_named_and_an_old_failure_is_not():

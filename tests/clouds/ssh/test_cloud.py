@@ -14,9 +14,10 @@ from skystack.clouds.ssh.pools import Host
 from skystack.clouds.ssh.transport import NodeTransport
 from skystack.clusters import health
 from skystack.clusters.record import Record
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError, EngineError, InputError
 from skystack.provisioning.task_input import read_task
 from skystack.system import home
+from support.engine_errors import through_engine
 
 GB = 2**30
 LAB = Placement("lab", None)
@@ -99,10 +100,13 @@ def test_a_full_pool_lets_failover_go_on_and_says_why_for_each_host(hosts):
     hosts |= {"held": seen(64, holder="cluster x"), "small": seen()}
     cloud = registry.load("ssh")
     setback = cloud.preflight(machines(cpus="8"))
-    assert setback == cloud.classify(f"error: {setback.cause}\nupdate failed")
+    search = host_selection.HostSearch(machines().placement, host_selection.required_resources(machines(cpus="8")))
+    late = cloud.classify(through_engine(search.failure()))
+    assert (late.scope, sorted(late.cause.split())) == (setback.scope, sorted(setback.cause.split()))
+    assert cloud.classify(EngineError(setback.cause)).scope is Scope.EVERYTHING
     assert all(text in setback.cause for text in ("dead does not answer", "held by cluster x", "needs 8+ CPUs"))
     assert (setback.scope, cloud.preflight(machines(infra="ssh/lab/held")).scope) == (Scope.REGION, Scope.ZONE)
-    assert cloud.classify("Host held does not answer").scope is Scope.EVERYTHING
+    assert cloud.classify(through_engine(CloudError("Host held does not answer"))).scope is Scope.EVERYTHING
 
 
 def test_a_dead_host_makes_a_cluster_unknown_only_if_it_may_hold_it(hosts):

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from typing import Any
 
-from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.common import identity_cache
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system import tracing
 
@@ -37,6 +37,13 @@ class NoCredentialsError(OtherAccountError):
         super().__init__(
             "No AWS credentials were found. Set AWS_PROFILE, or run `aws login`, `aws sso login` or `aws configure`."
         )
+
+
+def fingerprint() -> str:
+    """Returns a hash that changes whenever the credentials may have."""
+    moved = map(os.environ.get, ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_LOGIN_CACHE_DIRECTORY"))
+    usual = ["~/.aws/credentials", "~/.aws/config", "~/.aws/sso/cache", "~/.aws/login/cache"]
+    return identity_cache.fingerprint(("AWS_",), [*filter(None, moved), *usual])
 
 
 def require_extra() -> None:

@@ -2,21 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 
 from skystack.clouds import clones, cluster_tags
-from skystack.clouds.aws import identity, instances, tags
+from skystack.clouds.aws import discovery, identity, tags
 from skystack.clouds.aws.api import Json, Service
-from skystack.clouds.aws.leftovers import Found
 from skystack.clouds.handler import Properties
-from skystack.clouds.model import Leftover, NodeState
+from skystack.clouds.model import NodeState
 from skystack.errors import CloudError
 from skystack.system.reporting import Reporter
 
 
 class DiskImage(clones.DiskImage):
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        identity.require_account(inputs["account"], "The cluster")
+        identity.identify().require_account(inputs["account"], "The cluster")
         (origin, node_id), region = clones.split(inputs["diskFrom"]), inputs["region"]
         reporter.step(f"Copying the disk of node {node_id}, which takes some minutes")
         image_id = _create_image(origin, node_id, inputs["marks"])
@@ -37,8 +35,8 @@ def _create_image(region: str, node_id: str, image_tags: Mapping[str, str]) -> s
     seen: list[Json] = []
 
     def node_state() -> NodeState:
-        seen[:] = instances.listed(region, tags.filters({"instance-id": node_id}))
-        return instances.as_node(seen[0]).state if seen else NodeState.GONE
+        seen[:] = discovery.list_instances(region, tags.filters({"instance-id": node_id}))
+        return discovery.as_node(seen[0]).state if seen else NodeState.GONE
 
     clones.wait_until_stopped(node_id, node_state)
     devices = {mapping["DeviceName"] for mapping in seen[0]["BlockDeviceMappings"]} - {seen[0]["RootDeviceName"]}
@@ -79,40 +77,12 @@ def _wait_until_available(region: str, image_id: str) -> str:
     return image_id
 
 
-def listed(region: str, filters: list[Json]) -> tuple[list[Json], list[Json]]:
-    """Returns the account's own images and snapshots."""
-    ec2 = Service("ec2", region)
-    images = ec2.listing("describe_images", "Images", Owners=["self"], Filters=filters)
-    snapshots = ec2.listing("describe_snapshots", "Snapshots", OwnerIds=["self"], Filters=filters)
-    return [image for image in images if image["State"] != "deregistered"], snapshots
-
-
-def leftovers_in(region: str, cluster_id: str) -> list[Found]:
-    """Returns a cluster's images and snapshots in a region. Images come first, since each holds its snapshot."""
-    ec2 = Service("ec2", region)
-    images, snapshots = (
-        [item for item in items if tags.value(item, cluster_tags.ID) == cluster_id]
-        for items in listed(region, tags.of_cluster(cluster_id))
-    )
-    return [Found(Leftover("image", image["ImageId"]), partial(_deregister, ec2, image)) for image in images] + [
-        Found(Leftover("snapshot", name), partial(ec2.call, "delete_snapshot", SnapshotId=name))
-        for name in (snapshot["SnapshotId"] for snapshot in snapshots)
-    ]
-
-
 def remove_all(region: str, cluster_id: str) -> None:
     """Removes a cluster's images and snapshots. A snapshot stays in use for a while after its image has gone."""
 
     def is_done() -> bool:
-        for found in leftovers_in(region, cluster_id):
+        for found in discovery.images(region, cluster_id):
             found.remove()
         return True
 
     clones.wait(f"the removal of the image in {region}", is_done)
-
-
-def _deregister(ec2: Service, image: Json) -> None:
-    # Until its snapshot has begun, only the image shows that one is coming.
-    has_snapshot = any(mapping.get("Ebs", {}).get("SnapshotId") for mapping in image.get("BlockDeviceMappings", ()))
-    if has_snapshot or image["State"] != "pending":
-        ec2.call("deregister_image", ImageId=image["ImageId"])

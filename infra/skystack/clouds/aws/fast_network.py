@@ -51,6 +51,10 @@ def needs_elastic_addresses(machines: Machines) -> bool:
     return len(interfaces(machines.instance_type)) > 1 and not machines.setting("use_internal_ips")
 
 
+def changes_machines(machines: Machines) -> bool:
+    return bool(cards(machines.instance_type))
+
+
 def fabric(machines: Machines) -> Fabric:
     kind = machines.instance_type
     if not cards(kind):

@@ -18,7 +18,7 @@ class NetworkLookup(Handler):
     """
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
-        identity.require_account(inputs["account"], "The cluster")
+        identity.identify().require_account(inputs["account"], "The cluster")
         vpc = find_vpc(inputs["region"], inputs["vpcName"] or None)
         if vpc is None:
             reporter.note(f"{inputs['region']} has no default VPC, so the cluster gets one of its own.")
@@ -35,7 +35,7 @@ class AwsNodeLookup(NodeLookup):
     replacing_inputs = ("zone", "instanceType", "isSpot", "image", "networkTier")
 
     def look_up(self, inputs: Properties, previous: Properties, reporter: Reporter) -> Properties:
-        identity.require_account(inputs["account"], "The cluster")
+        identity.identify().require_account(inputs["account"], "The cluster")
         region = inputs["region"]
         zone = zone_name(region, inputs["zone"]) if inputs["zone"] else None
         reservation = _reservation(inputs, zone, previous.get("reservationId"), reporter)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.aws import disk_image, identity, instances, leftovers, tags
+from skystack.clouds.aws import discovery, identity, settings, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.observer import SshLogin, SshObserver
@@ -17,34 +17,34 @@ from skystack.system.parallel import in_parallel
 class AwsObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
         super().__init__(cluster)
-        self._regions = cluster.regions
         # What the latest listings showed.
         self._instances: dict[str, list[Json]] = {}
         self._removals: dict[Leftover, Callable[[], object]] = {}
 
     def nodes(self) -> list[Node]:
-        identity.require_account(self._cluster.account, self._cluster.name)
-        self._instances = dict(zip(self._regions, in_parallel(self._own_instances, self._regions), strict=True))
-        return [instances.as_node(instance) for listed in self._instances.values() for instance in listed]
+        identity.identify().require_account(self._cluster.account, self._cluster.name)
+        regions = self._cluster.regions
+        self._instances = dict(zip(regions, in_parallel(self._own_instances, regions), strict=True))
+        return [discovery.as_node(instance) for listed in self._instances.values() for instance in listed]
 
     def _own_instances(self, region: str) -> list[Json]:
-        listed = instances.listed(region, tags.of_cluster(self._cluster.id))
+        listed = discovery.list_instances(region, tags.of_cluster(self._cluster.id))
         return [instance for instance in listed if tags.value(instance, cluster_tags.ID) == self._cluster.id]
 
     def leftovers(self) -> list[Leftover]:
-        identity.require_account(self._cluster.account, self._cluster.name)
+        identity.identify().require_account(self._cluster.account, self._cluster.name)
         if not self._instances:
             self.nodes()
-        own_id = self._cluster.id
-        searches = [partial(leftovers.spot_requests, region, listed) for region, listed in self._instances.items()]
-        kinds = leftovers.KINDS + leftovers.EFA_KINDS if tags.EFA in self._cluster.services else leftovers.KINDS
-        searches += [partial(leftovers.tagged, kind, region, own_id) for region in self._regions for kind in kinds]
+        own_id, regions = self._cluster.id, self._cluster.regions
+        searches = [partial(discovery.spot_requests, region, listed) for region, listed in self._instances.items()]
+        kinds = discovery.KINDS + discovery.EFA_KINDS if tags.EFA in self._cluster.services else discovery.KINDS
+        searches += [partial(discovery.of_kind, kind, region, own_id) for region in regions for kind in kinds]
         for service in self._cluster.services:
             if service.startswith(tags.IMAGES_IN):
-                searches.append(partial(disk_image.leftovers_in, service.removeprefix(tags.IMAGES_IN), own_id))
+                searches.append(partial(discovery.images, service.removeprefix(tags.IMAGES_IN), own_id))
         # A caller who names a profile may not be allowed to list roles.
         if tags.IAM in self._cluster.services:
-            searches.append(partial(leftovers.identities, own_id))
+            searches.append(partial(discovery.identities, own_id))
         found = [item for items in in_parallel(lambda search: search(), searches) for item in items]
         self._removals = {item.leftover: item.remove for item in found}
         return list(self._removals)
@@ -90,8 +90,6 @@ class AwsObserver(SshObserver):
         return next((pair for pair in listed if pair[1]["InstanceId"] == node_id), None)
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
-        from skystack.clouds.aws import settings
-
         return SshLogin(settings.USER, settings.SECTION.proxy_command(region))
 
 

@@ -7,9 +7,8 @@ who may not ask, or whose policy has conditions, is never refused on a guess.
 import re
 from collections.abc import Mapping, Sequence
 
-from skystack.clouds.aws import hardware, identity, instances, tags
-from skystack.clouds.aws.api import AwsError, Json, Service, home_region
-from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.aws import discovery, hardware, identity, tags
+from skystack.clouds.aws.api import AwsError, Json, Service, fingerprint, home_region
 from skystack.clouds.common import identity_cache
 from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
@@ -103,7 +102,7 @@ def lacks_role(cluster: ClusterRef) -> bool:
     """Returns whether the nodes have no role, or will have none, because the caller may not make one."""
     if may_make_roles():
         return False
-    listings = (instances.listed(region, tags.of_cluster(cluster.id)) for region in cluster.regions)
+    listings = (discovery.list_instances(region, tags.of_cluster(cluster.id)) for region in cluster.regions)
     return not any("IamInstanceProfile" in instance for listed in listings for instance in listed)
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.aws import disk_image, errors, identity, leftovers, lookups, permissions
+from skystack.clouds.aws import discovery, errors, identity, lookups, permissions
 from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.machines import Machines
@@ -21,7 +21,6 @@ COUNTED_APART = ("p5",)
 
 
 def check(machines: Machines) -> LaunchFailure | None:
-    """Returns why these machines cannot be created, or None if nothing is known against it."""
     assert machines.region
     try:
         identity.identify()
@@ -30,18 +29,18 @@ def check(machines: Machines) -> LaunchFailure | None:
     try:
         if machines.disk_from:
             # Without these permissions, not even a failed attempt's teardown could be verified.
-            disk_image.leftovers_in(machines.region, "none")
+            discovery.images(machines.region, "none")
         if failure := _check_quota(machines) or _check_network(machines, machines.region) or _check_profile(machines):
             return failure
         if refusal := permissions.why_no_launch(machines.region):
             return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
         if machines.network_tier:
             # The same holds for these.
-            for kind in leftovers.EFA_KINDS:
-                leftovers.tagged(kind, machines.region, "none")
+            for kind in discovery.EFA_KINDS:
+                discovery.of_kind(kind, machines.region, "none")
         return None
     except CloudError as error:
-        return errors.TABLE.classify(str(error))
+        return errors.TABLE.classify(error)
 
 
 def _check_quota(machines: Machines) -> LaunchFailure | None:

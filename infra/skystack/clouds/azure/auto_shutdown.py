@@ -15,15 +15,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.azure import api, grants, on_node, permissions
-from skystack.clouds.azure import tags as naming
+from skystack.clouds.azure import api, identity, on_node, permissions, roles, tags
 from skystack.clouds.common import boot_script
 from skystack.clouds.common.http import Json
 from skystack.clouds.features import ClientStop
-from skystack.clouds.model import ClusterRef, Node, NodeState
+from skystack.clouds.handler import Handler, Properties
+from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.errors import CloudError, SkystackError
 from skystack.remote.transport import Transport
 from skystack.system import durations
+from skystack.system.reporting import Reporter
 from skystack_agent.host.daemons import HANDED_OVER
 from skystack_agent.node import STATE
 
@@ -56,7 +57,7 @@ print("idle" if has_sign else "unarmed" if is_abandoned else "busy")
 
 
 def why_not(lifetime: int | None, allowed: permissions.Permissions) -> str | None:
-    """Why auto-shutdown cannot stand in for a role."""
+    """Returns why auto-shutdown cannot stand in for a role, if so."""
     if not allowed.allow(permissions.SCHEDULE):
         lack = "nor schedule their shutdown"
     elif lifetime and lifetime > DAY:
@@ -88,7 +89,7 @@ def prepare(cluster: ClusterRef) -> None:
 
 
 def due(deadline: int | None, now: float) -> int:
-    """When the shutdown is to come, on a whole minute."""
+    """Returns when the shutdown is to come, on a whole minute."""
     moment = min(max(deadline or now + LONGEST, now + SHORTEST), now + LONGEST)
     return int(moment + 59) // 60 * 60
 
@@ -104,8 +105,8 @@ def schedule(cluster: ClusterRef, vm_id: str) -> int:
         "targetResourceId": vm_id,
     }
     # A policy that asks for tags asks for them here too.
-    tags = {**(api.find(naming.group_id(cluster)) or {}).get("tags", {}), **cluster_tags.of(cluster), TAG: "1"}
-    body = {"location": cluster.placements[-1].region, "tags": tags, "properties": properties}
+    all_tags = {**(api.find(tags.group_id(cluster)) or {}).get("tags", {}), **cluster_tags.of(cluster), TAG: "1"}
+    body = {"location": cluster.placements[-1].region, "tags": all_tags, "properties": properties}
     api.ask("PUT", _id(cluster, vm_id), absences=(), body=body)
     return moment
 
@@ -137,8 +138,8 @@ def warning(cluster: ClusterRef, moment: int) -> str:
 
 class AzureClientStop(ClientStop):
     def is_needed(self, cluster: ClusterRef) -> bool:
-        principal = grants.principal_of(cluster)
-        return bool(principal and not grants.assignments(naming.group_id(cluster), principal))
+        principal = roles.principal_of(cluster)
+        return bool(principal and not roles.assignments(tags.group_id(cluster), principal))
 
     def schedule_missing(self, cluster: ClusterRef, nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -149,7 +150,7 @@ class AzureClientStop(ClientStop):
         self, cluster: ClusterRef, nodes: Sequence[Node], transport: Callable[[Node], Transport], *, has_autostop: bool
     ) -> list[str] | None:
         billing = [node for node in nodes if node.state in (NodeState.RUNNING, NodeState.FAILED)]
-        listed = api.listing(naming.group_id(cluster) + SCHEDULES) if billing else []
+        listed = api.listing(tags.group_id(cluster) + SCHEDULES) if billing else []
         schedules = {item["name"]: item["properties"] for item in listed if _is_own(item)}
         if not (billing := [node for node in billing if _name(node.id) in schedules]):
             return None
@@ -200,4 +201,43 @@ def _name(vm_id: str) -> str:
 
 
 def _id(cluster: ClusterRef, vm_id: str) -> str:
-    return f"{naming.group_id(cluster)}{SCHEDULES}/{_name(vm_id)}"
+    return f"{tags.group_id(cluster)}{SCHEDULES}/{_name(vm_id)}"
+
+
+class _Preparation(Handler):
+    """A resource that uses the caller's permissions of the moment, which a program cannot know in a preview.
+
+    It deletes nothing: an autostop can outlast it, and what it makes goes with the cluster.
+    """
+
+    def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
+        return self.create(inputs, reporter)[1]
+
+
+class NodeRights(_Preparation):
+    """Gives the role, before the VMs. Inputs: account, region, marks, principal. Outputs: those, and hasRole."""
+
+    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
+        cluster = _cluster(inputs)
+        if not (has_role := roles.ensure(cluster)):
+            prepare(cluster)
+        return f"{cluster.id}-rights", inputs | {"hasRole": has_role}
+
+
+class Shutdown(_Preparation):
+    """Follows a VM at once, and schedules its shutdown unless it has a role. Inputs: those above, vm and rank."""
+
+    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
+        cluster = _cluster(inputs)
+        if not inputs["hasRole"]:
+            moment = schedule(cluster, inputs["vm"])
+            if not inputs["rank"]:
+                reporter.warn(warning(cluster, moment))
+        return f"{cluster.id}-shutdown-{inputs['rank']:g}", inputs
+
+
+def _cluster(inputs: Properties) -> ClusterRef:
+    cluster = cluster_tags.read(inputs["marks"], "azure", inputs["account"], Placement(inputs["region"], None))
+    assert cluster, "a Claim's marks are whole"
+    identity.require_account(cluster)
+    return cluster

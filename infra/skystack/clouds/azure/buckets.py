@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from skystack.clouds import config
-from skystack.clouds.azure import credentials, grants, permissions, settings, state_backend
+from skystack.clouds.azure import api, credentials, permissions, roles, settings
 from skystack.clouds.buckets import BucketAccess, BucketLocation, BucketStore, Tags
 from skystack.clouds.cluster_tags import PREFIX
 from skystack.clouds.model import ClusterRef
@@ -27,6 +27,7 @@ CONTAINER = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 KEY_PREFIX = PREFIX.replace("-", "_")
 # Azure allows a delegated signature seven days at most.
 SIGNATURE_LIFETIME = timedelta(days=6)
+CLIENT_OPTIONS: dict[str, Any] = {"connection_timeout": 5, "read_timeout": 10, "retry_total": 1, "initial_backoff": 1}
 
 
 class BlobStore(BucketStore):
@@ -86,9 +87,7 @@ class BlobStore(BucketStore):
         if access := self.task_access(address, os.environ):
             return access
         if _arm_credential():
-            return BucketAccess(
-                {**RCLONE_OPTIONS, "sas_url": f"{_url(address)}/{address.name}?{_delegated_signature(address)}"}
-            )
+            return _signed_access(address, _delegated_signature(address))
         variables = {name: value for name, value in os.environ.items() if name.startswith("AZURE_")}
         # rclone's own search for credentials would probe the metadata address before it asks `az`.
         option = "env_auth" if "AZURE_CLIENT_ID" in variables or credentials.is_on_azure() else "use_az"
@@ -97,9 +96,7 @@ class BlobStore(BucketStore):
     def task_access(self, address: Address, variables: Mapping[str, str]) -> BucketAccess | None:
         key, signature = _keys(address, variables)
         if signature and not key:
-            return BucketAccess(
-                {**RCLONE_OPTIONS, "sas_url": f"{_url(address)}/{address.name}?{signature.lstrip('?')}"}
-            )
+            return _signed_access(address, signature.lstrip("?"))
         return BucketAccess(_options(address, key=key)) if key else None
 
     def uploaded_access(self, address: Address) -> BucketAccess | None:
@@ -107,9 +104,7 @@ class BlobStore(BucketStore):
 
     def identity_access(self, address: Address, cluster: ClusterRef, identity: str | None) -> BucketAccess | None:
         if cluster.cloud == self.cloud:
-            return BucketAccess(
-                _options(address, use_msi="true", msi_mi_res_id=identity or grants.identity_id(cluster))
-            )
+            return BucketAccess(_options(address, use_msi="true", msi_mi_res_id=identity or roles.identity_id(cluster)))
         return BucketAccess(_options(address, env_auth="true")) if cluster.cloud == "kubernetes" and identity else None
 
     def why_denied(self, address: Address, identity: str | None) -> str | None:
@@ -120,12 +115,45 @@ class BlobStore(BucketStore):
             if error.is_final:
                 reasons.append(str(error))
         with suppress(CloudError):
-            if not identity and (reason := grants.why_not_grantable(address)):
+            if not identity and (reason := _why_not_grantable(address)):
                 reasons.append(reason)
         return " ".join(reasons) or None
 
     def public_access(self, address: Address) -> BucketAccess | None:
         return BucketAccess(_options(address), is_anonymous=True)
+
+
+def _why_not_grantable(address: Address) -> str | None:
+    """Returns why the caller could not give a cluster's identity a role on this container, if so."""
+    subscription = credentials.login().subscription
+    account_id = storage_accounts(subscription).get(address.account or "")
+    if account_id and permissions.of_caller(account_id).allow(permissions.ASSIGN_ROLES):
+        return None
+    return role_refusal(address, subscription, account_id)
+
+
+def storage_accounts(subscription: str) -> dict[str, str]:
+    """Maps the name of each storage account in the subscription to its id."""
+    return {item["name"]: item["id"] for item in api.listing(f"/subscriptions/{subscription}{roles.STORAGE_ACCOUNTS}")}
+
+
+def role_refusal(address: Address, subscription: str, account_id: str | None) -> str:
+    if not account_id:
+        return f"{address} is not in the subscription {subscription}, so the nodes get no role."
+    command = permissions.admins_command(permissions.ROLE_ADMIN, account_id)
+    return f"You may not give the nodes' identity a role on {address}. An admin can run {command}."
+
+
+def variable(name: str) -> str:
+    return os.environ.get(f"AZURE_STORAGE_{name}", "")
+
+
+def account_url(account: str, given: Mapping[str, str]) -> str:
+    domain = given.get("domain") or variable("DOMAIN") or "blob.core.windows.net"
+    is_emulator = (given.get("localemu") or variable("IS_LOCAL_EMULATOR")).lower() in ("1", "t", "true")
+    by_path = is_emulator or domain.startswith(("127.0.0.1", "localhost"))
+    protocol = given.get("protocol") or variable("PROTOCOL") or "https"
+    return f"{protocol}://{f'{domain}/{account}' if by_path else f'{account}.{domain}'}"
 
 
 def _arm_credential() -> Any:
@@ -150,11 +178,7 @@ def _delegated_signature(address: Address) -> str:
 
 
 def _default_account() -> str:
-    return (
-        settings.storage_account()
-        or state_backend.variable("ACCOUNT")
-        or _connection(os.environ).get("AccountName", "")
-    )
+    return settings.storage_account() or variable("ACCOUNT") or _connection(os.environ).get("AccountName", "")
 
 
 def _connection(variables: Mapping[str, str]) -> dict[str, str]:
@@ -172,7 +196,11 @@ def _keys(address: Address, variables: Mapping[str, str]) -> tuple[str, str]:
 
 
 def _url(address: Address) -> str:
-    return state_backend.account_url(address.account or "", {})
+    return account_url(address.account or "", {})
+
+
+def _signed_access(address: Address, signature: str) -> BucketAccess:
+    return BucketAccess({**RCLONE_OPTIONS, "sas_url": f"{_url(address)}/{address.name}?{signature}"})
 
 
 def _options(address: Address, **more: str) -> dict[str, str]:
@@ -203,7 +231,7 @@ def _service(what: str, address: Address) -> Iterator["BlobServiceClient"]:
     try:
         credential: Any = {"account_name": address.account, "account_key": key} if key else signature
         yield BlobServiceClient(
-            _url(address), credential or _arm_credential() or credentials.storage_credential(), **state_backend.OPTIONS
+            _url(address), credential or _arm_credential() or credentials.storage_credential(), **CLIENT_OPTIONS
         )
     except Exception as error:
         if getattr(error, "error_code", None) != "ContainerNotFound":

@@ -1,32 +1,16 @@
 """The entry to Azure. Each method imports only what it needs, so that `status` stays quick."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Observer
-from skystack.clouds.common.vm_cloud import VmCloud, VmDiscovery, VmFastNetwork
-from skystack.clouds.features import (
-    Access,
-    ClientStop,
-    Credentials,
-    Discovery,
-    FastNetwork,
-    Prices,
-    StateFiles,
-    Storage,
-)
-from skystack.clouds.model import ClusterRef, Exposure, Placement
+from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
+from skystack.clouds.features import Access, ClientStop, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.model import Exposure, Placement
 
 if TYPE_CHECKING:
-    from skystack.clouds.buckets import BucketGrant, BucketStore
-    from skystack.clouds.graph import CloudGraph, GraphInputs
-    from skystack.clouds.handler import Handler
     from skystack.clouds.machines import Machines
-    from skystack.task.buckets import Address
 
 # These would change the group or the interfaces, which come before the Guard that could refuse.
 IMMUTABLE = frozenset({"region", "subnet_id", "use_internal_ips"})
@@ -36,18 +20,16 @@ OWN_IDENTITY = "its own, which may deallocate and delete its VMs"
 
 
 class AzureAccess(Access):
-    def exposure(self, machines: Machines) -> Exposure | None:
+    def exposure(self, machines: "Machines") -> Exposure | None:
         found = super().exposure(machines)
         return found._replace(identity=found.identity or OWN_IDENTITY) if found else None
 
 
 class AzureCredentials(Credentials):
     def verify(self) -> str:
-        from skystack.clouds.azure import identity
+        from skystack.clouds.azure import identity, permissions
 
         line = identity.describe(may_remember=False)
-        from skystack.clouds.azure import permissions
-
         limits = permissions.limits(permissions.of_caller())
         return f"{line}. {limits}" if limits else line
 
@@ -55,23 +37,6 @@ class AzureCredentials(Credentials):
         from skystack.clouds.azure import credentials
 
         return {f"~/.azure/{name}": credentials.cli_folder() / name for name in CLI_FILES}
-
-
-class AzureStorage(Storage):
-    def state_files(self, url: str) -> StateFiles:
-        from skystack.clouds.azure.state_backend import BlobStateFiles
-
-        return BlobStateFiles(url)
-
-    def bucket_store(self, name: str) -> BucketStore:
-        from skystack.clouds.azure.buckets import BlobStore
-
-        return BlobStore()
-
-    def grant(self, cluster: ClusterRef, rights: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
-        from skystack.clouds.azure import grants
-
-        return grants.change(cluster, rights, former)
 
 
 class AzureCloud(VmCloud):
@@ -90,37 +55,19 @@ class AzureCloud(VmCloud):
         Access: AzureAccess,
         ClientStop: "skystack.clouds.azure.auto_shutdown:AzureClientStop",
         Credentials: AzureCredentials,
-        Discovery: VmDiscovery,
+        Discovery: "skystack.clouds.azure.discovery:AzureDiscovery",
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.azure.prices:AzurePrices",
-        Storage: AzureStorage,
+        Storage: "skystack.clouds.azure.storage:AzureStorage",
     }
+    observer_class = "observer:AzureObserver"
+    graph_class = "resources:AzureGraph"
+    handler_classes = {"NodeRights": "auto_shutdown:NodeRights", "Shutdown": "auto_shutdown:Shutdown"}
+    sdk_check = "credentials:require_extra"
+    plugin_name = "azure-native"
 
     def account(self, placement: Placement) -> str:
         from skystack.clouds.azure import credentials
 
         self.check()
         return credentials.login().subscription
-
-    def observer(self, cluster: ClusterRef) -> Observer:
-        from skystack.clouds.azure.observer import AzureObserver
-
-        return AzureObserver(cluster)
-
-    def graph(self, inputs: GraphInputs) -> CloudGraph:
-        from skystack.clouds.azure.resources import AzureGraph
-
-        return AzureGraph(inputs)
-
-    def plugin(self) -> tuple[str, str]:
-        from importlib.metadata import version
-
-        from skystack.clouds.azure import credentials
-
-        credentials.require_extra()
-        return "azure-native", version("pulumi-azure-native")
-
-    def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.azure.endings import NodeRights, Shutdown
-
-        return {"NodeRights": NodeRights(), "Shutdown": Shutdown()}

@@ -1,17 +1,10 @@
 """Lists, starts, stops and deletes one cluster's resources. It touches only the cluster's resource group and role."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from skystack.clouds.azure import api, errors, grants, identity, instances, leftovers, roles, tags
+from skystack.clouds.azure import api, discovery, errors, identity, roles, settings, tags
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.observer import SshLogin, SshObserver
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError
-
-if TYPE_CHECKING:
-    pass
 
 # Seconds. A start is accepted at once, and only its operation tells of a lack of capacity.
 START_TIMEOUT = 600
@@ -23,11 +16,11 @@ class AzureObserver(SshObserver):
         self._leftovers: dict[Leftover, bool] = {}
 
     def nodes(self) -> list[Node]:
-        return instances.of_cluster(self._cluster)
+        return discovery.nodes_of(self._cluster)
 
     def leftovers(self) -> list[Leftover]:
         identity.require_account(self._cluster)
-        self._leftovers = leftovers.of_cluster(self._cluster)
+        self._leftovers = discovery.leftovers_of(self._cluster)
         return list(self._leftovers)
 
     def start(self, node_id: str) -> None:
@@ -51,7 +44,7 @@ class AzureObserver(SshObserver):
             self.leftovers()
         if self._leftovers.get(item):
             if item.id == tags.group_id(self._cluster):
-                grants.revoke_all(self._cluster)
+                roles.revoke_all(self._cluster)
             if item.kind == "role":
                 roles.delete(self._cluster, item.id)
             else:
@@ -65,8 +58,6 @@ class AzureObserver(SshObserver):
         return self_stop.prepare(self._cluster, node_id, vm, when_idle)
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
-        from skystack.clouds.azure import settings
-
         return SshLogin(
             settings.USER, settings.SECTION.proxy_command(region), host_key_alias=node.id.rpartition("/")[2]
         )

@@ -11,7 +11,6 @@ from skystack.system.parallel import in_parallel
 
 
 def check(machines: Machines) -> LaunchFailure | None:
-    """Returns why these machines cannot be created, or None if nothing is known against it."""
     try:
         identity.describe(may_remember=True)
     except CloudError as error:

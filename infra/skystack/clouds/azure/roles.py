@@ -1,4 +1,4 @@
-"""Creates, assigns and deletes the role with which a cluster's nodes deallocate and delete its VMs."""
+"""The roles of a cluster's own identity, above all the one with which its nodes deallocate and delete its VMs."""
 
 import json
 import time
@@ -6,36 +6,76 @@ import uuid
 from collections.abc import Callable
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.azure import api, errors, grants, on_node, permissions, tags
+from skystack.clouds.azure import api, errors, on_node, permissions, tags
 from skystack.clouds.common.errors import ignore
+from skystack.clouds.common.http import Json
 from skystack.clouds.model import ClusterRef
 
 # All that the cluster's custom role allows.
 ACTIONS = [*on_node.RIGHTS.values(), "Microsoft.Authorization/permissions/read"]
 # The narrowest built-in role that has those. Its id is the same everywhere.
 VM_CONTRIBUTOR = "9980e02c-c2be-4d73-94e8-173b1dc7cf3c"
+STORAGE_ACCOUNTS = "/providers/Microsoft.Storage/storageAccounts"
+
+
+def identity_id(cluster: ClusterRef) -> str:
+    return f"{tags.group_id(cluster)}/providers/Microsoft.ManagedIdentity/userAssignedIdentities/nodes"
+
+
+def principal_of(cluster: ClusterRef) -> str | None:
+    """Returns the principal id of the cluster's own identity, or None if it has none."""
+    identity = api.find(identity_id(cluster))
+    return str(identity["properties"]["principalId"]) if identity else None
+
+
+def assignments(scope: str, principal: str) -> list[Json]:
+    """Lists a principal's role assignments at, above and below a scope."""
+    return api.listing(scope + tags.ASSIGNMENTS, {"$filter": f"principalId eq '{principal}'"})
+
+
+def assign(scope: str, principal: str, role: str, *, is_wanted: bool) -> None:
+    """Creates or deletes a role assignment. Its name follows from what it assigns, so nothing is remembered."""
+    name = uuid.uuid5(uuid.NAMESPACE_URL, f"{scope} {principal} {role}".lower())
+    path = f"{scope}{tags.ASSIGNMENTS}/{name}"
+    if not is_wanted:
+        api.ask("DELETE", path)
+        return
+    # Without the type, Azure refuses an identity that is too new to be known everywhere.
+    given = {"roleDefinitionId": role, "principalId": principal, "principalType": "ServicePrincipal"}
+    api.ask("PUT", path, absences=("RoleAssignmentExists",), body={"properties": given})
+
+
+def revoke_all(cluster: ClusterRef) -> None:
+    """Deletes the identity's roles on containers, which would outlast it. Skips those that the caller may not."""
+    with ignore(*errors.DENIALS, "ScopeLocked"):
+        if principal := principal_of(cluster):
+            for item in assignments(f"/subscriptions/{cluster.account}", principal):
+                if STORAGE_ACCOUNTS.lower() in item["id"].lower():
+                    api.ask("DELETE", item["id"])
 
 
 def ensure(cluster: ClusterRef) -> bool:
     """Gives the identity the narrowest role that the caller can, unless it has one. Returns whether it has one now."""
-    if not (principal := grants.principal_of(cluster)):
+    if not (principal := principal_of(cluster)):
         raise api.AzureError(
             f"the identity of {cluster.name}", {"code": "ResourceNotFound", "message": "It is not listed."}
         )
     group = tags.group_id(cluster)
-    if grants.assignments(group, principal):
+    if assignments(group, principal):
         return True
     allowed = permissions.of_caller()
     if not allowed.allow(permissions.ASSIGN_ROLES):
         return False
-    roles = f"/subscriptions/{cluster.account}{tags.ROLES}"
+    definitions = f"/subscriptions/{cluster.account}{tags.ROLES}"
     # A condition on the caller's own role can forbid what its permissions list, so each step may still be refused.
     if allowed.allow(*permissions.DEFINE_ROLES):
         # Each attempt has another identity, so no id is used again that Azure may still know as deleted.
-        custom = f"{roles}/{uuid.uuid5(uuid.NAMESPACE_URL, f'{group} {principal}')}"
-        if _is_accepted(lambda: _define(cluster, custom)) and _is_accepted(lambda: _assign(group, principal, custom)):
+        custom = f"{definitions}/{uuid.uuid5(uuid.NAMESPACE_URL, f'{group} {principal}')}"
+        if _is_accepted(lambda: _define(cluster, custom)) and _is_accepted(
+            lambda: _assign_when_known(group, principal, custom)
+        ):
             return True
-    return _is_accepted(lambda: _assign(group, principal, f"{roles}/{VM_CONTRIBUTOR}"))
+    return _is_accepted(lambda: _assign_when_known(group, principal, f"{definitions}/{VM_CONTRIBUTOR}"))
 
 
 def delete(cluster: ClusterRef, role: str) -> None:
@@ -64,12 +104,12 @@ def _define(cluster: ClusterRef, role: str) -> None:
     api.ask("PUT", role, absences=(), body={"properties": definition})
 
 
-def _assign(group: str, principal: str, role: str) -> None:
+def _assign_when_known(group: str, principal: str, role: str) -> None:
     """Assigns a role, retrying until Azure knows a role or an identity that has just been made."""
     deadline, pause = time.monotonic() + errors.PROPAGATION_DELAY, 1
     while True:
         try:
-            return grants.assign(group, principal, role, is_wanted=True)
+            return assign(group, principal, role, is_wanted=True)
         except api.AzureError as error:
             if error.code not in errors.TOO_NEW or time.monotonic() > deadline:
                 raise

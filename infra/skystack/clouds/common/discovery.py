@@ -1,12 +1,14 @@
-"""Collects an owner's clusters from the tags on whatever a cloud's listings return."""
+"""Finds many clusters at once: an owner's, from the tags on what listings return, and the nodes of known ones."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.model import Inventory, Placement
+from skystack.clouds.model import ClusterRef, Inventory, Node, Placement
 from skystack.errors import CloudError
+from skystack.system.parallel import in_parallel
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,22 @@ class ClusterSearch:
             yield
         except CloudError as error:
             self.inventory.failures.append(str(error))
+
+
+def list_in_groups(
+    clusters: Sequence[ClusterRef],
+    key: Callable[[ClusterRef], Hashable],
+    list_group: Callable[[list[ClusterRef]], Mapping[str, list[Node]]],
+) -> dict[str, list[Node] | CloudError]:
+    """Lists the nodes of the clusters that have the same key together. One group's failure does not hide the others."""
+    groups: dict[Hashable, list[ClusterRef]] = defaultdict(list)
+    for cluster in clusters:
+        groups[key(cluster)].append(cluster)
+
+    def attempt(group: list[ClusterRef]) -> Mapping[str, list[Node] | CloudError]:
+        try:
+            return list_group(group)
+        except CloudError as error:
+            return {cluster.id: error for cluster in group}
+
+    return {cluster_id: nodes for found in in_parallel(attempt, groups.values()) for cluster_id, nodes in found.items()}

@@ -1,6 +1,6 @@
 """The format of a cloud's error table, which says what each failure of a launch rules out.
 
-Pulumi passes on a provider's error only as text, so a table matches text.
+Pulumi passes on a provider's error only as text, so most rules match text. skystack's own plugin gives codes too.
 """
 
 import re
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from skystack.clouds.model import LaunchFailure, Scope
-from skystack.errors import CloudError
+from skystack.errors import CloudError, SkystackError, causes
 
 # skystack's own lookups lead their messages with these, as a cloud does with its codes.
 NOT_IN_ZONE, NOT_IN_REGION = "NotInZone", "NotInRegion"
@@ -25,7 +25,7 @@ class Rule(NamedTuple):
 
     scope: Scope
     # A regular expression that is searched for in each line.
-    pattern: str
+    pattern: str = ""
     is_final: bool | str = False
     # A denial is always final.
     is_denial: bool | str = False
@@ -34,6 +34,8 @@ class Rule(NamedTuple):
     advice: str = ""
     # The cause is the whole output, for errors whose details are on other lines.
     quotes_all: bool = False
+    # The rule is tried only on the messages of skystack's own errors that have this code.
+    code: str = ""
 
 
 def whole_line(match: re.Match[str]) -> str:
@@ -48,11 +50,12 @@ class ErrorTable(NamedTuple):
     # Returns the part of a matched line that the user should see.
     cause: Callable[[re.Match[str]], str] = whole_line
 
-    def classify(self, output: str) -> LaunchFailure:
+    def classify(self, error: SkystackError | str) -> LaunchFailure:
         """Applies the first rule that matches. An unknown error stops failover, as other offers may fail alike."""
-        lines = list(self.lines(output))
+        lines = list(self.lines(output := str(error)))
+        own = {cause.code: str(cause) for cause in causes(error)} if isinstance(error, SkystackError) else {}
         for rule in self.rules:
-            for line in lines:
+            for line in own.get(rule.code, "").splitlines() if rule.code else lines:
                 if match := re.search(rule.pattern, line):
                     cause = output if rule.quotes_all else self.cause(match)
                     if rule.advice:
@@ -64,7 +67,7 @@ class ErrorTable(NamedTuple):
 
     def classify_login(self, error: CloudError) -> LaunchFailure:
         """Classifies a failure to reach the account, which rules out the cloud unless it is temporary."""
-        if self.classify(str(error)).scope is Scope.NOTHING:
+        if self.classify(error).scope is Scope.NOTHING:
             return LaunchFailure(Scope.NOTHING, str(error))
         return LaunchFailure(Scope.CLOUD, str(error), is_final=True)
 

@@ -14,15 +14,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import Cloud, Observer
-from skystack.clouds.common.discovery import ClusterSearch
+from skystack.clouds.common.discovery import ClusterSearch, list_in_groups
 from skystack.clouds.common.http import ApiError
 from skystack.clouds.common.observer import SshLogin, SshObserver
-from skystack.clouds.features import Discovery, nodes_or_errors
+from skystack.clouds.features import Discovery
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Inventory, Leftover, Node, NodeState, Placement
@@ -186,21 +186,11 @@ class RestDiscovery(Discovery):
     cloud: RestCloud
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
-        """Lists the account once for all the clusters, also when that fails."""
+        def list_account(own: list[ClusterRef]) -> dict[str, list[Node]]:
+            instances = _client_for(self.cloud, own[0].account).instances()
+            return {cluster.id: _nodes_of(cluster, instances) for cluster in own}
 
-        @cache
-        def listing(account: str) -> list[Instance] | CloudError:
-            try:
-                return _client_for(self.cloud, account).instances()
-            except CloudError as error:
-                return error
-
-        def nodes(cluster: ClusterRef) -> list[Node]:
-            if isinstance(found := listing(cluster.account), CloudError):
-                raise found
-            return _nodes_of(cluster, found)
-
-        return nodes_or_errors(clusters, nodes)
+        return list_in_groups(clusters, lambda cluster: cluster.account, list_account)
 
     def find_clusters(self, owner: str, region: str | None) -> Inventory:
         api = self.cloud.client()
@@ -295,10 +285,9 @@ class SshKeyHandler(Handler):
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         # The name follows from the key, so the key that an interrupted update has registered is taken over.
         api, name = self._api(inputs), _name(inputs["tags"], _digest(inputs["publicKey"])[:4])
-        key_id = _id_of(name, api.ssh_keys())
-        return key_id or _create_once(
-            self._cloud, name, lambda: api.add_key(name, inputs["publicKey"]), api.ssh_keys
-        ), inputs
+        if key_id := _id_of(name, api.ssh_keys()):
+            return key_id, inputs
+        return _create_once(self._cloud, name, lambda: api.add_key(name, inputs["publicKey"]), api.ssh_keys), inputs
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties | None:
         api, polls = self._api(state), _polls(self._cloud.traits.visibility_delay)

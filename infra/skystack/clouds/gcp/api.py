@@ -14,6 +14,10 @@ from skystack.clouds.gcp import credentials
 if TYPE_CHECKING:
     from requests import Response
 
+# For a change of an IAM policy. A new account is unknown for up to a minute, and others may be changing it too.
+POLICY_RETRY_DELAYS = (1, 2, 4, 8, 15, 30, 30)
+POLICY_RETRY_STATUSES = (400, 409, 412)
+
 
 @dataclass(frozen=True)
 class Service(HttpApi):

@@ -4,11 +4,10 @@ import os
 
 from skystack.clouds import clones, cluster_tags
 from skystack.clouds.common.http import Json
-from skystack.clouds.gcp import compute, instances, tags
+from skystack.clouds.gcp import compute, discovery, tags
 from skystack.clouds.gcp.api import COMPUTE
-from skystack.clouds.gcp.leftovers import NAME_FILTER, Found
 from skystack.clouds.handler import Properties
-from skystack.clouds.model import Leftover, NodeState
+from skystack.clouds.model import NodeState
 from skystack.system.reporting import Reporter
 
 
@@ -20,7 +19,7 @@ class DiskImage(clones.DiskImage):
 
         def node_state() -> NodeState:
             seen[0] = instance = COMPUTE.find(node_id)
-            return instances.as_node(instance).state if instance else NodeState.GONE
+            return discovery.as_node(instance).state if instance else NodeState.GONE
 
         clones.wait_until_stopped(node_id, node_state)
         assert seen[0]
@@ -36,9 +35,3 @@ class DiskImage(clones.DiskImage):
         clones.wait(f"the image {image['name']}", lambda: COMPUTE.call("GET", link)["status"] == "DONE")
         compute.finish(operation)
         return (path := f"{folder}/{image['name']}"), inputs | {"image": path}
-
-
-def listed(project: str) -> list[Found]:
-    """Returns the images that may be skystack's. The caller must check their tags."""
-    images = COMPUTE.listing(f"projects/{project}/global/images", "items", filter=NAME_FILTER)
-    return [Found(Leftover("image", compute.path_of(image["selfLink"])), image) for image in images]

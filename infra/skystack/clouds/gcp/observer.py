@@ -6,7 +6,7 @@ from skystack.clouds import cluster_tags
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common.http import ApiError, Json, ignore_not_found
 from skystack.clouds.common.observer import SshLogin, SshObserver
-from skystack.clouds.gcp import compute, disk_image, errors, instances, leftovers, tags
+from skystack.clouds.gcp import compute, discovery, errors, settings, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, SelfStopProgram
 from skystack.errors import CloudError, NoCapacityError
@@ -15,7 +15,6 @@ from skystack.errors import CloudError, NoCapacityError
 class GcpObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
         super().__init__(cluster)
-        self._regions = cluster.regions
         # What the latest listings showed, by id.
         self._instances: dict[str, Json] = {}
         self._leftovers: dict[str, Json] = {}
@@ -23,21 +22,25 @@ class GcpObserver(SshObserver):
         self._operations: dict[str, Json] = {}
 
     def nodes(self) -> list[Node]:
-        listed = instances.own(self._cluster, instances.listed(self._cluster.account, self._cluster.id, self._regions))
+        listed = discovery.own(
+            self._cluster, discovery.list_instances(self._cluster.account, self._cluster.id, self._cluster.regions)
+        )
         self._instances = {compute.path_of(item["selfLink"]): item for item in listed}
-        return [instances.as_node(item) for item in listed]
+        return [discovery.as_node(item) for item in listed]
 
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
-        found = leftovers.in_compute(project, tags.label_filter(cluster_tags.ID, self._cluster.id), self._regions)
+        found = discovery.in_compute(
+            project, tags.label_filter(cluster_tags.ID, self._cluster.id), self._cluster.regions
+        )
         # A caller who names a service account may not be allowed to list them.
         if tags.IAM in self._cluster.services:
-            found += leftovers.in_iam(project)
+            found += discovery.service_accounts(project)
         if tags.IMAGES in self._cluster.services:
-            found += disk_image.listed(project)
+            found += discovery.images(project)
         if tags.PLACEMENT in self._cluster.services:
-            found += leftovers.policies(project, self._regions)
-        found = [one for one in found if instances.own(self._cluster, [one.item])]
+            found += discovery.placement_policies(project, self._cluster.regions)
+        found = [one for one in found if discovery.own(self._cluster, [one.item])]
         self._leftovers = {one.leftover.id: one.item for one in found}
         return [one.leftover for one in found]
 
@@ -49,14 +52,14 @@ class GcpObserver(SshObserver):
             # Only the operation's end tells whether there was capacity.
             compute.finish(COMPUTE.call("POST", f"{node_id}/{verb}"))
         except ApiError as error:
-            failure = errors.TABLE.classify(str(error))
+            failure = errors.TABLE.classify(error)
             if failure.scope is Scope.ZONE or (re.search(errors.LIMITS, str(error)) and not failure.is_final):
                 raise NoCapacityError(str(error)) from error
             raise
 
     def stop(self, node_id: str) -> None:
         instance = self._find(node_id)
-        if instance and instances.as_node(instance).state not in (NodeState.STOPPING, NodeState.STOPPED):
+        if instance and discovery.as_node(instance).state not in (NodeState.STOPPING, NodeState.STOPPED):
             # A machine with local SSDs does not stop without this. To keep them is a preview that few types have.
             has_local_ssd = any(disk.get("type") == "SCRATCH" for disk in instance.get("disks", ()))
             self._begin("POST", f"{node_id}/stop", **({"discardLocalSsd": "true"} if has_local_ssd else {}))
@@ -71,7 +74,7 @@ class GcpObserver(SshObserver):
         # A disk that is in use goes with its instance.
         if item.id not in self._leftovers or self._leftovers[item.id].get("users"):
             return
-        if item.kind == leftovers.ACCOUNT:
+        if item.kind == discovery.ACCOUNT:
             IAM.remove(item.id)
         else:
             self._begin("DELETE", item.id)
@@ -101,6 +104,4 @@ class GcpObserver(SshObserver):
             self._operations[path] = operation
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
-        from skystack.clouds.gcp import settings
-
         return SshLogin(node.login or settings.USER, settings.SECTION.proxy_command(region))

@@ -2,11 +2,10 @@
 
 from skystack.clouds.common.http import DeniedError, Json
 from skystack.clouds.gcp import (
-    disk_image,
+    discovery,
     errors,
     hardware,
     identity,
-    leftovers,
     lookups,
     os_login,
     permissions,
@@ -19,7 +18,6 @@ from skystack.errors import CloudError
 
 
 def check(machines: Machines) -> LaunchFailure | None:
-    """Returns why these machines cannot be created, or None if nothing is known against it."""
     assert machines.region
     try:
         name = identity.project()
@@ -36,12 +34,12 @@ def check(machines: Machines) -> LaunchFailure | None:
         lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
         if machines.disk_from:
             # Without this permission, not even a failed attempt's teardown could be verified.
-            disk_image.listed(name)
+            discovery.images(name)
         if machines.network_tier:
-            leftovers.policies(name, [machines.region])
+            discovery.placement_policies(name, [machines.region])
         return None if machines.setting(settings.ACCOUNT) else _check_iam(name)
     except CloudError as error:
-        return errors.TABLE.classify(str(error))
+        return errors.TABLE.classify(error)
 
 
 def check_availability(machines: Machines, project: Json, region: Json) -> LaunchFailure | None:
@@ -88,8 +86,8 @@ def _quota_failure(scope: Scope, metric: str, limit: float, needed: float) -> La
 def _check_iam(project: str) -> LaunchFailure | None:
     try:
         # Without this permission, not even a failed attempt's teardown could be verified.
-        leftovers.in_iam(project)
+        discovery.service_accounts(project)
     except DeniedError as error:
         advice = "Without rights in IAM, name a service account in gcp.remote_identity."
-        return LaunchFailure(Scope.EVERYTHING, f"{errors.TABLE.classify(str(error)).cause} {advice}", is_final=True)
+        return LaunchFailure(Scope.EVERYTHING, f"{errors.TABLE.classify(error).cause} {advice}", is_final=True)
     return None

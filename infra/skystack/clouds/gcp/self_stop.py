@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common import boot_script
 from skystack.clouds.common.http import ApiError, DeniedError, Json
-from skystack.clouds.gcp import compute, grants, permissions, tags
+from skystack.clouds.gcp import api, compute, permissions, tags
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
@@ -66,12 +66,12 @@ def ends_by(instance: Json, deadline: int) -> bool:
 
 def _set_role(path: str, account: str, *, is_granted: bool) -> None:
     """Grants or revokes the role. Retries while IAM does not know a new account, or another write crosses this one."""
-    for pause in (*grants.RETRY_DELAYS, None):
+    for pause in (*api.POLICY_RETRY_DELAYS, None):
         try:
             _write_policy(path, f"serviceAccount:{account}", is_granted)
             return
         except ApiError as error:
-            if pause is None or error.status not in grants.RETRY_STATUSES:
+            if pause is None or error.status not in api.POLICY_RETRY_STATUSES:
                 raise
             time.sleep(pause)
 

@@ -5,13 +5,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
+from skystack.clouds.common.errors import ignore
+from skystack.clouds.kubernetes.errors import NO_CONTEXT, NOT_INSTALLED
 from skystack.errors import CloudError, OtherAccountError, did_you_mean
 from skystack.system import tracing
 
@@ -22,27 +22,28 @@ TIMEOUT, LOGIN_TIMEOUT = 20, 40
 
 
 class ApiError(CloudError):
+    """kubectl has failed. If the server has answered, `code` is its reason, such as NotFound or Forbidden."""
+
     def __init__(self, context: str, stderr: str) -> None:
         # Without the client library's own log lines.
         lines = [line for line in stderr.splitlines() if not re.match(r"[EWI]\d{4} |Warning: ", line)]
         text = " ".join(" ".join(lines).split()).removeprefix("error: ").rstrip(".")
-        super().__init__(f"Kubernetes context {context}: {text}.")
         # A login plugin may have printed something first.
         found = re.search(r"Error from server \((\w+)\)", text)
-        # Such as NotFound or Forbidden. Empty if the server has not answered.
-        self.reason = found[1] if found else ""
+        super().__init__(f"Kubernetes context {context}: {text}.", code=found[1] if found else "")
 
 
 def require_extra() -> None:
     if not find_spec("pulumi_kubernetes"):
         raise OtherAccountError(
-            "The SDK for Kubernetes is not installed. Install skystack with its extra: `pip install '.[kubernetes]'`."
+            "The SDK for Kubernetes is not installed. Install skystack with its extra: `pip install '.[kubernetes]'`.",
+            code=NOT_INSTALLED,
         )
 
 
 def kubectl(context: str) -> list[str]:
     if not (program := shutil.which("kubectl")):
-        raise OtherAccountError("kubectl is not on PATH. Install it to use Kubernetes.")
+        raise OtherAccountError("kubectl is not on PATH. Install it to use Kubernetes.", code=NOT_INSTALLED)
     return [program, f"--context={context}"]
 
 
@@ -57,7 +58,8 @@ class Api:
         known = read_kubeconfig().namespaces
         if context is None or context not in known:
             hint = did_you_mean(context or "", known)
-            raise OtherAccountError(f"There is no Kubernetes context {context} in {kubeconfig_paths()}.{hint}")
+            message = f"There is no Kubernetes context {context} in {kubeconfig_paths()}.{hint}"
+            raise OtherAccountError(message, code=NO_CONTEXT)
         self.context = context
 
     def find(self, address: str) -> Json | None:
@@ -146,13 +148,3 @@ def read_kubeconfig() -> Kubeconfig:
 
 def kubeconfig_paths() -> str:
     return ", ".join(map(str, kubeconfig_files()))
-
-
-@contextmanager
-def ignore(*reasons: str) -> Iterator[None]:
-    """Suppresses the server's refusals that have one of these reasons."""
-    try:
-        yield
-    except ApiError as error:
-        if error.reason not in reasons:
-            raise

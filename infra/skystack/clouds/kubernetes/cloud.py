@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from skystack.clouds.base import Cloud, Observer, Traits
+from skystack.clouds.base import Traits
+from skystack.clouds.common.lazy_cloud import LazyCloud
 from skystack.clouds.features import Access, Capacity, Credentials, Discovery, FastNetwork
-from skystack.clouds.model import ClusterRef, LaunchFailure, Placement
-from skystack.errors import InputError
+from skystack.clouds.model import Placement
 
 if TYPE_CHECKING:
-    from skystack.clouds.graph import CloudGraph, GraphInputs
-    from skystack.clouds.handler import Handler
-    from skystack.clouds.machines import Machines, Offer
+    from skystack.clouds.machines import Offer
     from skystack.task.document import Value
     from skystack.task.model import Resources
 
 IMMUTABLE = frozenset({"region", "zone"})
 
 
-class KubernetesCloud(Cloud):
+class KubernetesCloud(LazyCloud):
     name = "kubernetes"
     supported_fields = frozenset({
         "accelerator", "cpus", "memory", "disk_size", "max_hourly_cost", "ports", "image_id", "labels", "autostop",
@@ -47,9 +44,14 @@ class KubernetesCloud(Cloud):
         Access: "skystack.clouds.kubernetes.validation:KubernetesAccess",
         Capacity: "skystack.clouds.kubernetes.offers:KubernetesCapacity",
         Credentials: "skystack.clouds.kubernetes.contexts:KubernetesCredentials",
-        Discovery: "skystack.clouds.kubernetes.discovery:KubernetesDiscovery",
+        Discovery: "skystack.clouds.kubernetes.observer:KubernetesDiscovery",
         FastNetwork: "skystack.clouds.kubernetes.fast_network:KubernetesFastNetwork",
     }
+    observer_class = "observer:KubernetesObserver"
+    graph_class = "resources:KubernetesGraph"
+    handler_classes = {"Site": "pod_plan:PodPlanHandler", "Node": "startup:NodeHandler"}
+    sdk_check = "api:require_extra"
+    plugin_name = "kubernetes"
 
     def check(self) -> str:
         from skystack.clouds.kubernetes import contexts
@@ -57,9 +59,9 @@ class KubernetesCloud(Cloud):
         return contexts.describe(may_remember=True)
 
     def account(self, placement: Placement) -> str:
-        from skystack.clouds.kubernetes import identity
+        from skystack.clouds.kubernetes import contexts
 
-        return identity.account(placement)
+        return contexts.account(placement)
 
     def offers(self, resources: Resources) -> list[Offer]:
         from skystack.clouds.kubernetes import offers
@@ -70,45 +72,3 @@ class KubernetesCloud(Cloud):
         from skystack.clouds.kubernetes import settings
 
         return settings.of_machines(section)
-
-    def shape(self, machines: Machines, resources: Resources) -> Machines:
-        from skystack.clouds.kubernetes import validation
-
-        if not machines.region:
-            raise InputError(self.feature(Capacity).why_unusable(resources, ()))
-        validation.check(machines, resources)
-        return machines
-
-    def preflight(self, machines: Machines) -> LaunchFailure | None:
-        from skystack.clouds.kubernetes import preflight
-
-        return preflight.check(machines)
-
-    def classify(self, failure: str) -> LaunchFailure:
-        from skystack.clouds.kubernetes import errors
-
-        return errors.TABLE.classify(failure)
-
-    def observer(self, cluster: ClusterRef) -> Observer:
-        from skystack.clouds.kubernetes.observer import KubernetesObserver
-
-        return KubernetesObserver(cluster)
-
-    def graph(self, inputs: GraphInputs) -> CloudGraph:
-        from skystack.clouds.kubernetes.resources import KubernetesGraph
-
-        return KubernetesGraph(inputs, self.replacing)
-
-    def plugin(self) -> tuple[str, str]:
-        from importlib.metadata import version
-
-        from skystack.clouds.kubernetes import api
-
-        api.require_extra()
-        return "kubernetes", version("pulumi-kubernetes")
-
-    def handlers(self) -> Mapping[str, Handler]:
-        from skystack.clouds.kubernetes.pod_plan import PodPlanHandler
-        from skystack.clouds.kubernetes.startup import NodeHandler
-
-        return {"Site": PodPlanHandler(), "Node": NodeHandler()}

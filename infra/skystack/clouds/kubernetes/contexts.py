@@ -1,13 +1,18 @@
-"""The contexts and namespaces that a cluster may go to, and which of them can be used."""
+"""The contexts and namespaces that a cluster may go to, which of them can be used, and which account each leads to.
+
+An account is a pair of UIDs, since a context's name may come to mean another Kubernetes. The first is that of
+kube-system, or empty for a user who may not see it. The second is that of the namespace.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from skystack.clouds import config
 from skystack.clouds.common import identity_cache
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.features import Credentials
-from skystack.clouds.kubernetes import api, identity, settings
-from skystack.clouds.kubernetes.api import Api
+from skystack.clouds.kubernetes import api, errors, settings
+from skystack.clouds.kubernetes.api import Api, ApiError, path
 from skystack.clouds.model import Placement
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system.parallel import in_parallel
@@ -31,6 +36,14 @@ def candidates(asked: Placement = ANYWHERE) -> list[Placement]:
         )
     namespace = namespace or section.get("namespace")
     return [Placement(name, namespace or known.namespaces.get(name, "default")) for name in names]
+
+
+def why_none(asked: Placement) -> str | None:
+    try:
+        candidates(asked)
+    except CloudError as error:
+        return str(error)
+    return None
 
 
 def usable(*, may_remember: bool = True) -> list[Placement]:
@@ -62,12 +75,50 @@ def _problem(placement: Placement) -> str | None:
     action = {"verb": "create", "resource": "pods", "namespace": placement.zone}
     try:
         server = Api(placement.region)
-        identity.namespace_uid(server, placement.zone)
+        namespace_uid(server, placement.zone)
         if server.create(REVIEWS, {"spec": {"resourceAttributes": action}})["status"]["allowed"]:
             return None
     except CloudError as error:
         return str(error)
     return f"Kubernetes context {placement.region} may not create pods in the namespace {placement.zone}."
+
+
+def account(placement: Placement) -> str:
+    server = Api(placement.region)
+    own = namespace_uid(server, placement.zone)
+    return f"{_system_uid(server)}/{own}"
+
+
+def namespace_uid(server: Api, namespace: str | None) -> str:
+    if uid := _uid(server, namespace):
+        return uid
+    raise CloudError(f"Kubernetes context {server.context} has no namespace {namespace}.", code=errors.NO_NAMESPACE)
+
+
+def require_account(server: Api, namespace: str | None, account: str, what: str) -> None:
+    """Raises OtherAccountError unless the context leads to this account. `what` names the cluster or node."""
+    system, _, own = account.partition("/")
+    try:
+        # A namespace that was deleted took its pods with it, provided that this is the Kubernetes that had it.
+        if _uid(server, namespace) == own or (system and _system_uid(server) == system):
+            return
+    except ApiError as error:
+        raise OtherAccountError(str(error)) if error.code == "Forbidden" else error from None
+    raise OtherAccountError(
+        f"{what} belongs to the namespace {namespace} with the UID {own}, and the context {server.context} does not "
+        "lead to that. Switch to the kubeconfig that it was made with, for example with KUBECONFIG."
+    )
+
+
+def _uid(server: Api, namespace: str | None) -> str:
+    found = server.find(path("namespaces", name=namespace))
+    return str(found["metadata"]["uid"]) if found else ""
+
+
+def _system_uid(server: Api) -> str:
+    with ignore("Forbidden"):
+        return _uid(server, "kube-system")
+    return ""
 
 
 class KubernetesCredentials(Credentials):

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from skystack.clouds import config
 from skystack.clouds.common import own_machines
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.kubernetes import gpus
-from skystack.clouds.kubernetes.api import Api, Json, ignore
+from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.machines import Machines
 from skystack.task import quantities
 from skystack.task.document import Value
@@ -20,7 +21,7 @@ UNITS = {
 }
 # The resources under which device plugins advertise EFA and RDMA.
 DEVICE = re.compile(r"vpc\.amazonaws\.com/efa|rdma/.+|nvidia\.com/(rdma_.+|mlnxnics)")
-NO_HOST = "No host fits in the Kubernetes context"
+NONE_FITS = "No host fits in the Kubernetes context"
 # What is left for the daemons that run on every host, which ask for a part too: CPUs, GB, and the largest share.
 DAEMON_CPUS, DAEMON_MEMORY, DAEMON_SHARE = 1, 2, 0.25
 # The taints of a host that is joining, leaving or unwell, which pass by themselves.
@@ -137,7 +138,7 @@ def list_hosts(api: Api) -> list[Host] | None:
 
 def shortfall(hosts: Sequence[Host] | None, machines: Machines, autoscaler: str | None) -> str | None:
     """Returns why the hosts can never hold the pods, if so. Whether they have room just now is the scheduler's call."""
-    lead = f"{NO_HOST} {machines.region}"
+    lead = f"{NONE_FITS} {machines.region}"
     if autoscaler or (hosts is None and not machines.accelerator):
         return None
     if hosts is None:

@@ -1,4 +1,4 @@
-"""Observes one cluster through Kubernetes' API. It touches only what it has just listed by the cluster's id."""
+"""Finds clusters' objects by their labels. An observer touches only what it has just listed by its cluster's id."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.kubernetes import identity, on_node, pod_config, pods
+from skystack.clouds.common.discovery import list_in_groups
+from skystack.clouds.common.errors import ignore
+from skystack.clouds.kubernetes import contexts, on_node, pod_config, pods
 from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
@@ -16,6 +18,11 @@ from skystack.system.parallel import in_parallel
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
+
+from functools import cache
+
+from skystack.clouds.features import Discovery
+from skystack.clouds.model import Inventory, Placement
 
 # All that a cluster makes, with the word for it as a leftover.
 KINDS = {
@@ -47,7 +54,7 @@ class KubernetesObserver(Observer):
         def ask(kind: str | None) -> list[Json]:
             if kind:
                 return api.listing(kind, self._namespace, labelSelector=f"{cluster_tags.ID}={cluster.id}")
-            identity.require_account(api, self._namespace, cluster.account, cluster.name)
+            contexts.require_account(api, self._namespace, cluster.account, cluster.name)
             return []
 
         self._seen.update(zip(kinds, in_parallel(ask, [None, *kinds])[1:], strict=True))
@@ -124,3 +131,47 @@ def endpoints_of(service: Json, pod: Json) -> dict[int, str]:
         address = pod["status"]["hostIP"] if spec["type"] == "NodePort" else spec["clusterIP"]
     host, field = f"[{address}]" if ":" in address else address, "nodePort" if spec["type"] == "NodePort" else "port"
     return {port["port"]: f"{host}:{port[field]}" for port in spec["ports"]}
+
+
+class KubernetesDiscovery(Discovery):
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        def list_namespace(here: list[ClusterRef]) -> dict[str, list[Node]]:
+            context, namespace = here[0].placements[-1]
+            api = Api(context)
+            contexts.require_account(api, namespace, here[0].account, ", ".join(cluster.name for cluster in here))
+            listed = api.listing("pods", namespace, labelSelector=cluster_tags.ID)
+            return {
+                cluster.id: [pods.as_node(p) for p in listed if p["metadata"]["labels"][cluster_tags.ID] == cluster.id]
+                for cluster in here
+            }
+
+        return list_in_groups(clusters, lambda cluster: (cluster.placements[-1], cluster.account), list_namespace)
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        inventory, account_of = Inventory([], []), cache(contexts.account)
+        asked = Placement(region, None)
+        for context, namespace in contexts.candidates(asked):
+            try:
+                for item in _owned_by(Api(context), owner, namespace, is_confined=region not in (None, context)):
+                    metadata = item["metadata"]
+                    tags = metadata["labels"] | {
+                        cluster_tags.NAME: metadata.get("annotations", {}).get(cluster_tags.NAME, "")
+                    }
+                    placement = Placement(context, metadata["namespace"])
+                    if cluster := cluster_tags.read(tags, "kubernetes", account_of(placement), placement):
+                        inventory.clusters.append(cluster)
+            except CloudError as error:
+                inventory.failures.append(str(error))
+        return inventory
+
+
+def _owned_by(api: Api, owner: str, namespace: str | None, *, is_confined: bool) -> list[Json]:
+    """Lists an owner's objects in every namespace, or in the given one for a user who may see no more."""
+
+    def listing(kind: str) -> list[Json]:
+        selector = f"{cluster_tags.OWNER}={owner}"
+        with ignore("Forbidden"):
+            return api.listing(kind, namespace if is_confined else None, labelSelector=selector)
+        return api.listing(kind, namespace, labelSelector=selector)
+
+    return [item for items in in_parallel(listing, KINDS) for item in items]

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from skystack.clouds.common.errors import ignore
+from skystack.clouds.common.own_machines import is_for_a_real_cloud
 from skystack.clouds.features import Capacity
 from skystack.clouds.kubernetes import contexts, gpus, hosts, pod_config, settings
-from skystack.clouds.kubernetes.api import Api, Json, ignore
+from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.kubernetes.hosts import Host
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import LaunchFailure, Placement, Stock
@@ -48,8 +50,7 @@ def offer_for(resources: Resources, placement: Placement, host: Host | None = No
 
 def search(resources: Resources) -> tuple[list[Offer], list[str]]:
     """Returns the offers, and why each other placement has none."""
-    # A region without a cloud is some other cloud's.
-    if resources.cloud is None and (resources.region or resources.zone):
+    if is_for_a_real_cloud(resources):
         return [], []
     if resources.accelerator and resources.accelerator.name.lower().startswith("tpu"):
         return [], [f"{resources.places.get('accelerator', 'accelerators')}: TPUs are not supported."]
@@ -124,11 +125,7 @@ class KubernetesCapacity(Capacity):
         return search(resources)[1]
 
     def why_unusable(self, resources: Resources, destinations: Sequence[str]) -> str | None:
-        try:
-            contexts.candidates(Placement(resources.region, resources.zone))
-        except CloudError as error:
-            return str(error)
-        return None
+        return contexts.why_none(Placement(resources.region, resources.zone))
 
     def may_mount(self, task: Task, machines: Machines | None) -> bool:
         if machines:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.kubernetes import (
+    contexts,
     errors,
     hosts,
-    identity,
     manifests,
     pod_config,
     pods,
@@ -68,7 +68,7 @@ class PodPlanHandler(Handler):
 def _connect(properties: Properties) -> tuple[Api, Machines]:
     machines = Machines(**json.loads(properties["machines"]))
     api = Api(machines.region)
-    identity.require_account(api, machines.zone, properties["account"], properties["cluster"])
+    contexts.require_account(api, machines.zone, properties["account"], properties["cluster"])
     return api, machines
 
 

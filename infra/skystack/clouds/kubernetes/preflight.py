@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.kubernetes import api, errors, hosts, identity, manifests, scheduling, settings, volumes
+from skystack.clouds.kubernetes import api, contexts, errors, hosts, manifests, scheduling, settings, volumes
 from skystack.clouds.kubernetes.api import Api, ApiError, Json, path
 from skystack.clouds.kubernetes.hosts import Host, parse_quantity
 from skystack.clouds.kubernetes.manifests import PodPlan
@@ -28,7 +28,7 @@ def check(machines: Machines, *, is_replacement: bool = False) -> LaunchFailure 
     try:
         api.require_extra()
         server = Api(machines.region)
-        identity.namespace_uid(server, machines.zone)
+        contexts.namespace_uid(server, machines.zone)
         listed = hosts.list_hosts(server)
         if problem := hosts.shortfall(listed, machines, machines.setting("autoscaler")):
             return LaunchFailure(Scope.ZONE, problem, is_final=True)
@@ -47,7 +47,7 @@ def check(machines: Machines, *, is_replacement: bool = False) -> LaunchFailure 
         ]
         return next(filter(None, in_parallel(lambda check: check(server, machines), checks)), None)
     except CloudError as error:
-        return errors.TABLE.classify(str(error))
+        return errors.TABLE.classify(error)
 
 
 def _missing_claim(server: Api, machines: Machines, listed: Sequence[Host] | None) -> LaunchFailure | None:
@@ -100,7 +100,7 @@ def _refused_pod(
     try:
         admitted = dry_run_pod(server, machines, plan, refusals)
     except ApiError as error:
-        failure = errors.TABLE.classify(str(error))._replace(wait=0)
+        failure = errors.TABLE.classify(error)._replace(wait=0)
         is_never_enough = "exceeded quota" in str(error) and _lacking_quota(server, machines, plan, when_empty=True)
         return failure._replace(is_final=True) if is_never_enough else failure
     problem = admitted and scheduling.taint_problem(listed, machines, admitted["spec"])

@@ -9,15 +9,15 @@ import pulumi
 import pulumi_kubernetes
 from pulumi_kubernetes.core import v1
 
-from skystack.clouds import cluster_tags
+from skystack.clouds import cluster_tags, registry
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 from skystack.clouds.kubernetes import manifests, settings
 
 
 class KubernetesGraph(CloudGraph):
-    def __init__(self, inputs: GraphInputs, replacing: frozenset[str]) -> None:
+    def __init__(self, inputs: GraphInputs) -> None:
         super().__init__("skystack:kubernetes:Cluster", inputs.name)
-        self._inputs, self._machines, self._replacing = inputs, inputs.machines, replacing
+        self._inputs, self._machines = inputs, inputs.machines
         self._tags: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.tags)
         provider = pulumi_kubernetes.Provider(
             "kubernetes",
@@ -64,7 +64,7 @@ class KubernetesGraph(CloudGraph):
     def _pod_plan(self, rank: int, guard: pulumi.Resource) -> PluginResource:
         # The Guard has refused any change of these that lacks consent.
         unused = set() if self._machines.network_tier else {"network_tier"}
-        shape = [self._machines.value(name) for name in sorted(self._replacing - unused)]
+        shape = [self._machines.value(name) for name in sorted(registry.load("kubernetes").replacing - unused)]
         wanted = {
             "cluster": self._inputs.name,
             "rank": rank,

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from skystack.clouds.common.errors import ignore
 from skystack.clouds.kubernetes import fast_network, gpus, hosts, manifests, settings
-from skystack.clouds.kubernetes.api import Api, Json, ignore
-from skystack.clouds.kubernetes.hosts import NO_HOST, Host
+from skystack.clouds.kubernetes.api import Api, Json
+from skystack.clouds.kubernetes.errors import NO_HOST
+from skystack.clouds.kubernetes.hosts import NONE_FITS, Host
 from skystack.clouds.machines import Machines
 from skystack.errors import CloudError
 from skystack.task import quantities
@@ -31,12 +33,13 @@ def gpu_labels(listed: Sequence[Host] | None, machines: Machines) -> dict[str, l
         return {}
     autoscaler = machines.setting("autoscaler")
     if problem := hosts.shortfall(listed, machines, autoscaler):
-        raise CloudError(problem)
+        raise CloudError(problem, code=NO_HOST)
     pairs = set(filter(None, (host.label_for(machines.accelerator) for host in listed or ())))
     if autoscaler and not quantities.accelerators(Value(machines.accelerator, "accelerator"))[0].memory:
         pairs.add(gpus.AUTOSCALERS[autoscaler](machines.gpu_name))
     if not pairs:
-        raise CloudError(f"{NO_HOST} {machines.region}: an autoscaler needs a GPU's name, and not its size.")
+        problem = f"{NONE_FITS} {machines.region}: an autoscaler needs a GPU's name, and not its size."
+        raise CloudError(problem, code=NO_HOST)
     return {key: sorted(value for other, value in pairs if other == key) for key, _ in sorted(pairs)}
 
 
@@ -70,7 +73,7 @@ def taint_problem(listed: Sequence[Host] | None, machines: Machines, admitted: J
         for taint in taints:
             words = f"{taint['key']}{'=' + taint['value'] if taint.get('value') else ''}:{taint['effect']}"
             return (
-                f"{NO_HOST} {machines.region}: {host.name} has the taint {words}. If you may use it, add "
+                f"{NONE_FITS} {machines.region}: {host.name} has the taint {words}. If you may use it, add "
                 f"`spec: {{tolerations: [{{key: {taint['key']}, operator: Exists}}]}}` to kubernetes.pod_config. "
                 + hosts.autoscaler_advice(listed, machines)
             )

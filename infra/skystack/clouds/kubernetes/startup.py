@@ -9,9 +9,9 @@ from math import inf
 from typing import NamedTuple
 
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.clouds.kubernetes import identity, pods
+from skystack.clouds.kubernetes import contexts, pods
 from skystack.clouds.kubernetes.api import Api, ApiError, Json
-from skystack.clouds.kubernetes.errors import NOT_PULLED, NOT_SCHEDULED, NOT_STARTED
+from skystack.clouds.kubernetes.errors import NO_SHELL, NOT_PULLED, NOT_SCHEDULED, NOT_STARTED
 from skystack.clouds.kubernetes.settings import SCALING_TIMEOUT
 from skystack.clouds.kubernetes.transport import INSTALLING, ExecTransport
 from skystack.clouds.model import NodeState
@@ -24,6 +24,12 @@ BRIEF_TIMEOUT, STUCK_TIMEOUT, PULL_TIMEOUT = 60, 300, 3600
 VOLUME_TIMEOUT, INSTALL_TIMEOUT, QUEUE_TIMEOUT = 600, 900, 24 * 3600
 # The events by which the Cluster Autoscaler and Karpenter say that a host is coming.
 SCALING_UP = ("TriggeredScaleUp", "Nominated")
+SUMMARIES = {
+    NOT_SCHEDULED: "The pod is not scheduled",
+    NOT_PULLED: "The image is not pulled",
+    NOT_STARTED: "The pod has not started",
+    NO_SHELL: "The image lacks sh, which skystack needs",
+}
 KUEUE_LABEL = "kueue.x-k8s.io/managed"
 PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
 TEMPORARY_PULL_ERROR = re.compile(
@@ -32,11 +38,13 @@ TEMPORARY_PULL_ERROR = re.compile(
 
 
 class WaitReason(NamedTuple):
-    # The error table finds the failure by this.
-    summary: str
+    code: str
     cause: str
     # Seconds after which the pod is given up.
     timeout: float
+
+    def as_error(self) -> SkystackError:
+        return SkystackError(f"{SUMMARIES[self.code]}: {self.cause.removeprefix('Error: ')}.", code=self.code)
 
 
 def wait_reason(pod: Json, events: Sequence[Json], provision_timeout: int, is_given: bool = False) -> WaitReason:
@@ -46,7 +54,7 @@ def wait_reason(pod: Json, events: Sequence[Json], provision_timeout: int, is_gi
     cause = node.cause or f"it is {node.state}"
     if node.state in (NodeState.GONE, NodeState.TERMINATING):
         if '"sh": executable file not found' in cause:
-            return WaitReason("The image lacks sh, which skystack needs", cause, 0)
+            return WaitReason(NO_SHELL, cause, 0)
         return WaitReason(NOT_STARTED, cause, 0)
     if not pod["spec"].get("nodeName"):
         found = _unscheduled(pod, events, provision_timeout, is_given)
@@ -136,9 +144,9 @@ class NodeHandler(Handler):
             if found.timeout > BRIEF_TIMEOUT:
                 # Two brief outages of the server, hours apart, are not one long one.
                 since.pop((NOT_STARTED, BRIEF_TIMEOUT), None)
-            waited = time.monotonic() - since.setdefault((found.summary, found.timeout), time.monotonic())
+            waited = time.monotonic() - since.setdefault((found.code, found.timeout), time.monotonic())
             if waited >= found.timeout or 0 < inputs["deadline"] <= time.time():
-                raise SkystackError(f"{found.summary}: {found.cause.removeprefix('Error: ')}.")
+                raise found.as_error()
             reporter.step(f"Waiting for the pod: {found.cause}")
             time.sleep(pause)
             pause = min(pause * 1.3, 3)
@@ -147,7 +155,7 @@ class NodeHandler(Handler):
 
 def _connect(node_id: str, state: Properties) -> Api:
     api = Api(state["context"])
-    identity.require_account(api, node_id.partition("/")[0], state["account"], node_id)
+    contexts.require_account(api, node_id.partition("/")[0], state["account"], node_id)
     return api
 
 

@@ -5,9 +5,9 @@ from typing import NoReturn
 
 from skystack.clouds import cluster_tags, config
 from skystack.clouds.features import Access
-from skystack.clouds.kubernetes import fast_network, pod_config, settings, volumes
+from skystack.clouds.kubernetes import contexts, fast_network, pod_config, settings, volumes
 from skystack.clouds.machines import Machines, each_port
-from skystack.clouds.model import Exposure
+from skystack.clouds.model import Exposure, Placement
 from skystack.errors import InputError
 from skystack.task.model import Resources
 
@@ -17,10 +17,12 @@ LABEL_KEY = re.compile(rf"({settings.NAME.pattern}/)?(?=.){LABEL_VALUE.pattern}"
 MAX_PORTS = 100
 
 
-def check(machines: Machines, resources: Resources) -> None:
+def shape(machines: Machines, resources: Resources) -> Machines:
     def refuse(field: str, problem: str) -> NoReturn:
         raise InputError(f"{resources.places.get(field, field)}: {problem}.")
 
+    if not machines.region:
+        raise InputError(contexts.why_none(Placement(resources.region, resources.zone)))
     if not settings.NAMESPACE.fullmatch(machines.zone or ""):
         refuse("zone", f'"{machines.zone}" is not a valid name for a namespace')
     if machines.image and re.search(r"^(skypilot:|ami-[0-9a-f]+$)|\s", machines.image):
@@ -46,6 +48,7 @@ def check(machines: Machines, resources: Resources) -> None:
             refuse("kubernetes.custom_metadata", f"{key} cannot be set, only labels and annotations")
         for problem in pod_config.problems({"metadata": layer}):
             refuse("kubernetes.custom_metadata", problem.removeprefix("metadata."))
+    return machines
 
 
 class KubernetesAccess(Access):

@@ -33,7 +33,7 @@ class LocalCloud(OwnMachinesCloud):
     )
     features = {
         Capacity: "skystack.clouds.local.capacity:LocalCapacity",
-        Discovery: "skystack.clouds.local.discovery:LocalDiscovery",
+        Discovery: "skystack.clouds.local.observer:LocalDiscovery",
     }
 
     def check(self) -> str:

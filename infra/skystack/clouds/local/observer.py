@@ -1,9 +1,10 @@
-"""Finds a cluster's nodes by their folders and processes."""
+"""Finds clusters' nodes by their folders and processes."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +13,20 @@ from skystack.clouds.common.own_machines import account_id
 from skystack.clouds.local.node import LocalNode, placement_folder
 from skystack.clouds.model import ClusterRef, Leftover, Node, SelfStopProgram
 from skystack.errors import CloudError, UnreachableError
+from skystack.system import home
 from skystack_agent import processes
 from skystack_agent.node import NODE_VARIABLE
 
 if TYPE_CHECKING:
     from skystack.remote.transport import Transport
 
+from collections.abc import Sequence
+from functools import cache
+from typing import cast
 
-from skystack.system import home
+from skystack.clouds import cluster_tags
+from skystack.clouds.features import Discovery, nodes_or_errors
+from skystack.clouds.model import Inventory, Placement
 
 # The names of a folder's nodes, by cluster id.
 Listing = dict[str, list[str]]
@@ -124,9 +131,36 @@ def current_account() -> str:
 def root_of(account: str) -> Path:
     """Returns the folder of the account's nodes. Raises CloudError on another machine, where it would look empty."""
     identity, _, path = account.partition(":")
-    try:
+    with suppress(OSError):
         if Path(path, "account").read_text() == identity:
             return Path(path)
-    except OSError:
-        pass
     raise CloudError(f"The cluster belongs to another local account: {path} as it was on its machine.")
+
+
+class LocalDiscovery(Discovery):
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        """Lists each folder once for all the clusters."""
+        listing = cache(list_folder)
+
+        def nodes(cluster: ClusterRef) -> list[Node]:
+            one = cast(LocalObserver, self.cloud.observer(cluster))
+            one.listing = listing
+            return one.nodes()
+
+        return nodes_or_errors(clusters, nodes)
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        account, inventory = current_account(), Inventory([], [])
+        for folder in sorted(root_of(account).glob("regions/*")):
+            if region and region not in (folder.name, folder.name.partition(".")[0]):
+                continue
+            # The folder's name stands for its region and zone together.
+            placement = Placement(None if folder.name == "default" else folder.name, None)
+            try:
+                tags = [LocalNode(node).tags() for node in folder.iterdir()]
+            except OSError as error:
+                inventory.failures.append(f"{folder} cannot be listed: {error.strerror}.")
+                continue
+            found = (cluster_tags.read(one, self.cloud.name, account, placement) for one in tags)
+            inventory.clusters.extend(cluster for cluster in found if cluster and cluster.owner == owner)
+        return inventory

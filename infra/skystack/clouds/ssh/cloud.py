@@ -10,7 +10,7 @@ from skystack.clouds.common.own_machines import OwnMachinesCloud, is_for_a_real_
 from skystack.clouds.features import Capacity, Credentials, FastNetwork
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Fabric, LaunchFailure, Placement, Speed
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError, InputError, SkystackError
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
@@ -18,13 +18,6 @@ if TYPE_CHECKING:
     from skystack.clouds.machines import Machines, Offer
     from skystack.task.document import Value
     from skystack.task.model import Resources
-
-
-class SshCapacity(Capacity):
-    def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
-        from skystack.clouds.ssh import host_selection
-
-        return host_selection.preflight(machines, must_be_free=False)
 
 
 class SshCredentials(Credentials):
@@ -50,7 +43,7 @@ class SshCloud(OwnMachinesCloud):
         state_change_timeout=30,
     )
     features = {
-        Capacity: SshCapacity,
+        Capacity: "skystack.clouds.ssh.host_selection:SshCapacity",
         Credentials: SshCredentials,
         FastNetwork: SshFastNetwork,
     }
@@ -98,10 +91,10 @@ class SshCloud(OwnMachinesCloud):
 
         return host_selection.preflight(machines, must_be_free=True)
 
-    def classify(self, failure: str) -> LaunchFailure:
+    def classify(self, error: SkystackError) -> LaunchFailure:
         from skystack.clouds.ssh import host_selection
 
-        return host_selection.classify(failure)
+        return host_selection.ERRORS.classify(error)
 
     def observer(self, cluster: ClusterRef) -> Observer:
         from skystack.clouds.ssh.observer import PoolObserver

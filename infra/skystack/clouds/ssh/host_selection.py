@@ -5,17 +5,21 @@ from concurrent.futures import Future, as_completed, wait
 from dataclasses import dataclass, field
 from typing import Any
 
+from skystack.clouds.common.errors import ErrorTable, Rule
 from skystack.clouds.common.own_machines import MachineSize
+from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import LaunchFailure, Placement, Scope
 from skystack.clouds.ssh import pools, transport
 from skystack.clouds.ssh.pools import Host
-from skystack.errors import CloudError
+from skystack.errors import CloudError, SkystackError
 from skystack.task import quantities
 from skystack.task.document import Value
 from skystack.task.model import Quantity, Resources
 
-NO_FREE_HOST = "No host is free and fits in"
+# The codes of a failed search, which rules out the host that was named, or else the pool.
+HOST_FULL, POOL_FULL = "host-full", "pool-full"
+ERRORS = ErrorTable([Rule(Scope.ZONE, code=HOST_FULL), Rule(Scope.REGION, code=POOL_FULL)])
 
 
 def offer_for(resources: Resources, placement: Placement) -> Offer:
@@ -63,7 +67,7 @@ class HostSearch:
             if self._fits(slow[future], future):
                 yield slow[future], future.result()["mark"]
 
-    def failure(self, count: int = 1) -> str | None:
+    def failure(self, count: int = 1) -> SkystackError | None:
         """Returns why fewer than `count` hosts fit, or None if enough do."""
         # One machine may be listed under two names, and machines copied from one image may have one mark.
         marks = set()
@@ -71,10 +75,7 @@ class HostSearch:
             marks.add((mark, self.names[host]))
             if len(marks) == count:
                 return None
-        if not marks:
-            return str(self)
-        lead = f"{NO_FREE_HOST} {self.placement.within('ssh')} for node {len(marks) + 1} of {count}."
-        return " ".join([lead, *self.reasons.values()])
+        return self.error(f" for node {len(marks) + 1} of {count}" if marks else "")
 
     def is_hopeless(self, count: int) -> bool:
         """Whether the search found that there would be too few hosts even if all were free and answered."""
@@ -83,8 +84,11 @@ class HostSearch:
     def reject(self, host: Host, reason: str) -> None:
         self.reasons[host] = f"Host {host.name}: {reason}."
 
-    def __str__(self) -> str:
-        return " ".join([f"{NO_FREE_HOST} {self.placement.within('ssh')}.", *self.reasons.values()])
+    def error(self, node: str = "") -> SkystackError:
+        lead = f"No host is free and fits in {self.placement.within('ssh')}{node}."
+        return SkystackError(
+            " ".join([lead, *self.reasons.values()]), code=HOST_FULL if self.placement.zone else POOL_FULL
+        )
 
     def _fits(self, host: Host, answer: "Future[Any]") -> bool:
         try:
@@ -102,16 +106,7 @@ class HostSearch:
 def preflight(machines: Machines, must_be_free: bool) -> LaunchFailure | None:
     search = HostSearch(machines.placement, required_resources(machines), must_be_free)
     failure = search.failure(machines.count)
-    return classify(failure)._replace(is_final=search.is_hopeless(machines.count)) if failure else None
-
-
-def classify(failure: str) -> LaunchFailure:
-    """Finds a node's failed search in the engine's output. It rules out the host that was named, or else the pool."""
-    if (start := failure.find(NO_FREE_HOST)) < 0:
-        return LaunchFailure(Scope.EVERYTHING, failure)
-    cause = failure[start:].partition("\n")[0]
-    names_host = cause[len(NO_FREE_HOST) :].split()[0].count("/") > 1
-    return LaunchFailure(Scope.ZONE if names_host else Scope.REGION, cause)
+    return ERRORS.classify(failure)._replace(is_final=search.is_hopeless(machines.count)) if failure else None
 
 
 def describe(every: Mapping[str, list[Host]], *, is_thorough: bool) -> str:
@@ -131,3 +126,8 @@ def describe(every: Mapping[str, list[Host]], *, is_thorough: bool) -> str:
     if all(answer.exception() for answer in asked.values()):
         raise CloudError(text)
     return text
+
+
+class SshCapacity(Capacity):
+    def preflight_replacement(self, machines: Machines) -> LaunchFailure | None:
+        return preflight(machines, must_be_free=False)

@@ -48,7 +48,7 @@ class NodeHandler(Handler):
                 return claim.node_id, inputs
             claims.drop(claim)
             search.reject(host, f"held by {holder}")
-        raise SkystackError(str(search))
+        raise search.error()
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties | None:
         claim = _adopt(resource_id, state)

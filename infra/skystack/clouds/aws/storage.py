@@ -1,13 +1,53 @@
-"""Reads and writes the files of a Pulumi backend in S3."""
+"""S3 for a cluster: its role's inline policy on the task's buckets, and the files of a Pulumi backend."""
 
+import json
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
-from skystack.clouds.aws import api
-from skystack.clouds.aws.credentials import fingerprint
+from skystack.clouds.aws import api, buckets, tags
+from skystack.clouds.aws.api import Json, Service, fingerprint
+from skystack.clouds.aws.permissions import lacks_role
+from skystack.clouds.buckets import BucketGrant, BucketStore
 from skystack.clouds.common.errors import ignore
-from skystack.clouds.features import StateFiles, split_address
+from skystack.clouds.features import StateFiles, Storage, split_address
+from skystack.clouds.model import ClusterRef
+from skystack.task.buckets import Address
+
+POLICY = "skystack-buckets"
+READING = ["s3:GetBucketLocation", "s3:GetObject", "s3:ListBucket"]
+WRITING = ["s3:AbortMultipartUpload", "s3:DeleteObject", "s3:ListMultipartUploadParts", "s3:PutObject"]
+
+
+class AwsStorage(Storage):
+    def state_files(self, url: str) -> StateFiles:
+        return S3StateFiles(url)
+
+    def bucket_store(self, name: str) -> BucketStore:
+        return buckets.S3Store() if name == "s3" else buckets.S3CompatibleStore(name)
+
+    def grant(self, cluster: ClusterRef, grants: Sequence[BucketGrant], former: Collection[Address]) -> list[str]:
+        if tags.IAM not in cluster.services or lacks_role(cluster):
+            return []
+        iam, path = Service("iam"), tags.iam_path(cluster.id)
+        for role in (role for role in iam.listing("list_roles", "Roles", PathPrefix=path) if role["Path"] == path):
+            name = role["RoleName"]
+            if grants:
+                document = json.dumps(policy(grants, partition=role["Arn"].split(":")[1]))
+                iam.call("put_role_policy", RoleName=name, PolicyName=POLICY, PolicyDocument=document)
+            elif POLICY in iam.call("list_role_policies", RoleName=name)["PolicyNames"]:
+                iam.call("delete_role_policy", RoleName=name, PolicyName=POLICY)
+        return []
+
+
+def policy(wanted: Sequence[BucketGrant], partition: str) -> Json:
+    statements = []
+    for actions, chosen in (READING, wanted), (WRITING, [grant for grant in wanted if grant.may_write]):
+        arns = [f"arn:{partition}:s3:::{grant.address.name}{below}" for grant in chosen for below in ("", "/*")]
+        if arns:
+            statements.append({"Effect": "Allow", "Action": actions, "Resource": arns})
+    return {"Version": "2012-10-17", "Statement": statements}
 
 
 class S3StateFiles(StateFiles):
