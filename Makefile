@@ -19,8 +19,10 @@ test: engine .venv/wheels/.done .venv/ray-wheels/.done
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal -m 'not rig' $(ARGS)
 
 # Needs Linux, root, micromamba and npm. These tests mostly wait, so four workers suit even two cores.
-test-rig: engine rig .venv/wheels/.done .venv/ray-wheels/.done .venv/linters/.done .venv/azurite/.done
-	$(BIN)/pytest --numprocesses 4 --dist worksteal -m rig $(ARGS)
+# CLOUD=gcp installs and runs only what belongs to that cloud.
+CLOUD =
+test-rig: engine rig .venv/wheels/.done .venv/ray-wheels/.done .venv/linters/.done $(if $(filter-out azure,$(CLOUD)),,.venv/azurite/.done)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m rig $(addprefix --cloud ,$(CLOUD)) $(ARGS)
 
 # Needs Linux. SEED=... repeats a run.
 SEQUENCES ?= 5000
@@ -58,7 +60,7 @@ engine: install
 
 rig: .venv/rig/.done .venv/rclone/.done
 	@$(BIN)/python -m compileall -q tests/support/rig
-	PYTHONPATH=tests $(BIN)/python -m support.rig.install
+	PYTHONPATH=tests $(BIN)/python -m support.rig.install $(CLOUD)
 
 # Compiled here because some systems forbid Python to write bytecode, which doubles every start.
 install: .venv/.done

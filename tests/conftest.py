@@ -8,6 +8,7 @@ from support.gpus import fake_nvidia_smi
 from support.user import NOWHERE, User
 
 CLOUD_VARIABLES = ("AWS_", "ARM_", "AZURE_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_", "KUBECONFIG")
+CLOUDS = ("aws", "azure", "gcp", "kubernetes", "local", "ssh")
 LONGEST = ("test_gang", "test_multi_node", "test_multi_node_rig", "test_managed_jobs_rig")
 
 # The clouds' SDKs and mocks fill a worker with millions of objects that each full collection would walk.
@@ -15,7 +16,14 @@ gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--cloud", choices=CLOUDS, help="Run only this cloud's tests.")
     parser.addoption("--no-shortcuts", action="store_true", help="Use neither the fake Pulumi nor preloaded programs.")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests spend a third of their time waiting, so one worker for each core would leave cores idle."""
+    return 2 * (os.cpu_count() or 1)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -25,13 +33,24 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     # Begun last, one of these would run on alone for minutes.
     items.sort(key=lambda item: item.path.stem not in LONGEST)
     for item in items:
         # A bucket needs moto, rclone and FUSE, which `make test` does without.
         if item.path.match("*_rig.py") or "s3" in item.fixturenames:
             item.add_marker("rig")
+    if config.option.cloud:
+        config.hook.pytest_deselected(items=[item for item in items if cloud_of(item) != config.option.cloud])
+        items[:] = [item for item in items if cloud_of(item) == config.option.cloud]
+
+
+def cloud_of(item):
+    """Returns the cloud that a test's marker, folder, parameter or fixture names, or else `local`."""
+    marked = [marker.args[0] for marker in item.iter_markers("cloud")]
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    names = [*marked, item.path.parent.name, *parameters, *item.fixturenames]
+    return next((name for name in names if isinstance(name, str) and name in CLOUDS), "local")
 
 
 @pytest.fixture(autouse=True)

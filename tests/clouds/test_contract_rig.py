@@ -29,6 +29,8 @@ LACKS = {
     "local": ["bucket"],
 }
 BRIEF = {"SKYSTACK_VERIFY_TIMEOUT": "1", "SKYSTACK_STEP_TIMEOUT": "3"}
+# How a local node may read once it has its folder, but not yet the process that keeps its deadline.
+UNBOOTED = {"failed", "terminating"}
 UP = "up", "--yes", "--skip-preview"
 pytestmark = pytest.mark.timeout(1200)
 
@@ -96,8 +98,7 @@ def test_a_killed_run_ends_at_its_lifetime_and_sweep_needs_no_state(user, rig):
     ttl = 15
     while True:
         with user.start(user.skystack, "run", "task.yaml", "-c", "dev", "--ttl", f"{ttl}s") as run:
-            # A local node has its folder just before its supervisor, and reads as failed in between.
-            eventually(lambda: {*rig.node_states()} - {"failed"} or run.poll() is not None, timeout=400, pause=0.1)
+            eventually(lambda: {*rig.node_states()} - UNBOOTED or run.poll() is not None, timeout=400, pause=0.1)
             run.send_signal(signal.SIGKILL)
             _, said = run.communicate()
         if run.returncode == -signal.SIGKILL:

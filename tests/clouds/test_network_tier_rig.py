@@ -46,6 +46,7 @@ def sweep(user, infra):
     return {item.rpartition(" ")[0] for item in found["items"]}
 
 
+@pytest.mark.cloud("aws")
 def test_the_table_of_efa_agrees_with_what_ec2_says_of_its_types():
     families = " ".join(fast_network.FAMILIES.values()).split()
     known = {name: kind for name, kind in INSTANCE_TYPES.items() if name.partition(".")[0] in families}
@@ -82,6 +83,7 @@ def test_an_instance_with_four_efas_is_reached_at_an_elastic_address_and_sweep_f
     assert (aws.inventory(), denied(aws)) == (set(), set())
 
 
+@pytest.mark.cloud("gcp")
 def test_a_large_gcp_instance_gets_tier_1_and_a_compact_policy_that_sweep_finds(user):
     with Gcp() as gcp:
         gcp.connect(user)
@@ -99,6 +101,7 @@ def test_a_large_gcp_instance_gets_tier_1_and_a_compact_policy_that_sweep_finds(
         assert gcp.inventory() == set()
 
 
+@pytest.mark.cloud("azure")
 def test_an_infiniband_size_is_in_an_availability_set_and_has_accelerated_networking(user):
     with AzureRig() as azure:
         azure.connect(user)
@@ -116,6 +119,7 @@ def test_an_infiniband_size_is_in_an_availability_set_and_has_accelerated_networ
         assert azure.inventory() == set()
 
 
+@pytest.mark.cloud("kubernetes")
 def test_a_pod_gets_the_rdma_that_its_host_advertises_and_too_many_pods_make_nothing(user):
     def advertise(number):
         given = {"status": {part: {"rdma/ib": number} for part in ("capacity", "allocatable")}}
@@ -141,6 +145,7 @@ def test_a_pod_gets_the_rdma_that_its_host_advertises_and_too_many_pods_make_not
         assert int(status.split()[1], 16) & IPC_LOCK
 
 
+@pytest.mark.cloud("ssh")
 def test_a_host_that_is_reached_through_a_tunnel_gives_the_address_of_its_default_route():
     script = """set -e
     ip link add docker0 type veth peer name eth0

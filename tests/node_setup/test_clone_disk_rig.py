@@ -97,6 +97,7 @@ def test_on_aws_a_clone_moves_region_and_no_image_outlasts_a_killed_launch_or_pl
     assert (aws.instance(node).state, files_of(source)) == ("stopped", files)
 
 
+@pytest.mark.cloud("gcp")
 def test_on_gcp_a_clone_changes_in_place_and_no_image_outlasts_a_failed_launch_or_down(user):
     with Gcp() as gcp:
         gcp.connect(user)

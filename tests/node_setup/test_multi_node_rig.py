@@ -74,6 +74,7 @@ def test_on_aws_nodes_train_together_beside_a_tasks_own_ray_and_go_down_together
     assert denied(aws) == set()
 
 
+@pytest.mark.cloud("kubernetes")
 def test_pods_train_together_reach_each_other_and_go_down_together(user):
     volume = {"name": "training", "hostPath": {"path": f"{training.LAYER}/opt/training"}}
     mount = {"name": "training", "mountPath": "/opt/training", "readOnly": True}
@@ -95,6 +96,7 @@ def test_pods_train_together_reach_each_other_and_go_down_together(user):
         processes.end(user.processes, grace=0)
 
 
+@pytest.mark.cloud("ssh")
 def test_hosts_of_a_pool_reach_each_other_and_are_left_as_they_were(user, aws):
     aws.use_training_image()
     pool = Pool(user, aws, size=2)

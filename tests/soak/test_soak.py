@@ -1,5 +1,6 @@
 """A short soak, and proof that it notices when a guarantee is broken. `make soak` runs the long one."""
 
+import re
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
@@ -80,5 +81,13 @@ def reads_ignored(patch):
 )
 def test_the_state_machine_notices(monkeypatch, sabotage, violation):
     sabotage(monkeypatch.setattr)
-    with pytest.raises(Violation, match=f"^({violation})"):
-        explore(300, seed=1)
+    # A sabotage breaks several guarantees, and a run ends at the first. Which that is depends on more than the seed,
+    # since Hypothesis also draws from the constants of whatever the tests before this one have imported.
+    seen = []
+    for seed in range(1, 9):
+        with pytest.raises(Violation) as caught:
+            explore(300, seed)
+        if re.match(violation, str(caught.value)):
+            return
+        seen.append(str(caught.value))
+    pytest.fail(f"Only other guarantees broke: {seen}")

@@ -95,7 +95,11 @@ def run(agent, script):
 
 @pytest.mark.parametrize(
     ("store", "url"),
-    [("gcs", "gs://kept"), ("azure", "https://team.blob.core.windows.net/kept"), ("r2", "r2://kept")],
+    [
+        pytest.param("gcs", "gs://kept", marks=pytest.mark.cloud("gcp")),
+        ("azure", "https://team.blob.core.windows.net/kept"),
+        ("r2", "r2://kept"),
+    ],
 )
 def test_a_store_makes_fills_mounts_lists_and_deletes_buckets(store, url, agent, request):
     request.getfixturevalue(store)

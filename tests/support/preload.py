@@ -19,6 +19,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -111,10 +112,8 @@ def _serve(listener):
 
 
 def _answer(client, number):
-    try:  # noqa: SIM105
+    with suppress(ConnectionError):
         client.send(str(number).encode())
-    except ConnectionError:
-        pass
 
 
 def _take_over(environment, client_pid, files):

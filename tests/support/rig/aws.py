@@ -31,7 +31,7 @@ class Aws:
     account = "123456789012"
 
     def __enter__(self) -> "Aws":
-        parts.require()
+        parts.require(parts.PROVIDER, parts.SCHEMA)
         self.calls: list[Call] = []
         self._faults, self._quirks = Faults(), Quirks()
         with ExitStack() as stack:

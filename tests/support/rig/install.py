@@ -1,4 +1,4 @@
-"""Installs whichever of the rig's parts are missing."""
+"""Installs whichever of the rig's parts are missing: those of the cloud that is named, or else all."""
 
 import fcntl
 import os
@@ -26,37 +26,47 @@ PROGRAMS = {
 }
 
 
-def main() -> None:
+def main(cloud: str = "") -> None:
     if sys.platform != "linux" or os.geteuid():
         sys.exit("The rig needs Linux and root.")
     parts.CACHE.mkdir(parents=True, exist_ok=True)
     with open(parts.CACHE / "install.lock", "w") as lock, ThreadPoolExecutor() as pool:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        for job in [pool.submit(part) for part in (_for_vms, _for_bridge, _for_google, _for_azure, _for_training)]:
+        # Each with the clouds whose tests need it. The hosts of an SSH pool are the AWS rig's VMs.
+        builders = [
+            (partial(_for_vms, cloud), {cloud}),
+            (_for_aws, {"aws", "ssh"}),
+            (_for_google, {"gcp"}),
+            (_for_azure, {"azure"}),
+            (_for_training, {"aws", "kubernetes", "local", "ssh"}),
+        ]
+        for job in [pool.submit(build) for build, clouds in builders if not cloud or cloud in clouds]:
             job.result()
 
 
-def _for_vms() -> None:
+def _for_vms(cloud: str) -> None:
     if missing := [package for program, package in PROGRAMS.items() if not shutil.which(program)]:
         _run("apt-get", "update")
         _run("apt-get", "install", "--yes", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300", *missing)
     _publish(parts.DEBIAN, _debian)
     _publish(parts.GUEST, guest.write)
-    _publish(docker.LAYER, lambda target: docker.build(target, _run))
-    _publish(kubernetes.IMAGES, kubernetes.build_images)
-    _publish(kubernetes.PROGRAMS, lambda target: kubernetes.build_programs(target, _run))
+    if cloud in ("", "aws", "ssh"):
+        _publish(docker.LAYER, lambda target: docker.build(target, _run))
+    if cloud in ("", "kubernetes"):
+        _publish(kubernetes.IMAGES, kubernetes.build_images)
+        _publish(kubernetes.PROGRAMS, lambda target: kubernetes.build_programs(target, _run))
 
 
-def _for_bridge() -> None:
+def _for_aws() -> None:
     from support.rig.bridge import schema
 
     _publish(parts.PROVIDER, partial(_provider, "aws", parts.PROVIDER_VERSION))
     _publish(parts.SCHEMA, partial(schema.write, "aws", parts.PROVIDER))
-    _publish(parts.GOOGLE_PROVIDER, partial(_provider, "google", parts.GOOGLE_PROVIDER_VERSION))
-    _publish(parts.GOOGLE_SCHEMA, partial(schema.write, "gcp", parts.GOOGLE_PROVIDER))
 
 
 def _for_google() -> None:
+    from support.rig.bridge import schema
+
     def unpack(target: Path) -> None:
         _run(sys.executable, "-m", "pip", "download", "--no-deps", "--dest", str(target.parent), parts.GOOGLE_CLIENT)
         target.mkdir()
@@ -65,6 +75,8 @@ def _for_google() -> None:
                 (target / api).write_bytes(wheel.read(f"googleapiclient/discovery_cache/documents/{api}.v1.json"))
 
     _publish(parts.GOOGLE_DISCOVERY, unpack)
+    _publish(parts.GOOGLE_PROVIDER, partial(_provider, "google", parts.GOOGLE_PROVIDER_VERSION))
+    _publish(parts.GOOGLE_SCHEMA, partial(schema.write, "gcp", parts.GOOGLE_PROVIDER))
 
 
 def _for_azure() -> None:
@@ -116,4 +128,4 @@ def _run(*command: str) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

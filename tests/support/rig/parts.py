@@ -43,11 +43,10 @@ GOOGLE_SCHEMA = _schema("pulumi-gcp", GOOGLE_PROVIDER_VERSION)
 GOOGLE_DISCOVERY = _named("discovery", GOOGLE_CLIENT, *GOOGLE_APIS)
 
 
-def require() -> None:
+def require(*parts: Path) -> None:
     if os.geteuid():
         raise RuntimeError("The rig makes namespaces, which needs root.")
-    needed = PROVIDER, DEBIAN, GUEST, SCHEMA, GOOGLE_PROVIDER, GOOGLE_SCHEMA, GOOGLE_DISCOVERY
-    if missing := [str(part) for part in needed if not part.exists()]:
+    if missing := [str(part) for part in (DEBIAN, GUEST, *parts) if not part.exists()]:
         raise RuntimeError(f"The rig lacks {', '.join(missing)}. Run `make rig`.")
 
 

@@ -38,7 +38,7 @@ class Gcp:
     small: ClassVar = {"infra": "gcp/us-central1/us-central1-a", "cpus": 2}
 
     def __enter__(self) -> "Gcp":
-        parts.require()
+        parts.require(parts.GOOGLE_PROVIDER, parts.GOOGLE_SCHEMA, parts.GOOGLE_DISCOVERY)
         self.calls: list[Call] = []
         # Requests and replies that the discovery documents do not allow. Any fails the test.
         self.violations: list[str] = []
