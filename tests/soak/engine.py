@@ -228,7 +228,7 @@ class Sdk:
     """In place of the module `pulumi`, as the program uses it."""
 
     Output = SimpleNamespace(secret=lambda value: value)
-    ResourceOptions = dict
+    Resource, ResourceOptions = object, dict
 
     def __init__(self, current_run):
         self._run = current_run

@@ -1,7 +1,9 @@
 """A cloud's part of the resource graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,18 @@ from skystack.clouds import clones, cluster_tags, registry
 from skystack.clouds.features import Discovery
 from skystack.clouds.machines import Machines
 from skystack.task.model import Autostop
+
+_parent: ContextVar[pulumi.Resource | None] = ContextVar("parent", default=None)
+
+
+@contextmanager
+def declared_under(parent: pulumi.Resource | None) -> Iterator[None]:
+    """Gives the block's `CloudGraph` a parent, so that no cloud needs to pass one on."""
+    token = _parent.set(parent)
+    try:
+        yield
+    finally:
+        _parent.reset(token)
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,9 @@ class CloudGraph(pulumi.ComponentResource, ABC):
     shared: Sequence[pulumi.CustomResource] = ()
     # What `nodes` has declared on top of them, such as a driver. The Runtime waits for these too.
     node_addons: Sequence[pulumi.CustomResource] = ()
+
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__(kind, name, None, pulumi.ResourceOptions(parent=_parent.get()))
 
     @abstractmethod
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:

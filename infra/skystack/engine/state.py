@@ -54,6 +54,10 @@ class State:
         return {resource["id"] for resource in self.resources if resource.get("id")}
 
     @property
+    def names(self) -> set[str]:
+        return {resource["urn"].rpartition("::")[2] for resource in self.resources}
+
+    @property
     def nodes_by_rank(self) -> dict[int, str]:
         """The nodes' ids by rank. A failed update may have left gaps."""
         live = (resource for resource in self.resources if resource.get("id") and not resource.get("delete"))

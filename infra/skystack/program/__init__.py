@@ -24,6 +24,7 @@ def main() -> None:
             raise
         # Nothing has been declared, and a program that fails makes Pulumi delete nothing.
         raise pulumi.RunError(messages.escape(str(error))) from None
-    declare(settings)
+    for name, value in declare(settings).items():
+        pulumi.export(name, value)
     gc.freeze()
     gc.enable()

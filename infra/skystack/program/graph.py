@@ -11,27 +11,25 @@ import pulumi
 
 from skystack.clouds import cluster_tags, registry
 from skystack.clouds.features import Discovery
-from skystack.clouds.graph import GraphInputs, PluginResource
+from skystack.clouds.graph import GraphInputs, PluginResource, declared_under
 from skystack.compiler.codec import encode
-from skystack.engine.backend import Backend
-from skystack.engine.stack import Stack
 from skystack.program.settings import Settings
-from skystack.system.reporting import SILENT
 
 
-def _skystack_resource(
-    kind: str, inputs: Mapping[str, Any], outputs: Sequence[str] = (), after: Sequence[pulumi.Resource] = ()
-) -> PluginResource:
-    options = pulumi.ResourceOptions(depends_on=after)
-    return PluginResource(f"skystack:index:{kind}", kind.lower(), inputs, outputs, options)
+def declare(
+    settings: Settings, parent: pulumi.Resource | None = None, prerequisites: Sequence[pulumi.Resource] = ()
+) -> dict[str, Any]:
+    """Declares a cluster, and returns its outputs under the names that a stack exports.
 
+    The cluster is made after its `prerequisites`, and destroyed before them.
+    """
 
-def _names_in_state(stack: str) -> set[str]:
-    state = Stack(stack, Backend.current(), SILENT).state()
-    return {resource["urn"].rpartition("::")[2] for resource in state.resources} if state else set()
+    def resource(
+        kind: str, inputs: Mapping[str, Any], outputs: Sequence[str] = (), after: Sequence[pulumi.Resource] = ()
+    ) -> PluginResource:
+        options = pulumi.ResourceOptions(parent=parent, depends_on=after)
+        return PluginResource(f"skystack:index:{kind}", kind.lower(), inputs, outputs, options)
 
-
-def declare(settings: Settings) -> None:
     spec, name = settings.spec, settings.name
     machines, is_declared = spec.machines, spec.source is not None
     identity = {"name": name, "cloud": machines.cloud, "region": machines.region or "", "zone": machines.zone or ""}
@@ -45,8 +43,11 @@ def declare(settings: Settings) -> None:
     options["project"] = settings.project_id
     if buckets := spec.runtime.buckets:
         limits["buckets"] = encode(buckets)
-    claim = _skystack_resource("Claim", {**identity, **limits, **options}, ["cluster", "clusterId", "account", "marks"])
-    keys = _skystack_resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
+    if settings.program:
+        options["program"] = settings.program
+    claim_outputs = ["cluster", "clusterId", "account", "marks"]
+    claim = resource("Claim", {**identity, **limits, **options}, claim_outputs, prerequisites)
+    keys = resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
 
     tag_keys = cluster_tags.ID, cluster_tags.OWNER, cluster_tags.CREATED, cluster_tags.DEADLINE
     claimed_tags = {key: claim["marks"][key] for key in tag_keys}
@@ -59,23 +60,27 @@ def declare(settings: Settings) -> None:
         public_key=keys["publicKey"],
         may_replace=bool(settings.consent and not settings.consent.workers_only),
         autostop=spec.autostop,
-        existing=lambda: _names_in_state(name),
+        existing=settings.existing,
     )
-    cloud = provider.graph(inputs)
+    with declared_under(parent):
+        cloud = provider.graph(inputs)
     common = {"cluster": claim["cluster"], "machines": encode(machines)}
     consent = encode(settings.consent) or {}
-    prerequisites = [keys, *cloud.shared]
+    before_nodes = [keys, *cloud.shared]
     if buckets:
         bucket_inputs = {**common, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
         bucket_inputs["secrets"] = pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True))
-        prerequisites.append(_skystack_resource("Buckets", bucket_inputs, after=cloud.shared))
+        before_nodes.append(resource("Buckets", bucket_inputs, after=cloud.shared))
     guard_inputs = {
         "price": spec.price,
         "consent": consent,
         "declared": is_declared,
         "hasAutostop": bool(spec.autostop),
     }
-    guard = _skystack_resource("Guard", common | guard_inputs, ["revision"], prerequisites)
+    if settings.program:
+        # A component has no stack file, so this is what pins its placement.
+        guard_inputs["spec"] = json.dumps(encode(spec))
+    guard = resource("Guard", common | guard_inputs, ["revision"], before_nodes)
     node_ids = [node.id for node in cloud.nodes(guard)]
 
     deployment = {
@@ -96,13 +101,10 @@ def declare(settings: Settings) -> None:
     runtime_inputs |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
     if spec.forced_setups:
         runtime_inputs["forcedSetups"] = spec.forced_setups
-    runtime = _skystack_resource("Runtime", runtime_inputs, after=cloud.node_addons)
+    runtime = resource("Runtime", runtime_inputs, after=cloud.node_addons)
+    outputs = {"clusterId": claim["clusterId"], "configHash": spec.hashes.config, "nodes": node_ids}
     # `launch` submits its job by itself.
     if is_declared and spec.job:
-        job = _skystack_resource(
-            "Job", {**deployment, "job": encode(spec.job), "wait": settings.wait}, ["jobId"], [runtime]
-        )
-        pulumi.export("jobId", job["jobId"])
-    pulumi.export("clusterId", claim["clusterId"])
-    pulumi.export("configHash", spec.hashes.config)
-    pulumi.export("nodes", node_ids)
+        job = resource("Job", {**deployment, "job": encode(spec.job), "wait": settings.wait}, ["jobId"], [runtime])
+        outputs["jobId"] = job["jobId"]
+    return outputs

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -44,6 +44,10 @@ class Settings:
     wait: bool
     # None for a cluster that `launch` makes, which sends the workdir by itself.
     workdir: WorkdirVersion | None
+    # Reads the names of the cluster's resources in the state.
+    existing: Callable[[], Collection[str]]
+    # PROJECT/STACK for a `skystack.Cluster`. Empty for a cluster that has a stack of its own.
+    program: str = ""
 
 
 def load() -> Settings:
@@ -74,7 +78,13 @@ def load() -> Settings:
         SetupOptions(launch.get("setup", True), launch.get("forceSetup", False), launch.get("jobFollows", False)),
         bool(config.get_bool("wait")),
         workdir.version(here, spec.runtime, spec.source.task) if spec.source else None,
+        lambda: _names_in_state(name),
     )
+
+
+def _names_in_state(stack: str) -> Collection[str]:
+    state = Stack(stack, Backend.current(), SILENT).state()
+    return state.names if state else ()
 
 
 def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:
