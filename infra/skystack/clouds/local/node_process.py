@@ -1,6 +1,7 @@
 """The main process of a local node. It ends the node at its deadline, and when the node asks."""
 
 import fcntl
+import importlib
 import json
 import os
 import signal
@@ -16,9 +17,14 @@ from skystack_agent import processes
 from skystack_agent.host import daemons
 from skystack_agent.node import Node
 
+# What ending a node imports on first use. By then an upgrade may have moved it, so it is loaded at the start.
+NEEDED_TO_END = ("skystack_agent.buckets.fuse", "skystack_agent.containers.state", "skystack_agent.reserve")
+
 
 def main() -> None:
     node = LocalNode(Path(sys.argv[1]))
+    for module in NEEDED_TO_END:
+        importlib.import_module(module)
     if os.fork():
         return
     os.setsid()
