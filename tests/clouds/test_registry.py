@@ -51,7 +51,7 @@ def test_a_lazy_clouds_folder_has_the_names_that_its_base_imports(name):
     cloud = registry.load(name)
     text = inspect.getsource(lazy_cloud if isinstance(cloud, lazy_cloud.VmCloud) else lazy_cloud.LazyCloud)
     paths = set(re.findall(r'"(\w+:\w+)"', text))
-    assert len(paths) == (3 if name == "kubernetes" else 7)
+    assert len(paths) == (4 if name == "kubernetes" else 7)
     for path in *paths, cloud.observer_class:
         assert import_object(f"skystack.clouds.{name}.{path}")
     assert cloud.plugin()[0].startswith(name)

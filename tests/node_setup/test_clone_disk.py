@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from skystack.clouds import cloned_disk, clones, cluster_tags
-from skystack.clouds.aws import discovery, disk_image
+from skystack.clouds.aws import disk_image, observer
 from skystack.clouds.aws.api import AwsError
-from skystack.clouds.aws.discovery import Found
 from skystack.clouds.aws.disk_image import DiskImage
 from skystack.clouds.aws.observer import AwsObserver
 from skystack.clouds.machines import Machines
@@ -72,10 +71,10 @@ def test_a_snapshot_goes_though_aws_says_for_a_while_that_its_removed_image_uses
             raise refusals.pop()
         left.clear()
 
-    left = [Found(Leftover("snapshot", "snap-1"), remove)]
-    monkeypatch.setattr(discovery, "images", lambda region, cluster_id: list(left))
+    left = {Leftover("snapshot", "snap-1"): remove}
+    monkeypatch.setattr(observer, "find_images", lambda region, cluster_id: dict(left))
     disk_image.remove_all("us-east-1", "abc")
-    assert left == []
+    assert left == {}
 
 
 def test_only_the_clones_own_key_stays_with_the_comment_that_googles_agent_needs():

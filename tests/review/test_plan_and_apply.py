@@ -92,7 +92,7 @@ def test_each_kind_of_line_is_what_pulumi_previews(team):
     # After a crash, the marker that is still on the disk counts for nothing.
     state = (team.own / "state/.pulumi/stacks/skystack/dev.json").read_bytes()
     node = LocalNode(*team.node_folders())
-    node.end_processes()
+    node.files.end_processes()
     node.boot()
     previews()
     assert (line(team)["action"], steps_of(*previews())) == ("setup", {"runtime": "update"})

@@ -18,8 +18,7 @@ from skystack.clouds.buckets import BucketGrant, BucketLocation
 from skystack.clouds.common.http import DeniedError
 from skystack.clouds.features import Storage
 from skystack.clouds.gcp import api as gcp_api
-from skystack.clouds.gcp import buckets as storage
-from skystack.clouds.gcp import discovery, tags
+from skystack.clouds.gcp import observer, storage, tags
 from skystack.clouds.gcp import storage as gcp_storage
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Leftover, Placement
@@ -233,7 +232,7 @@ def test_a_service_account_gains_and_loses_its_role_and_a_buckets_other_bindings
         return [binding["role"] for binding in policies[name]["bindings"] if ours in binding["members"]]
 
     item = {"email": "skystack-node@p", "description": f"{tags.DESCRIPTION_PREFIX} dev abc123 ann 1 never r"}
-    monkeypatch.setattr(discovery, "service_accounts", lambda _: [discovery.Found(None, item)])
+    monkeypatch.setattr(observer, "find_service_accounts", lambda _: {None: item})
     monkeypatch.setattr(gcp_api.Storage, "call", staticmethod(call))
     addresses = [Address("gcs", name) for name in ("in", "out", "public")]
     (refusal,) = (

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from skystack.clouds.aws import boot_script, permissions
-from skystack.clouds.aws.buckets import S3Store
 from skystack.clouds.aws.cloud import AwsCloud
+from skystack.clouds.aws.storage import S3Store
 from skystack.clouds.clones import boot_command
 from skystack.clouds.features import Credentials
 from skystack.clouds.machines import Machines

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from skystack.clouds import config, registry
-from skystack.clouds.azure import credentials, discovery, errors, hardware, on_node, preflight, prices, resources
+from skystack.clouds.azure import credentials, errors, hardware, observer, on_node, preflight, prices, resources
 from skystack.clouds.features import Access, Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState, Scope
@@ -40,7 +40,7 @@ NO_SIZE = "The requested VM size Standard_D2s_v5 is not available in the current
 )
 def test_only_a_deallocated_vm_is_stopped(provisioning, power, state):
     codes = [f"ProvisioningState/{provisioning}", "OSState/generalized", *[f"PowerState/{power}"] * bool(power)]
-    assert discovery.state_of({"statuses": [{"code": code} for code in codes]}) is state
+    assert observer.state_of({"statuses": [{"code": code} for code in codes]}) is state
 
 
 @pytest.mark.parametrize(
@@ -282,12 +282,12 @@ def test_the_subscription_is_the_variables_or_else_the_clis(monkeypatch):
     assert credentials.environment() == "public"
     credentials.cli_folder().mkdir()
     (credentials.cli_folder() / "azureProfile.json").write_text(json.dumps({"subscriptions": known}))
-    assert (*credentials.login(), credentials.environment()) == ("cli", "b", "china")
+    assert (credentials.method(), credentials.subscription(), credentials.environment()) == ("cli", "b", "china")
     monkeypatch.setenv("ARM_SUBSCRIPTION_ID", "A")
-    assert credentials.login() == ("cli", "a")
+    assert (credentials.method(), credentials.subscription()) == ("cli", "a")
     monkeypatch.setenv("ARM_CLIENT_SECRET", "x")
     with pytest.raises(CloudError, match="Set ARM_TENANT_ID and ARM_CLIENT_ID too"):
-        credentials.login()
+        credentials.subscription()
 
 
 def test_without_credentials_check_fails_before_any_sdk_is_loaded():

@@ -17,10 +17,10 @@ from skystack.clouds.features import Discovery, Prices
 from skystack.clouds.gcp import (
     api,
     compute,
-    discovery,
     hardware,
     identity,
     lookups,
+    observer,
     on_node,
     preflight,
     reservations,
@@ -123,7 +123,7 @@ def test_a_hyperdisk_is_no_faster_than_its_size_allows_and_is_priced_by_its_spee
 
 def test_terminated_means_stopped_and_does_not_count_as_destroyed():
     link = "https://www.googleapis.com/compute/v1/projects/p/zones/z/instances/n"
-    node, strange = (discovery.as_node({"selfLink": link, "status": word}) for word in ("TERMINATED", "MELTED"))
+    node, strange = (observer.as_node({"selfLink": link, "status": word}) for word in ("TERMINATED", "MELTED"))
     assert (node.id, node.state, strange.state) == (link.partition("v1/")[2], NodeState.STOPPED, NodeState.UNKNOWN)
     passes = [
         verdict(goal, [node], GCP.traits.terminating_is_irreversible) == Reached()
@@ -151,7 +151,7 @@ def test_the_longest_marks_fit_a_description_and_read_back():
     assert (len(text) <= 256, len(tags.as_label(cluster.name))) == (True, 63)
     assert cluster_tags.read(tags.of_resource({"description": text}), "gcp", "p", place) == cluster
     others = [{"description": f"copy of {text}"}, {"description": "skystack"}, {}, {"zone": "z", "description": text}]
-    assert discovery.own(cluster, others) == []
+    assert observer.own(cluster, others) == []
 
 
 @pytest.mark.parametrize(

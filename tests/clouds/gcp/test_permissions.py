@@ -6,8 +6,7 @@ import yaml
 from skystack.clouds import cluster_tags, registry
 from skystack.clouds.buckets import BucketLocation
 from skystack.clouds.common.http import ApiError, DeniedError
-from skystack.clouds.gcp import api, identity, permissions, self_stop
-from skystack.clouds.gcp import buckets as storage
+from skystack.clouds.gcp import api, identity, permissions, self_stop, storage
 from skystack.clouds.model import ClusterRef, Scope
 from skystack.clusters import ownership
 from skystack.errors import CannotDestroyError, CloudError

@@ -22,7 +22,6 @@ from skystack.clouds.kubernetes import (
     observer,
     offers,
     on_node,
-    pod_plan,
     pods,
     startup,
 )
@@ -377,12 +376,12 @@ def test_the_users_own_keys_in_pod_config_may_hold_underscores():
 def test_a_misspelt_pod_config_stops_an_update_and_the_old_pods_share_of_a_quota_does_not(monkeypatch):
     server, machines = Mock(), placed(THERE + "config: {kubernetes: {pod_config: {spec: {nodeSelecter: {}}}}}")
     server.listing.return_value = []
-    monkeypatch.setattr(pod_plan, "_connect", lambda _: (server, machines))
+    monkeypatch.setattr(startup, "_connect_for_plan", lambda _: (server, machines))
     inputs = {"cluster": "dev", "rank": 0, "deadline": 0}
     server.create.side_effect = ApiError("lab", 'Error from server (BadRequest): unknown field "spec.nodeSelecter"')
     with pytest.raises(CloudError, match="nodeSelecter"):
-        pod_plan.PodPlanHandler().update("dev-site", {}, inputs, SILENT)
+        startup.PodPlanHandler().update("dev-site", {}, inputs, SILENT)
     server.create.side_effect = ApiError("lab", 'Error from server (Forbidden): pods "p" is forbidden: exceeded quota')
-    assert json.loads(pod_plan.PodPlanHandler().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith(
+    assert json.loads(startup.PodPlanHandler().update("dev-site", {}, inputs, SILENT)["siting"])["name"].startswith(
         "dev-0-"
     )

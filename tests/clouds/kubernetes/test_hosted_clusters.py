@@ -13,18 +13,7 @@ import pytest
 import skystack
 from skystack.catalog.ranking import rank
 from skystack.clouds import cluster_tags, config, registry
-from skystack.clouds.kubernetes import (
-    api,
-    contexts,
-    errors,
-    gpus,
-    manifests,
-    offers,
-    on_node,
-    pod_plan,
-    preflight,
-    startup,
-)
+from skystack.clouds.kubernetes import api, contexts, errors, gpus, manifests, offers, on_node, preflight, startup
 from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.model import ClusterRef, Placement, Scope
 from skystack.compiler.compile import compile_runtime, compile_task, load_task
@@ -57,7 +46,7 @@ def server(monkeypatch):
     server.create.side_effect = lambda _, pod: pod
     for module in offers, preflight:
         monkeypatch.setattr(module, "Api", lambda _: server)
-    monkeypatch.setattr(pod_plan, "_connect", lambda inputs: (server, inputs.pop("machines")))
+    monkeypatch.setattr(startup, "_connect_for_plan", lambda inputs: (server, inputs.pop("machines")))
     return server
 
 
@@ -78,7 +67,7 @@ def machines_for(demands="", rest=""):
 
 def pod_for(machines, reporter=SILENT):
     assert preflight.check(machines) is None
-    _, state = pod_plan.PodPlanHandler().create(
+    _, state = startup.PodPlanHandler().create(
         {"cluster": "dev", "rank": 0, "deadline": 0, "machines": machines}, reporter
     )
     return manifests.pod(machines, MARKS, 0, manifests.PodPlan(**json.loads(state["siting"])), None)["spec"]
@@ -169,7 +158,7 @@ def test_a_taint_is_named_with_its_toleration_unless_kubernetes_adds_that(server
 
 
 @pytest.mark.parametrize(
-    ("annotations", "request_", "told"), [({pod_plan.AUTOPILOT_ANNOTATION: "{}"}, "10Gi", "10Gi"), ({}, None, "1Gi")]
+    ("annotations", "request_", "told"), [({startup.AUTOPILOT_ANNOTATION: "{}"}, "10Gi", "10Gi"), ({}, None, "1Gi")]
 )
 def test_a_limit_on_files_is_raised_on_autopilot_and_told_everywhere(server, annotations, request_, told):
     container = {"name": "node", "resources": {"limits": {"ephemeral-storage": "1Gi"}}}

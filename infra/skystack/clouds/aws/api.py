@@ -40,7 +40,6 @@ class NoCredentialsError(OtherAccountError):
 
 
 def fingerprint() -> str:
-    """Returns a hash that changes whenever the credentials may have."""
     moved = map(os.environ.get, ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AWS_LOGIN_CACHE_DIRECTORY"))
     usual = ["~/.aws/credentials", "~/.aws/config", "~/.aws/sso/cache", "~/.aws/login/cache"]
     return identity_cache.fingerprint(("AWS_",), [*filter(None, moved), *usual])

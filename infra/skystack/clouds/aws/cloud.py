@@ -5,26 +5,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
 from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
 from skystack.clouds.model import Placement, RegistryLogin
 
-if TYPE_CHECKING:
-    from skystack.clouds.machines import Machines
-
 # What a provider does when its region changes has differed between versions.
 IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips"})
-
-
-class AwsAccess(Access):
-    def grants_for_autostop(self, machines: "Machines", *, is_down: bool) -> bool:
-        from skystack.clouds.aws import fast_network
-
-        if machines.ttl:
-            return not is_down
-        return is_down and bool(machines.network_tier) and fast_network.needs_elastic_addresses(machines)
 
 
 class AwsCredentials(Credentials):
@@ -61,9 +48,9 @@ class AwsCloud(VmCloud):
         grant_delay=60,
     )
     features = {
-        Access: AwsAccess,
+        Access: "skystack.clouds.aws.validation:AwsAccess",
         Credentials: AwsCredentials,
-        Discovery: "skystack.clouds.aws.discovery:AwsDiscovery",
+        Discovery: "skystack.clouds.aws.observer:AwsDiscovery",
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.aws.prices:AwsPrices",
         Storage: "skystack.clouds.aws.storage:AwsStorage",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from skystack.clouds import clones, cluster_tags
-from skystack.clouds.aws import discovery, identity, tags
+from skystack.clouds.aws import identity, observer, tags
 from skystack.clouds.aws.api import Json, Service
 from skystack.clouds.handler import Properties
 from skystack.clouds.model import NodeState
@@ -35,8 +35,8 @@ def _create_image(region: str, node_id: str, image_tags: Mapping[str, str]) -> s
     seen: list[Json] = []
 
     def node_state() -> NodeState:
-        seen[:] = discovery.list_instances(region, tags.filters({"instance-id": node_id}))
-        return discovery.as_node(seen[0]).state if seen else NodeState.GONE
+        seen[:] = observer.list_instances(region, tags.filters({"instance-id": node_id}))
+        return observer.as_node(seen[0]).state if seen else NodeState.GONE
 
     clones.wait_until_stopped(node_id, node_state)
     devices = {mapping["DeviceName"] for mapping in seen[0]["BlockDeviceMappings"]} - {seen[0]["RootDeviceName"]}
@@ -81,8 +81,8 @@ def remove_all(region: str, cluster_id: str) -> None:
     """Removes a cluster's images and snapshots. A snapshot stays in use for a while after its image has gone."""
 
     def is_done() -> bool:
-        for found in discovery.images(region, cluster_id):
-            found.remove()
+        for remove in observer.find_images(region, cluster_id).values():
+            remove()
         return True
 
     clones.wait(f"the removal of the image in {region}", is_done)

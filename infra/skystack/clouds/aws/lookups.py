@@ -159,15 +159,8 @@ def choose_subnet(subnets: Sequence[Json], tables: Sequence[Json], zone: str | N
         return any(route.get("GatewayId", "").startswith("igw-") for route in default_routes(item))
 
     def order(item: Json) -> tuple[bool, bool, bool, bool, int, str]:
-        free = item["AvailableIpAddressCount"]
-        return (
-            not free,
-            is_public(item),
-            not default_routes(item),
-            not item.get("DefaultForAz"),
-            -free,
-            item["SubnetId"],
-        )
+        free, is_default = item["AvailableIpAddressCount"], item.get("DefaultForAz")
+        return not free, is_public(item), not default_routes(item), not is_default, -free, item["SubnetId"]
 
     here = (item for item in subnets if zone in (None, item["AvailabilityZone"]))
     # An Outpost's subnet has the name of its parent zone, and is on the customer's own rack.

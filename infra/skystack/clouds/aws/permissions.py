@@ -7,10 +7,9 @@ who may not ask, or whose policy has conditions, is never refused on a guess.
 import re
 from collections.abc import Mapping, Sequence
 
-from skystack.clouds.aws import discovery, hardware, identity, tags
+from skystack.clouds.aws import hardware, identity, tags
 from skystack.clouds.aws.api import AwsError, Json, Service, fingerprint, home_region
 from skystack.clouds.common import identity_cache
-from skystack.clouds.model import ClusterRef
 from skystack.errors import CloudError
 from skystack.system.parallel import in_parallel
 
@@ -98,20 +97,11 @@ def may_make_roles(*, may_remember: bool = True) -> bool:
         return True
 
 
-def lacks_role(cluster: ClusterRef) -> bool:
-    """Returns whether the nodes have no role, or will have none, because the caller may not make one."""
-    if may_make_roles():
-        return False
-    listings = (discovery.list_instances(region, tags.of_cluster(cluster.id)) for region in cluster.regions)
-    return not any("IamInstanceProfile" in instance for listed in listings for instance in listed)
-
-
 def is_denial(error: CloudError) -> bool:
     return isinstance(error, AwsError) and error.code in DENIALS
 
 
 def why_no_launch(region: str) -> str | None:
-    """Returns why the caller could not create and delete a cluster, or None."""
     actions = missing(TO_LAUNCH, region)
     return f"The credentials lack {', '.join(actions)}, which a cluster needs. {admins_commands()}" if actions else None
 
@@ -133,9 +123,8 @@ def limits() -> list[str]:
 def _dry_run(region: str) -> list[str]:
     """Tries a launch without making anything. A policy may refuse this request and allow a real cluster's."""
     try:
-        image = Service("ssm", region).call("get_parameter", Name=hardware.image_parameter(False, "x86_64"))[
-            "Parameter"
-        ]
+        name = hardware.image_parameter(False, "x86_64")
+        image = Service("ssm", region).call("get_parameter", Name=name)["Parameter"]
         request = {"ImageId": image["Value"], "InstanceType": "m6i.large", "MinCount": 1, "MaxCount": 1}
         Service("ec2", region).call("run_instances", DryRun=True, **request)
     except CloudError as error:
@@ -145,7 +134,6 @@ def _dry_run(region: str) -> list[str]:
 
 
 def admins_commands() -> str:
-    """Returns the commands with which an admin gives the caller skystack's policy."""
     caller = identity.identify()
     role = _role_name(caller.arn)
     if role and role.startswith("AWSReservedSSO_"):

@@ -2,7 +2,7 @@
 
 import re
 
-from skystack.clouds.aws import discovery, errors, identity, lookups, permissions
+from skystack.clouds.aws import errors, identity, lookups, observer, permissions
 from skystack.clouds.aws.api import AwsError, Service
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.machines import Machines
@@ -29,32 +29,28 @@ def check(machines: Machines) -> LaunchFailure | None:
     try:
         if machines.disk_from:
             # Without these permissions, not even a failed attempt's teardown could be verified.
-            discovery.images(machines.region, "none")
+            observer.find_images(machines.region, "none")
         if failure := _check_quota(machines) or _check_network(machines, machines.region) or _check_profile(machines):
             return failure
         if refusal := permissions.why_no_launch(machines.region):
             return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
         if machines.network_tier:
             # The same holds for these.
-            for kind in discovery.EFA_KINDS:
-                discovery.of_kind(kind, machines.region, "none")
+            for kind in observer.EFA_KINDS:
+                observer.find_tagged(kind, machines.region, "none")
         return None
     except CloudError as error:
         return errors.TABLE.classify(error)
 
 
 def _check_quota(machines: Machines) -> LaunchFailure | None:
-    family = re.match("[a-z]*", machines.instance_type)
-    if (
-        not family
-        or family[0] not in QUOTAS
-        or (machines.use_spot and machines.instance_type.startswith(COUNTED_APART))
-    ):
+    family = re.split("[^a-z]", machines.instance_type)[0]
+    if family not in QUOTAS or (machines.use_spot and machines.instance_type.startswith(COUNTED_APART)):
         return None
     # A capacity block needs no quota.
     if machines.setting("specific_reservations"):
         return None
-    name, on_demand, spot = QUOTAS[family[0]]
+    name, on_demand, spot = QUOTAS[family]
     code, market = (spot, "spot") if machines.use_spot else (on_demand, "on-demand")
     try:
         quota = Service("service-quotas", machines.region).call("get_service_quota", ServiceCode="ec2", QuotaCode=code)

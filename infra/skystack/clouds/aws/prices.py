@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from skystack.clouds import prices
+from skystack.clouds.aws.hardware import Disk
 from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.prices import ARM, X86, Record, Row
@@ -32,8 +33,6 @@ class AwsPrices(Prices):
         return bool(re.fullmatch(re.escape(region) + "[a-z]", zone))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.aws.hardware import Disk
-
         return Disk.of(machines).price
 
     def reserved(self, offers: Sequence[Offer], count: int) -> Collection[Offer]:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import replace
 
-from skystack.clouds.aws import hardware
+from skystack.clouds.aws import fast_network, hardware
 from skystack.clouds.common.validation import Validator
+from skystack.clouds.features import Access
 from skystack.clouds.machines import Machines
 from skystack.task.model import Resources
 
@@ -21,3 +22,10 @@ def shape(machines: Machines, resources: Resources) -> Machines:
     size = check.disk_size(default=hardware.DEFAULT_DISK_SIZE, largest=hardware.MAX_DISK_SIZE)
     check.labels(most=MAX_LABELS, reserved=["aws:"], lengths=(128, 256))
     return replace(machines, disk_size=size)
+
+
+class AwsAccess(Access):
+    def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
+        if machines.ttl:
+            return not is_down
+        return is_down and bool(machines.network_tier) and fast_network.needs_elastic_addresses(machines)

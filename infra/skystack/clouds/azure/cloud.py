@@ -3,26 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
 from skystack.clouds.features import Access, ClientStop, Credentials, Discovery, FastNetwork, Prices, Storage
-from skystack.clouds.model import Exposure, Placement
-
-if TYPE_CHECKING:
-    from skystack.clouds.machines import Machines
+from skystack.clouds.model import Placement
 
 # These would change the group or the interfaces, which come before the Guard that could refuse.
 IMMUTABLE = frozenset({"region", "subnet_id", "use_internal_ips"})
-
 CLI_FILES = ("azureProfile.json", "clouds.config", "config", "msal_token_cache.json")
-OWN_IDENTITY = "its own, which may deallocate and delete its VMs"
-
-
-class AzureAccess(Access):
-    def exposure(self, machines: "Machines") -> Exposure | None:
-        found = super().exposure(machines)
-        return found._replace(identity=found.identity or OWN_IDENTITY) if found else None
 
 
 class AzureCredentials(Credentials):
@@ -52,10 +40,10 @@ class AzureCloud(VmCloud):
         grant_delay=600,
     )
     features = {
-        Access: AzureAccess,
+        Access: "skystack.clouds.azure.validation:AzureAccess",
         ClientStop: "skystack.clouds.azure.auto_shutdown:AzureClientStop",
         Credentials: AzureCredentials,
-        Discovery: "skystack.clouds.azure.discovery:AzureDiscovery",
+        Discovery: "skystack.clouds.azure.observer:AzureDiscovery",
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.azure.prices:AzurePrices",
         Storage: "skystack.clouds.azure.storage:AzureStorage",
@@ -70,4 +58,4 @@ class AzureCloud(VmCloud):
         from skystack.clouds.azure import credentials
 
         self.check()
-        return credentials.login().subscription
+        return credentials.subscription()

@@ -28,11 +28,6 @@ class NoCredentialsError(OtherAccountError):
         super().__init__(f"No Azure credentials were found. {advice}")
 
 
-class Login(NamedTuple):
-    method: Method
-    subscription: str
-
-
 class CliAccount(NamedTuple):
     subscription: str
     environment: str
@@ -86,7 +81,6 @@ def cli_folder() -> Path:
 
 
 def fingerprint() -> str:
-    """Returns a hash that changes whenever the credentials may have."""
     return identity_cache.fingerprint(("ARM_", "AZURE_"), [cli_folder() / "azureProfile.json"])
 
 
@@ -101,15 +95,15 @@ def method() -> Method:
     return next((name for name, is_set in chosen.items() if is_set), "cli")
 
 
-def login() -> Login:
+def subscription() -> str:
     if (chosen := method()) == "cli":
-        return Login(chosen, _cli_account().subscription)
+        return _cli_account().subscription
     needed = ["ARM_SUBSCRIPTION_ID"]
     if chosen not in ("managed", "default"):
         needed += ["ARM_TENANT_ID", "ARM_CLIENT_ID"]
     if missing := [name for name in needed if not os.environ.get(name)]:
         raise NoCredentialsError(f"Set {' and '.join(missing)} too.")
-    return Login(chosen, os.environ["ARM_SUBSCRIPTION_ID"].lower())
+    return os.environ["ARM_SUBSCRIPTION_ID"].lower()
 
 
 def assignee() -> str:
@@ -177,7 +171,7 @@ def _fetch_token() -> "AccessToken":
     require_extra()
     from azure.core.exceptions import ServiceRequestError, ServiceResponseError
 
-    current, addresses = login(), endpoints()
+    current, addresses = subscription(), endpoints()
     try:
         return credential(current, addresses.authority).get_token(f"{addresses.audience}/.default")
     # A credential helper, a proxy or a parser can raise anything.
@@ -195,8 +189,7 @@ def _silence_sdk() -> None:
     logging.getLogger("azure.identity").addHandler(logging.NullHandler())
 
 
-def credential(login: Login, authority: str) -> "TokenCredential":
-    """Returns the SDK's credential for a login."""
+def credential(subscription_id: str, authority: str) -> "TokenCredential":
     from azure import identity
 
     _silence_sdk()
@@ -208,7 +201,7 @@ def credential(login: Login, authority: str) -> "TokenCredential":
         "read_timeout": 30,
         "retry_total": 2,
     }
-    match login.method:
+    match method():
         case "certificate":
             file, password = (os.environ.get(f"ARM_CLIENT_CERTIFICATE_{part}") for part in ("PATH", "PASSWORD"))
             return identity.CertificateCredential(tenant, client, file, password=password or None, **options)
@@ -221,7 +214,7 @@ def credential(login: Login, authority: str) -> "TokenCredential":
         case "default":
             return identity.DefaultAzureCredential(authority=authority)
         case "cli":
-            return identity.AzureCliCredential(subscription=login.subscription, process_timeout=60)
+            return identity.AzureCliCredential(subscription=subscription_id, process_timeout=60)
 
 
 def storage_credential() -> "TokenCredential":

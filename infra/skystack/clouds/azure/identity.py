@@ -9,8 +9,7 @@ USABLE_STATES = ("Enabled", "PastDue")
 
 
 def require_account(cluster: ClusterRef) -> None:
-    """Raises OtherAccountError unless the credentials are for the cluster's subscription."""
-    if (found := credentials.login().subscription) != cluster.account:
+    if (found := credentials.subscription()) != cluster.account:
         raise OtherAccountError(
             f"{cluster.name} belongs to the Azure subscription {cluster.account}, and these credentials are for "
             f"{found}. Switch with `az account set --subscription` or ARM_SUBSCRIPTION_ID."
@@ -19,7 +18,7 @@ def require_account(cluster: ClusterRef) -> None:
 
 def describe(*, may_remember: bool) -> str:
     """Returns the line that `check` shows. A cached one spares a dry run the SDK and the sign-in."""
-    subscription = credentials.login().subscription
+    subscription = credentials.subscription()
 
     def ask() -> str:
         from skystack.clouds.azure import api

@@ -39,14 +39,15 @@ def of_caller(scope: str | None = None) -> Permissions:
 
     If Azure refuses to list them, everything counts as allowed, and a missing one shows when it is used.
     """
+    scope = scope or f"/subscriptions/{credentials.subscription()}"
     with ignore(*errors.DENIALS):
-        return Permissions(api.listing(f"{scope or _subscription()}/providers/Microsoft.Authorization/permissions"))
+        return Permissions(api.listing(f"{scope}/providers/Microsoft.Authorization/permissions"))
     return Permissions([{"actions": ["*"]}])
 
 
 def admins_command(role: str, scope: str | None = None) -> str:
     """Returns the command that gives the caller a built-in role on a resource, by default the subscription."""
-    where = scope or _subscription()
+    where = scope or f"/subscriptions/{credentials.subscription()}"
     return f'`az role assignment create --assignee {credentials.assignee()} --role "{role}" --scope {where}`'
 
 
@@ -73,7 +74,3 @@ def limits(permissions: Permissions) -> str | None:
         f"You may not give nodes a role. Without azure.remote_identity, {effect}; and a bucket needs a key. "
         f"To lift this, an admin can run {admins_command(ROLE_ADMIN)}."
     )
-
-
-def _subscription() -> str:
-    return f"/subscriptions/{credentials.login().subscription}"

@@ -28,11 +28,8 @@ def check_availability(machines: Machines, skus: Sequence[Json], usages: Sequenc
     if not (size := sizes.get(machines.instance_type.lower())):
         return LaunchFailure(Scope.REGION, "the region does not have this size.", is_final=True) if sizes else None
     if restricted := [item for item in size.get("restrictions", ()) if item["type"] == "Location"]:
-        return LaunchFailure(
-            Scope.REGION,
-            f"the subscription may not use this size here ({restricted[0].get('reasonCode')}).",
-            is_final=True,
-        )
+        cause = f"the subscription may not use this size here ({restricted[0].get('reasonCode')})."
+        return LaunchFailure(Scope.REGION, cause, is_final=True)
     # Spot VMs of all families share one quota, and count against no other.
     counted = ["lowprioritycores"] if machines.use_spot else ["cores", size.get("family", "").lower()]
     needed = (machines.cpus or 1) * machines.count
@@ -40,9 +37,8 @@ def check_availability(machines: Machines, skus: Sequence[Json], usages: Sequenc
         # What is in use does not count, as it may be the very cluster that is to be replaced.
         if usage["name"]["value"].lower() in counted and (limit := int(usage["limit"])) < needed:
             name = usage["name"].get("localizedValue") or usage["name"]["value"]
-            return LaunchFailure(
-                Scope.QUOTA, f'the quota "{name}" is {limit} vCPUs, and this needs {needed:g}.', is_final=True
-            )
+            cause = f'the quota "{name}" is {limit} vCPUs, and this needs {needed:g}.'
+            return LaunchFailure(Scope.QUOTA, cause, is_final=True)
     return None
 
 
@@ -55,7 +51,7 @@ def _check_permissions(machines: Machines) -> LaunchFailure | None:
 
 
 def _check_size(machines: Machines) -> LaunchFailure | None:
-    compute = f"/subscriptions/{credentials.login().subscription}/providers/Microsoft.Compute"
+    compute = f"/subscriptions/{credentials.subscription()}/providers/Microsoft.Compute"
     listings = [
         (f"{compute}/skus", {"$filter": f"location eq '{machines.region}'"}),
         (f"{compute}/locations/{machines.region}/usages", {}),
@@ -65,9 +61,8 @@ def _check_size(machines: Machines) -> LaunchFailure | None:
 
 def _check_named_resources(machines: Machines) -> LaunchFailure | None:
     if (identity := settings.named_identity(machines)) and not api.find(identity):
-        return LaunchFailure(
-            Scope.EVERYTHING, f"azure.remote_identity: there is no managed identity {identity}.", is_final=True
-        )
+        cause = f"azure.remote_identity: there is no managed identity {identity}."
+        return LaunchFailure(Scope.EVERYTHING, cause, is_final=True)
     if subnet := machines.setting("subnet_id"):
         network_id, _, name = subnet.rsplit("/", 2)
         network = api.find(network_id)

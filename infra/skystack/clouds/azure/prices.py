@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from skystack.clouds import prices
+from skystack.clouds.azure import hardware
 from skystack.clouds.features import Prices
 from skystack.clouds.machines import Machines
 from skystack.clouds.prices import ARM, X86, Record, Row, Shape
@@ -39,8 +40,6 @@ class AzurePrices(Prices):
                 yield prices.row_of(record, shape._replace(gpu=gpu[1]))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.azure import hardware
-
         return hardware.disk_price(machines)
 
 

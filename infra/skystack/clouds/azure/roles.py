@@ -23,7 +23,6 @@ def identity_id(cluster: ClusterRef) -> str:
 
 
 def principal_of(cluster: ClusterRef) -> str | None:
-    """Returns the principal id of the cluster's own identity, or None if it has none."""
     identity = api.find(identity_id(cluster))
     return str(identity["properties"]["principalId"]) if identity else None
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from skystack.clouds.azure import hardware, settings
 from skystack.clouds.common.validation import Validator
+from skystack.clouds.features import Access
 from skystack.clouds.machines import Machines
+from skystack.clouds.model import Exposure
 from skystack.task.model import Resources
 
 # Azure allows 50 tags, and skystack keeps some for itself.
@@ -36,3 +38,10 @@ def shape(machines: Machines, resources: Resources) -> Machines:
     # The other tiers are one kind of disk, and a change among them must not replace the node.
     tier = "low" if machines.disk_tier == "low" else None
     return replace(machines, disk_size=size, disk_tier=tier)
+
+
+class AzureAccess(Access):
+    def exposure(self, machines: Machines) -> Exposure | None:
+        found = super().exposure(machines)
+        own = "its own, which may deallocate and delete its VMs"
+        return found._replace(identity=found.identity or own) if found else None

@@ -35,6 +35,9 @@ class LazyCloud(Cloud):
     # Pulumi's name for its provider.
     plugin_name: ClassVar[str]
 
+    def settings(self, section: Value) -> dict[str, str]:
+        return _own(self, "settings:SECTION").of_machines(section)
+
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         return _own(self, "validation:shape")(machines, resources)
 
@@ -81,9 +84,6 @@ class VmCloud(LazyCloud):
 
     def check(self) -> str:
         return _own(self, "identity:describe")(may_remember=True)
-
-    def settings(self, section: Value) -> dict[str, str]:
-        return _own(self, "settings:SECTION").of_machines(section)
 
 
 class VmFastNetwork(FastNetwork):

@@ -19,9 +19,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import Cloud, Observer
-from skystack.clouds.common.discovery import ClusterSearch, list_in_groups
 from skystack.clouds.common.http import ApiError
-from skystack.clouds.common.observer import SshLogin, SshObserver
+from skystack.clouds.common.observer import ClusterSearch, SshLogin, SshObserver, list_in_groups
 from skystack.clouds.features import Discovery
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines

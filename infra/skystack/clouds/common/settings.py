@@ -22,6 +22,7 @@ class Section:
     caller_keys: Mapping[str, Reader]
     # Refuses keys that do not go together. It gets the section, and the values that were read from it.
     check: Callable[[Value, Mapping[str, Any]], None] | None = None
+    takes_ssh_proxy: bool = True
 
     def of_machines(self, section: Value) -> dict[str, str]:
         """Checks the whole section, and returns the settings that go into a spec."""
@@ -36,7 +37,8 @@ class Section:
         return proxies.get(region, proxies.get(""))
 
     def _read(self, section: Value) -> dict[str, Any]:
-        shared = {"ssh_proxy_command": _proxy_commands, **dict.fromkeys(config.COMMON, Value.plain)}
+        proxy = {"ssh_proxy_command": _proxy_commands} if self.takes_ssh_proxy else {}
+        shared = {**proxy, **dict.fromkeys(config.COMMON, Value.plain)}
         values = section.record({**self.machine_keys, **self.caller_keys, **shared})
         if self.check:
             self.check(section, values)

@@ -1,7 +1,7 @@
 """An instance's metadata: its startup script, and who may log in."""
 
 from skystack.clouds.common import boot_script
-from skystack.clouds.gcp.discovery import LOGIN
+from skystack.clouds.gcp.observer import LOGIN
 from skystack.clouds.gcp.settings import USER
 from skystack.system import templates
 from skystack.task.model import Autostop

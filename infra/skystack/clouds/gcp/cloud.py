@@ -4,21 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
 from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
 from skystack.clouds.model import Placement, RegistryLogin
 
-if TYPE_CHECKING:
-    from skystack.clouds.machines import Machines
-
 IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips", "os_login"})
-
-
-class GcpAccess(Access):
-    def grants_for_autostop(self, machines: "Machines", *, is_down: bool) -> bool:
-        return is_down
 
 
 class GcpCredentials(Credentials):
@@ -61,9 +52,9 @@ class GcpCloud(VmCloud):
         grant_delay=420,
     )
     features = {
-        Access: GcpAccess,
+        Access: "skystack.clouds.gcp.validation:GcpAccess",
         Credentials: GcpCredentials,
-        Discovery: "skystack.clouds.gcp.discovery:GcpDiscovery",
+        Discovery: "skystack.clouds.gcp.observer:GcpDiscovery",
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.gcp.prices:GcpPrices",
         Storage: "skystack.clouds.gcp.storage:GcpStorage",

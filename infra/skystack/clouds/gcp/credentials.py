@@ -79,7 +79,6 @@ def gcloud_project() -> str | None:
 
 
 def fingerprint() -> str:
-    """Returns a hash that changes whenever the credentials may have."""
     return identity_cache.fingerprint(("GOOGLE_", "GCLOUD_", "CLOUDSDK_"), filter(None, [key_file()]))
 
 

@@ -4,7 +4,7 @@ import os
 
 from skystack.clouds import clones, cluster_tags
 from skystack.clouds.common.http import Json
-from skystack.clouds.gcp import compute, discovery, tags
+from skystack.clouds.gcp import compute, observer, tags
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.handler import Properties
 from skystack.clouds.model import NodeState
@@ -19,7 +19,7 @@ class DiskImage(clones.DiskImage):
 
         def node_state() -> NodeState:
             seen[0] = instance = COMPUTE.find(node_id)
-            return discovery.as_node(instance).state if instance else NodeState.GONE
+            return observer.as_node(instance).state if instance else NodeState.GONE
 
         clones.wait_until_stopped(node_id, node_state)
         assert seen[0]

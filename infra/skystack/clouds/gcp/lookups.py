@@ -121,9 +121,8 @@ def find_zone(project: str, region_name: str, named: str | None, instance_type: 
 def find_subnet(project: str, region_name: str, vpc_name: str | None) -> tuple[str, str] | None:
     """Returns the paths of a network and its subnet, or None if none is named and the default network will not do."""
     network = f"projects/{project}/global/networks/{vpc_name or 'default'}"
-    if chosen := choose_subnet(
-        COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks", "items"), network
-    ):
+    subnets = COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks", "items")
+    if chosen := choose_subnet(subnets, network):
         return network, chosen
     if not vpc_name:
         return None

@@ -1,48 +1,67 @@
-"""Lists, starts, stops and deletes one cluster's resources. It touches only what it has listed by the cluster's id."""
+"""Finds clusters' instances and leftovers. An observer touches only what it has listed by its cluster's id.
+
+An instance's addresses are ephemeral, and its local SSDs and its IAM policy are part of it. The `find_` functions go
+by skystack's names, so their callers must check the tags.
+"""
 
 import re
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import WhenIdle
-from skystack.clouds.common.http import ApiError, Json, ignore_not_found
-from skystack.clouds.common.observer import SshLogin, SshObserver
-from skystack.clouds.gcp import compute, discovery, errors, settings, tags
+from skystack.clouds.common.http import ApiError, DeniedError, Json, ignore_not_found
+from skystack.clouds.common.observer import ClusterSearch, SshLogin, SshObserver, list_in_groups
+from skystack.clouds.features import Discovery
+from skystack.clouds.gcp import compute, errors, identity, settings, tags
 from skystack.clouds.gcp.api import COMPUTE, IAM
-from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, Scope, SelfStopProgram
-from skystack.errors import CloudError, NoCapacityError
+from skystack.clouds.machines import Machines
+from skystack.clouds.model import ClusterRef, Inventory, Leftover, Node, NodeState, Scope, SelfStopProgram
+from skystack.errors import CloudError, NoCapacityError, OtherAccountError
+
+# One that is being deleted passes through STOPPING and TERMINATED, and is gone only when it is no longer listed.
+STATES = {
+    **dict.fromkeys(["PENDING", "PROVISIONING", "STAGING", "REPAIRING"], NodeState.PENDING),
+    "RUNNING": NodeState.RUNNING,
+    **dict.fromkeys(["PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING"], NodeState.STOPPING),
+    # Compute Engine says TERMINATED for a stopped machine, whose disk still bills.
+    **dict.fromkeys(["TERMINATED", "STOPPED", "SUSPENDED"], NodeState.STOPPED),
+}
+# The key of an instance's metadata that names its login.
+LOGIN = cluster_tags.PREFIX + "login"
+DISK, ACCOUNT = "disk", "service account"
+NAME_FILTER = f"name eq {tags.PREFIX}.*"
+# Each leftover, whose id is its path in the API, as the API describes it.
+Found = dict[Leftover, Json]
 
 
 class GcpObserver(SshObserver):
     def __init__(self, cluster: ClusterRef) -> None:
         super().__init__(cluster)
-        # What the latest listings showed, by id.
+        # What the latest listings showed.
         self._instances: dict[str, Json] = {}
-        self._leftovers: dict[str, Json] = {}
+        self._leftovers: Found = {}
         # Operations that were started and not waited for, by the request's path.
         self._operations: dict[str, Json] = {}
 
     def nodes(self) -> list[Node]:
-        listed = discovery.own(
-            self._cluster, discovery.list_instances(self._cluster.account, self._cluster.id, self._cluster.regions)
-        )
+        listed = own(self._cluster, list_instances(self._cluster.account, self._cluster.id, self._cluster.regions))
         self._instances = {compute.path_of(item["selfLink"]): item for item in listed}
-        return [discovery.as_node(item) for item in listed]
+        return [as_node(item) for item in listed]
 
     def leftovers(self) -> list[Leftover]:
         project = self._cluster.account
-        found = discovery.in_compute(
-            project, tags.label_filter(cluster_tags.ID, self._cluster.id), self._cluster.regions
-        )
+        found = find_in_compute(project, tags.label_filter(cluster_tags.ID, self._cluster.id), self._cluster.regions)
         # A caller who names a service account may not be allowed to list them.
         if tags.IAM in self._cluster.services:
-            found += discovery.service_accounts(project)
+            found |= find_service_accounts(project)
         if tags.IMAGES in self._cluster.services:
-            found += discovery.images(project)
+            found |= find_images(project)
         if tags.PLACEMENT in self._cluster.services:
-            found += discovery.placement_policies(project, self._cluster.regions)
-        found = [one for one in found if discovery.own(self._cluster, [one.item])]
-        self._leftovers = {one.leftover.id: one.item for one in found}
-        return [one.leftover for one in found]
+            found |= find_placement_policies(project, self._cluster.regions)
+        self._leftovers = {leftover: item for leftover, item in found.items() if own(self._cluster, [item])}
+        return list(self._leftovers)
 
     def start(self, node_id: str) -> None:
         if not (instance := self._find(node_id)):
@@ -59,7 +78,7 @@ class GcpObserver(SshObserver):
 
     def stop(self, node_id: str) -> None:
         instance = self._find(node_id)
-        if instance and discovery.as_node(instance).state not in (NodeState.STOPPING, NodeState.STOPPED):
+        if instance and as_node(instance).state not in (NodeState.STOPPING, NodeState.STOPPED):
             # A machine with local SSDs does not stop without this. To keep them is a preview that few types have.
             has_local_ssd = any(disk.get("type") == "SCRATCH" for disk in instance.get("disks", ()))
             self._begin("POST", f"{node_id}/stop", **({"discardLocalSsd": "true"} if has_local_ssd else {}))
@@ -69,12 +88,12 @@ class GcpObserver(SshObserver):
             if self._find(item.id):
                 self._begin("DELETE", item.id)
             return
-        if item.id not in self._leftovers:
+        if item not in self._leftovers:
             self.leftovers()
         # A disk that is in use goes with its instance.
-        if item.id not in self._leftovers or self._leftovers[item.id].get("users"):
+        if item not in self._leftovers or self._leftovers[item].get("users"):
             return
-        if item.kind == discovery.ACCOUNT:
+        if item.kind == ACCOUNT:
             IAM.remove(item.id)
         else:
             self._begin("DELETE", item.id)
@@ -105,3 +124,111 @@ class GcpObserver(SshObserver):
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
         return SshLogin(node.login or settings.USER, settings.SECTION.proxy_command(region))
+
+
+class GcpDiscovery(Discovery):
+    def services(self, machines: Machines) -> Collection[str]:
+        uses = {
+            tags.IMAGES: machines.disk_from,
+            tags.PLACEMENT: machines.network_tier,
+            tags.IAM: not machines.setting(settings.ACCOUNT),
+        }
+        return [name for name, is_used in uses.items() if is_used]
+
+    def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:
+        def list_project(here: list[ClusterRef]) -> dict[str, list[Node]]:
+            items = list_instances(here[0].account, None, {region for cluster in here for region in cluster.regions})
+            return {cluster.id: [as_node(item) for item in own(cluster, items)] for cluster in here}
+
+        return list_in_groups(clusters, lambda cluster: cluster.account, list_project)
+
+    def find_clusters(self, owner: str, region: str | None) -> Inventory:
+        project, regions = identity.confirmed_project(), [region] if region else []
+        if region:
+            # A misspelt region would pass for an empty one.
+            COMPUTE.call("GET", f"projects/{project}/regions/{region}")
+        search, owned = ClusterSearch("gcp", project, owner, regions), tags.label_filter(cluster_tags.OWNER, owner)
+
+        def add(items: Iterable[Json], *services: str) -> None:
+            for found in map(tags.of_resource, items):
+                search.add(found, found.get(cluster_tags.REGION), *services)
+
+        # Descriptions come before labels, which cannot spell every name.
+        # A caller who may not list service accounts, images or policies gets none for a cluster either.
+        with search.recording_failure(), suppress(DeniedError):
+            add(find_service_accounts(project).values(), tags.IAM)
+        with search.recording_failure(), suppress(DeniedError):
+            add(find_images(project).values(), tags.IMAGES)
+        with search.recording_failure(), suppress(DeniedError):
+            add(find_placement_policies(project, regions).values(), tags.PLACEMENT)
+        with search.recording_failure():
+            add(find_in_compute(project, owned, regions).values())
+        with search.recording_failure():
+            add(compute.everywhere(project, "instances", owned, regions))
+        return search.inventory
+
+
+def metadata(given: Json) -> dict[str, str]:
+    return {item["key"]: item.get("value", "") for item in given.get("items", ())}
+
+
+def as_node(instance: Json) -> Node:
+    interface: Json = next(iter(instance.get("networkInterfaces", ())), {})
+    return Node(
+        compute.path_of(instance["selfLink"]),
+        STATES.get(instance.get("status", ""), NodeState.UNKNOWN),
+        address=interface.get("networkIP"),
+        public_address=next((access.get("natIP") for access in interface.get("accessConfigs", ())), None),
+        login=metadata(instance.get("metadata", {})).get(LOGIN),
+    )
+
+
+def list_instances(project: str, cluster_id: str | None, regions: Collection[str]) -> list[Json]:
+    """Lists the instances of one cluster, or with no id those of all clusters."""
+    try:
+        return compute.everywhere(project, "instances", tags.label_filter(cluster_tags.ID, cluster_id), regions)
+    except ApiError as error:
+        # A project that the caller may not see can be "not found" too.
+        if isinstance(error, OtherAccountError) or error.status == 404:
+            raise OtherAccountError(
+                f"The cluster belongs to the GCP project {project}, which these credentials cannot see. {error}"
+            ) from error
+        raise
+
+
+def own(cluster: ClusterRef, items: Sequence[Json]) -> list[Json]:
+    """Keeps the cluster's items. A filter is not trusted: an endpoint that ignored it would get all deleted."""
+    return [item for item in items if tags.of_resource(item).get(cluster_tags.ID) == cluster.id]
+
+
+def find_in_compute(project: str, labelled: str, regions: Collection[str]) -> Found:
+    """Finds skystack's firewall rules, subnets, networks, and last the disks that match the filter `labelled`."""
+    folder = f"projects/{project}/global"
+    with ThreadPoolExecutor() as pool:
+        searches = {
+            "firewall rule": pool.submit(COMPUTE.listing, f"{folder}/firewalls", "items", filter=NAME_FILTER),
+            "subnet": pool.submit(compute.everywhere, project, "subnetworks", NAME_FILTER, regions),
+            "network": pool.submit(COMPUTE.listing, f"{folder}/networks", "items", filter=NAME_FILTER),
+            DISK: pool.submit(compute.everywhere, project, "disks", labelled, regions),
+        }
+    return {
+        Leftover(kind, compute.path_of(item["selfLink"]), is_shared=kind != DISK): item
+        for kind, search in searches.items()
+        for item in search.result()
+    }
+
+
+def find_placement_policies(project: str, regions: Collection[str]) -> Found:
+    items = compute.everywhere(project, "resourcePolicies", NAME_FILTER, regions)
+    return {Leftover("placement policy", compute.path_of(item["selfLink"]), True): item for item in items}
+
+
+def find_service_accounts(project: str) -> Found:
+    accounts = IAM.listing(f"projects/{project}/serviceAccounts", "accounts", pageSize="100")
+    ours = (item for item in accounts if item["email"].startswith(tags.PREFIX))
+    return {Leftover(ACCOUNT, item["name"], is_shared=True): item for item in ours}
+
+
+def find_images(project: str) -> Found:
+    items = COMPUTE.listing(f"projects/{project}/global/images", "items", filter=NAME_FILTER)
+    return {Leftover("image", compute.path_of(item["selfLink"])): item for item in items}

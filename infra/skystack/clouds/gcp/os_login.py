@@ -1,7 +1,7 @@
 """OS Login, under which a node takes keys only from the Google profiles of those who may log in."""
 
 from skystack.clouds.common.http import Json
-from skystack.clouds.gcp import discovery, identity
+from skystack.clouds.gcp import identity, observer
 from skystack.clouds.gcp.api import OS_LOGIN
 from skystack.clouds.handler import Handler, Properties
 from skystack.errors import CloudError
@@ -16,7 +16,7 @@ SPARE = 3600
 
 
 def is_on(project: Json) -> bool:
-    said = discovery.metadata(project.get("commonInstanceMetadata", {})).get("enable-oslogin", "")
+    said = observer.metadata(project.get("commonInstanceMetadata", {})).get("enable-oslogin", "")
     return said.lower() in ("true", "1", "y", "yes")
 
 

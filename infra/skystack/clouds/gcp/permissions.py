@@ -83,7 +83,10 @@ def limits(project: str, *, makes_account: bool) -> str:
 
 def explain(project: str, missing: Sequence[Need]) -> str:
     """Returns what the missing permissions prevent, and the commands that would grant them."""
-    member = _member()
+    member = "user:YOUR_EMAIL"
+    with suppress(CloudError):
+        email = identity.email()
+        member = f"{'serviceAccount' if email.endswith('.gserviceaccount.com') else 'user'}:{email}"
     lacks = (f"You cannot {need.purpose} (missing: {', '.join(need.permissions)})." for need in missing)
     commands = (
         f"`gcloud projects add-iam-policy-binding {project} --member {member} --role {role}`"
@@ -99,10 +102,3 @@ def _missing(project: str, needs: Sequence[Need]) -> list[Need]:
     held = answer.get("permissions", ())
     rest = (need._replace(permissions=tuple(one for one in need.permissions if one not in held)) for need in needs)
     return [need for need in rest if need.permissions]
-
-
-def _member() -> str:
-    with suppress(CloudError):
-        email = identity.email()
-        return f"{'serviceAccount' if email.endswith('.gserviceaccount.com') else 'user'}:{email}"
-    return "user:YOUR_EMAIL"

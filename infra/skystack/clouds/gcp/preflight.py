@@ -1,16 +1,7 @@
 """Finds out before Pulumi starts that a launch would fail. A check takes a moment, and an attempt a minute."""
 
 from skystack.clouds.common.http import DeniedError, Json
-from skystack.clouds.gcp import (
-    discovery,
-    errors,
-    hardware,
-    identity,
-    lookups,
-    os_login,
-    permissions,
-    settings,
-)
+from skystack.clouds.gcp import errors, hardware, identity, lookups, observer, os_login, permissions, settings
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Scope
@@ -34,9 +25,9 @@ def check(machines: Machines) -> LaunchFailure | None:
         lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
         if machines.disk_from:
             # Without this permission, not even a failed attempt's teardown could be verified.
-            discovery.images(name)
+            observer.find_images(name)
         if machines.network_tier:
-            discovery.placement_policies(name, [machines.region])
+            observer.find_placement_policies(name, [machines.region])
         return None if machines.setting(settings.ACCOUNT) else _check_iam(name)
     except CloudError as error:
         return errors.TABLE.classify(error)
@@ -56,8 +47,10 @@ def check_availability(machines: Machines, project: Json, region: Json) -> Launc
     limits = {
         quota["metric"]: quota.get("limit", 0) for place in (project, region) for quota in place.get("quotas", ())
     }
-    if failure := _check_cpu_quota(machines, limits.get("CPUS_ALL_REGIONS", -1)):
-        return failure
+    # Spot machines, and types with built-in GPUs, may count against other quotas of CPUs.
+    is_counted = not machines.use_spot and (not machines.accelerator or hardware.attached_gpu(machines))
+    if is_counted and 0 <= limits.get("CPUS_ALL_REGIONS", -1) < (cpus := (machines.cpus or 0) * machines.count):
+        return _quota_failure(Scope.CLOUD_QUOTA, "CPUS_ALL_REGIONS", limits["CPUS_ALL_REGIONS"], cpus)
     needed = machines.gpu_count * machines.count
     # Spot machines may draw on either, and so may others with a short lifetime.
     may_use_spot_quota = machines.use_spot or machines.ttl
@@ -69,15 +62,6 @@ def check_availability(machines: Machines, project: Json, region: Json) -> Launc
     return None
 
 
-def _check_cpu_quota(machines: Machines, limit: float) -> LaunchFailure | None:
-    """Checks the global CPU quota. Spot machines, and types with built-in GPUs, may count against other quotas."""
-    is_counted = not machines.use_spot and (not machines.accelerator or hardware.attached_gpu(machines))
-    needed = (machines.cpus or 0) * machines.count
-    if is_counted and 0 <= limit < needed:
-        return _quota_failure(Scope.CLOUD_QUOTA, "CPUS_ALL_REGIONS", limit, needed)
-    return None
-
-
 def _quota_failure(scope: Scope, metric: str, limit: float, needed: float) -> LaunchFailure:
     cause = f"the quota {metric} is {limit:g}, and this needs {needed:g}."
     return LaunchFailure(scope, cause, is_final=True, is_denial=scope is Scope.CLOUD_QUOTA)
@@ -86,7 +70,7 @@ def _quota_failure(scope: Scope, metric: str, limit: float, needed: float) -> La
 def _check_iam(project: str) -> LaunchFailure | None:
     try:
         # Without this permission, not even a failed attempt's teardown could be verified.
-        discovery.service_accounts(project)
+        observer.find_service_accounts(project)
     except DeniedError as error:
         advice = "Without rights in IAM, name a service account in gcp.remote_identity."
         return LaunchFailure(Scope.EVERYTHING, f"{errors.TABLE.classify(error).cause} {advice}", is_final=True)

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from skystack.clouds import prices
 from skystack.clouds.features import Prices
+from skystack.clouds.gcp.hardware import Disk
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.prices import ARM, X86, Record, Row, Shape
 
@@ -75,8 +76,6 @@ class GcpPrices(Prices):
             yield from (_joined(host, gpu) for host in hosts.get(gpu.zones, ()) if _carries(host.shape, gpu.shape))
 
     def disk_price(self, machines: Machines) -> float:
-        from skystack.clouds.gcp.hardware import Disk
-
         return Disk.of(machines).price
 
     def reserved(self, offers: Sequence[Offer], count: int) -> Collection[Offer]:

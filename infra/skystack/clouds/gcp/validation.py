@@ -5,6 +5,7 @@ from dataclasses import replace
 from skystack.clouds import config
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.common.validation import Validator
+from skystack.clouds.features import Access
 from skystack.clouds.gcp import hardware, settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
@@ -52,3 +53,8 @@ def _with_account(machines: Machines) -> tuple[str, ...]:
             f'{config.path()}: gcp.remote_identity: "{identity}" is not a service account\'s email address.'
         )
     return tuple(sorted([*others, f"{settings.ACCOUNT}={identity}"]))
+
+
+class GcpAccess(Access):
+    def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
+        return is_down

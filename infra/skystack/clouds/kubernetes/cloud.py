@@ -11,7 +11,6 @@ from skystack.clouds.model import Placement
 
 if TYPE_CHECKING:
     from skystack.clouds.machines import Offer
-    from skystack.task.document import Value
     from skystack.task.model import Resources
 
 IMMUTABLE = frozenset({"region", "zone"})
@@ -49,7 +48,7 @@ class KubernetesCloud(LazyCloud):
     }
     observer_class = "observer:KubernetesObserver"
     graph_class = "resources:KubernetesGraph"
-    handler_classes = {"Site": "pod_plan:PodPlanHandler", "Node": "startup:NodeHandler"}
+    handler_classes = {"Site": "startup:PodPlanHandler", "Node": "startup:NodeHandler"}
     sdk_check = "api:require_extra"
     plugin_name = "kubernetes"
 
@@ -67,8 +66,3 @@ class KubernetesCloud(LazyCloud):
         from skystack.clouds.kubernetes import offers
 
         return offers.search(resources)[0]
-
-    def settings(self, section: Value) -> dict[str, str]:
-        from skystack.clouds.kubernetes import settings
-
-        return settings.of_machines(section)

@@ -23,7 +23,7 @@ REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 def candidates(asked: Placement = ANYWHERE) -> list[Placement]:
     """Returns the placements to consider, without asking a server. A named context need not be known here."""
-    known, section = api.read_kubeconfig(), settings.current()
+    known, section = api.read_kubeconfig(), settings.SECTION.current()
     context, namespace = asked
     # `infra` cannot tell a namespace from the end of a context's name.
     if context and not namespace and context not in known.namespaces and context.rpartition("/")[0] in known.namespaces:

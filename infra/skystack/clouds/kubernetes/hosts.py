@@ -63,12 +63,8 @@ class Host:
         }
         devices = {name: number for name, number in advertised.items() if number}
         sizes = cpus, memory / own_machines.GB, disk / own_machines.GB, int(count)
-        whole = status.get("capacity")
-        capacity = (
-            (parse_quantity(whole.get("cpu", "0")), parse_quantity(whole.get("memory", "0")) / own_machines.GB)
-            if whole
-            else None
-        )
+        whole = {name: parse_quantity((status.get("capacity") or {}).get(name, "0")) for name in ("cpu", "memory")}
+        capacity = (whole["cpu"], whole["memory"] / own_machines.GB) if status.get("capacity") else None
         taints = node.get("spec", {}).get("taints") or ()
         return cls(node["metadata"]["name"], labels, *sizes, is_open, devices, capacity, taints)
 
@@ -90,23 +86,16 @@ class Host:
         if not wanted.memory:
             return gpus.label_for(wanted.name, self.labels)
         mib = self.labels.get(gpus.MEMORY_LABEL, "")
-        return (
-            (gpus.MEMORY_LABEL, mib)
-            if mib.isdigit() and own_machines.is_wanted_gpu(wanted, Gpu("", "", int(mib)))
-            else None
-        )
+        is_wanted = mib.isdigit() and own_machines.is_wanted_gpu(wanted, Gpu("", "", int(mib)))
+        return (gpus.MEMORY_LABEL, mib) if is_wanted else None
 
     def room(self, machines: Machines) -> int:
         """Returns how many of the pods it could hold if it were empty."""
         if machines.accelerator and not self.label_for(machines.accelerator):
             return 0
         needs = machines.cpus, machines.memory, machines.disk_size, math.ceil(machines.gpu_count)
-        cpus, memory = (
-            (self.capacity[0], self.capacity[1] / own_machines.USABLE_SHARE)
-            if self.capacity
-            else (self.cpus, self.memory)
-        )
-        has = cpus, memory, self.disk, self.gpus
+        cpus, memory = self.capacity or (self.cpus, self.memory)
+        has = cpus, memory / own_machines.USABLE_SHARE if self.capacity else memory, self.disk, self.gpus
         # The margin is for tenths of a CPU, which floats do not hold exactly.
         times = (int(there / needed + 1e-9) for needed, there in zip(needs, has, strict=True) if needed)
         return min(times, default=machines.count)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skystack.clouds import cluster_tags
+from skystack.clouds.common.settings import named_identity
 from skystack.clouds.kubernetes import gpus, on_node, pod_config, settings, volumes
 from skystack.clouds.kubernetes.api import Json
 from skystack.clouds.machines import Machines, each_port
@@ -95,7 +96,7 @@ def pod(machines: Machines, tags: Mapping[str, str], rank: int, plan: PodPlan, a
         # The first process ignores signals, so a longer wait would gain nothing.
         "terminationGracePeriodSeconds": 1,
         "enableServiceLinks": False,
-        "serviceAccountName": settings.named_account(machines) or object_name(tags[cluster_tags.ID]),
+        "serviceAccountName": named_identity(machines) or object_name(tags[cluster_tags.ID]),
         "volumes": [{"name": "skystack", "emptyDir": {}}, {"name": "dshm", "emptyDir": {"medium": "Memory"}}],
     }
     for number, volume in enumerate(volumes.of(machines)):

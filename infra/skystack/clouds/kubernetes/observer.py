@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds import cluster_tags
 from skystack.clouds.base import Observer, WhenIdle
-from skystack.clouds.common.discovery import list_in_groups
 from skystack.clouds.common.errors import ignore
+from skystack.clouds.common.observer import list_in_groups
 from skystack.clouds.kubernetes import contexts, on_node, pod_config, pods
 from skystack.clouds.kubernetes.api import Api, Json
 from skystack.clouds.model import ClusterRef, Leftover, Node, NodeState, SelfStopProgram

@@ -81,7 +81,7 @@ def _offer_or_problem(resources: Resources, placement: Placement) -> Offer | str
         shrunk = ((host, offer_for(resources, placement, host)) for host in listed)
         fitting = (one for host, one in shrunk if one.cpus and one.memory and host.room(machines(one)))
         offer = max(fitting, key=lambda one: (one.cpus, one.memory), default=offer)
-    return hosts.shortfall(listed, machines(offer), settings.current().get("autoscaler")) or offer
+    return hosts.shortfall(listed, machines(offer), settings.SECTION.current().get("autoscaler")) or offer
 
 
 def _stock_in_context(placement: Placement) -> list[Stock]:
@@ -113,11 +113,8 @@ def _gpus_held(spec: Json) -> int:
         return int(hosts.parse_quantity(container.get("resources", {}).get("limits", {}).get(gpus.RESOURCE, "0")))
 
     first = spec.get("initContainers", [])
-    concurrent = [
-        *spec["containers"],
-        *(container for container in first if container.get("restartPolicy") == "Always"),
-    ]
-    return max([sum(map(asked, concurrent)), *map(asked, first)])
+    sidecars = [container for container in first if container.get("restartPolicy") == "Always"]
+    return max([sum(map(asked, spec["containers"] + sidecars)), *map(asked, first)])
 
 
 class KubernetesCapacity(Capacity):
@@ -132,7 +129,7 @@ class KubernetesCapacity(Capacity):
             return pod_config.may_mount(settings.layers(machines, "pod_config"))
         section = task.config.get("kubernetes")
         own = section.get("pod_config") if isinstance(section, Mapping) else None
-        layers = [layer for layer in (json.loads(settings.current().get("pod_config", "null")), own) if layer]
+        layers = [layer for layer in (json.loads(settings.SECTION.current().get("pod_config", "null")), own) if layer]
         # A malformed one is named when the pod is shaped.
         return any(any(pod_config.problems(layer)) for layer in layers) or pod_config.may_mount(layers)
 

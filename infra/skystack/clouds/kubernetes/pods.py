@@ -1,7 +1,7 @@
 """Reads a pod's status as a node's state."""
 
-from skystack.clouds.kubernetes import pod_config
 from skystack.clouds.kubernetes.api import Api, Json, path
+from skystack.clouds.kubernetes.pod_config import MAIN
 from skystack.clouds.model import Node, NodeState
 
 STATES = {
@@ -30,15 +30,11 @@ def is_lost(api: Api, node_id: str) -> bool:
 def as_node(pod: Json) -> Node:
     status = pod.get("status", {})
     state = STATES.get(status.get("phase", "Pending"), NodeState.UNKNOWN)
+    main: Json = next((one.get("state", {}) for one in status.get("containerStatuses", ()) if one["name"] == MAIN), {})
     # Whatever its phase, a pod that is being deleted may be held by a finalizer or by a host that does not answer.
-    if pod["metadata"].get("deletionTimestamp") or (state is NodeState.RUNNING and "terminated" in main_state(pod)):
+    if pod["metadata"].get("deletionTimestamp") or (state is NodeState.RUNNING and "terminated" in main):
         state = NodeState.TERMINATING
     return Node(id_of(pod), state, status.get("podIP"), cause=None if state is NodeState.RUNNING else cause(pod))
-
-
-def main_state(pod: Json) -> Json:
-    statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next((status.get("state", {}) for status in statuses if status["name"] == pod_config.MAIN), {})
 
 
 def cause(pod: Json) -> str | None:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from skystack.clouds import cluster_tags
-from skystack.clouds.kubernetes import api, contexts, errors, hosts, manifests, scheduling, settings, volumes
+from skystack.clouds.common.settings import named_identity
+from skystack.clouds.kubernetes import api, contexts, errors, hosts, manifests, scheduling, volumes
 from skystack.clouds.kubernetes.api import Api, ApiError, Json, path
 from skystack.clouds.kubernetes.hosts import Host, parse_quantity
 from skystack.clouds.kubernetes.manifests import PodPlan
@@ -33,16 +34,12 @@ def check(machines: Machines, *, is_replacement: bool = False) -> LaunchFailure 
         if problem := hosts.shortfall(listed, machines, machines.setting("autoscaler")):
             return LaunchFailure(Scope.ZONE, problem, is_final=True)
         plan = scheduling.plan_pod(server, listed, machines, "", machines.ttl or 0)
+        refusals = PERMANENT_REFUSALS if is_replacement else CERTAIN_REFUSALS
         checks: list[Callable[[Api, Machines], LaunchFailure | None]] = [
             partial(_missing_claim, listed=listed),
             _missing_account,
             _try_listings,
-            partial(
-                _refused_pod,
-                listed=listed,
-                plan=plan,
-                refusals=PERMANENT_REFUSALS if is_replacement else CERTAIN_REFUSALS,
-            ),
+            partial(_refused_pod, listed=listed, plan=plan, refusals=refusals),
             partial(_lacking_quota, plan=plan, when_empty=is_replacement),
         ]
         return next(filter(None, in_parallel(lambda check: check(server, machines), checks)), None)
@@ -82,7 +79,7 @@ def _lacking_quota(server: Api, machines: Machines, plan: PodPlan, when_empty: b
 
 
 def _missing_account(server: Api, machines: Machines) -> LaunchFailure | None:
-    name = settings.named_account(machines)
+    name = named_identity(machines)
     if name and not server.find(path("serviceaccounts", machines.zone, name)):
         cause = f"kubernetes.remote_identity: there is no service account {name} here."
         return LaunchFailure(Scope.WHOLE_ZONE, cause, is_final=True, is_denial=True)

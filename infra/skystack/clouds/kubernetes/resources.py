@@ -10,6 +10,7 @@ import pulumi_kubernetes
 from pulumi_kubernetes.core import v1
 
 from skystack.clouds import cluster_tags, registry
+from skystack.clouds.common.settings import named_identity
 from skystack.clouds.graph import CloudGraph, GraphInputs, PluginResource
 from skystack.clouds.kubernetes import manifests, settings
 
@@ -34,7 +35,7 @@ class KubernetesGraph(CloudGraph):
             opts=pulumi.ResourceOptions(parent=self),
         )
         self._options = pulumi.ResourceOptions(parent=self, provider=provider)
-        if not settings.named_account(self._machines):
+        if not named_identity(self._machines):
             # Nothing is bound to it, and its pods get no token.
             own = v1.ServiceAccount(
                 "skystack-account", metadata=self._metadata(), automount_service_account_token=False, opts=self._options

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from skystack.clouds import config
+from skystack.clouds.common.settings import Section
 from skystack.clouds.kubernetes import gpus
 from skystack.clouds.machines import Machines
 from skystack.task.document import Reader, Value
@@ -26,7 +26,6 @@ def _json(value: Value) -> str:
     return json.dumps(typed_map(value), sort_keys=True)
 
 
-# These go into a cluster's spec, as text. An empty one is the default.
 OF_MACHINES: dict[str, Reader] = {
     "image_pull_secrets": lambda value: ",".join(map(_name, value.one_or_more())),
     "ports": lambda value: value.choice(SERVICE_TYPES),
@@ -40,18 +39,7 @@ OF_CALLER: dict[str, Reader] = {
     "allowed_contexts": lambda value: [item.text() for item in value.one_or_more()],
     "namespace": lambda value: _name(value, NAMESPACE),
 }
-
-
-def _read(section: Value) -> dict[str, Any]:
-    return section.record({**OF_MACHINES, **OF_CALLER, **dict.fromkeys(config.COMMON, Value.plain)})
-
-
-def of_machines(section: Value) -> dict[str, str]:
-    return {key: text for key, text in _read(section).items() if key in OF_MACHINES and text}
-
-
-def current() -> dict[str, Any]:
-    return _read(config.section("kubernetes"))
+SECTION = Section("kubernetes", OF_MACHINES, OF_CALLER, takes_ssh_proxy=False)
 
 
 def layers(machines: Machines, key: str) -> list[dict[str, Any]]:
@@ -67,9 +55,3 @@ def provision_timeout(machines: Machines) -> int:
     """Returns the seconds for which a pod may wait for a host, or -1 for no limit."""
     usual = SCALING_TIMEOUT if machines.setting("autoscaler") else DEFAULT_TIMEOUT
     return int(given_timeout(machines) or usual)
-
-
-def named_account(machines: Machines) -> str | None:
-    """Returns the service account that the user has named, or None if the cluster has one of its own."""
-    identity = machines.setting(config.IDENTITY)
-    return None if identity == config.UPLOAD else identity

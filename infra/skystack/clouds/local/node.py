@@ -50,7 +50,7 @@ class LocalNode:
         # The node writes "stop" or "down" here, and its process does that.
         self.action_file = folder / "wish"
         self._stopped = folder / "stopped"
-        self._files = NodeFolder(str(folder))
+        self.files = NodeFolder(str(folder))
 
     def tags(self) -> dict[str, str]:
         try:
@@ -85,18 +85,15 @@ class LocalNode:
     def describe(self) -> Node:
         if boot := self.running():
             return Node(self.id, NodeState.RUNNING, "127.0.0.1", boot["pid"])
-        is_stopped = self._stopped.exists() and not self._files.roots()
+        is_stopped = self._stopped.exists() and not self.files.roots()
         return Node(self.id, NodeState.STOPPED if is_stopped else NodeState.FAILED)
-
-    def end_processes(self) -> bool:
-        return self._files.end_processes()
 
     def boot(self) -> None:
         import subprocess
 
         if self.running():
             return
-        if not self.end_processes():
+        if not self.files.end_processes():
             raise CloudError(f"Node {self.id} has processes from its last boot that will not end.")
         # Blank and not absent, so that a request needs no new space.
         with suppress(OSError):
@@ -124,15 +121,15 @@ class LocalNode:
 
     def stop(self) -> None:
         self.running()  # Raises for a node that is running where this process cannot see it.
-        self._files.note_stop()
-        self.end_processes()
+        self.files.note_stop()
+        self.files.end_processes()
 
     def destroy(self) -> None:
         """Ends the node's processes and removes its folder. While a process survives, the node stays in listings."""
         self.running()  # Raises for a node that is running where this process cannot see it.
-        if not self.end_processes():
+        if not self.files.end_processes():
             return
         try:
-            self._files.remove_folder()
+            self.files.remove_folder()
         except AgentError as error:
             raise CloudError(f"Node {self.id} {error}.") from None

@@ -41,7 +41,7 @@ def main() -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         _watch(node, ends_at)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    node.end_processes()
+    node.files.end_processes()
 
 
 def _watch(node: LocalNode, deadline: int | None) -> None:

@@ -112,11 +112,8 @@ class LocalObserver(Observer):
         from skystack.clouds.local.transport import LocalTransport
 
         # A listing for each of many clusters would take quadratic time.
-        found = (
-            LocalNode(folder / node.id)
-            for folder in _placement_folders(self._cluster)
-            if os.path.isdir(folder / node.id)
-        )
+        folders = (folder / node.id for folder in _placement_folders(self._cluster))
+        found = map(LocalNode, filter(os.path.isdir, folders))
         if local := next(found, None) or self._local_nodes().get(node.id):
             return LocalTransport(local)
         raise UnreachableError(f"Node {node.id} no longer has a folder on this machine.")

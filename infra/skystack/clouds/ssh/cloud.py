@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Observer, Traits
-from skystack.clouds.common.own_machines import OwnMachinesCloud, is_for_a_real_cloud
+from skystack.clouds.common.own_machines import OwnMachinesCloud
 from skystack.clouds.features import Capacity, Credentials, FastNetwork
-from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Fabric, LaunchFailure, Placement, Speed
-from skystack.errors import CloudError, InputError, SkystackError
+from skystack.errors import InputError, SkystackError
 
 if TYPE_CHECKING:
     from skystack.clouds.graph import CloudGraph, GraphInputs
@@ -72,13 +71,7 @@ class SshCloud(OwnMachinesCloud):
     def offers(self, resources: Resources) -> list[Offer]:
         from skystack.clouds.ssh import host_selection
 
-        placements = _placements(resources)
-        # A task that names the cloud compiles without a connection. Whether a host is free is for `preflight`.
-        if resources.cloud is None:
-            placements = [
-                p for p in placements if not host_selection.HostSearch(p, resources, must_be_free=False).failure()
-            ]
-        return [host_selection.offer_for(resources, placement) for placement in placements]
+        return host_selection.offers(resources)
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         if machines.zone and machines.count > 1:
@@ -111,18 +104,3 @@ class SshCloud(OwnMachinesCloud):
         from skystack.clouds.ssh.resources import NodeHandler
 
         return {"Node": NodeHandler()}
-
-
-def _placements(resources: Resources) -> list[Placement]:
-    from skystack.clouds.ssh import pools
-
-    if is_for_a_real_cloud(resources):
-        return []
-    try:
-        if resources.region:
-            pools.hosts_at(placement := Placement(resources.region, resources.zone))
-            return [placement]
-        every = pools.configured().items()
-    except CloudError as error:
-        raise InputError(str(error)) from None
-    return [Placement(p, resources.zone) for p, hosts in every if any(resources.zone in (None, h.name) for h in hosts)]

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skystack.clouds.common.errors import ErrorTable, Rule
-from skystack.clouds.common.own_machines import MachineSize
+from skystack.clouds.common.own_machines import MachineSize, is_for_a_real_cloud
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines, Offer
 from skystack.clouds.model import LaunchFailure, Placement, Scope
 from skystack.clouds.ssh import pools, transport
 from skystack.clouds.ssh.pools import Host
-from skystack.errors import CloudError, SkystackError
+from skystack.errors import CloudError, InputError, SkystackError
 from skystack.task import quantities
 from skystack.task.document import Value
 from skystack.task.model import Quantity, Resources
@@ -20,6 +20,27 @@ from skystack.task.model import Quantity, Resources
 # The codes of a failed search, which rules out the host that was named, or else the pool.
 HOST_FULL, POOL_FULL = "host-full", "pool-full"
 ERRORS = ErrorTable([Rule(Scope.ZONE, code=HOST_FULL), Rule(Scope.REGION, code=POOL_FULL)])
+
+
+def offers(resources: Resources) -> list[Offer]:
+    placements = _placements(resources)
+    # A task that names the cloud compiles without a connection. Whether a host is free is for `preflight`.
+    if resources.cloud is None:
+        placements = [one for one in placements if not HostSearch(one, resources, must_be_free=False).failure()]
+    return [offer_for(resources, placement) for placement in placements]
+
+
+def _placements(resources: Resources) -> list[Placement]:
+    if is_for_a_real_cloud(resources):
+        return []
+    try:
+        if resources.region:
+            pools.hosts_at(placement := Placement(resources.region, resources.zone))
+            return [placement]
+        every = pools.configured().items()
+    except CloudError as error:
+        raise InputError(str(error)) from None
+    return [Placement(p, resources.zone) for p, hosts in every if any(resources.zone in (None, h.name) for h in hosts)]
 
 
 def offer_for(resources: Resources, placement: Placement) -> Offer:

@@ -42,7 +42,8 @@ class HostTransport(SshTransport):
             "StrictHostKeyChecking": "accept-new",
         }
         if host.identity_file:
-            options |= {"IdentityFile": path_option(_key_path(host.identity_file)), "IdentitiesOnly": "yes"}
+            key_file = config.path().parent / os.path.expanduser(host.identity_file)
+            options |= {"IdentityFile": path_option(key_file), "IdentitiesOnly": "yes"}
         if moved := _moved_ssh_folder():
             moved.mkdir(mode=0o700, parents=True, exist_ok=True)
             options["UserKnownHostsFile"] = path_option(moved / "known_hosts")
@@ -85,10 +86,6 @@ def _resolve(*command: str) -> list[tuple[str, ...]]:
     except (OSError, subprocess.CalledProcessError):
         return []
     return [line.partition(" ")[::2] for line in listing.splitlines()]
-
-
-def _key_path(text: str) -> Path:
-    return config.path().parent / os.path.expanduser(text)
 
 
 def _moved_ssh_folder() -> Path | None:
