@@ -35,6 +35,10 @@ def configure(**sections):
     (home.folder() / "config.yaml").write_text(yaml.safe_dump(sections))
 
 
+def commit_settings(**sections):
+    Path("skystack.config.yaml").write_text(yaml.safe_dump(sections))
+
+
 def planned(name="dev"):
     (stack,) = skystack.plan(name, base="HEAD").stacks
     return stack
@@ -136,13 +140,13 @@ def test_refusals_and_new_consent_are_shown():
 
 
 def test_only_newly_opened_ports_and_wider_identities_are_flagged():
-    configure(aws={"ssh_ranges": "10.0.0.0/16"})
+    commit_settings(aws={"ssh_ranges": "10.0.0.0/16"})
     declare(resources={"ports": "8000-8010", "ttl": "1h"})
     assert alerts() == [("opens ports to the world", "8000-8010")]
     commit()
     declare(resources={"ports": "8005", "ttl": "1h"})
     assert alerts() == []
-    configure(
+    commit_settings(
         aws={"ssh_ranges": ["0.0.0.0/1", "128.0.0.0/1"], "port_ranges": "10.1.0.0/16", "remote_identity": "admin"}
     )
     declare(resources={"ports": [80, 8005], "ttl": "1h", "autostop": 5})
@@ -153,7 +157,7 @@ def test_only_newly_opened_ports_and_wider_identities_are_flagged():
         ("gets the right to stop and terminate its own nodes", None),
     ]
     commit()
-    configure(aws={"use_internal_ips": True, "remote_identity": "LOCAL_CREDENTIALS"})
+    commit_settings(aws={"use_internal_ips": True, "remote_identity": "LOCAL_CREDENTIALS"})
     declare(resources={"ports": 443}, file_mounts={"~/k": "~/.ssh"})
     assert [alert.kind for alert in planned().alerts] == ["identity", "lifetime", "autostop", "files"]
     declare("here", resources={"infra": "local", "cpus": None, "ports": 80, "ttl": "1h", "autostop": 5})

@@ -125,6 +125,7 @@ def _deploy(user):
         (user.own / name).write_text(text)
     user.sky("init")
     (user.cwd / "stacks/hello.yaml").unlink()
+    user.write("skystack.config.yaml", "version: 1\naws: {vpc_name: research, ssh_ranges: [203.0.113.0/24]}\n")
     user.write("code/main.txt", "from the workdir\n")
     user.write("data/input.txt", "from the mount\n")
     user.sky("compile", *(user.write(f"stacks/{name}.yaml", text) for name, text in TASKS.items()))

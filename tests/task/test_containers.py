@@ -25,7 +25,6 @@ from skystack.node_setup.containers import provide
 from skystack.node_setup.payload import Payload
 from skystack.review import prediction
 from skystack.review.model import Action
-from skystack.system import home
 from skystack.task.containers import LOGIN
 from skystack.task.model import Overrides
 from skystack_agent.containers import create, docker, state
@@ -49,7 +48,7 @@ def compiled(image="docker:app:1", options=None, previous=None, where=SMALL, **f
 
 
 def configure(options):
-    (home.folder() / "config.yaml").write_text(yaml.safe_dump({"docker": {"run_options": options}}))
+    Path("skystack.config.yaml").write_text(yaml.safe_dump({"docker": {"run_options": options}}))
 
 
 @pytest.mark.parametrize(
@@ -97,8 +96,8 @@ def test_a_tasks_run_options_replace_the_config_files_which_touch_no_cluster_wit
     assert containers.for_machines(compiled(options=[]).spec.machines, {}).options == ()
     configure("--ipc=host")
     assert containers.for_machines(compiled(previous=spec).spec.machines, {}).options == ("--ipc=host",)
-    (home.folder() / "config.yaml").unlink()
-    assert compiled(previous=spec).spec == spec
+    Path("skystack.config.yaml").unlink()
+    assert containers.for_machines(compiled(previous=spec).spec.machines, {}).options == ()
 
 
 @pytest.mark.parametrize(

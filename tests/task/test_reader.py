@@ -90,7 +90,7 @@ def test_a_resource_field_becomes_a_typed_value(line, field, value):
         ("file_mounts: {/d: {name: b, mode: mont}}", "Did you mean MOUNT?"),
         ("service: {replica_policy: {max_replicas: 2}}", "needs the field min_replicas"),
         ("service: {}\npool: {}", "cannot go with service"),
-        ("config: {aws: {}}", "config.aws: unknown field."),
+        ("config: {awz: {}}", "config.awz: unknown field. Did you mean aws?"),
         ("run: &a [*a]", "an alias that contains itself"),
         ("run: " + "[" * 70 + "]" * 70, "nested more than 64 deep"),
         (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 
 from skystack.catalog import matching
-from skystack.clouds import registry
+from skystack.clouds import config, registry
 from skystack.clouds.base import Cloud, why_cannot_stop
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Machines
@@ -25,7 +25,10 @@ NO_SERVICE_HINT = " With --no-service, the task runs once, on one cluster."
 
 
 def unsupported(task: Task) -> list[str]:
-    """Returns a line for each unsupported field. Calls no cloud and reads no local path."""
+    """Returns a line for each unsupported field. Calls no cloud and reads no local path.
+
+    Raises InputError for a key of `config` that its cloud does not know.
+    """
     place = task.places
     sections = [key for key, value in task.sections.items() if value and key != "config"]
     found = [f"{place[key]}: is not supported.{NO_SERVICE_HINT if key in REPLICATING else ''}" for key in sections]
@@ -56,24 +59,26 @@ def warn_of_managed_job_fields(task: Task, reporter: Reporter) -> None:
 
 
 def _unsupported_storage(storage: Storage) -> Iterator[str]:
-    config = storage.config or {}
+    options = storage.config or {}
     if storage.store and storage.store not in buckets.STORES:
         yield f"store: {storage.store} is not supported. Use one of {', '.join(buckets.STORES)}."
         return
     if isinstance(url := storage.source, str) and URL.match(url) and not buckets.split_url(url):
         schemes = ", ".join(f"{scheme}://" for scheme in buckets.SCHEMES.values())
         yield f"this kind of URL is not supported. Use {schemes} or https://ACCOUNT.blob.core.windows.net/."
-    for key in sorted(config.keys() - {"mount", "mount_cached"}):
+    for key in sorted(options.keys() - {"mount", "mount_cached"}):
         yield f"config.{key} is not supported for a bucket."
-    if isinstance(section := config.get("mount"), Mapping) and section.get("hf_mount_args"):
+    if isinstance(section := options.get("mount"), Mapping) and section.get("hf_mount_args"):
         yield "config.mount.hf_mount_args is not supported."
 
 
 def _unsupported_config(task: Task) -> Iterator[str]:
     """Yields the unsupported keys of `config`. A cloud's section applies only there, and does not select it."""
+    settings = config.of_task(task).entries()
     for name, section in task.config.items():
-        if isinstance(section, Mapping) and registry.has(name):
-            yield from (f"{name}.{key}" for key in section if key not in registry.load(name).traits.task_config)
+        if isinstance(section, Mapping) and name in settings:
+            supported = {*registry.load(name).traits.task_config, *settings[name].entries()}
+            yield from (f"{name}.{key}" for key in section if key not in supported)
         elif name != "docker":
             yield name
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -179,6 +179,10 @@ class Cloud(ABC):
         """Checks its section of the config file, and returns the settings that affect machines. Raises InputError."""
         section.fields([IDENTITY])
         return {}
+
+    def personal_keys(self) -> Collection[str]:
+        """Lists the keys of its section that concern only the caller. No task or project file may set them."""
+        return ()
 
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         """Fills in its defaults, and refuses with InputError what it would refuse later. Needs no credentials."""

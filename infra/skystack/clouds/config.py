@@ -4,17 +4,23 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from typing import NoReturn
 
 from skystack.clouds import base, registry
+from skystack.clouds.machines import Machines
 from skystack.errors import InputError, did_you_mean
 from skystack.system import home
+from skystack.task.containers import run_options
 from skystack.task.document import Value, parse
 from skystack.task.input_files import read_text
+from skystack.task.model import Task
 from skystack.task.resources import CLOUDS, cloud_name
+from skystack.task.sections import SKYPILOT_CONFIG
 
 TOP_LEVEL_KEYS = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
 # What every cloud takes as the value of a label.
@@ -24,11 +30,15 @@ IDENTITY = base.IDENTITY
 # The keys that every cloud's section takes.
 COMMON = (IDENTITY,)
 RUN_OPTIONS = "docker.run_options"
+# The setting in which a cluster that `launch` made keeps what its tasks' `config` said.
+FROM_TASKS = "from_tasks"
 UPLOAD, NO_UPLOAD, OWN_ROLE = "LOCAL_CREDENTIALS", "NO_UPLOAD", "SERVICE_ACCOUNT"
 # Variables, so that they reach the engine and its plugins.
 PINNED, FLAGS = "SKYSTACK_CONFIG_TEXT", "SKYSTACK_CONFIG_FLAGS"
 # Linux starts no program with a variable of more than 128 KiB.
 MAX_BYTES = 100_000
+# While a stack is compiled, the sections that its committed files give.
+stack_sections: ContextVar[Mapping[str, Value] | None] = ContextVar("stack_sections", default=None)
 
 
 def path() -> Path:
@@ -40,7 +50,7 @@ def entries() -> Mapping[str, Value]:
     """Returns the keys that have a value: the file's, overridden by those of `--config`."""
     text, flags = file_text(), os.environ.get(FLAGS)
     found = _parsed(text, str(path())) if text else {}
-    return _validated(_with_flags(found, flags)) if flags else found
+    return validated(_with_flags(found, flags), str(path())) if flags else found
 
 
 def file_text() -> str:
@@ -62,22 +72,67 @@ def _parsed(text: str, file: str) -> Mapping[str, Value]:
     documents = parse(text, file)
     if len(documents) > 1:
         documents[1].fail("a config file is one document.")
-    return _validated(documents[0].entries() if documents else {})
+    return validated(documents[0].entries() if documents else {}, file)
 
 
-def _validated(found: Mapping[str, Value]) -> Mapping[str, Value]:
+def validated(found: Mapping[str, Value], file: str) -> Mapping[str, Value]:
+    """Checks the top level of a config file, and returns the keys that have a value."""
     for key, value in found.items():
         if key not in (*TOP_LEVEL_KEYS, *CLOUDS) and not registry.has(key):
             hint = did_you_mean(cloud_name(key), [*TOP_LEVEL_KEYS, *registry.names()])
             value.fail("unknown field." + (hint or f" Expected a cloud, or one of: {', '.join(TOP_LEVEL_KEYS)}."))
     given = {key: value for key, value in found.items() if not value.is_null}
     if "version" in given and given["version"].integer(1) > FORMAT:
-        raise InputError(f"{path()}: has a newer format than this skystack reads, {FORMAT}. Upgrade skystack.")
+        raise InputError(f"{file}: has a newer format than this skystack reads, {FORMAT}. Upgrade skystack.")
     return given
 
 
-def section(cloud: str) -> Value:
-    return entries().get(cloud) or Value({}, str(path()), cloud)
+def section(name: str, sections: Mapping[str, Value] | None = None) -> Value:
+    """Returns a section of the config file, or of `sections`."""
+    found = (entries() if sections is None else sections).get(name) or Value({}, str(path()), name)
+    if sections is None and (of_stack := stack_sections.get()) is not None and registry.has(name):
+        personal = {key: value for key, value in found.entries().items() if key in registry.load(name).personal_keys()}
+        return replace(found, content=personal | section(name, of_stack).entries())
+    return found
+
+
+def has(cloud: str, key: str) -> bool:
+    """Whether a cloud's section takes this key."""
+    try:
+        registry.load(cloud).settings(Value({key: Value(None, "")}, ""))
+    except InputError:
+        return False
+    return True
+
+
+def check_shared_keys(cloud: str, given: Value) -> None:
+    """Checks the keys of a cloud's section in a file that several people use. The values may need another layer's."""
+    for key, value in given.entries().items():
+        if key in registry.load(cloud).personal_keys():
+            refuse_personal(value)
+    empty = {key: replace(value, content=None) for key, value in given.entries().items()}
+    registry.load(cloud).settings(replace(given, content=empty))
+
+
+def refuse_personal(value: Value) -> NoReturn:
+    value.fail(f"does not shape a cluster's machines, and is each user's own. Set it in {path()}.")
+
+
+def of_task(task: Task) -> Value:
+    """Returns the settings in a task's `config` that replace those of a config file, in a section for each cloud."""
+    found = {}
+    for cloud, given in task.cloud_config.items():
+        if not registry.has(cloud):
+            continue
+        # The cloud reads its `task_config` itself, and SkyPilot's other keys are reported as unsupported.
+        apart = {key for key in SKYPILOT_CONFIG.get(cloud, ()) if not has(cloud, key)}
+        apart |= registry.load(cloud).traits.task_config
+        own = {key: value for key, value in given.entries().items() if key not in apart}
+        found[cloud] = replace(given, content=own)
+        check_shared_keys(cloud, found[cloud])
+        if IDENTITY in own and UPLOAD in (word for _, word in _identity_rules(own[IDENTITY])):
+            own[IDENTITY].fail(f"a task cannot ask for your credentials. Set {UPLOAD} in a config file.")
+    return Value(found, "config")
 
 
 def cloud_in(value: Value) -> str:
@@ -113,15 +168,18 @@ def wants_ssh_config() -> bool:
     return "ssh_config" not in entries() or entries()["ssh_config"].boolean()
 
 
-def identity(cloud: str, cluster: str) -> str:
+def identity(cloud: str, cluster: str, sections: Mapping[str, Value] | None = None) -> str:
     """Returns a cloud's `remote_identity` for a cluster: one of the three keywords, or the name of an identity."""
-    given = section(cloud).entries().get(IDENTITY)
-    if given is None or given.is_null:
-        return OWN_ROLE
-    if not given.is_list:
-        return _identity(given)
-    rules = [(glob, _identity(value)) for item in given.items() for glob, value in item.entries().items()]
+    rules = _identity_rules(section(cloud, sections).entries().get(IDENTITY))
     return next((value for glob, value in rules if fnmatchcase(cluster, glob)), OWN_ROLE)
+
+
+def _identity_rules(given: Value | None) -> list[tuple[str, str]]:
+    if given is None or given.is_null:
+        return []
+    if not given.is_list:
+        return [("*", _identity(given))]
+    return [(glob, _identity(value)) for item in given.items() for glob, value in item.entries().items()]
 
 
 def _identity(value: Value) -> str:
@@ -132,19 +190,35 @@ def _identity(value: Value) -> str:
     return word if word in (UPLOAD, NO_UPLOAD, OWN_ROLE) else text
 
 
-def docker_settings() -> dict[str, str]:
-    from skystack.task.containers import run_options
-
-    given = section("docker").record({"run_options": run_options})
+def docker_settings(sections: Mapping[str, Value] | None = None) -> dict[str, str]:
+    given = section("docker", sections).record({"run_options": run_options})
     return {RUN_OPTIONS: json.dumps(given["run_options"])} if given.get("run_options") else {}
 
 
-def machine_settings(cloud: str, cluster: str) -> dict[str, str]:
-    """Returns all the settings in the file that affect a cluster's machines."""
-    found = registry.load(cloud).settings(section(cloud)) | docker_settings()
-    chosen = identity(cloud, cluster)
+def machine_settings(cloud: str, cluster: str, sections: Mapping[str, Value] | None = None) -> dict[str, str]:
+    """Returns all the settings in the file, or in `sections`, that affect a cluster's machines."""
+    found = registry.load(cloud).settings(section(cloud, sections)) | docker_settings(sections)
+    chosen = identity(cloud, cluster, sections)
     # The other two words ask for nothing that a cluster does not have by default.
     return found if chosen in (OWN_ROLE, NO_UPLOAD) else found | {IDENTITY: chosen}
+
+
+def launch_settings(cloud: str, cluster: str, task: Task, kept: Machines | None) -> dict[str, str]:
+    """Returns the settings for `launch`: the file's, then the task's, then those of `--config`.
+
+    What an earlier task set on the `kept` machines holds until a task sets it again, so a bare command changes nothing.
+    """
+    earlier = kept.setting(FROM_TASKS) if kept and kept.cloud == cloud else None
+    own = section(cloud, of_task(task).entries()).over(parse(earlier, cluster)[0] if earlier else None)
+    if not own.entries():
+        return machine_settings(cloud, cluster)
+    sections = {**entries(), cloud: own.over(section(cloud))}
+    sections = {
+        key: value for key, value in _with_flags(sections, os.environ.get(FLAGS, "[]")).items() if not value.is_null
+    }
+    return machine_settings(cloud, cluster, sections) | {
+        FROM_TASKS: json.dumps(own.plain(), sort_keys=True, ensure_ascii=False)
+    }
 
 
 FLAG = "--config"
@@ -171,7 +245,7 @@ def _with_flags(base: Mapping[str, Value], flags: str) -> dict[str, Value]:
     """Overrides `base` with the flags. Maps are merged by key, other values are replaced, and an empty one removes."""
     merged = Value(dict(base), FLAG)
     for layer in _flag_layers(flags):
-        merged = _merged(merged, layer)
+        merged = layer.over(merged)
     return merged.entries()
 
 
@@ -205,10 +279,3 @@ def _with_path(value: Value, path: str) -> Value:
     elif isinstance(content, list):
         content = [_with_path(item, f"{path}[{number}]") for number, item in enumerate(content)]
     return replace(value, content=content, origin=FLAG, path=path)
-
-
-def _merged(below: Value | None, above: Value) -> Value:
-    if not (below and below.is_map and above.is_map):
-        return above
-    changed = {key: _merged(below.entries().get(key), value) for key, value in above.entries().items()}
-    return replace(below, content=below.entries() | changed)

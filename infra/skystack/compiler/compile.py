@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skystack.catalog import network_tier
-from skystack.catalog.ranking import rank
+from skystack.catalog.ranking import Candidate, rank
 from skystack.catalog.support import mount_problem, unsupported, warn_of_managed_job_fields
-from skystack.clouds import config, registry
+from skystack.clouds import registry
 from skystack.clouds.features import Capacity, Prices
 from skystack.clouds.machines import Machines
 from skystack.compiler import buckets, hashing, policy
@@ -18,6 +18,7 @@ from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.policy import Amendments
 from skystack.compiler.project import Project, is_private
 from skystack.compiler.spec import FORMAT, ClusterSpec, GitWorkdir, JobSpec, Mount, RuntimeSpec, Source
+from skystack.compiler.stack_settings import StackSettings
 from skystack.errors import InputError
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
@@ -173,13 +174,16 @@ def compile_source(
     previous: ClusterSpec | None,
     reporter: Reporter = SILENT,
     rerun: int = 0,
+    *,
+    repin: bool = False,
 ) -> Compiled:
     """Compiles a project's task, keeping the previous placement while it still satisfies the task.
 
-    The previous settings stay too unless this machine's config file has a section for the cloud, and a policy's
-    previous amendments unless it has a policy, so that a machine without either gets the same spec.
+    A policy's previous amendments stay too unless this machine has a policy, so that one without gets the same spec.
     """
     rules, task = policy.current(), load_source(project, source)
+    settings = StackSettings.read(project.root, cluster, task).after(previous)
+    previous = None if repin else previous
     warn_of_managed_job_fields(task, reporter)
     for hint in task.hints:
         reporter.note(hint)
@@ -188,18 +192,17 @@ def compile_source(
     runtime = compile_runtime(task, project, project.root / source.directory)
     check_hashed(runtime, project)
 
-    def settings(cloud: str) -> Mapping[str, str]:
-        if previous and previous.machines.cloud == cloud and cloud not in config.entries():
-            return from_pairs(previous.machines.settings) | config.docker_settings()
-        return config.machine_settings(cloud, cluster)
+    @settings.in_effect()
+    def ranked() -> Sequence[Candidate]:
+        return rules.allowed_candidates(rank(task, runtime.destinations, reporter), task, amendments)
 
-    placer = Placer(
-        task, lambda: rules.allowed_candidates(rank(task, runtime.destinations, reporter), task, amendments), settings
-    )
+    placer = Placer(task, ranked, settings.of)
     choice = placer.choose(Pin(previous.machines, previous.price, is_declared=True) if previous else None)
     amendments = amendments.without_unused_defaults(choice.machines)
     choice = rules.finalise(choice, amendments, "The stack is pinned there. `compile --repin` chooses afresh.")
     amendments.announce(reporter)
+    settings.announce(choice.machines, reporter)
+    source = replace(source, settings=tuple(sorted(settings.committed(choice.machines.cloud))))
     if warning := network_tier.warning(choice.machines, choice.resources):
         reporter.warn(warning)
     source = replace(source, defaults=to_pairs(amendments.defaults), amendments=to_pairs(amendments.forced))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from skystack.catalog import matching, network_tier
 from skystack.catalog.ranking import Candidate, offers_of
@@ -104,7 +105,7 @@ class Placer:
     task: Task
     # Called only when the pin will not do, since ranking reads the catalog and asks the clouds.
     ranked: Callable[[], Sequence[Candidate]]
-    # What the config file says about the machines, by cloud.
+    # The machines' settings, by cloud.
     settings: Callable[[str], Mapping[str, str]]
 
     def __post_init__(self) -> None:
@@ -162,8 +163,9 @@ class Placer:
     def _settings(self, kept: Machines, resources: Resources) -> tuple[str, ...]:
         found = {key: text for key, text in self.settings(kept.cloud).items() if not key.startswith(TASK_PREFIX)}
         found |= {key: text for key, text in from_pairs(kept.settings).items() if key.startswith(TASK_PREFIX)}
-        section = self.task.config.get(kept.cloud)
-        given = {**(section if isinstance(section, Mapping) else {}), "volumes": resources.task_volumes}
+        section: Any = self.task.config.get(kept.cloud, {})
+        keys = registry.load(kept.cloud).traits.task_config
+        given = {key: section.get(key) for key in keys} | {"volumes": resources.task_volumes}
         found |= {
             TASK_PREFIX + key: json.dumps(value, sort_keys=True) for key, value in given.items() if value is not None
         }

@@ -12,6 +12,8 @@ NAME = "skystack"
 FILE = "Pulumi.yaml"
 # Since the names are the same, this file's random id tells one project's clusters from another's.
 ID_FILE = "infra/project-id"
+# The settings that all of the project's stacks share.
+SETTINGS_FILE = "skystack.config.yaml"
 
 
 @dataclass(frozen=True)

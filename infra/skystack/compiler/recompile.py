@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skystack.catalog.ranking import Candidate, rank
-from skystack.compiler.codec import differences, encode, from_pairs
+from skystack.compiler.codec import differences, encode
 from skystack.compiler.compile import (
     Compiled,
     check_hashed,
@@ -16,8 +16,9 @@ from skystack.compiler.compile import (
 )
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.policy import Policy
-from skystack.compiler.project import Project, lies_outside
+from skystack.compiler.project import SETTINGS_FILE, Project, lies_outside
 from skystack.compiler.spec import ClusterSpec
+from skystack.compiler.stack_settings import StackSettings
 from skystack.errors import InputError, PolicyError
 from skystack.system.reporting import SILENT
 
@@ -38,8 +39,8 @@ def check_up_to_date(
 ) -> Compiled:
     """Compiles the spec's task, and raises StaleError if the result differs, or PolicyError if it is not allowed.
 
-    Given `within`, it asks no cloud and reads no file outside that folder. The settings and amendments that were
-    reviewed count, whatever this machine's config file says. Its policy may refuse them, but cannot change them.
+    Given `within`, it asks no cloud and reads no file outside that folder. The amendments that were reviewed
+    count. This machine's policy may refuse them, but cannot change them.
     """
     assert spec.source
     try:
@@ -72,6 +73,9 @@ def _recompile(
         digests = (mount.digest for mount in spec.runtime.local_files if mount.source == stored and mount.digest)
         return next(digests, "unread") if lies_outside(project.locate(stored), within) else None
 
+    settings = StackSettings.read(project.root, name, task, within=within).after(spec)
+
+    @settings.in_effect()
     def ranked() -> Sequence[Candidate]:
         if within:
             raise _mismatch_error(name, spec, ["resources"], amendments.forced != recorded.forced)
@@ -79,8 +83,7 @@ def _recompile(
 
     runtime = compile_runtime(task, project, project.root / source.directory, known_digest)
     check_hashed(runtime, project)
-    settings = from_pairs(spec.machines.settings)
-    placer = Placer(task, ranked, lambda cloud: settings if cloud == spec.machines.cloud else {})
+    placer = Placer(task, ranked, settings.of)
     choice = placer.choose(Pin(spec.machines, spec.price, is_declared=True))
     amendments = amendments.without_unused_defaults(choice.machines)
     choice = Policy().finalise(choice, amendments)
@@ -91,4 +94,5 @@ def _mismatch_error(
     name: str, spec: ClusterSpec, causes: Sequence[str], is_amended: bool, fresh: ClusterSpec | None = None
 ) -> StaleError:
     task = f"{spec.source and spec.source.task}{', as the policy amends it,' if is_amended else ''}"
+    task += f" or {SETTINGS_FILE}" if "machines.settings" in causes else ""
     return StaleError(f"{task} no longer matches the stack {name}: {', '.join(causes)}. {ADVICE}", fresh)

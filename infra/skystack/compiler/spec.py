@@ -110,6 +110,8 @@ class Source:
     # What an admin policy has filled in, and what it has set.
     defaults: tuple[str, ...] = ()
     amendments: tuple[str, ...] = ()
+    # The keys of the machines' settings that committed files gave. Any other is from an earlier release, and is kept.
+    settings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from skystack.compiler import hashing, task_files
-from skystack.compiler.project import FILE, ID_FILE, Project
+from skystack.compiler.project import FILE, ID_FILE, SETTINGS_FILE, Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.files import digests
 from skystack.files.git import Repository
@@ -17,7 +17,7 @@ from skystack.files.tree import Tree, hash_listing
 # What git, Pulumi, skystack, Python and the Finder write by themselves, in any folder.
 BOOKKEEPING = re.compile(r"(^|/)(\.git|\.pulumi|\.skystack|__pycache__|\.DS_Store)(/|$)")
 # These deploy a job, and are no part of it. Each may be a folder.
-IN_PROJECT = (FILE, ID_FILE, "infra/__main__.py", "infra/plugin")
+IN_PROJECT = (FILE, ID_FILE, SETTINGS_FILE, "infra/__main__.py", "infra/plugin")
 IN_REPOSITORY = (".github", ".gitlab-ci.yml")
 # Where the output of a plan or an update is usually sent. If it counted, each update would call for the next.
 OUTPUT = re.compile(

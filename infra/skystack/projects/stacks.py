@@ -100,16 +100,16 @@ def _compile_spec(
     rerun: bool,
 ) -> ClusterSpec:
     """Compiles a task. A path that 0.1.0 took for private stays so until setup or the job would run again anyway."""
-    previous, reruns = None if repin else before, (before.job.rerun if before and before.job else 0) + rerun
+    reruns = (before.job.rerun if before and before.job else 0) + rerun
     kept = project.keeping_private(before.runtime.sources if before and not rerun else ())
-    spec = compile_source(kept, name, source, previous, reporter, reruns).spec
+    spec = compile_source(kept, name, source, before, reporter, reruns, repin=repin).spec
     if not before or not any(project.is_reviewed(project.locate(path)) for path in kept.kept_private):
         return spec
     if (spec.hashes, spec.job and spec.job.key) != (before.hashes, before.job and before.job.key):
-        return compile_source(project, name, source, previous, SILENT, reruns).spec
+        return compile_source(project, name, source, before, SILENT, reruns, repin=repin).spec
     # A private path need not exist here.
     with suppress(InputError):
-        reviewed = compile_source(project, name, source, previous, SILENT, reruns).spec
+        reviewed = compile_source(project, name, source, before, SILENT, reruns, repin=repin).spec
         if paths := sorted({*spec.runtime.sources} - {*reviewed.runtime.sources}):
             reporter.warn(
                 f"The stack {name} finds {', '.join(paths)} through your home folder, so it works in no "

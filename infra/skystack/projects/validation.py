@@ -33,6 +33,6 @@ def validate(*files: str | os.PathLike[str]) -> list[Validation]:
 def _validate(path: str) -> Validation:
     try:
         pipeline = read_pipeline(input_files.read(Path(path)), str(Path(path)), more_clouds=registry.names)
+        return Validation(path, None, tuple(unsupported_pipeline(pipeline)), pipeline.tasks)
     except InputError as error:
         return Validation(path, str(error))
-    return Validation(path, None, tuple(unsupported_pipeline(pipeline)), pipeline.tasks)

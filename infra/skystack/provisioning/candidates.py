@@ -6,6 +6,7 @@ A dry run of a new cluster needs nothing else, so what reaches clusters is impor
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skystack.catalog import network_tier
@@ -20,7 +21,9 @@ from skystack.compiler.compile import Compiled, compile_task
 from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.policy import Amendments, Policy
 from skystack.compiler.policy import current as current_policy
+from skystack.compiler.project import Project
 from skystack.compiler.spec import RuntimeSpec
+from skystack.compiler.stack_settings import StackSettings
 from skystack.errors import CloudError, InputError, UnreachableError
 from skystack.files import workdir
 from skystack.node_setup.payload import Payload
@@ -52,7 +55,10 @@ class SpecBuilder:
     def __post_init__(self) -> None:
         self._has_announced = self._has_noted_ports = False
         self._network_warnings: dict[Machines, str | None] = {}
-        self._placer = Placer(self.task, lambda: self.candidates, partial(config.machine_settings, cluster=self.name))
+        self._placer = Placer(self.task, lambda: self.candidates, self._settings)
+        # The machines that the cluster has, and whether a stack file declares them.
+        self._existing: Machines | None = None
+        self._is_declared = False
 
     @cached_property
     def candidates(self) -> Sequence[Candidate]:
@@ -80,8 +86,15 @@ class SpecBuilder:
             from skystack.clusters import lookup
 
             if not record.ending and (machines := lookup.machines_of(record)):
+                self._existing, self._is_declared = machines, record.is_declared
                 pin = Pin(machines, record.price, keeps_ports=partial(self._keeps_ports, record))
         return self._compiled(self._placer.choose(pin))
+
+    def _settings(self, cloud: str) -> dict[str, str]:
+        if self._existing and self._is_declared:
+            root = Project.around(Path.cwd()).root
+            return StackSettings.read(root, self.name, self.task).keeping(self._existing).of(cloud)
+        return config.launch_settings(cloud, self.name, self.task, self._existing)
 
     def for_candidate(self, candidate: Candidate) -> Compiled:
         return self._compiled(self._placer.take(candidate))

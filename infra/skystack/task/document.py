@@ -162,6 +162,13 @@ class Value:
                 return literal
         return self.content
 
+    def over(self, below: "Value | None") -> "Value":
+        """Lays this value over another. Two maps are merged by key, and anything else replaces what is below it."""
+        if not (below and below.is_map and self.is_map):
+            return self
+        changed = {key: value.over(below.entries().get(key)) for key, value in self.entries().items()}
+        return replace(below, content=below.entries() | changed)
+
     def rewritten(self, rewrite: Callable[[str], str]) -> "Value":
         """Returns a copy with every key and text passed through a function."""
         if isinstance(self.content, dict):

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skystack.task.document import Value
 
 WORKDIR = "~/sky_workdir"
 DEFAULT_IDLE_MINUTES = 5
@@ -144,6 +148,8 @@ class Task:
     file_mounts: Mapping[str, str | Storage] = field(default_factory=dict)
     # The format's other top-level fields (`service`, `config` and so on), checked and typed.
     sections: Mapping[str, object] = field(default_factory=dict)
+    # The clouds' sections of `config`, as they were written.
+    cloud_config: Mapping[str, "Value"] = field(default_factory=dict, compare=False, repr=False)
     # Secrets that a path refers to. They are never filled in, since paths are stored in the clear.
     secrets_in_paths: tuple[str, ...] = ()
     # Notes for the user about fields that have an old name.

@@ -12,7 +12,7 @@ from skystack.task.document import MAX_CHARACTERS, Value, parse
 from skystack.task.model import Overrides, Pipeline, Task
 from skystack.task.resources import FIELDS as RESOURCE_FIELDS
 from skystack.task.resources import MoreClouds, read_resources
-from skystack.task.sections import REPLICATING, SECTIONS
+from skystack.task.sections import REPLICATING, SECTIONS, SKYPILOT_CONFIG
 
 OVERRIDABLE = ("name", "num_nodes", "workdir")
 FIELDS = (*OVERRIDABLE, "setup", "run", "envs", "secrets", "resources", "file_mounts", *SECTIONS)
@@ -122,6 +122,7 @@ def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Tas
     if volumes := sections.pop("volumes", None):
         where = {"task_volumes": places["volumes"]}
         resources = tuple(replace(one, task_volumes=volumes, places={**one.places, **where}) for one in resources)
+    config = given["config"].entries() if "config" in given else {}
     return Task(
         name=overrides.fields.get("name", name),
         num_nodes=given["num_nodes"].integer(1) if "num_nodes" in given else 1,
@@ -134,6 +135,7 @@ def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Tas
         ordered=ordered,
         file_mounts=mounts.read_file_mounts(mounted, "workdir" in given),
         sections=sections,
+        cloud_config={key: value for key, value in config.items() if key in SKYPILOT_CONFIG and not value.is_null},
         secrets_in_paths=tuple(sorted(in_paths)),
         places=places,
         hints=hints,

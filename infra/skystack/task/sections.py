@@ -104,19 +104,18 @@ POD: dict[str, Reader] = {
     **_each(typed_map, "custom_metadata pod_config"),
     "provision_timeout": lambda v: v.integer(-1),
 }
-CONFIG = {
-    "hooks": _hooks,
-    "docker": _record({"run_options": run_options}),
-    "nvidia_gpus": _record({"disable_ecc": Value.boolean}),
-    "kubernetes": _record(
+# What SkyPilot takes in a cloud's section of a task's `config`.
+SKYPILOT_CONFIG: dict[str, dict[str, Reader]] = {
+    "aws": {},
+    "kubernetes": (
         {
             **POD,
             **_each(_any_map, "dws kueue quota"),
             **_each(Value.plain, "remote_identity enable_docker set_pod_resource_limits"),
         }
     ),
-    "ssh": _record(POD),
-    "gcp": _record(
+    "ssh": POD,
+    "gcp": (
         {
             **_each(Value.text, "vpc_name placement_policy"),
             **_each(Value.boolean, "enable_gvnic enable_gpu_direct"),
@@ -124,7 +123,20 @@ CONFIG = {
             "managed_instance_group": _record(_each(Value.integer, "run_duration provision_timeout")),
         }
     ),
-    "azure": _record({"remote_identity": Value.plain, "vpc_name": Value.text}),
+    "azure": {"remote_identity": Value.plain, "vpc_name": Value.text},
+}
+
+
+def _cloud_section(known: Mapping[str, Reader]) -> Reader:
+    """Returns a reader that leaves the keys which SkyPilot does not have for the cloud to check."""
+    return lambda value: value.record(dict.fromkeys(value.entries(), Value.plain) | dict(known))
+
+
+CONFIG = {
+    "hooks": _hooks,
+    "docker": _record({"run_options": run_options}),
+    "nvidia_gpus": _record({"disable_ecc": Value.boolean}),
+    **{cloud: _cloud_section(known) for cloud, known in SKYPILOT_CONFIG.items()},
     "vast": _record({"datacenter_only": Value.boolean, "create_instance_kwargs": _any_map}),
     "slurm": _record({"sbatch_options": _any_map, "quota": Value.plain, "cpu_partition": Value.text}),
     "active_workspace": Value.text,

@@ -8,10 +8,8 @@ from skystack.clouds.aws import hardware
 from skystack.clouds.aws.hardware import Disk
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
-from skystack.compiler import recompile
 from skystack.compiler.codec import encode
 from skystack.compiler.compile import compile_source
-from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project
 from skystack.compiler.replacement import consent_for
 from skystack.compiler.spec import Source
@@ -83,23 +81,6 @@ def test_every_disk_is_within_the_limits_of_gp3(size, tier):
 @pytest.mark.parametrize(("tier", "monthly"), [("low", 8), (None, 8 + 2.5 + 3.72), ("best", 8 + 65 + 35)])
 def test_a_disk_costs_its_size_and_the_speed_beyond_the_free(tier, monthly):
     assert disk(100, tier).price * 730 == pytest.approx(monthly)
-
-
-def test_a_stack_keeps_its_settings_on_a_machine_whose_config_says_nothing_of_the_cloud():
-    configure("aws: {vpc_name: lab, remote_identity: trainer}")
-    first = compiled("cpus: 2")
-    assert first.machines.settings == ("remote_identity=trainer", "vpc_name=lab")
-    configure("owner: ci")
-    assert compiled("cpus: 2", first) == first
-    assert compiled("cpus: 8", first).machines.settings == first.machines.settings
-
-
-def test_another_config_changes_a_stack_at_compile_and_never_at_deployment():
-    configure("aws: {vpc_name: lab}")
-    first = compiled("cpus: 2")
-    configure("aws: {vpc_name: other}")
-    assert compiled("cpus: 2", first).machines.settings == ("vpc_name=other",)
-    assert recompile.check_up_to_date(Project.around(Path.cwd()), "dev", first, Policy()).spec == first
 
 
 @pytest.mark.parametrize(

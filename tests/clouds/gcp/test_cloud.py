@@ -44,8 +44,7 @@ ACCOUNT = "team@p.iam.gserviceaccount.com"
 def compiled(resources="cpus: 2", section="{}"):
     if not Path("Pulumi.yaml").exists():
         skystack.init()
-    config.path().parent.mkdir(exist_ok=True)
-    config.path().write_text(f"gcp: {section}")
+    Path("skystack.config.yaml").write_text(f"gcp: {section}")
     Path("task.yaml").write_text(f"resources: {{infra: gcp, {resources}}}")
     return compile_source(Project.around(Path.cwd()), "dev", Source(task="task.yaml"), None).spec.machines
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from skystack.clouds import config
 from skystack.clouds.common import settings
 from skystack.clouds.machines import Machines
 from skystack.errors import InputError
@@ -54,5 +53,5 @@ def named_identity(machines: Machines) -> str | None:
     """Returns the managed identity that `remote_identity` names, if any. Raises InputError if it is malformed."""
     identity = settings.named_identity(machines)
     if identity and not _has_form(identity, IDENTITY):
-        raise InputError(f'{config.path()}: azure.remote_identity: expected {IDENTITY}, found "{identity}".')
+        raise InputError(f'azure.remote_identity: expected {IDENTITY}, found "{identity}".')
     return identity

@@ -38,6 +38,9 @@ class LazyCloud(Cloud):
     def settings(self, section: Value) -> dict[str, str]:
         return _own(self, "settings:SECTION").of_machines(section)
 
+    def personal_keys(self) -> list[str]:
+        return [*_own(self, "settings:SECTION").caller_keys, "ssh_proxy_command"]
+
     def shape(self, machines: Machines, resources: Resources) -> Machines:
         return _own(self, "validation:shape")(machines, resources)
 

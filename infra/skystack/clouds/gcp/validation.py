@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from skystack.clouds import config
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.common.validation import Validator
 from skystack.clouds.features import Access
@@ -49,9 +48,7 @@ def _with_account(machines: Machines) -> tuple[str, ...]:
     if (identity := named_identity(machines)) is None:
         return tuple(others)
     if not settings.EMAIL.fullmatch(identity):
-        raise InputError(
-            f'{config.path()}: gcp.remote_identity: "{identity}" is not a service account\'s email address.'
-        )
+        raise InputError(f'gcp.remote_identity: "{identity}" is not a service account\'s email address.')
     return tuple(sorted([*others, f"{settings.ACCOUNT}={identity}"]))
 
 

@@ -60,11 +60,12 @@ def search(resources: Resources) -> tuple[list[Offer], list[str]]:
     except CloudError as error:
         # As an unusable offer it comes last, so the task's other alternatives still get their turn.
         return ([offer_for(resources, asked)], []) if resources.cloud else ([], [str(error)])
-    found = in_parallel(lambda placement: _offer_or_problem(resources, placement), placements)
+    autoscaler = settings.SECTION.current().get("autoscaler")
+    found = in_parallel(lambda placement: _offer_or_problem(resources, placement, autoscaler), placements)
     return [one for one in found if isinstance(one, Offer)], [one for one in found if isinstance(one, str)]
 
 
-def _offer_or_problem(resources: Resources, placement: Placement) -> Offer | str:
+def _offer_or_problem(resources: Resources, placement: Placement, autoscaler: str | None) -> Offer | str:
     def machines(offer: Offer) -> Machines:
         return replace(Machines.of(offer, 1), disk_size=resources.disk_size)
 
@@ -81,7 +82,7 @@ def _offer_or_problem(resources: Resources, placement: Placement) -> Offer | str
         shrunk = ((host, offer_for(resources, placement, host)) for host in listed)
         fitting = (one for host, one in shrunk if one.cpus and one.memory and host.room(machines(one)))
         offer = max(fitting, key=lambda one: (one.cpus, one.memory), default=offer)
-    return hosts.shortfall(listed, machines(offer), settings.SECTION.current().get("autoscaler")) or offer
+    return hosts.shortfall(listed, machines(offer), autoscaler) or offer
 
 
 def _stock_in_context(placement: Placement) -> list[Stock]:

@@ -61,6 +61,9 @@ class SshCloud(OwnMachinesCloud):
 
         return claims.account()
 
+    def personal_keys(self) -> list[str]:
+        return ["pools"]
+
     def settings(self, section: Value) -> dict[str, str]:
         from skystack.clouds.ssh import pools
 
