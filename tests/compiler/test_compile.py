@@ -80,6 +80,12 @@ def test_overrides_are_kept_until_they_are_dropped(team):
     team.sky("compile", TASK, "--env", "A=1")
     team.sky("compile", TASK)
     assert spec(team)["runtime"]["envs"] == ["A=1"]
+    team.sky("compile", TASK, "--env", "B=2", "--cpus", "1", "--infra", "local")
+    team.sky("compile", TASK, "--cloud", "local", "--disk-size", "1")
+    assert spec(team)["runtime"]["envs"] == ["A=1", "B=2"]
+    assert "Did you mean disk-size?" in team.sky("compile", TASK, "--unset", "disksize", code=2).stderr
+    team.sky("compile", TASK, "--unset", "B", "--unset", "disk-size")
+    assert (spec(team)["source"]["envs"], spec(team)["source"]["fields"]) == (["A=1"], ["cloud=local", "cpus=1"])
     team.sky("compile", TASK, "--no-overrides", code=2)
 
 

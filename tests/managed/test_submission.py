@@ -192,6 +192,15 @@ def test_a_queued_deletion_of_all_buckets_spares_later_ones(queue, monkeypatch):
     assert (deleted[:], delete().error, deleted) == ([], None, ["early"])
 
 
+def test_a_job_keeps_the_base_of_its_task():
+    write("tasks/base.yaml", LOCAL)
+    write("tasks/t.yaml", "extends: base.yaml\nsetup: own")
+    job = skystack.jobs_launch("tasks/t.yaml", detach=True)
+    os.remove("tasks/base.yaml")
+    task = submission.load(job.cluster).task(0, job.cluster)
+    assert (task.run, task.setup) == ("x", "own")
+
+
 def test_the_files_of_a_submission_that_was_killed_are_removed_after_a_day():
     old = submit()
     for name in "killed", "under-way":

@@ -7,6 +7,7 @@ import socket
 from dataclasses import replace
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 from markdown_it import MarkdownIt
@@ -364,3 +365,47 @@ def test_a_plan_names_changed_buckets_and_the_rights_that_they_bring():
         Cause("file_mounts./in", "s3://set/v1 (COPY)", "s3://set/v2 (MOUNT)"),
         Cause("file_mounts./out", "runs (MOUNT, not persistent, uploads data)", None),
     )
+
+
+def test_a_base_is_no_stack_and_its_edit_makes_its_variants_stale(tmp_path_factory):
+    Path("stacks/base.yaml").write_text(yaml.safe_dump(BASE))
+    Path("stacks/prod.yaml").write_text("extends: base.yaml\nenvs: {B: 2}")
+    skystack.compile("stacks/prod.yaml")
+    commit()
+    assert not skystack.plan(base="HEAD").has_changes
+    Path("stacks/base.yaml").write_text(yaml.safe_dump(BASE | {"setup": "new"}))
+    assert (planned("prod").action, planned("prod").causes) == (Action.STALE, (Cause("setup", "a", "new"),))
+    (outside := tmp_path_factory.mktemp("outside") / "private.yaml").write_text("hunter2: a")
+    Path("stacks/prod.yaml").write_text(f"extends: {outside}")
+    assert "lies outside the repository" in planned("prod").refusal
+    assert skystack.plan(base="HEAD").uncompiled == ("stacks/base.yaml",)
+
+
+@pytest.mark.parametrize(
+    ("key", "problem"),
+    [
+        ("skystack:wiat", "unknown key. Did you mean wait?"),
+        ("skystak:wait", "unknown key. Did you mean skystack:wait?"),
+        ("num_nodes", "unknown key. A cluster is set in its task file."),
+        ("skystack:secret.TOKN", "the task has no such secret. Did you mean TOKEN?"),
+        ("skystack:secret.OTHER", None),
+        ("aws:profile", None),
+    ],
+)
+def test_an_unknown_key_in_a_stacks_config_is_an_error(key, problem):
+    declare(secrets={"TOKEN": None})
+    STACK_FILE.write_text(STACK_FILE.read_text().replace("config:\n", f"config:\n  {key}: a\n", 1))
+    error = planned().error
+    assert error.startswith(f"{STACK_FILE}:2: config.{key}: {problem}") if problem else error is None
+
+
+def test_a_cluster_that_ends_itself_is_priced_at_its_most():
+    def costs(*names):
+        lines = click.unstyle(plan_text.render(skystack.plan(*names, base="HEAD"))).splitlines()
+        return [line.rstrip(".").partition("an hour, ")[2] for line in lines if "ost: " in line]
+
+    declare("brief", {"ttl": "10h"})
+    declare("idle", {"autostop": 10})
+    assert costs("brief") == ["at most $0.00 -> $1.37 in all"] * 2
+    assert costs("idle") == ["at most $0 -> $100 a month if never idle", "at most $0 -> $100 a month (+$100)"]
+    assert costs()[-1] == "$100 a month -> at most $201 a month (+$101)"

@@ -221,7 +221,8 @@ def stack_as_json(stack: "StackPlan") -> Json:
 
 
 def costs_as_json(plan: "Plan | StackPlan") -> Json:
-    def figures(bill: "Bill") -> dict[str, float]:
-        return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2)}
+    def figures(bill: "Bill") -> Json:
+        limit = {"limit": bill.limit, "at_most": bill.at_most and round(bill.at_most, 2)} if bill.limit else {}
+        return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2), **limit}
 
     return {"cost_before": figures(plan.cost_before), "cost_after": figures(plan.cost_after)}

@@ -32,7 +32,7 @@ def unsupported(task: Task) -> list[str]:
     place = task.places
     sections = [key for key, value in task.sections.items() if value and key != "config"]
     found = [f"{place[key]}: is not supported.{NO_SERVICE_HINT if key in REPLICATING else ''}" for key in sections]
-    found += [f"{place['config']}.{path}: is not supported." for path in _unsupported_config(task)]
+    found += [f"{place['config.' + path]}: is not supported." for path in _unsupported_config(task)]
     for destination, source in task.file_mounts.items():
         if isinstance(source, Storage):
             found += [f"{place['file_mounts.' + destination]}: {line}" for line in _unsupported_storage(source)]

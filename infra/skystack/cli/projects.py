@@ -106,16 +106,14 @@ def _describe_workflows(workflows: "Workflows", trust: str | None) -> None:
 @click.option("--replace", is_flag=True, help="Allow replacing nodes, or making an ended cluster again.")
 @click.option("--rerun", is_flag=True, help="Make the next `pulumi up` run the job again.")
 @click.option("--force-setup", is_flag=True, help="Make the next `pulumi up` run setup again.")
-@click.option("--no-overrides", is_flag=True, help="Drop the overrides that earlier flags left in the stack file.")
+@click.option("--unset", multiple=True, metavar="NAME", help="Drop one override, such as gpus or a variable.")
+@click.option("--no-overrides", is_flag=True, help="Drop all overrides that earlier flags left in the stack file.")
 @task_options.overrides
 @task_options.ttl
 @options.common
-def compile(tasks: tuple[str, ...], check: bool, no_overrides: bool, as_json: bool, **flags: Any) -> int:
+def compile(tasks: tuple[str, ...], check: bool, as_json: bool, **flags: Any) -> int:
     """Without TASKS, every stack of the project is compiled again. Needs no cloud credentials."""
     arguments = task_options.collect(flags)
-    # Without any, the stack file keeps those of earlier flags.
-    if not (no_overrides or arguments["overrides"] or arguments["envs"]):
-        del arguments["overrides"], arguments["envs"]
     with Console() as console:
         stacks = skystack.compile(*tasks, check=check, reporter=console, **arguments)
     if as_json:

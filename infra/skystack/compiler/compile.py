@@ -16,13 +16,13 @@ from skystack.compiler import buckets, hashing, policy
 from skystack.compiler.codec import encode, from_pairs, to_pairs
 from skystack.compiler.placement import Choice, Pin, Placer
 from skystack.compiler.policy import Amendments
-from skystack.compiler.project import Project, is_private
+from skystack.compiler.project import Project, is_private, lies_outside
 from skystack.compiler.spec import FORMAT, ClusterSpec, GitWorkdir, JobSpec, Mount, RuntimeSpec, Source
 from skystack.compiler.stack_settings import StackSettings
 from skystack.errors import InputError
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import git, reader
+from skystack.task import extends, git, reader
 from skystack.task.containers import with_password_secret
 from skystack.task.model import GitSource, Overrides, Resources, Task
 from skystack.task.mounts import normalise
@@ -60,12 +60,19 @@ class Compiled:
             raise InputError(problem)
 
 
-def load_task(path: Path | None, command: str | None, overrides: Overrides) -> Task:
+def load_task(path: Path | None, command: str | None, overrides: Overrides, within: Path | None = None) -> Task:
+    """Reads a task file or a command. Given `within`, no base outside that folder is read."""
+
+    def read_base(base: str) -> str:
+        if lies_outside(Path(os.path.expanduser(base)), within):
+            raise InputError(f"{base}: lies outside the repository.")
+        return extends.read_base(base)
+
     if path is None:
         return with_password_secret(reader.from_command(command, overrides, registry.names))
     if command is not None:
         raise InputError("Give a task file or a command, not both.")
-    tasks = reader.read_file(path, overrides, registry.names)
+    tasks = reader.read_file(path, overrides, registry.names, read_base)
     if len(tasks) > 1:
         raise InputError(f"{path}: holds a pipeline of {len(tasks)} tasks. Run it with `skystack jobs launch`.")
     return with_password_secret(tasks[0])
@@ -209,9 +216,9 @@ def compile_source(
     return compile_task(task, runtime, choice, source, rerun)
 
 
-def load_source(project: Project, source: Source) -> Task:
+def load_source(project: Project, source: Source, within: Path | None = None) -> Task:
     overrides = Overrides(from_pairs(source.fields), from_pairs(source.envs))
-    task = load_task(Path(os.path.relpath(project.root / source.task)), None, overrides)
+    task = load_task(Path(os.path.relpath(project.root / source.task)), None, overrides, within)
     for name in overrides.envs.keys() & task.secrets.keys():
         raise InputError(f"--env: {name} is a secret, and the stack file would hold it in the clear.")
     if git.login_in(overrides.fields.get("git_url", "")):

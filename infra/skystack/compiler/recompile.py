@@ -65,7 +65,7 @@ def _recompile(
     assert source
     if lies_outside(project.root / source.task, within):
         raise InputError(f"{source.task}: lies outside the repository.")
-    task, recorded = load_source(project, source), recorded_amendments(spec)
+    task, recorded = load_source(project, source, within), recorded_amendments(spec)
     amendments = recorded.merged_with(policy.amendments(name, task))
     task = amendments.apply_to(task)
 

@@ -1,6 +1,7 @@
 """`Pulumi.<cluster>.yaml`. skystack owns three of its keys and leaves the rest, comments included, alone."""
 
 import io
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,38 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import FORMAT, ClusterSpec, Consent
-from skystack.errors import InputError
+from skystack.errors import InputError, did_you_mean
 from skystack.system import home
 from skystack.task import document
 from skystack.task.input_files import read_text
 
 SPEC, CONSENT, REVIVAL = "skystack:spec", "skystack:replace", "skystack:revive"
+
+SECRET = "skystack:secret."
+# With the secrets, all of skystack's config in a project's stack.
+KEYS = (SPEC, CONSENT, REVIVAL, "skystack:wait")
+
+
+def key_problem(key: str, given: Collection[str], secrets: Collection[str]) -> str | None:
+    """Returns what is wrong with one of the `given` keys of a stack's config. Other namespaces are the user's."""
+
+    def in_full(typed: str) -> str:
+        return typed if ":" in typed else f"skystack:{typed}"
+
+    namespace, _, name = in_full(key).partition(":")
+    known = [one.removeprefix("skystack:") for one in (*KEYS, *(SECRET + secret for secret in secrets))]
+    if namespace != "skystack":
+        is_mistyped = name in known and did_you_mean(namespace, ["skystack"])
+        return f"unknown key. Did you mean skystack:{name}?" if is_mistyped else None
+    if name in known:
+        return None
+    if name.startswith("secret."):
+        # A secret may be stored before its task names it, or after. It is a typo only if it resembles a missing one.
+        missing = [secret for secret in secrets if SECRET + secret not in map(in_full, given)]
+        near = did_you_mean(name.removeprefix("secret."), missing)
+        return f"the task has no such secret.{near}" if near else None
+    advice = " A cluster is set in its task file. For your own program, use another namespace, as in `app:key`."
+    return "unknown key." + (did_you_mean(name, known) or advice)
 
 
 def decode_spec(data: object, place: str) -> ClusterSpec:

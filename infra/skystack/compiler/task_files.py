@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from skystack.compiler.project import Project, lies_outside
 from skystack.errors import InputError
-from skystack.task import document
+from skystack.task import document, extends
 from skystack.task.input_files import read_text
 from skystack.task.reader import FIELDS
 
@@ -36,17 +37,33 @@ def in_stack_folder(project: Project, within: Path | None = None) -> dict[Path, 
 
 
 def uncompiled(project: Project, compiled: Iterable[str], within: Path | None = None) -> list[str]:
-    """Lists the tasks that need a stack and are not among the `compiled`. Paths are relative to the project's root."""
+    """Lists the tasks that are neither among the `compiled` nor another's base, relative to the project's root."""
     used = {os.path.realpath(project.root / task) for task in compiled}
-    return [
-        os.path.relpath(path, project.root)
-        for path, text in in_stack_folder(project, within).items()
-        if os.path.realpath(path) not in used and not NO_STACK_LINE.search(text)
+    tasks = in_stack_folder(project, within)
+    left = [
+        path for path, text in tasks.items() if os.path.realpath(path) not in used and not NO_STACK_LINE.search(text)
     ]
+    bases = _bases_of([*map(str, tasks), *used], within) if left else set()
+    return [os.path.relpath(path, project.root) for path in left if os.path.realpath(path) not in bases]
+
+
+def _bases_of(tasks: list[str], within: Path | None) -> set[str]:
+    """Returns the real paths of the files that these tasks extend, directly or not."""
+    found: set[str] = set()
+    while tasks:
+        task = tasks.pop()
+        # A task that cannot be read is reported as itself.
+        with suppress(InputError):
+            for one in () if lies_outside(Path(task), within) else document.parse(read_text(Path(task)), task):
+                base = os.path.expanduser(extends.named_base(one, task) or task)
+                if (real := os.path.realpath(base)) not in (os.path.realpath(task), *found):
+                    found.add(real)
+                    tasks.append(base)
+    return found
 
 
 def compile_advice(task: str) -> str:
-    return f"Run `skystack compile {task}`. If it is only a base or an example, add the line `{NO_STACK}` to it."
+    return f"Run `skystack compile {task}`. If it is only an example, add the line `{NO_STACK}` to it."
 
 
 def _yaml_files(folder: Path, *, is_recursive: bool) -> Iterator[Path]:

@@ -69,8 +69,10 @@ class Backend:
         """Returns the same as `current`, but without asking Pulumi Cloud for the organisation."""
         project = Project.around(Path.cwd())
         url = os.environ.get("PULUMI_BACKEND_URL") or project.backend_url or _logged_in_url()
-        if not url:
-            return cls(f"file://{_own_folder()}")
+        return cls.at(url, project) if url else cls(f"file://{_own_folder()}")
+
+    @classmethod
+    def at(cls, url: str, project: Project) -> "Backend":
         if url.startswith("file://"):
             # skystack runs Pulumi in other folders than this one.
             path, mark, query = url.removeprefix("file://").partition("?")
@@ -89,6 +91,10 @@ class Backend:
     @property
     def login_url(self) -> str:
         return self.url.removesuffix(f"#{self.organization}") if self.organization else self.url
+
+    def is_same(self, other: "Backend") -> bool:
+        """Whether both are the same service, bucket or folder, whatever their options."""
+        return self.login_url.partition("?")[0].rstrip("/") == other.login_url.partition("?")[0].rstrip("/")
 
     def within(self, organization: str) -> "Backend":
         return Backend(f"{self.login_url}#{organization}")

@@ -11,6 +11,7 @@ UPDATE_IN_PROGRESS = "update-in-progress"
 PROGRAM_CRASHED = "program-crashed"
 PENDING_OPERATIONS = "pending-operations"
 SUMMARY = "summary"
+PASSPHRASE = "passphrase"
 
 PATTERNS = {
     STACK_NOT_EMPTY: r"still has resources",
@@ -18,6 +19,7 @@ PATTERNS = {
     # Pulumi Cloud's answers to cancelling an update that has ended, and to starting one beside another.
     UPDATE_FINISHED: r"already completed",
     UPDATE_IN_PROGRESS: r"\[409\].* in progress",
+    PASSPHRASE: r"incorrect passphrase|passphrase must be set",
     PROGRAM_CRASHED: r"exited with non-zero",
     # Neither of these is shown. The first advises doing by hand what the Guard does, and the second adds nothing.
     PENDING_OPERATIONS: r"pending operations from previous deployment",

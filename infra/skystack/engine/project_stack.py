@@ -7,7 +7,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skystack.clouds import registry
@@ -53,7 +53,8 @@ class ProjectStack(Stack):
             copy = _copy_stack_file(stack_file, Path(folder, self._file.name), state)
             arguments = ["preview", "--json", "--stack", self._full_name, "--config-file", str(copy.path)]
             done = self._pulumi.query([*arguments, "--refresh"] if refresh else arguments, self._root)
-        return _read_preview(done.stdout, done.stderr, done.returncode)
+        found = _read_preview(done.stdout, done.stderr, done.returncode)
+        return replace(found, failure=found.failure and self._explained(found.failure))
 
     def deploy(self, state: State | None, stack_file: str, cloud: str, *, refresh: bool) -> None:
         """Runs `pulumi up`, and first creates the stack if `state` is None."""

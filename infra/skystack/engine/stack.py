@@ -10,7 +10,7 @@ from functools import cached_property
 from skystack.clouds import registry
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, StackFile
-from skystack.engine import command, messages, pulumi_cloud, scaffold
+from skystack.engine import command, messages, passphrase, pulumi_cloud, scaffold
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
 from skystack.engine.events import EventReader
@@ -100,7 +100,13 @@ class Stack:
             return State(json.loads(done.stdout).get("deployment") or {})
         if messages.means(done.stderr, messages.STACK_NOT_FOUND):
             return None
-        raise EngineError(f"The state of {self.name} cannot be read from {self.backend.url}: {done.stderr.strip()}")
+        cause = self._explained(done.stderr.strip())
+        raise EngineError(f"The state of {self.name} cannot be read from {self.backend.url}: {cause}")
+
+    def _explained(self, failure: str) -> str:
+        """Returns Pulumi's message, and what to set if it is about the passphrase."""
+        is_passphrase = messages.means(failure, messages.PASSPHRASE)
+        return f"{failure}\n{passphrase.advice(self.backend)}" if is_passphrase else failure
 
     def state_when_unlocked(self) -> State | None:
         """Reads the state once no other run is changing it. A create in progress would look like an abandoned one."""
@@ -267,7 +273,9 @@ class Stack:
             return []
         if holders := locks.holders_in_error(failure):
             return holders
-        raise messages.to_error(events.failure() or messages.without_severity(failure)) from events.cause
+        raise messages.to_error(
+            self._explained(events.failure() or messages.without_severity(failure))
+        ) from events.cause
 
     def _wait_for_locks(self, holders: Sequence[Holder], deadline: float) -> None:
         """Waits until it is worth trying again, and clears the locks of dead runs. Raises LockedError."""

@@ -36,6 +36,8 @@ class Submission:
     fields: Mapping[str, str]
     envs: Mapping[str, str]
     secrets: Mapping[str, str] = field(repr=False)
+    # The text of each file that the task file extends, by path.
+    bases: Mapping[str, str] = field(default_factory=dict, repr=False)
     # For each local path as typed, its copy within the job's folder.
     copies: Mapping[str, str] = field(default_factory=dict)
     # For each stage: the commit of its git workdir, and what the policy added or forced.
@@ -48,7 +50,9 @@ class Submission:
             task = reader.from_command(self.text, overrides, registry.names)
             found = Pipeline(task.name, (task,))
         else:
-            found = reader.read_pipeline(self.text or "", self.origin, overrides, registry.names)
+            found = reader.read_pipeline(
+                self.text or "", self.origin, overrides, registry.names, self.bases.__getitem__
+            )
         return replace(found, tasks=tuple(map(with_password_secret, found.tasks)))
 
     def task(self, stage: int, cluster: str) -> Task:

@@ -19,7 +19,7 @@ from skystack.provisioning.ensure_cluster import Launcher
 from skystack.provisioning.task_input import StringMap, TaskFile
 from skystack.request_queue import hooks
 from skystack.system.reporting import SILENT, Reporter
-from skystack.task import input_files
+from skystack.task import extends, input_files
 
 
 def jobs_launch(
@@ -40,9 +40,11 @@ def jobs_launch(
     """
     if (task is None) == (command is None):
         raise InputError("Give a task file or a command.")
+    text = command if task is None else input_files.read(Path(task))
     submitted = Submission(
         origin=None if task is None else os.fspath(task),
-        text=command if task is None else input_files.read(Path(task)),
+        text=text,
+        bases={} if task is None else extends.base_files(text or "", os.fspath(task)),
         fields=dict(overrides or {}),
         envs=dict(envs or {}),
         secrets=dict(secrets or {}),

@@ -14,7 +14,7 @@ from skystack.compiler import names, policy, project, recompile, workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec
+from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec, key_problem
 from skystack.compiler.workdir import WorkdirVersion
 from skystack.engine import command
 from skystack.engine.backend import Backend
@@ -57,6 +57,10 @@ def load() -> Settings:
     if config.get("spec") is None:
         raise InputError(f"The stack {name} has no spec. Write one with `skystack compile stacks/{name}.yaml`.")
     spec = decode_spec(config.get_object("spec"), SPEC)
+    keys = {*pulumi.runtime.config.CONFIG.get(), *pulumi.runtime.config.get_config_env()} if spec.source else set()
+    for key in sorted(keys):
+        if problem := key_problem(key, keys, spec.runtime.secrets):
+            raise InputError(f"Pulumi.{name}.yaml: config.{key}: {problem}")
     consent = decode(Consent, config.get_object("replace"), CONSENT) if config.get("replace") else None
     launch = config.get_object("launch") or {}
     here = Project.around(Path(launch.get("root", ".")))

@@ -10,6 +10,7 @@ from skystack.engine import command, install, scaffold
 from skystack.engine.backend import Backend
 from skystack.errors import InputError
 from skystack.projects.workflows import Workflows
+from skystack.system import home
 from skystack.system.reporting import SILENT, Reporter
 
 EXAMPLE = f"""\
@@ -49,7 +50,9 @@ def init(
             raise InputError(f"{root / name} exists and is not skystack's. Run `skystack init` in another folder.")
     written = scaffold.write(root, missing)
     if not os.path.lexists(root / ID_FILE):
-        (root / ID_FILE).write_text(os.urandom(8).hex() + "\n")
+        (root / ID_FILE).write_text((project_id := os.urandom(8).hex()) + "\n")
+        # Tells `apply` that no teammate's backend can have this project yet.
+        (home.folder("projects") / project_id).touch()
         written.append(root / ID_FILE)
     if not any((root / "stacks").iterdir()):
         (root / "stacks" / "hello.yaml").write_text(EXAMPLE)

@@ -2,22 +2,27 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from skystack.clusters import connect, lookup
 from skystack.compiler import names, replacement, task_files
-from skystack.compiler.codec import differences, encode, to_pairs
+from skystack.compiler.codec import differences, encode, from_pairs, to_pairs
 from skystack.compiler.compile import compile_source
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent, Source
 from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, StackFile
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError, InputError, did_you_mean
 from skystack.system.reporting import SILENT, Reporter
+from skystack.task import extends
+from skystack.task.document import Value
+from skystack.task.resources import PLACEMENT, split_infra
 
 NEVER_COMPILED = "never compiled"
+# The earlier overrides that each new one replaces.
+REPLACES = extends.REPLACES | {"workdir": ("git_url", "git_ref"), "git_url": ("workdir",)}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ def compile(
     cluster: str | None = None,
     overrides: Mapping[str, str] | None = None,
     envs: Mapping[str, str] | None = None,
+    unset: Collection[str] = (),
+    no_overrides: bool = False,
     check: bool = False,
     repin: bool = False,
     replace: bool = False,
@@ -44,7 +51,8 @@ def compile(
     """Writes the stack file of each task, or of every stack in the project. With `check`, only compares.
 
     A check of the whole project also has a result for each task in the stack folder that was never compiled.
-    `overrides` and `envs` are kept in the stack file, and hold until others are given.
+    `overrides` and `envs` are kept in the stack file, beside the earlier ones. `unset` drops those of
+    these names, and `no_overrides` all earlier ones.
     With `force_setup`, the next update runs setup and then the job again.
     """
     rerun = rerun or force_setup
@@ -52,14 +60,16 @@ def compile(
         raise InputError("--check changes nothing, so it cannot go with --repin, --replace, --rerun or --force-setup.")
     if cluster and len(tasks) > 1:
         raise InputError("--cluster names one stack. Give one task file with it.")
-    if not (tasks or cluster) and (replace or rerun or overrides or envs):
+    if not (tasks or cluster) and (replace or rerun or overrides or envs or unset):
         flags = "--replace, --rerun, --force-setup or an override"
         raise InputError(f"Name the task file or the cluster that {flags} is meant for.")
     results, compiled = [], []
     for project, name, task in _targets([Path(task) for task in tasks], cluster):
         file = StackFile(project.stack_file(names.checked(name)))
         before = file.spec
-        source = _source(project, file, task, overrides, envs, check)
+        source = _source(project, file, task, check)
+        source = dataclasses.replace(source, fields=(), envs=()) if no_overrides else source
+        source = _with_overrides(_without_overrides(source, unset, name), overrides or {}, envs or {})
         other = before.source.task if before and before.source else source.task
         if other != source.task and not cluster and (project.root / other).exists():
             raise InputError(f"The stack {name} is compiled from {other}. Name the stack you mean with --cluster.")
@@ -135,14 +145,7 @@ def _targets(tasks: list[Path], cluster: str | None) -> list[tuple[Project, str,
     return [(here, file.stem.removeprefix("Pulumi."), None) for file in files if SPEC in StackFile(file).config]
 
 
-def _source(
-    project: Project,
-    file: StackFile,
-    task: Path | None,
-    overrides: Mapping[str, str] | None,
-    envs: Mapping[str, str] | None,
-    check: bool,
-) -> Source:
+def _source(project: Project, file: StackFile, task: Path | None, check: bool) -> Source:
     """Returns where the stack is compiled from: what was given, or else what its stack file has recorded."""
     recorded = file.spec.source if file.spec else None
     if task is not None:
@@ -152,9 +155,32 @@ def _source(
         stored, directory = recorded.task, recorded.directory
     else:
         raise InputError(f"{file.path} names no task. Give the task file.")
-    if recorded and overrides is None and envs is None:
-        return Source(task=stored, directory=directory, fields=recorded.fields, envs=recorded.envs)
-    return Source(task=stored, directory=directory, fields=to_pairs(overrides or {}), envs=to_pairs(envs or {}))
+    fields, envs = (recorded.fields, recorded.envs) if recorded else ((), ())
+    return Source(task=stored, directory=directory, fields=fields, envs=envs)
+
+
+def _with_overrides(source: Source, fields: Mapping[str, str], envs: Mapping[str, str]) -> Source:
+    """Adds overrides to the earlier ones. Each replaces its namesake, and those that cannot go with it."""
+    replaced = {other for key in fields for other in REPLACES.get(key, ())}
+    kept = from_pairs(source.fields)
+    if fields.keys() & PLACEMENT and (infra := kept.pop("infra", None)):
+        kept |= {key: part.text() for key, part in split_infra(Value(infra, "--infra")).items()}
+    kept = {key: text for key, text in kept.items() if key not in replaced}
+    return dataclasses.replace(
+        source, fields=to_pairs({**kept, **fields}), envs=to_pairs({**from_pairs(source.envs), **envs})
+    )
+
+
+def _without_overrides(source: Source, unset: Collection[str], stack: str) -> Source:
+    """Drops overrides, each named by its variable or its flag."""
+    fields, envs = from_pairs(source.fields), from_pairs(source.envs)
+    known = [*envs, *(key.replace("_", "-") for key in fields)]
+    for name in dict.fromkeys(unset):
+        key = name.lstrip("-").replace("-", "_").removeprefix("no_")
+        if envs.pop(name, None) is None and fields.pop(key, None) is None:
+            hint = did_you_mean(name, known) or f" It has {', '.join(known) or 'none'}."
+            raise InputError(f"--unset: the stack {stack} has no override {name}.{hint}")
+    return dataclasses.replace(source, fields=to_pairs(fields), envs=to_pairs(envs))
 
 
 def _ended_life(name: str, reporter: Reporter) -> str | None:

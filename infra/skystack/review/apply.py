@@ -45,6 +45,7 @@ def apply(
     *stacks: str,
     prune: bool = False,
     refresh: bool = False,
+    new_backend: bool = False,
     parallel: int = DEFAULT_PARALLEL,
     show: Callable[[Plan], None] = lambda _: None,
     reporter: Reporter = SILENT,
@@ -52,12 +53,13 @@ def apply(
     """Brings up these stacks of the current project, or all, where they have changed. A failure is a result.
 
     With `prune`, the project's clusters whose stack files were deleted are destroyed. `show` gets the plan first.
+    `new_backend` allows making stacks in a backend that has none of the project's.
     """
     if parallel < 1:
         raise InputError("--parallel must be at least 1.")
     project = Project.around(Path.cwd())
     project.require_stack_folder()
-    planner = StatePlanner(project, policy.current(), reporter, refresh=refresh)
+    planner = StatePlanner(project, policy.current(), reporter, refresh=refresh, new_backend=new_backend)
     if prune and not planner.project_id:
         raise InputError(
             f"--prune needs {ID_FILE} to recognise this project's clusters. Run `skystack init` to write it."

@@ -17,7 +17,7 @@ from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project, lies_outside
 from skystack.compiler.recompile import StaleError
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, decode_spec
+from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, decode_spec, key_problem
 from skystack.errors import InputError, PolicyError, did_you_mean
 from skystack.task import document, input_files, quantities
 from skystack.task.model import Task
@@ -34,6 +34,8 @@ class Declaration:
     revival: str | None
     # The stack's other config, such as `skystack:wait` and its encrypted secrets.
     options: Mapping[str, object] = field(repr=False)
+    # The file says how its secrets are encrypted.
+    is_encrypted: bool = False
     # The spec's local paths that lie in the project or in its repository, in every checkout.
     reviewed: tuple[str, ...] = ()
 
@@ -65,7 +67,7 @@ def in_project(project: Project, within: Path | None = None) -> dict[str, Declar
         try:
             if lies_outside(path, within):
                 raise InputError(f"{place}: links to a file outside the repository.")
-            if declaration := parse(name, input_files.read(path), place):
+            if declaration := parse(name, input_files.read(path), place, checks_keys=True):
                 found[name] = replace(declaration, reviewed=_reviewed_paths(project, declaration.spec))
         except InputError as error:
             found[name] = error
@@ -94,7 +96,7 @@ def no_such_stack(name: str, known: Collection[str], uncompiled: Collection[str]
     return InputError(f"This project has no stack {name}.{did_you_mean(name, known)}")
 
 
-def parse(name: str, text: str, place: str) -> Declaration | None:
+def parse(name: str, text: str, place: str, *, checks_keys: bool = False) -> Declaration | None:
     """Reads a stack file, or returns None if it has no spec. StackFile is much slower, and has no bound on aliases."""
     documents = document.parse(text, place)
     given = documents[0].entries().get("config") if documents else None
@@ -106,7 +108,11 @@ def parse(name: str, text: str, place: str) -> Declaration | None:
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{place}: is not a Pulumi stack file.") from None
     _validate_spec(spec, f"{place}: {SPEC}")
+    for key, value in given.entries().items() if checks_keys else ():
+        if problem := key_problem(key, given.entries(), spec.runtime.secrets):
+            value.fail(problem)
     return Declaration(
+        is_encrypted=bool(documents[0].entries().keys() & {"encryptionsalt", "secretsprovider"}),
         name=names.checked(name),
         text=text,
         spec=spec,

@@ -10,6 +10,7 @@ from pathlib import Path
 from skystack.compiler import replacement
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import FILE, ID_FILE, Project, lies_outside
+from skystack.compiler.stackfile import SECRET
 from skystack.compiler.workdir import CountedFiles
 from skystack.engine import scaffold
 from skystack.errors import InputError
@@ -19,8 +20,6 @@ from skystack.review.declarations import Declaration
 from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Alert, Cause, Plan, StackPlan, in_order
 from skystack.task.document import parse
-
-SECRET = "skystack:secret."
 
 
 def plan_against_ref(project: Project, ref: str, policy: Policy) -> Plan:

@@ -1,7 +1,9 @@
 """What a plan says. Every piece of text here may be a stranger's, unless its comment says otherwise."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 HOURS_A_MONTH = 730
 
@@ -48,10 +50,27 @@ class Bill:
     """USD at list prices, for all nodes and their disks while they run."""
 
     hourly: float = 0
+    # What ends the running, if anything. A total's is "some" unless all its stacks have a lifetime, or none a limit.
+    limit: Literal["lifetime", "autostop", "some"] | None = None
+    # The most that it can cost in all, which only a lifetime sets.
+    at_most: float | None = None
+    # The hours of a month in which it can run.
+    hours: float = HOURS_A_MONTH
 
     @property
     def monthly(self) -> float:
-        return self.hourly * HOURS_A_MONTH
+        """The cost of a month. With a limit, the most that one can cost."""
+        return self.hourly * self.hours
+
+    @classmethod
+    def total(cls, bills: Iterable["Bill"]) -> "Bill":
+        if not (paid := [bill for bill in bills if bill.hourly]):
+            return cls()
+        hourly, limits = sum(bill.hourly for bill in paid), {bill.limit for bill in paid}
+        hours = sum(bill.monthly for bill in paid) / hourly
+        if limits == {"lifetime"}:
+            return cls(hourly, "lifetime", sum(bill.at_most or 0 for bill in paid), hours)
+        return cls(hourly, "some" if any(limits) else None, None, hours)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,11 +116,11 @@ class Plan:
 
     @property
     def cost_before(self) -> Bill:
-        return Bill(sum(stack.cost_before.hourly for stack in self.stacks))
+        return Bill.total(stack.cost_before for stack in self.stacks)
 
     @property
     def cost_after(self) -> Bill:
-        return Bill(sum(stack.cost_after.hourly for stack in self.stacks))
+        return Bill.total(stack.cost_after for stack in self.stacks)
 
 
 def in_order(stacks: list[StackPlan]) -> tuple[StackPlan, ...]:

@@ -53,7 +53,7 @@ def _money(text: str) -> Verbatim:
 
 def _costs(stack: StackPlan) -> list[Verbatim]:
     costs = plan_text.costs(stack.cost_before, stack.cost_after, "→")
-    return [_money(cost.replace(" → ", "&nbsp;→&nbsp;")) for cost in costs]
+    return [_money(cost.replace(" a month", "").replace(" → ", "&nbsp;→&nbsp;")) for cost in costs]
 
 
 def _change(stack: StackPlan) -> Verbatim:

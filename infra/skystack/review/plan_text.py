@@ -36,6 +36,13 @@ COUNTS = {
     Action.UNCHANGED: "unchanged",
 }
 ENDS_JOB = "first ends its earlier job, if that is still running"
+# By a bill's limit.
+WORDINGS = {
+    None: "{} a month",
+    "lifetime": "at most {} in all",
+    "autostop": "at most {} a month if never idle",
+    "some": "at most {} a month",
+}
 SCRIPTS = ("setup", "run")
 MAX_FILES, MAX_LINES, LONGEST_VALUE = 10, 8, 120
 # Long values are shown from this many characters before they differ.
@@ -73,7 +80,7 @@ def _stack_lines(stack: StackPlan) -> Iterator[str]:
         yield f"    * {line}"
         yield from (f"        {item}" for item in below)
     if stack.cost_before.hourly or stack.cost_after.hourly:
-        yield "    cost: {} an hour, {} a month".format(*costs(stack.cost_before, stack.cost_after, "->"))
+        yield "    cost: {} an hour, {}".format(*costs(stack.cost_before, stack.cost_after, "->"))
     yield from (click.style(f"    warning: it {alert_text(alert, str)}", fg="yellow") for alert in stack.alerts)
     if stack.ends_job:
         yield click.style(f"    warning: it {ENDS_JOB}", fg="yellow")
@@ -113,21 +120,29 @@ def other_effects(stack: StackPlan) -> str:
 
 
 def costs(before: Bill, after: Bill, arrow: str) -> tuple[str, str]:
-    """Returns the cost of an hour and of a month, each as one figure or as a change."""
-    hourly, monthly = (
-        (f"${before.hourly:,.2f}", f"${after.hourly:,.2f}"),
-        (f"${before.monthly:,.0f}", f"${after.monthly:,.0f}"),
-    )
-    if (hourly[0], monthly[0]) == (hourly[1], monthly[1]):
-        return hourly[0], monthly[0]
-    return f" {arrow} ".join(hourly), f" {arrow} ".join(monthly)
+    """Returns the cost of an hour, and that of a month or a lifetime in words. Each is one figure or a change."""
+    hourly = [f"${bill.hourly:,.2f}" for bill in (before, after)]
+    # What costs nothing has no limit of its own.
+    sides = [
+        _longer_cost(bill, (bill if bill.hourly else other).limit) for bill, other in ((before, after), (after, before))
+    ]
+    (wording, old), (new_wording, new) = sides
+    if (hourly[0], sides[0]) == (hourly[1], sides[1]):
+        return hourly[0], wording.format(old)
+    if wording == new_wording:
+        return f" {arrow} ".join(hourly), wording.format(f"{old} {arrow} {new}")
+    return f" {arrow} ".join(dict.fromkeys(hourly)), f"{wording.format(old)} {arrow} {new_wording.format(new)}"
+
+
+def _longer_cost(bill: Bill, limit: str | None) -> tuple[str, str]:
+    """Returns the wording for a bill with this limit, and the figure that goes into it."""
+    return WORDINGS[limit], f"${bill.at_most or 0:,.2f}" if limit == "lifetime" else f"${bill.monthly:,.0f}"
 
 
 def total_cost(plan: Plan, arrow: str) -> str:
-    hourly, monthly = costs(plan.cost_before, plan.cost_after, arrow)
+    text = "{} an hour, {}".format(*costs(plan.cost_before, plan.cost_after, arrow))
     change = round(plan.cost_after.monthly) - round(plan.cost_before.monthly)
-    text = f"{hourly} an hour, {monthly} a month"
-    return f"{text} ({'+' if change > 0 else '-'}${abs(change):,})" if change else text
+    return f"{text} ({'+' if change > 0 else '-'}${abs(change):,})" if change and text.endswith("month") else text
 
 
 def alert_text(alert: Alert, quote: Quote) -> str:

@@ -10,7 +10,7 @@ from skystack.errors import SkystackError
 from skystack.review import alerts, causes
 from skystack.review.causes import ChangedFiles
 from skystack.review.declarations import Declaration, SpecCheck
-from skystack.review.model import Action, Alert, Bill, Cause, StackPlan
+from skystack.review.model import HOURS_A_MONTH, Action, Alert, Bill, Cause, StackPlan
 
 NO_CONSENT = "This would replace or remove nodes and erase their disks. To allow it, run `skystack compile --replace`."
 CONSENT_ALERT = Alert("consent", "has consent to replace its nodes and lose their disks")
@@ -21,7 +21,10 @@ def bill(spec: ClusterSpec | None) -> Bill:
     if spec is None:
         return Bill()
     disk_price = registry.load(spec.machines.cloud).feature(Prices).disk_price(spec.machines)
-    return Bill((spec.price + disk_price) * spec.machines.count)
+    hourly = (spec.price + disk_price) * spec.machines.count
+    if hours := (spec.machines.ttl or 0) / 3600:
+        return Bill(hourly, "lifetime", hourly * hours, min(hours, HOURS_A_MONTH))
+    return Bill(hourly, "autostop" if spec.autostop else None)
 
 
 def creation(after: Declaration) -> StackPlan:

@@ -24,6 +24,7 @@ from skystack.errors import CloudError, InputError, SkystackError
 from skystack.files.git import find_root
 from skystack.request_queue import hooks
 from skystack.review import declarations, deployed, prediction, preview
+from skystack.review.backend_check import BackendCheck
 from skystack.review.declarations import Declaration, SpecCheck
 from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Plan, StackPlan, in_order
@@ -44,9 +45,12 @@ class PlannedStack:
 
 
 class StatePlanner:
-    def __init__(self, project: Project, policy: Policy, reporter: Reporter, *, refresh: bool) -> None:
+    def __init__(
+        self, project: Project, policy: Policy, reporter: Reporter, *, refresh: bool, new_backend: bool = False
+    ) -> None:
         self.project, self.backend, self.project_id = project, Backend.current(), project.identity()
         self._policy, self._reporter, self._refresh = policy, reporter, refresh
+        self._is_new_backend = new_backend
         self._jobs = deployed.StackJobs(project)
 
     def compare(self, only: Collection[str] = ()) -> tuple[Plan, list[PlannedStack]]:
@@ -60,6 +64,7 @@ class StatePlanner:
             entry for name in states.keys() - declared.keys() if (entry := self._plan_undeclared(name, states[name]))
         ]
         hooks.current().before_planning(only or [*declared, *(entry.plan.name for entry in found)])
+        backend_check = BackendCheck(self.project, self.backend, declared, is_new=self._is_new_backend)
         pending: list[tuple[PlannedStack, SpecCheck]] = []
         for name, declaration in declared.items():
             if only and name not in only:
@@ -70,6 +75,8 @@ class StatePlanner:
                 if isinstance(state := states.get(name), SkystackError):
                     raise state
                 entry = PlannedStack(prediction.creation(declaration), declaration, state, self._record(name, state))
+                if state is None and (refusal := backend_check.refusal(declaration)):
+                    entry = replace(entry, plan=replace(entry.plan, refusal=refusal))
                 pending.append((entry, declarations.check_spec(self.project, declaration, self._policy)))
             except SkystackError as error:
                 found.append(PlannedStack(prediction.failure(name, error)))

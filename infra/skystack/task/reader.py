@@ -7,15 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from skystack.errors import InputError, did_you_mean
-from skystack.task import git, input_files, mounts, variables
+from skystack.task import extends, git, input_files, mounts, variables
 from skystack.task.document import MAX_CHARACTERS, Value, parse
+from skystack.task.extends import ReadBase, read_base
 from skystack.task.model import Overrides, Pipeline, Task
 from skystack.task.resources import FIELDS as RESOURCE_FIELDS
 from skystack.task.resources import MoreClouds, read_resources
 from skystack.task.sections import REPLICATING, SECTIONS, SKYPILOT_CONFIG
 
 OVERRIDABLE = ("name", "num_nodes", "workdir")
-FIELDS = (*OVERRIDABLE, "setup", "run", "envs", "secrets", "resources", "file_mounts", *SECTIONS)
+FIELDS = (extends.KEY, *OVERRIDABLE, "setup", "run", "envs", "secrets", "resources", "file_mounts", *SECTIONS)
 WITH_VARIABLES = ("workdir", "file_mounts", "service", "volumes")
 TASK_NAME = re.compile(r"[A-Za-z0-9]+([._-]{1,2}[A-Za-z0-9]+)*")
 SCOPED_SECRET = re.compile(rf"(personal|workspace|global)\.{variables.NAME.pattern}")
@@ -23,13 +24,19 @@ REFERENCE = re.compile(rf"\$\{{({variables.NAME.pattern})\}}|\$({variables.NAME.
 NO_OVERRIDES = Overrides()
 
 
-def read_file(path: Path, overrides: Overrides = NO_OVERRIDES, more_clouds: MoreClouds = tuple) -> list[Task]:
-    """Returns the file's tasks, of which a pipeline has several. No other file is read."""
-    return list(read_pipeline(input_files.read(path), str(path), overrides, more_clouds).tasks)
+def read_file(
+    path: Path, overrides: Overrides = NO_OVERRIDES, more_clouds: MoreClouds = tuple, read: ReadBase = read_base
+) -> list[Task]:
+    """Returns the file's tasks, of which a pipeline has several. Only the files that they extend are read too."""
+    return list(read_pipeline(input_files.read(path), str(path), overrides, more_clouds, read).tasks)
 
 
 def read_pipeline(
-    text: str, file: str, overrides: Overrides = NO_OVERRIDES, more_clouds: MoreClouds = tuple
+    text: str,
+    file: str,
+    overrides: Overrides = NO_OVERRIDES,
+    more_clouds: MoreClouds = tuple,
+    read: ReadBase = read_base,
 ) -> Pipeline:
     documents = parse(text, file)
     if not documents:
@@ -42,7 +49,7 @@ def read_pipeline(
     # The name is then the pipeline's, and each task keeps its own.
     if not is_single:
         overrides = replace(overrides, fields={key: text for key, text in overrides.fields.items() if key != "name"})
-    tasks = tuple(_task(document, overrides, more_clouds) for document in documents)
+    tasks = tuple(_task(document, overrides, more_clouds, file, read) for document in documents)
     is_parallel = header.get("execution") == "parallel" and not is_single
     return Pipeline(name or tasks[0].name, tasks, first.entries()["execution"].place if is_parallel else None)
 
@@ -64,10 +71,12 @@ def from_command(command: str | None, overrides: Overrides, more_clouds: MoreClo
     return _task(Value({"run": Value(command, origin, "run")}, origin), overrides, more_clouds)
 
 
-def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Task:
+def _task(
+    document: Value, overrides: Overrides, more_clouds: MoreClouds, file: str = "", read: ReadBase = read_base
+) -> Task:
     if not document.is_map:
         document.fail("a task is a map with fields such as resources, setup and run.")
-    document, hints = _rename_old_fields(document)
+    document, hints = _rename_old_fields(extends.resolve(document, file, read))
     for key in document.entries().keys() & ({*RESOURCE_FIELDS} - {*FIELDS}):
         document.entries()[key].fail("unknown field. It belongs under resources.")
     given = document.fields(FIELDS)
@@ -123,6 +132,9 @@ def _task(document: Value, overrides: Overrides, more_clouds: MoreClouds) -> Tas
         where = {"task_volumes": places["volumes"]}
         resources = tuple(replace(one, task_volumes=volumes, places={**one.places, **where}) for one in resources)
     config = given["config"].entries() if "config" in given else {}
+    for key, part in config.items():
+        inner = part.entries() if part.is_map else {}
+        places |= {f"config.{key}": part.place} | {f"config.{key}.{name}": one.place for name, one in inner.items()}
     return Task(
         name=overrides.fields.get("name", name),
         num_nodes=given["num_nodes"].integer(1) if "num_nodes" in given else 1,

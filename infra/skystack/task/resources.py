@@ -140,7 +140,7 @@ def _layer(given: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any
     if infra := given.get("infra"):
         if placement:
             infra.fail(f"cannot go with {next(iter(placement))}. Write infra: CLOUD/REGION/ZONE.")
-        placement = _split_infra(infra)
+        placement = split_infra(infra)
     for key, value in placement.items():
         text = value.text().strip()
         layer[key] = None if text in ("", "*") else _cloud(value, more_clouds) if key == "cloud" else text
@@ -159,7 +159,7 @@ def _flag_layer(flags: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str
     return layer
 
 
-def _split_infra(infra: Value) -> dict[str, Value]:
+def split_infra(infra: Value) -> dict[str, Value]:
     text = infra.text().strip().strip("/")
     # A Kubernetes context may hold slashes.
     parts = text.split("/", 1 if text.lower().partition("/")[0] in ("k8s", "kubernetes") else -1)

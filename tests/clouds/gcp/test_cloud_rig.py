@@ -125,7 +125,9 @@ def test_plain_pulumi_with_os_login_and_no_default_network_replaces_a_node_only_
     assert "The project uses OS Login. Set gcp.os_login" in user.launch(code=1).stderr
 
     proxy = shlex.join([*gcp.in_cloud, "nc", "%h", "%p"])
-    configure(user, gcp, os_login=True, specific_reservations="paid", use_internal_ips=True, ssh_proxy_command=proxy)
+    configure(user, gcp, ssh_proxy_command=proxy)
+    settings = {"remote_identity": TEAM, "os_login": True, "specific_reservations": "paid", "use_internal_ips": True}
+    user.write("skystack.config.yaml", yaml.safe_dump({"gcp": settings}))
     before = gcp.inventory()
     user.sky("init")
     user.task("stacks/dev.yaml", resources={"infra": "gcp", "accelerators": "T4", "use_spot": True, "ttl": "1h"})

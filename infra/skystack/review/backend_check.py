@@ -1,0 +1,88 @@
+"""Stops an `apply` whose backend or passphrase is not the team's, before it makes a second cluster."""
+
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from skystack.clusters import index
+from skystack.compiler.project import FILE, Project
+from skystack.engine import passphrase
+from skystack.engine.backend import Backend
+from skystack.engine.state import State
+from skystack.errors import InputError, SkystackError
+from skystack.files import git
+from skystack.review import deployed
+from skystack.review.declarations import Declaration
+from skystack.system import home
+from skystack.system.reporting import SILENT
+
+CONSENT = "If it is not deployed anywhere, run `skystack apply --new-backend` once."
+
+
+class BackendCheck:
+    """A backend without a stack looks the same whether the stack is new or the backend is wrong."""
+
+    def __init__(self, project: Project, backend: Backend, declared: Collection[str], *, is_new: bool) -> None:
+        self._project, self._backend, self._declared, self._is_new = project, backend, declared, is_new
+        self._id = project.identity()
+
+    def refusal(self, declaration: Declaration) -> str | None:
+        """Returns why a stack that this backend does not have may not be made in it."""
+        return self._wrong_backend(declaration) or self._wrong_passphrase(declaration)
+
+    def _wrong_backend(self, declaration: Declaration) -> str | None:
+        name, backend, named = declaration.name, self._backend, self._project.backend_url
+        where = f"your private backend, {backend.url}" if backend.is_own else backend.url
+        if (known := index.get(name)) and known.backend != backend.url:
+            advice = f"Set PULUMI_BACKEND_URL to {Backend(known.backend).login_url}, or rename one of the two."
+            return f"This machine knows another cluster {name}, in {known.backend}. {advice}"
+        if self._is_new or (named and Backend.at(named, self._project).is_same(backend)):
+            return None
+        if named:
+            return (
+                f"{FILE} names the backend {named}, and PULUMI_BACKEND_URL names {where}, which has no stack {name}. "
+                f"Unset that variable. {CONSENT}"
+            )
+        # A workflow's backend is one that an admin has chosen for the team.
+        if (os.environ.get("CI") and not backend.is_own) or self._is_only_here(name) or self._siblings:
+            return None
+        return (
+            f"This project has no stack in {where}. If your team has deployed {name}, this would make a second one. "
+            f"Set PULUMI_BACKEND_URL to the team's backend, or commit that as `backend.url` in {FILE}. {CONSENT}"
+        )
+
+    def _is_only_here(self, name: str) -> bool:
+        """Whether the project began in this home, and the stack file was never pushed."""
+        if not (self._id.isalnum() and (home.location() / "projects" / self._id).exists()):
+            return False
+        top, file = git.find_root(self._project.root), str(self._project.stack_file(name))
+        try:
+            return not (top and git.run(top, "-C", str(top), "rev-list", "-1", "--remotes", "--", file).strip())
+        except InputError:
+            return False
+
+    def _wrong_passphrase(self, declaration: Declaration) -> str | None:
+        """Pulumi gives a new stack any passphrase, and nobody else could then read that stack."""
+        if self._backend.is_own or declaration.is_encrypted or not passphrase.is_for_new_stacks(self._backend):
+            return None
+        return None if self._has_team_passphrase else passphrase.advice(self._backend)
+
+    @cached_property
+    def _has_team_passphrase(self) -> bool:
+        found = (state.secrets_settings().get("encryptionsalt") for state in self._siblings if isinstance(state, State))
+        salts = [salt for salt in found if salt]
+        # Each try takes a third of a second.
+        return not salts or any(map(passphrase.opens, salts[:8]))
+
+    @cached_property
+    def _siblings(self) -> list[State | SkystackError]:
+        """The states of the project's stacks in this backend. An empty one counts if it has the name of one."""
+        states: Mapping[str, State | SkystackError] = deployed.states(self._backend, (), SILENT)
+
+        def is_sibling(name: str, state: State | SkystackError) -> bool:
+            claim = state.outputs("Claim") if isinstance(state, State) else {}
+            if not claim or (claim.get("declared") and not claim.get("project")):
+                return name in self._declared
+            return bool(claim.get("declared")) and claim["project"] == self._id
+
+        return [state for name, state in states.items() if is_sibling(name, state)]

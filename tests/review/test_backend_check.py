@@ -1,0 +1,43 @@
+"""A teammate's first `apply`, with a backend or a passphrase that is not the team's."""
+
+import shutil
+
+import pytest
+
+pytestmark = pytest.mark.engine
+
+
+def test_a_teammate_is_told_what_to_set_and_nothing_is_made_twice(user):
+    (shared := user.base / "shared").mkdir()
+    (other := user.base / "other").mkdir()
+    team = {"PULUMI_BACKEND_URL": f"file://{shared}", "PULUMI_CONFIG_PASSPHRASE": "ours"}
+    user.sky("init")
+    user.sky("compile", user.task("stacks/dev.yaml", run="true"))
+    user.sky("apply", "-y", env=team)
+    user.env |= team
+    mate = user.teammate("mate")
+    shutil.copytree(user.cwd, mate.cwd, dirs_exist_ok=True)
+
+    def refusal(stack, **env):
+        (found,) = mate.json("apply", "-y", stack, code=1, env=env)
+        return found["error"]
+
+    assert "Set PULUMI_BACKEND_URL to the team's backend" in refusal("dev")
+    assert f"no stack in file://{other}" in refusal("dev", **team | {"PULUMI_BACKEND_URL": f"file://{other}"})
+    assert not list(other.rglob("dev.json")) + list(mate.own.rglob("dev.json"))
+
+    mate.sky("compile", mate.task("stacks/dev.yaml", run="date"), mate.task("stacks/new.yaml"))
+    for stack in "dev", "new":
+        wrong = refusal(stack, **team | {"PULUMI_CONFIG_PASSPHRASE": "mine"})
+        assert "The passphrase in PULUMI_CONFIG_PASSPHRASE does not open" in wrong
+        assert "need your team's passphrase" in refusal(stack, PULUMI_BACKEND_URL=f"file://{shared}")
+    assert mate.json("plan", "new", env=team)["stacks"][0]["refusal"] is None
+
+    with (mate.cwd / "Pulumi.yaml").open("a") as file:
+        file.write(f"backend: {{url: 'file://{shared}/'}}\n")
+    assert "Unset that variable" in refusal("new", PULUMI_BACKEND_URL=f"file://{other}")
+
+    file = user.cwd / "stacks/Pulumi.dev.yaml"
+    file.write_text(file.read_text().replace("config:\n", "config:\n  wiat: true\n", 1))
+    assert "Did you mean wait?" in user.pulumi("preview", "-s", "dev", code="fails").text
+    user.sky("down", "-y", "dev")
