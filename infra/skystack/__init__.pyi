@@ -38,7 +38,7 @@ from skystack.projects.stacks import CompiledStack as CompiledStack
 from skystack.projects.stacks import compile as compile
 from skystack.projects.validation import Validation as Validation
 from skystack.projects.validation import validate as validate
-from skystack.provisioning.job_submit import Launched as Launched
+from skystack.provisioning.ensure_cluster import Launched as Launched
 from skystack.remote.jobs import Job as Job
 from skystack.request_queue.model import Failure as Failure
 from skystack.request_queue.model import Request as Request
@@ -62,7 +62,6 @@ from skystack.verbs.cost_report import Cost as Cost
 from skystack.verbs.cost_report import cost_report as cost_report
 from skystack.verbs.down import Teardown as Teardown
 from skystack.verbs.down import down as down
-from skystack.verbs.exec import exec as exec
 from skystack.verbs.jobs import cancel as cancel
 from skystack.verbs.jobs import download_logs as download_logs
 from skystack.verbs.jobs import hook_logs as hook_logs
@@ -70,6 +69,7 @@ from skystack.verbs.jobs import job as job
 from skystack.verbs.jobs import logs as logs
 from skystack.verbs.jobs import queue as queue
 from skystack.verbs.jobs import setup_logs as setup_logs
+from skystack.verbs.launch import exec as exec
 from skystack.verbs.launch import launch as launch
 from skystack.verbs.live_check.runner import LiveCheck as LiveCheck
 from skystack.verbs.live_check.runner import LiveStep as LiveStep

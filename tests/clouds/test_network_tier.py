@@ -18,7 +18,7 @@ from skystack.compiler import replacement
 from skystack.compiler.compile import load_task
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.spec import RuntimeSpec
-from skystack.provisioning.candidates import SpecBuilder
+from skystack.provisioning.task_input import SpecBuilder
 from skystack.system.reporting import Reporter
 from skystack.task.model import Overrides
 

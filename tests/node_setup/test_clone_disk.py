@@ -13,8 +13,7 @@ from skystack.clouds.model import Leftover, Node, NodeState
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError, InputError
 from skystack.node_setup.clone_disk import CloneSource
-from skystack.provisioning.candidates import SpecBuilder
-from skystack.provisioning.task_input import read_task
+from skystack.provisioning.task_input import SpecBuilder, read_task
 from skystack.system.reporting import SILENT
 from support.aws_tasks import CATALOG
 

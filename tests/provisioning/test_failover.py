@@ -11,8 +11,8 @@ from skystack.compiler.compile import load_task
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
 from skystack.managed import events, launch_attempt
-from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Attempt, Failover, retry_until_propagated
+from skystack.provisioning.task_input import SpecBuilder
 from skystack.system.reporting import Reporter
 from skystack.task.model import Overrides
 

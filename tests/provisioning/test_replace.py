@@ -9,9 +9,8 @@ from skystack.clouds.kubernetes.api import ApiError
 from skystack.clouds.ssh import transport
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import NoCapacityError
-from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover
-from skystack.provisioning.task_input import read_task
+from skystack.provisioning.task_input import SpecBuilder, read_task
 from skystack.system import home
 from skystack.system.reporting import SILENT
 

@@ -23,8 +23,7 @@ from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.files.tree import scan
 from skystack.hosting import controller_cluster, rpc
 from skystack.node_setup.payload import Payload
-from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import Head
+from skystack.provisioning.ensure_cluster import Head, Launcher
 from skystack.remote.agent import Agent
 from skystack.supervisor import daemon, startup
 from skystack.system import home

@@ -11,8 +11,8 @@ from skystack.clouds.machines import Offer
 from skystack.clouds.model import LaunchFailure, Placement, Scope
 from skystack.compiler.compile import Compiled
 from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
-from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.power import RETRY_INTERVAL
+from skystack.provisioning.task_input import SpecBuilder
 from skystack.system import home
 from skystack.system.reporting import Reporter
 

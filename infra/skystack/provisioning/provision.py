@@ -22,8 +22,8 @@ from skystack.node_setup import containers
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import SetupOptions, make_ready
 from skystack.provisioning import power
-from skystack.provisioning.candidates import SpecBuilder
 from skystack.provisioning.failover import Failover, retry_until_propagated
+from skystack.provisioning.task_input import SpecBuilder
 from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import Reporter
 

@@ -2,8 +2,14 @@
 
 from skystack.clouds.machines import Offer
 from skystack.compiler import names
-from skystack.provisioning.candidates import check_setup_flags, read_inputs
-from skystack.provisioning.task_input import AutostopOptions, StringMap, TaskFile, read_task
+from skystack.provisioning.task_input import (
+    AutostopOptions,
+    StringMap,
+    TaskFile,
+    check_setup_flags,
+    read_inputs,
+    read_task,
+)
 from skystack.system.reporting import SILENT, Reporter
 
 

@@ -18,12 +18,11 @@ from skystack.compiler import names, policy
 from skystack.compiler.compile import Compiled
 from skystack.errors import CloudError, InputError, SkystackError
 from skystack.files import digests
-from skystack.provisioning.ensure_cluster import Launcher
-from skystack.provisioning.job_submit import Launched
+from skystack.provisioning.ensure_cluster import Launched, Launcher
 from skystack.provisioning.task_input import read_task
 from skystack.system import durations
 from skystack.system.reporting import Forwarder, Reporter
-from skystack.verbs.exec import exec as run_on
+from skystack.verbs.launch import exec as run_on
 from skystack.verbs.launch import launch
 
 Found = TypeVar("Found")
