@@ -262,7 +262,9 @@ class SoakCloud(Cloud):
         def nodes(guard):
             return [self._register("skystack:soak:Node", f"node-{rank}", node) for rank in range(machines.count)]
 
-        return SimpleNamespace(shared=[network], node_addons=[], nodes=nodes)
+        return SimpleNamespace(
+            shared=[network], node_addons=[], identity_id=None, identity_name=None, firewall_id=None, nodes=nodes
+        )
 
     def handlers(self):
         return {"Node": Resource(self._account, "node"), "Network": Resource(self._account, "network")}

@@ -224,11 +224,21 @@ class SoakPulumi:
         return engine.result[0] if engine.result else "pulumi ended with code -9."
 
 
+class Unread:
+    """What is computed from outputs is only exported, and a soak keeps no exports."""
+
+    def apply(self, _):
+        return self
+
+    __getitem__ = apply
+
+
 class Sdk:
     """In place of the module `pulumi`, as the program uses it."""
 
-    Output = SimpleNamespace(secret=lambda value: value)
+    Output = SimpleNamespace(secret=lambda value: value, all=lambda *_: Unread())
     Resource, ResourceOptions = object, dict
+    runtime = SimpleNamespace(config=SimpleNamespace(CONFIG=SimpleNamespace(get=dict), get_config_env=dict))
 
     def __init__(self, current_run):
         self._run = current_run

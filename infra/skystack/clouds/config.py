@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from skystack.clouds import base, registry
-from skystack.clouds.machines import Machines
+from skystack.clouds.machines import SECURITY_GROUP, Machines
 from skystack.errors import InputError, did_you_mean
 from skystack.system import home
 from skystack.task.containers import run_options
@@ -130,7 +130,7 @@ def of_task(task: Task) -> Value:
         own = {key: value for key, value in given.entries().items() if key not in apart}
         found[cloud] = replace(given, content=own)
         check_shared_keys(cloud, found[cloud])
-        if IDENTITY in own and UPLOAD in (word for _, word in _identity_rules(own[IDENTITY])):
+        if IDENTITY in own and UPLOAD in (word for _, word in rules(own[IDENTITY], _identity)):
             own[IDENTITY].fail(f"a task cannot ask for your credentials. Set {UPLOAD} in a config file.")
     return Value(found, "config")
 
@@ -170,16 +170,35 @@ def wants_ssh_config() -> bool:
 
 def identity(cloud: str, cluster: str, sections: Mapping[str, Value] | None = None) -> str:
     """Returns a cloud's `remote_identity` for a cluster: one of the three keywords, or the name of an identity."""
-    rules = _identity_rules(section(cloud, sections).entries().get(IDENTITY))
-    return next((value for glob, value in rules if fnmatchcase(cluster, glob)), OWN_ROLE)
+    given = section(cloud, sections).entries().get(IDENTITY)
+    return for_cluster(rules(given, _identity), cluster) or OWN_ROLE
 
 
-def _identity_rules(given: Value | None) -> list[tuple[str, str]]:
+def rules(given: Value | None, read: Callable[[Value], str]) -> list[tuple[str, str]]:
+    """Reads one value for all clusters, or a list of `GLOB: VALUE`."""
     if given is None or given.is_null:
         return []
     if not given.is_list:
-        return [("*", _identity(given))]
-    return [(glob, _identity(value)) for item in given.items() for glob, value in item.entries().items()]
+        return [("*", read(given))]
+    return [(glob, read(value)) for item in given.items() for glob, value in item.entries().items()]
+
+
+def for_cluster(choices: Iterable[Sequence[str]], cluster: str) -> str | None:
+    return next((value for glob, value in choices if fnmatchcase(cluster, glob)), None)
+
+
+def own_security_groups(cloud: str) -> list[str]:
+    """Lists the groups that the config file itself names, whatever a flag, a project or a task says."""
+    found = _parsed(text, str(path())).get(cloud) if (text := file_text()) else None
+    named = registry.load(cloud).settings(found).get(SECURITY_GROUP) if found else None
+    return [group for _, group in json.loads(named or "[]")]
+
+
+def labels(value: Value) -> dict[str, str]:
+    for key, entry in value.entries().items():
+        if "=" in key or not key:
+            entry.fail("cannot be a label's key.")
+    return {key: entry.text() for key, entry in value.entries().items()}
 
 
 def _identity(value: Value) -> str:
@@ -198,6 +217,8 @@ def docker_settings(sections: Mapping[str, Value] | None = None) -> dict[str, st
 def machine_settings(cloud: str, cluster: str, sections: Mapping[str, Value] | None = None) -> dict[str, str]:
     """Returns all the settings in the file, or in `sections`, that affect a cluster's machines."""
     found = registry.load(cloud).settings(section(cloud, sections)) | docker_settings(sections)
+    if group := for_cluster(json.loads(found.pop(SECURITY_GROUP, "[]")), cluster):
+        found[SECURITY_GROUP] = group
     chosen = identity(cloud, cluster, sections)
     # The other two words ask for nothing that a cluster does not have by default.
     return found if chosen in (OWN_ROLE, NO_UPLOAD) else found | {IDENTITY: chosen}

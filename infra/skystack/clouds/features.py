@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from skystack.clouds.base import IDENTITY, Feature
+from skystack.clouds.machines import SECURITY_GROUP
 from skystack.clouds.model import (
     ClusterRef,
     Exposure,
@@ -167,13 +168,10 @@ class Access(Feature):
         """Returns the open ports and the nodes' identity. None where skystack creates no firewall and no identity."""
         if not self.cloud.traits.has_firewall:
             return None
-
-        def ranges(key: str) -> list[str]:
-            return (machines.setting(key) or "0.0.0.0/0").split(",")
-
-        ports = {span: ranges("port_ranges") for span in machines.ports}
-        ports["22"] = ports.get("22", []) + ranges("ssh_ranges")
-        return Exposure({} if machines.setting("use_internal_ips") else ports, machines.setting(IDENTITY))
+        ports = {span: (machines.setting("port_ranges") or "0.0.0.0/0").split(",") for span in machines.ports}
+        ports["22"] = ports.get("22", []) + machines.ssh_ranges
+        opens_none = machines.setting("use_internal_ips") or machines.setting(SECURITY_GROUP)
+        return Exposure({} if opens_none else ports, machines.setting(IDENTITY))
 
     def grants_for_autostop(self, machines: Machines, *, is_down: bool) -> bool:
         """Whether such an autostop gives the nodes permissions in the cloud that they would not otherwise have."""

@@ -43,6 +43,8 @@ class GraphInputs:
     autostop: Autostop | None = None
     # Reads the names of the resources in the stack's state, for a graph that must keep what an earlier release made.
     existing: Callable[[], Collection[str]] = tuple
+    # The program may be making the network that the settings name in this very update.
+    network_may_be_new: bool = False
 
     @property
     def deadline(self) -> pulumi.Output[int]:
@@ -76,6 +78,11 @@ class CloudGraph(pulumi.ComponentResource, ABC):
     shared: Sequence[pulumi.CustomResource] = ()
     # What `nodes` has declared on top of them, such as a driver. The Runtime waits for these too.
     node_addons: Sequence[pulumi.CustomResource] = ()
+    # What a user's resources name to grant the cluster access. None where it has made no identity or firewall.
+    # They must not wait for the nodes, so that a grant is made while those boot.
+    identity_id: pulumi.Input[str] | None = None
+    identity_name: pulumi.Input[str] | None = None
+    firewall_id: pulumi.Input[str] | None = None
 
     def __init__(self, kind: str, name: str) -> None:
         super().__init__(kind, name, None, pulumi.ResourceOptions(parent=_parent.get()))

@@ -9,6 +9,8 @@ from skystack.clouds.model import Placement
 
 # Leads the keys of settings that come from the task. Their values are JSON.
 TASK_PREFIX = "task."
+# Settings that shared code acts on. The last two are JSON.
+SECURITY_GROUP, LABELS, RUNCMD = "security_group_name", "labels", "post_provision_runcmd"
 
 
 def each_port(spans: Iterable[str]) -> list[int]:
@@ -99,6 +101,12 @@ class Machines:
     @property
     def label_map(self) -> dict[str, str]:
         return {key: value for key, _, value in (label.partition("=") for label in self.labels)}
+
+    @property
+    def ssh_ranges(self) -> list[str]:
+        """The addresses that may reach SSH. Session Manager needs no open port."""
+        given = self.setting("ssh_ranges")
+        return given.split(",") if given else [] if self.setting("use_ssm") else ["0.0.0.0/0"]
 
     def setting(self, key: str) -> str | None:
         return next((pair.partition("=")[2] for pair in self.settings if pair.startswith(key + "=")), None)

@@ -201,7 +201,7 @@ def compile_source(
 
     @settings.in_effect()
     def ranked() -> Sequence[Candidate]:
-        return rules.allowed_candidates(rank(task, runtime.destinations, reporter), task, amendments)
+        return rules.allowed_candidates(rank(task, runtime.destinations, reporter), task, amendments, settings.of)
 
     placer = Placer(task, ranked, settings.of)
     choice = placer.choose(Pin(previous.machines, previous.price, is_declared=True) if previous else None)

@@ -11,7 +11,7 @@ from skystack.catalog.support import unsupported_on_cloud
 from skystack.clouds import registry
 from skystack.clouds.base import why_cannot_stop
 from skystack.clouds.features import Capacity
-from skystack.clouds.machines import TASK_PREFIX, Machines, Offer, each_port
+from skystack.clouds.machines import LABELS, TASK_PREFIX, Machines, Offer, each_port
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.errors import InputError
@@ -144,6 +144,7 @@ class Placer:
             kept = replace(machines, count=1, disk_tier=None, image=None, container=None, ttl=None)
             kept = replace(kept, labels=(), settings=())
         tier = resources.disk_tier if "disk_tier" in cloud.supported_fields else None
+        chosen_settings = self._settings(kept, resources)
         configured = replace(
             machines,
             count=self.task.num_nodes if "num_nodes" in self.task.places else kept.count,
@@ -153,8 +154,8 @@ class Placer:
             image=cloud.feature(Capacity).image(resources, machines.region) or kept.image,
             ports=_ports(resources, pin),
             ttl=resources.ttl or kept.ttl,
-            labels=kept.labels if resources.labels is None else to_pairs(resources.labels),
-            settings=self._settings(kept, resources),
+            labels=_labels(kept, from_pairs(chosen_settings), resources),
+            settings=chosen_settings,
         )
         configured = containers.with_container(configured, kept, self.task, resources)
         network = network_tier.tier(configured, resources, is_declared=bool(pin and pin.is_declared))
@@ -170,6 +171,13 @@ class Placer:
             TASK_PREFIX + key: json.dumps(value, sort_keys=True) for key, value in given.items() if value is not None
         }
         return to_pairs(found)
+
+
+def _labels(kept: Machines, settings: Mapping[str, str], resources: Resources) -> tuple[str, ...]:
+    """Returns the default labels under the task's, or under those that earlier tasks have given the cluster."""
+    former, defaults = (json.loads(text or "{}") for text in (kept.setting(LABELS), settings.get(LABELS)))
+    earlier = {key: value for key, value in kept.label_map.items() if former.get(key) != value}
+    return to_pairs(defaults | dict(earlier if resources.labels is None else resources.labels))
 
 
 def _ports(resources: Resources, pin: Pin | None) -> tuple[str, ...]:

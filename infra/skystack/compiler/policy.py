@@ -1,6 +1,7 @@
 """The admin policy in the config file: what it changes in a task, and what it refuses. See docs/policy.md."""
 
 import importlib
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 from skystack.catalog.ranking import Candidate
 from skystack.clouds import config, registry
-from skystack.clouds.machines import Machines
+from skystack.clouds.machines import LABELS, SECURITY_GROUP, Machines
 from skystack.compiler.codec import from_pairs, to_pairs
 from skystack.compiler.placement import Choice
 from skystack.errors import InputError, PolicyError, did_you_mean
@@ -130,13 +131,21 @@ class Policy:
         return Amendments(defaults, _call_policy_function(self.python, cluster, task) if self.python else {})
 
     def allowed_candidates(
-        self, candidates: Sequence[Candidate], task: Task, amendments: Amendments
+        self,
+        candidates: Sequence[Candidate],
+        task: Task,
+        amendments: Amendments,
+        settings: Callable[[str], Mapping[str, str]],
     ) -> Sequence[Candidate]:
         """Returns the candidates that the policy allows. Raises PolicyError if there is none."""
         if not self.origin:
             return candidates
+        by_cloud = {cloud: settings(cloud) for cloud in {one.offer.cloud for one in candidates}}
         found = [
-            self.violations(amendments.fill_defaults(_draft_machines(one, task)), one.offer.price) for one in candidates
+            self.violations(
+                amendments.fill_defaults(_draft_machines(one, task, by_cloud[one.offer.cloud])), one.offer.price
+            )
+            for one in candidates
         ]
         if kept := [one for one, violations in zip(candidates, found, strict=True) if not violations]:
             return kept
@@ -178,6 +187,9 @@ class Policy:
     def _option_violations(self, machines: Machines) -> Iterator[str]:
         if machines.ports and not self.allow_ports:
             yield f"No port may be opened, and the task opens {', '.join(machines.ports)}."
+        group = machines.setting(SECURITY_GROUP)
+        if group and not self.allow_ports and group not in config.own_security_groups(machines.cloud):
+            yield f"No port may be opened, and the security group {group} is not one that the config file names."
         labels = from_pairs(machines.labels)
         if missing := [key for key in self.required_labels if not labels.get(key, "").strip()]:
             yield f"resources.labels needs a value for {', '.join(missing)}."
@@ -206,9 +218,10 @@ def with_catalog_values(machines: Machines, price: float) -> tuple[Machines, flo
     return machines, max(price, min(filter(None, prices), default=0))
 
 
-def _draft_machines(candidate: Candidate, task: Task) -> Machines:
+def _draft_machines(candidate: Candidate, task: Task, settings: Mapping[str, str]) -> Machines:
     asked, machines = candidate.resources, Machines.of(candidate.offer, task.num_nodes)
-    return replace(machines, ports=asked.ports or (), ttl=asked.ttl, labels=to_pairs(asked.labels or {}))
+    labels = json.loads(settings.get(LABELS, "{}")) | dict(asked.labels or {})
+    return replace(machines, ports=asked.ports or (), ttl=asked.ttl, labels=to_pairs(labels))
 
 
 def _allows(patterns: Sequence[str] | None, *names: str) -> bool:
@@ -233,13 +246,6 @@ def _gpu(value: Value) -> str:
     return value.fail("expected a GPU's name, without a count.") if ":" in value.text() else _single_name(value)
 
 
-def _labels(value: Value) -> dict[str, str]:
-    for key, entry in value.entries().items():
-        if "=" in key or not key:
-            entry.fail("cannot be a label's key.")
-    return {key: entry.text() for key, entry in value.entries().items()}
-
-
 READERS: dict[str, Reader] = {
     "max_hourly_cost": Value.number,
     "allowed_clouds": _each(config.cloud_in),
@@ -247,7 +253,7 @@ READERS: dict[str, Reader] = {
     "allowed_gpus": _each(_gpu),
     "allow_ports": Value.boolean,
     "required_labels": _each(_single_name),
-    "default_labels": _labels,
+    "default_labels": config.labels,
     "require_ttl": Value.boolean,
     "max_ttl": quantities.lifetime,
     "default_ttl": quantities.lifetime,

@@ -82,6 +82,11 @@ class State:
         return next(found, {})
 
     @property
+    def exports(self) -> Json:
+        """The stack's outputs."""
+        return next((r.get("outputs") or {} for r in self.resources if r["type"] == "pulumi:pulumi:Stack"), {})
+
+    @property
     def cluster(self) -> ClusterRef | None:
         claim = self.outputs("Claim")
         if claim and claim["version"] > FORMAT:

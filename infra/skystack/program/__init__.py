@@ -11,6 +11,9 @@ from skystack.errors import SkystackError
 from skystack.program.graph import declare
 from skystack.program.settings import load
 
+# These outputs are exported under their names in 0.1.0 too.
+RELEASED_NAMES = {"cluster_id": "clusterId", "config_hash": "configHash", "job_id": "jobId"}
+
 
 def main() -> None:
     # A cloud's SDK is thousands of classes that are never garbage. Looking at them slows both the start and the end.
@@ -26,5 +29,7 @@ def main() -> None:
         raise pulumi.RunError(messages.escape(str(error))) from None
     for name, value in declare(settings).items():
         pulumi.export(name, value)
+        if name in RELEASED_NAMES and value is not None:
+            pulumi.export(RELEASED_NAMES[name], value)
     gc.freeze()
     gc.enable()

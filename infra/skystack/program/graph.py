@@ -10,8 +10,9 @@ from typing import Any
 import pulumi
 
 from skystack.clouds import cluster_tags, registry
-from skystack.clouds.features import Discovery
+from skystack.clouds.features import Discovery, Prices
 from skystack.clouds.graph import GraphInputs, PluginResource, declared_under
+from skystack.clouds.machines import each_port
 from skystack.compiler.codec import encode
 from skystack.program.settings import Settings
 
@@ -102,9 +103,46 @@ def declare(
     if spec.forced_setups:
         runtime_inputs["forcedSetups"] = spec.forced_setups
     runtime = resource("Runtime", runtime_inputs, after=cloud.node_addons)
-    outputs = {"clusterId": claim["clusterId"], "configHash": spec.hashes.config, "nodes": node_ids}
-    # `launch` submits its job by itself.
-    if is_declared and spec.job:
+    outputs = {"name": name, "cluster_id": claim["clusterId"], "config_hash": spec.hashes.config, "nodes": node_ids}
+    # `launch` submits its job by itself, and nothing reads its stack's outputs.
+    if not is_declared:
+        return outputs
+    # After the Runtime, so that whatever gets an address finds the nodes set up.
+    addresses = pulumi.Output.all(claim["cluster"], node_ids, runtime.id).apply(
+        lambda known: _addresses(settings, parent, known[0], known[1])
+    )
+    outputs |= {
+        "head_ip": addresses["ips"][0],
+        "ips": addresses["ips"],
+        # A preview does not know the revision if the machines change, and with them perhaps the ports.
+        "endpoints": pulumi.Output.all(addresses["endpoints"], guard["revision"])[0],
+        # It holds no path of this machine, and finds the key and the current address on any.
+        "ssh_command": f"skystack ssh {name}",
+        "hourly_cost": round((spec.price + provider.feature(Prices).disk_price(machines)) * machines.count, 6),
+        "job_id": None,
+        "identity_id": cloud.identity_id,
+        "identity_name": cloud.identity_name,
+        "firewall_id": cloud.firewall_id,
+    }
+    if spec.job:
         job = resource("Job", {**deployment, "job": encode(spec.job), "wait": settings.wait}, ["jobId"], [runtime])
-        outputs["jobId"] = job["jobId"]
+        outputs["job_id"] = job["jobId"]
     return outputs
+
+
+async def _addresses(settings: Settings, parent: pulumi.Resource | None, cluster: object, nodes: list[str]) -> Any:
+    """Returns the current ips and endpoints.
+
+    While the nodes are down or the cloud does not answer, it returns the last ones, so that nothing that uses them is
+    updated for nothing. One that was never seen is empty.
+    """
+    ports = settings.spec.machines.ports
+    arguments = {"cluster": cluster, "nodes": nodes, "ports": ports, "mayWait": not pulumi.runtime.is_dry_run()}
+    options = pulumi.InvokeOptions(parent=parent)
+    found = dict(await pulumi.runtime.invoke_async("skystack:index:addresses", arguments, options) or {})
+    if "endpoints" not in found:
+        last = settings.last_outputs()
+        last = last if last.get("nodes") == nodes else {}
+        found.setdefault("ips", last.get("ips") or [""] * len(nodes))
+        found["endpoints"] = {str(port): last.get("endpoints", {}).get(str(port), "") for port in each_port(ports)}
+    return found

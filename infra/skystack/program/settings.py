@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pulumi
 
@@ -19,6 +20,7 @@ from skystack.compiler.workdir import WorkdirVersion
 from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.stack import SECRETS_VARIABLE, Stack
+from skystack.engine.state import State
 from skystack.errors import InputError
 from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
@@ -48,6 +50,8 @@ class Settings:
     existing: Callable[[], Collection[str]]
     # PROJECT/STACK for a `skystack.Cluster`. Empty for a cluster that has a stack of its own.
     program: str = ""
+    # Reads the cluster's outputs as the last update left them.
+    last_outputs: Callable[[], Mapping[str, Any]] = dict
 
 
 def load() -> Settings:
@@ -82,13 +86,13 @@ def load() -> Settings:
         SetupOptions(launch.get("setup", True), launch.get("forceSetup", False), launch.get("jobFollows", False)),
         bool(config.get_bool("wait")),
         workdir.version(here, spec.runtime, spec.source.task) if spec.source else None,
-        lambda: _names_in_state(name),
+        lambda: _state(name).names,
+        last_outputs=lambda: _state(name).exports,
     )
 
 
-def _names_in_state(stack: str) -> Collection[str]:
-    state = Stack(stack, Backend.current(), SILENT).state()
-    return state.names if state else ()
+def _state(stack: str) -> State:
+    return Stack(stack, Backend.current(), SILENT).state() or State({})
 
 
 def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | None:

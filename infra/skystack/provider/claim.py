@@ -38,6 +38,8 @@ class Claim(Handler):
         cluster = ClusterRef.from_json(state["cluster"])
         if ending := _ending(state, reporter):
             _check_may_revive(cluster, ending, inputs)
+        # An earlier release knew fewer fixed settings. One that it has not stored was not set.
+        state = state | {"fixed": dict.fromkeys(inputs["fixed"], "") | state["fixed"]}
         if not state.get("ending"):
             _check_no_immutable_change(state, inputs, may_change_lifetime=bool(ending))
         changed = super().diff(state, inputs, reporter).fields

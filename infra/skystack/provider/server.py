@@ -27,6 +27,7 @@ from skystack.engine import command, events, messages, pulumi_cloud
 from skystack.engine.backend import ORGANIZATION, Backend
 from skystack.engine.command import Pulumi
 from skystack.errors import SkystackError
+from skystack.provider import addresses
 from skystack.provider.buckets import Buckets
 from skystack.provider.claim import Claim
 from skystack.provider.guard import Guard
@@ -174,6 +175,11 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def Cancel(self, request: Empty, context: Any) -> Empty:
         return Empty()
 
+    def Invoke(self, request: provider_pb2.InvokeRequest, context: Any) -> provider_pb2.InvokeResponse:
+        result = addresses.look_up(_read_properties(request.args), EngineLog(self._engine, ""))
+        fields: dict[str, Any] = {"return": _write_properties(result, ())}
+        return provider_pb2.InvokeResponse(**fields)
+
     def Check(self, request: provider_pb2.CheckRequest, context: Any) -> provider_pb2.CheckResponse:
         self._checked.add(request.urn)
         return provider_pb2.CheckResponse(inputs=request.news)
@@ -226,15 +232,15 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
 
 def main() -> None:
-    addresses = [word for word in sys.argv[1:] if word.rpartition(":")[2].isdigit() and ":" in word]
-    if not addresses:
+    engines = [word for word in sys.argv[1:] if word.rpartition(":")[2].isdigit() and ":" in word]
+    if not engines:
         sys.exit("This is a Pulumi plugin, which Pulumi starts by itself.")
     engine_pid = os.getppid()
     # The engine closes a plugin with SIGINT, and waits for it. A terminal's Ctrl-C does not reach this process group.
     signal.signal(signal.SIGINT, lambda *_: os._exit(0))
     command.forbid_prompts()
     server = grpc.server(ThreadPoolExecutor(32))
-    provider_pb2_grpc.add_ResourceProviderServicer_to_server(Provider(addresses[-1]), server)
+    provider_pb2_grpc.add_ResourceProviderServicer_to_server(Provider(engines[-1]), server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     print(port, flush=True)

@@ -127,7 +127,7 @@ class SpecBuilder:
     def candidates(self) -> Sequence[Candidate]:
         """The offers, best first. Reserved capacity leads, since it is paid for whether or not it is used."""
         ranked = rank(self.task, self.runtime.destinations, self.reporter, may_refresh=True)
-        ranked = list(self.policy.allowed_candidates(ranked, self.task, self.amendments))
+        ranked = list(self.policy.allowed_candidates(ranked, self.task, self.amendments, self._placer.settings))
         ranked = self.original.fitting(ranked) if self.original else ranked
         reserved: set[Offer] = set()
         for cloud in {candidate.offer.cloud for candidate in ranked}:

@@ -1,11 +1,13 @@
 """What a reviewer must not miss: a cluster that is easier to reach, may do more, or no longer ends by itself."""
 
 import ipaddress
+import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from skystack.clouds import config, registry
 from skystack.clouds.features import Access
+from skystack.clouds.machines import RUNCMD, SECURITY_GROUP
 from skystack.clouds.model import Exposure
 from skystack.compiler import containers
 from skystack.compiler.codec import from_pairs
@@ -28,6 +30,7 @@ def between(before: ClusterSpec | None, after: ClusterSpec, reviewed: Collection
         return ()
     return (
         *_of_exposure(before, after),
+        *_of_settings(before, after),
         *_of_host(before, after),
         *_of_ending(before, after),
         *_of_files(before, after, reviewed),
@@ -55,6 +58,19 @@ def _of_exposure(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Ale
             yield Alert("identity", "gets the right to stop and terminate its own nodes")
     if _gets_credentials(after) and not (before and _gets_credentials(before)):
         yield Alert("identity", "gets the cloud credentials of whoever applies it")
+
+
+def _of_settings(before: ClusterSpec | None, after: ClusterSpec) -> Iterator[Alert]:
+    def gained(key: str) -> str | None:
+        value = after.machines.setting(key)
+        return None if before and before.machines.setting(key) == value else value
+
+    if group := gained(SECURITY_GROUP):
+        yield Alert("ports", "is open to whatever an existing security group lets in", group)
+    if gained("use_ssm"):
+        yield Alert("identity", "can be logged in to by whoever may use Session Manager")
+    if commands := gained(RUNCMD):
+        yield Alert("commands", "runs commands on each node before setup", "; ".join(json.loads(commands)))
 
 
 def _gets_credentials(spec: ClusterSpec) -> bool:

@@ -79,6 +79,14 @@ def apply(
         reporter.confirm(f"Apply this to {', '.join(entry.plan.name for entry in work)}{warning}?")
         hooks.current().before_change(work[0].plan.name)
         results |= {done.plan.name: done for done in _Applier(planner, reporter, refresh).run(work, parallel)}
+    # An update that only writes the outputs needs no consent, and leaves its stack unchanged.
+    if moved := [
+        entry for entry in found if results[entry.plan.name] == Applied(entry.plan, "unchanged") and entry.has_moved
+    ]:
+        hooks.current().before_change(moved[0].plan.name)
+        results |= {
+            done.plan.name: done for done in _Applier(planner, reporter, refresh).run(moved, parallel) if done.error
+        }
     return [result for result in results.values() if result]
 
 

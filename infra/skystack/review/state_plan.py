@@ -43,6 +43,12 @@ class PlannedStack:
     state: State | None = None
     record: Record | None = None
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether the nodes have other addresses than the stack's outputs say, as after a stop and a start."""
+        now = [node.outer_address for node in self.record.nodes] if self.record else []
+        return bool(self.state and now and all(now) and self.state.exports.get("ips", now) != now)
+
 
 class StatePlanner:
     def __init__(

@@ -21,7 +21,7 @@ def subnet(name, free=100, zone="a", **more):
 def chosen(*subnets, zone="a", is_private=False, main="public"):
     tables = [{"Associations": [{"SubnetId": name}], "Routes": routes} for name, routes in ROUTES.items()]
     tables.append({"Associations": [{"Main": True}], "Routes": ROUTES[main]})
-    return choose_subnet(subnets, tables, zone, is_private=is_private)
+    return choose_subnet(subnets, tables, [zone] if zone else [], is_private=is_private)
 
 
 @pytest.mark.parametrize("name", [name for name in ROUTES if name != "public"])

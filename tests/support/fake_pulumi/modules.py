@@ -11,10 +11,23 @@ class RunError(Exception):
     pass
 
 
+class Unread:
+    """What is computed from outputs is only exported, and the fake keeps no exports."""
+
+    def apply(self, _):
+        return self
+
+    __getitem__ = apply
+
+
 class Output:
     """Steps run one at a time, so each output is a plain value that is known at once."""
 
     __class_getitem__ = classmethod(GenericAlias)
+
+    @staticmethod
+    def all(*_):
+        return Unread()
 
     @staticmethod
     def secret(value):

@@ -11,7 +11,7 @@ from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork
 from skystack.clouds.model import Placement, RegistryLogin
 
 # What a provider does when its region changes has differed between versions.
-IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips"})
+IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips", "subnet_names", "security_group_name", "use_ssm"})
 
 
 class AwsCredentials(Credentials):

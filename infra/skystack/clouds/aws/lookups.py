@@ -1,28 +1,43 @@
 """Looks up a cluster's VPC, subnet, image and reservation, once, for its stack's state."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
 
 from skystack.clouds.aws import hardware, identity, reservations, settings, tags
 from skystack.clouds.aws.api import Json, Service
-from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
-from skystack.clouds.common.lookups import NodeLookup, Reservation, check_image, choose_reservation
+from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE, ignore
+from skystack.clouds.common.lookups import (
+    NodeLookup,
+    NotFoundError,
+    Reservation,
+    check_image,
+    choose_reservation,
+    patiently,
+)
 from skystack.clouds.handler import Handler, Properties
 from skystack.errors import CloudError
 from skystack.system.reporting import Reporter
 
 
 class NetworkLookup(Handler):
-    """Finds the VPC.
+    """Finds the VPC, and the security group if one is named.
 
-    Inputs: account, region, vpcName. Outputs: zoneIds, and vpcId, which is empty if the cluster needs its own VPC.
+    Inputs: account, region, vpcName, and perhaps subnetNames, groupName and mayBeNew. Outputs: zoneIds, groupId, and
+    vpcId, which is empty if the cluster needs its own VPC.
     """
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         identity.identify().require_account(inputs["account"], "The cluster")
-        vpc = find_vpc(inputs["region"], inputs["vpcName"] or None)
+        named = inputs["vpcName"] or None, inputs.get("subnetNames", ()), inputs.get("groupName")
+        vpc, group = patiently(lambda: find_network(inputs["region"], *named), inputs, reporter)
         if vpc is None:
             reporter.note(f"{inputs['region']} has no default VPC, so the cluster gets one of its own.")
-        return vpc or "own", inputs | {"vpcId": vpc or "", "zoneIds": sorted(list_zones(inputs["region"]))}
+        return vpc or "own", inputs | {
+            "vpcId": vpc or "",
+            "groupId": group or "",
+            "zoneIds": sorted(list_zones(inputs["region"])),
+        }
 
 
 class AwsNodeLookup(NodeLookup):
@@ -52,10 +67,31 @@ class AwsNodeLookup(NodeLookup):
             outputs = {"isReserved": bool(taken), "reservedGroup": group}
         return outputs | {
             "imageId": _image(inputs),
-            "subnetId": find_subnet(region, inputs["vpcId"], zone, is_private=inputs["isPrivate"]),
+            "subnetId": _subnet(inputs, zone or reservation.get("AvailabilityZone"), reporter),
             "reservationId": reservation.get("CapacityReservationId", ""),
             "isCapacityBlock": reservation.get("ReservationType") == "capacity-block",
         }
+
+
+def _subnet(inputs: Properties, zone: str | None, reporter: Reporter) -> str:
+    region, names = inputs["region"], inputs.get("subnetNames", ())
+    zones = [zone] if zone else _zones_with(region, inputs["instanceType"]) if inputs.get("mayBeNew") else ()
+    find = partial(find_subnet, region, inputs["vpcId"], zones, names, is_private=inputs["isPrivate"])
+    if inputs.get("mayBeNew") and inputs["isPrivate"]:
+        # A subnet without a way out will do, but only once no better one can be expected.
+        with suppress(NotFoundError):
+            return patiently(partial(find, needs_nat=True), inputs, reporter)
+        return find()
+    return patiently(find, inputs, reporter)
+
+
+def _zones_with(region: str, instance_type: str) -> list[str]:
+    """Lists the zones that offer an instance type. Empty if the caller may not ask."""
+    asked = {"LocationType": "availability-zone", "Filters": tags.filters({"instance-type": instance_type})}
+    with ignore("UnauthorizedOperation"):
+        offerings = Service("ec2", region).listing("describe_instance_type_offerings", "InstanceTypeOfferings", **asked)
+        return sorted(item["Location"] for item in offerings)
+    return []
 
 
 def _reservation(inputs: Properties, zone: str | None, current: str | None, reporter: Reporter) -> Json:
@@ -114,6 +150,32 @@ def zone_name(region: str, zone: str) -> str:
     return known.get(zone, zone)
 
 
+def find_network(
+    region: str, vpc_name: str | None, subnet_names: Collection[str], group_name: str | None
+) -> tuple[str | None, str | None]:
+    """Returns the ids of the VPC and of the named security group. Named subnets imply their VPC."""
+    ec2 = Service("ec2", region)
+    if subnet_names and not vpc_name:
+        vpcs = sorted({item["VpcId"] for item in _named(ec2.listing("describe_subnets", "Subnets"), subnet_names)})
+        if not vpcs:
+            raise NotFoundError(f"{NOT_IN_REGION}: {region} has no subnet named {' or '.join(subnet_names)}.")
+        if len(vpcs) > 1:
+            raise CloudError(f"aws.subnet_names names subnets of several VPCs: {', '.join(vpcs)}. Set aws.vpc_name.")
+        (vpc_name,) = vpcs
+    vpc = find_vpc(region, vpc_name)
+    if not group_name:
+        return vpc, None
+    in_vpc = tags.filters({"vpc-id": vpc or ""})
+    for group in ec2.listing("describe_security_groups", "SecurityGroups", Filters=in_vpc) if vpc else ():
+        if group_name in (group["GroupName"], group["GroupId"]):
+            return vpc, group["GroupId"]
+    raise NotFoundError(f"{NOT_IN_REGION}: {vpc or 'the default VPC'} in {region} has no security group {group_name}.")
+
+
+def _named(subnets: Sequence[Json], names: Collection[str]) -> list[Json]:
+    return [item for item in subnets if not names or item["SubnetId"] in names or tags.value(item, "Name") in names]
+
+
 def find_vpc(region: str, name: str | None) -> str | None:
     """Returns the id of the VPC with this name or id. Without a name, returns the default VPC's if there is one."""
     key = "is-default" if not name else "vpc-id" if name.startswith("vpc-") and name[4:].isalnum() else "tag:Name"
@@ -127,23 +189,40 @@ def find_vpc(region: str, name: str | None) -> str | None:
     if len(ids) > 1:
         raise CloudError(f"{region} has several VPCs named {name}: {', '.join(ids)}. Set aws.vpc_name to an id.")
     if name and not ids:
-        raise CloudError(f"{NOT_IN_REGION}: {region} has no VPC named {name}.")
+        raise NotFoundError(f"{NOT_IN_REGION}: {region} has no VPC named {name}.")
     return next(iter(ids), None)
 
 
-def find_subnet(region: str, vpc_id: str, zone: str | None, *, is_private: bool) -> str:
-    """Returns the id of the subnet for the nodes. `zone` is a name."""
+def find_subnet(
+    region: str,
+    vpc_id: str,
+    zones: Collection[str],
+    names: Collection[str],
+    *,
+    is_private: bool,
+    needs_nat: bool = False,
+) -> str:
+    """Returns the id of the subnet for the nodes. `zones` and `names` narrow the choice unless they are empty."""
     ec2, in_vpc = Service("ec2", region), tags.filters({"vpc-id": vpc_id})
-    subnets = ec2.listing("describe_subnets", "Subnets", Filters=in_vpc)
+    subnets = _named(ec2.listing("describe_subnets", "Subnets", Filters=in_vpc), names)
     tables = ec2.listing("describe_route_tables", "RouteTables", Filters=in_vpc)
-    if chosen := choose_subnet(subnets, tables, zone, is_private=is_private):
+    if chosen := choose_subnet(subnets, tables, zones, is_private=is_private, needs_nat=needs_nat):
         return chosen
-    which = "subnet" if is_private else "subnet with a route to an internet gateway"
+    which = f"subnet named {' or '.join(names)}" if names else "subnet"
+    if needs_nat or not is_private:
+        which += f" with a route to {'a NAT' if needs_nat else 'an internet'} gateway"
     advice = "" if is_private else " For private subnets, set aws.use_internal_ips."
-    raise CloudError(f"{NOT_IN_ZONE}: {vpc_id} has no {which} in {zone or region}.{advice}")
+    raise NotFoundError(f"{NOT_IN_ZONE}: {vpc_id} has no {which} in {' or '.join(zones) or region}.{advice}")
 
 
-def choose_subnet(subnets: Sequence[Json], tables: Sequence[Json], zone: str | None, *, is_private: bool) -> str | None:
+def choose_subnet(
+    subnets: Sequence[Json],
+    tables: Sequence[Json],
+    zones: Collection[str],
+    *,
+    is_private: bool,
+    needs_nat: bool = False,
+) -> str | None:
     """Picks the best subnet. A node without a public address needs a private one with a route to the internet."""
     routes = {
         "main" if link.get("Main") else link.get("SubnetId"): table["Routes"]
@@ -162,8 +241,10 @@ def choose_subnet(subnets: Sequence[Json], tables: Sequence[Json], zone: str | N
         free, is_default = item["AvailableIpAddressCount"], item.get("DefaultForAz")
         return not free, is_public(item), not default_routes(item), not is_default, -free, item["SubnetId"]
 
-    here = (item for item in subnets if zone in (None, item["AvailabilityZone"]))
+    here = (item for item in subnets if not zones or item["AvailabilityZone"] in zones)
     # An Outpost's subnet has the name of its parent zone, and is on the customer's own rack.
     ordinary = (item for item in here if not (item.get("Ipv6Native") or item.get("OutpostArn")))
     usable = sorted((item for item in ordinary if is_private or is_public(item)), key=order)
+    if needs_nat:
+        usable = [item for item in usable if default_routes(item) and not is_public(item)]
     return usable[0]["SubnetId"] if usable else None

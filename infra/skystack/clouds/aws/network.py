@@ -75,6 +75,17 @@ def firewall(
     )
 
 
+def warn_of_foreign_group(machines: Machines, group: str) -> None:
+    """Warns of what the task and the settings ask of a firewall, since skystack leaves this group as it is."""
+    undone = [f"open the ports {', '.join(machines.ports)}"] if machines.ports else []
+    undone += [f"apply {key}" for key in ("ssh_ranges", "port_ranges") if machines.setting(key)]
+    if undone:
+        pulumi.log.warn(
+            f"skystack does not change the security group {group}, which it has not made, so it cannot "
+            f"{' or '.join(undone)}. Do that in the group, or remove aws.security_group_name."
+        )
+
+
 class EfaNetwork:
     """Declares a placement group, EFA interfaces, and Elastic IPs where those need them."""
 
@@ -88,7 +99,7 @@ class EfaNetwork:
         self.addresses: list[ec2.Eip] = []
 
     def instance_properties(
-        self, placement: PluginResource, firewall: ec2.SecurityGroup, guard: pulumi.Resource
+        self, placement: PluginResource, group_id: pulumi.Output[str], guard: pulumi.Resource
     ) -> Mapping[str, Any]:
         """Returns the properties that decide an instance's network. Only a launch template can ask for EFA."""
         machines, after_guard = self._inputs.machines, pulumi.ResourceOptions(depends_on=[guard])
@@ -103,7 +114,7 @@ class EfaNetwork:
                 "device_index": device,
                 "interface_type": kind,
                 "subnet_id": placement["subnetId"],
-                "security_groups": [firewall.id],
+                "security_groups": [group_id],
                 "delete_on_termination": "true",
                 **public,
             }

@@ -3,6 +3,7 @@
 Each service is asked itself, since the tagging API goes on listing deleted resources for hours.
 """
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -111,6 +112,10 @@ class AwsObserver(SshObserver):
         return next((pair for pair in listed if pair[1]["InstanceId"] == node_id), None)
 
     def ssh_login(self, node: Node, region: str) -> SshLogin:
+        if tags.SSM in self._cluster.services:
+            target = shlex.join(["--target", node.id, "--region", region])
+            document = "--document-name AWS-StartSSHSession --parameters portNumber=%p"
+            return SshLogin(settings.USER, f"aws ssm start-session {target} {document}")
         return SshLogin(settings.USER, settings.SECTION.proxy_command(region))
 
 
@@ -118,6 +123,7 @@ class AwsDiscovery(Discovery):
     def services(self, machines: Machines) -> Collection[str]:
         places = {machines.disk_from.partition("/")[0], str(machines.region)} if machines.disk_from else ()
         uses = {tags.IAM: not named_identity(machines), tags.EFA: machines.network_tier}
+        uses[tags.SSM] = machines.setting("use_ssm")
         return [*(tags.IMAGES_IN + region for region in places), *(name for name, is_used in uses.items() if is_used)]
 
     def list_nodes(self, clusters: Sequence[ClusterRef]) -> dict[str, list[Node] | CloudError]:

@@ -18,13 +18,14 @@ Needs = Mapping[str, Sequence[str]]
 
 EC2 = "arn:{partition}:ec2:{region}:{account}:"
 INSTANCE = EC2 + "instance/i-00000000000000000"
+GROUP = EC2 + "security-group/sg-00000000000000000"
 IAM = "arn:{partition}:iam::{account}:"
 ROLE = f"{IAM}role{tags.iam_path('000000000000')}skystack-role-0000000"
 PROFILE = f"{IAM}instance-profile{tags.iam_path('000000000000')}skystack-profile-0000000"
 # To make a cluster, arm its lifetime or autostop, and remove it again. A managed job needs no more.
 TO_LAUNCH: Needs = {
     INSTANCE: ["ec2:RunInstances", "ec2:TerminateInstances", "ec2:DescribeInstanceAttribute"],
-    EC2 + "security-group/sg-00000000000000000": [
+    GROUP: [
         "ec2:CreateSecurityGroup", "ec2:AuthorizeSecurityGroupIngress", "ec2:DeleteSecurityGroup",
     ],
     EC2 + "key-pair/skystack-key-0000000": ["ec2:ImportKeyPair", "ec2:DeleteKeyPair"],
@@ -101,8 +102,8 @@ def is_denial(error: CloudError) -> bool:
     return isinstance(error, AwsError) and error.code in DENIALS
 
 
-def why_no_launch(region: str) -> str | None:
-    actions = missing(TO_LAUNCH, region)
+def why_no_launch(region: str, *, makes_group: bool = True) -> str | None:
+    actions = missing({key: needs for key, needs in TO_LAUNCH.items() if makes_group or key != GROUP}, region)
     return f"The credentials lack {', '.join(actions)}, which a cluster needs. {admins_commands()}" if actions else None
 
 

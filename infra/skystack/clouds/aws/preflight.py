@@ -1,11 +1,12 @@
 """Finds out before Pulumi starts that a launch would fail. A check takes a moment, and an attempt a minute."""
 
 import re
+import shutil
 
 from skystack.clouds.aws import errors, identity, lookups, observer, permissions
 from skystack.clouds.aws.api import AwsError, Service
-from skystack.clouds.common.settings import named_identity
-from skystack.clouds.machines import Machines
+from skystack.clouds.common.settings import items, named_identity
+from skystack.clouds.machines import SECURITY_GROUP, Machines
 from skystack.clouds.model import LaunchFailure, Scope
 from skystack.errors import CloudError
 
@@ -32,7 +33,9 @@ def check(machines: Machines) -> LaunchFailure | None:
             observer.find_images(machines.region, "none")
         if failure := _check_quota(machines) or _check_network(machines, machines.region) or _check_profile(machines):
             return failure
-        if refusal := permissions.why_no_launch(machines.region):
+        if refusal := _why_no_ssm(machines) or permissions.why_no_launch(
+            machines.region, makes_group=not machines.setting(SECURITY_GROUP)
+        ):
             return LaunchFailure(Scope.EVERYTHING, refusal, is_final=True)
         if machines.network_tier:
             # The same holds for these.
@@ -65,14 +68,24 @@ def _check_quota(machines: Machines) -> LaunchFailure | None:
 
 
 def _check_network(machines: Machines, region: str) -> LaunchFailure | None:
-    zone = machines.zone and lookups.zone_name(region, machines.zone)
-    vpc = lookups.find_vpc(region, machines.setting("vpc_name"))
+    zones = [lookups.zone_name(region, machines.zone)] if machines.zone else []
+    subnets = items(machines, "subnet_names")
+    vpc, _ = lookups.find_network(region, machines.setting("vpc_name"), subnets, machines.setting(SECURITY_GROUP))
     is_private = bool(machines.setting("use_internal_ips"))
     if vpc:
-        lookups.find_subnet(region, vpc, zone, is_private=is_private)
+        lookups.find_subnet(region, vpc, zones, subnets, is_private=is_private)
     elif is_private:
         cause = "there is no default VPC, and nothing could reach a private node in a new one. Set aws.vpc_name."
         return LaunchFailure(Scope.WHOLE_REGION, cause, is_final=True)
+    return None
+
+
+def _why_no_ssm(machines: Machines) -> str | None:
+    programs = ("aws", "session-manager-plugin") if machines.setting("use_ssm") else ()
+    if lacking := [name for name in programs if not shutil.which(name)]:
+        return (
+            f"aws.use_ssm needs the AWS CLI and its Session Manager plugin, and PATH has no {' and no '.join(lacking)}."
+        )
     return None
 
 

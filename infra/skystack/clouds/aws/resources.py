@@ -15,6 +15,7 @@ from skystack.clouds.aws.hardware import Disk
 from skystack.clouds.common.resources import NodeChanges, VmGraph
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.graph import GraphInputs, PluginResource
+from skystack.clouds.machines import SECURITY_GROUP
 
 # The provider retries a lack of capacity like any passing fault, by default for most of an hour.
 MAX_RETRIES = 2
@@ -23,6 +24,12 @@ TRUST_POLICY = {
     "Version": "2012-10-17",
     "Statement": [{"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}],
 }
+# All that Session Manager needs. AWS's managed policy would also let the nodes read every parameter of the account.
+SSM_ACTIONS = [
+    "ssm:UpdateInstanceInformation", "ssmmessages:CreateControlChannel", "ssmmessages:CreateDataChannel",
+    "ssmmessages:OpenControlChannel", "ssmmessages:OpenDataChannel",
+]  # fmt: skip
+SSM_POLICY = {"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": SSM_ACTIONS, "Resource": "*"}]}
 INSTANCE_CHANGES = NodeChanges(
     # A stopped instance reads back without its public address, and new user data would restart a running one.
     # What a shutdown does is changed by `skystack autostop` too.
@@ -51,29 +58,38 @@ class AwsGraph(VmGraph):
         self._use_provider(provider)
         self._tags = {"Name": inputs.name, **machines.label_map, **inputs.tags}
 
-        self._vpc_id = self._vpc()
-        self._firewall = network.firewall(machines, self._vpc_id, self._tags, self._options)
+        found = self._network()
+        # The lookup never changes, so every preview but a stack's first shows these resources.
+        self._vpc_id: pulumi.Output[str] = pulumi.Output.all(found["vpcId"], found["zoneIds"]).apply(
+            lambda answers: answers[0] or network.own_vpc(answers[1], self._tags, self._options)
+        )
+        if group := machines.setting(SECURITY_GROUP):
+            network.warn_of_foreign_group(machines, group)
+        firewall = None if group else network.firewall(machines, self._vpc_id, self._tags, self._options)
+        self.firewall_id = self._group_id = firewall.id if firewall else found["groupId"]
         self._key = ec2.KeyPair("skystack-key", public_key=inputs.public_key, tags=self._tags, opts=self._options)
         self._efa = network.EfaNetwork(inputs, self._tags, self._options) if machines.network_tier else None
-        self.shared = [self._firewall, self._key, *(self._efa.shared if self._efa else ())]
+        self.shared = [firewall or found, self._key, *(self._efa.shared if self._efa else ())]
         self._profile: pulumi.Input[str] | None = named_identity(machines)
         # Whoever runs this later, and with whatever permissions, a role that is there stays.
         if self._profile is None and (ROLE in inputs.existing() or permissions.may_make_roles()):
-            own = self._own_profile()
-            self._profile, self.shared = own.name, [*self.shared, own]
+            self._profile = self._own_profile().name
+        elif machines.setting("use_ssm") and not self._profile:
+            pulumi.log.warn(
+                "You may not make a role for the nodes, so use_ssm works only if the account has Default Host "
+                "Management. Otherwise name a profile in aws.remote_identity."
+            )
 
-    def _vpc(self) -> pulumi.Output[str]:
-        """Returns the id of the VPC that was named, or of the default one, or else of one made for the cluster."""
+    def _network(self) -> PluginResource:
+        """Declares the lookup of the VPC and the security group that are named, or else of the default VPC."""
         name, region = self._machines.setting("vpc_name") or "", self._machines.region
-        inputs = {"account": self._inputs.account, "region": region, "vpcName": name}
-        found = self._plugin_resource("Network", "network", inputs, ["vpcId", "zoneIds"])
-        # The lookup never changes, so every preview but a stack's first shows these resources.
-        return pulumi.Output.all(found["vpcId"], found["zoneIds"]).apply(
-            lambda answers: answers[0] or network.own_vpc(answers[1], self._tags, self._options)
-        )
+        inputs = {"account": self._inputs.account, "region": region, "vpcName": name, **self._network_inputs()}
+        if group := self._machines.setting(SECURITY_GROUP):
+            inputs["groupName"] = group
+        return self._plugin_resource("Network", "network", inputs, ["vpcId", "zoneIds", "groupId"])
 
     def _own_profile(self) -> iam.InstanceProfile:
-        """Declares a profile whose role has no permissions."""
+        """Declares a profile whose role has no permissions, beyond those for Session Manager if that is used."""
         path = self._inputs.cluster_id.apply(tags.iam_path)
         # IAM takes fewer characters in a tag than EC2 does, and ignores the case of keys.
         labels = self._machines.label_map.items()
@@ -88,16 +104,21 @@ class AwsGraph(VmGraph):
             tags=iam_tags,
             opts=self._options,
         )
-        return iam.InstanceProfile("skystack-profile", path=path, role=role.name, tags=iam_tags, opts=self._options)
+        profile = iam.InstanceProfile("skystack-profile", path=path, role=role.name, tags=iam_tags, opts=self._options)
+        self.shared, self.identity_id, self.identity_name = [*self.shared, profile], role.arn, role.name
+        if self._machines.setting("use_ssm"):
+            rights = iam.RolePolicy("skystack-ssm", role=role.name, policy=json.dumps(SSM_POLICY), opts=self._options)
+            self.shared.append(rights)
+        return profile
 
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
         placement = self._placement(guard)
         if self._efa:
-            networking = self._efa.instance_properties(placement, self._firewall, guard)
+            networking = self._efa.instance_properties(placement, self._group_id, guard)
         else:
             networking = {
                 "subnet_id": placement["subnetId"],
-                "vpc_security_group_ids": [self._firewall.id],
+                "vpc_security_group_ids": [self._group_id],
                 "associate_public_ip_address": not self._machines.setting("use_internal_ips"),
             }
         nodes = [self._instance(rank, placement, networking, guard) for rank in range(self._machines.count)]
@@ -112,6 +133,7 @@ class AwsGraph(VmGraph):
         inputs = self._placement_inputs() | {
             "account": self._inputs.account,
             "vpcId": self._vpc_id,
+            **self._network_inputs(),
             "isPrivate": bool(machines.setting("use_internal_ips")),
             "hasGpu": bool(machines.accelerator),
             "lacksDriver": hardware.lacks_driver(machines),

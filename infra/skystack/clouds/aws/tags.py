@@ -6,8 +6,9 @@ from typing import Any
 from skystack.clouds import cluster_tags
 
 IAM_ROOT = "/skystack/"
-# A cluster's services say whether it has ever had a role of its own, an image in the region that follows, or EFA.
-IAM, IMAGES_IN, EFA = "iam", "images:", "efa"
+# A cluster's services say whether it has ever had a role of its own, an image in the region that follows, or EFA,
+# and whether it is reached through Session Manager.
+IAM, IMAGES_IN, EFA, SSM = "iam", "images:", "efa", "ssm"
 
 
 def iam_path(cluster_id: str) -> str:

@@ -26,10 +26,10 @@ class ClusterNetwork:
         In a legacy stack, which 0.1.0 has made, interfaces and addresses are separate resources.
         """
         self._machines, self._located, self._options = machines, located, options
-        self._firewall = network.NetworkSecurityGroup(
+        self.firewall = network.NetworkSecurityGroup(
             "firewall", network_security_group_name="firewall", security_rules=_rules(machines), **located, opts=options
         )
-        self.shared: list[Any] = [self._firewall]
+        self.shared: list[Any] = [self.firewall]
         self._subnet: Any = machines.setting("subnet_id")
         if not self._subnet:
             self.shared.append(own := _own_network(located, options))
@@ -57,7 +57,7 @@ class ClusterNetwork:
             "primary": True,
             "delete_option": "Delete",
             "enable_accelerated_networking": bool(self._machines.network_tier),
-            "network_security_group": {"id": self._firewall.id},
+            "network_security_group": {"id": self.firewall.id},
             "ip_configurations": [config],
         }
         return {"network_api_version": "2020-11-01", "network_interface_configurations": [interface]}
@@ -76,7 +76,7 @@ class ClusterNetwork:
             network_interface_name=f"interface-{rank}{fast}",
             ip_configurations=[config],
             enable_accelerated_networking=bool(fast) or None,
-            network_security_group={"id": self._firewall.id},
+            network_security_group={"id": self.firewall.id},
             **located,
             opts=options,
         )

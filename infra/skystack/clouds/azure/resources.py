@@ -54,6 +54,7 @@ class AzureGraph(VmGraph):
         is_legacy = any(name.startswith("interface-") for name in existing)
         # Ahead of the Guard, whose delete then outwaits an orphan or a reservation that holds one. Pulumi would fail.
         self._network = network.ClusterNetwork(machines, self._located, self._options, is_legacy=is_legacy)
+        self.firewall_id = self._network.firewall.id
         self._placement_groups = network.placement_groups(machines, self._located, self._options)
         self.shared = [group, *self._network.shared, *self._placement_groups.values()]
         self._identity: Any = settings.named_identity(machines)
@@ -68,6 +69,7 @@ class AzureGraph(VmGraph):
                 "identity", resource_name_="nodes", **self._located, opts=self._options
             )
             self._identity, self.shared = own.id, [*self.shared, own]
+            self.identity_id, self.identity_name = own.principal_id, own.id
             # Ahead of the VM too, or a client that is killed in between would leave one that cannot end itself.
             if "role" in existing:
                 self.shared.append(self._legacy_role(own, group))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from skystack.clouds.common import settings
-from skystack.clouds.machines import Machines
+from skystack.clouds.machines import LABELS, Machines
 from skystack.errors import InputError
 from skystack.task.document import Value
 
@@ -39,7 +39,7 @@ def _check(section: Value, values: Mapping[str, Any]) -> None:
 
 SECTION = settings.Section(
     "azure",
-    machine_keys={"subnet_id": _subnet, **settings.firewall_keys(_ranges)},
+    machine_keys={"subnet_id": _subnet, LABELS: settings.labels, **settings.firewall_keys(_ranges)},
     caller_keys={"storage_account": Value.text},
     check=_check,
 )

@@ -3,14 +3,39 @@
 A program that looked them up on every run would move a live cluster to the newest image, or to another subnet.
 """
 
+import time
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 from skystack.clouds.common.http import Json
 from skystack.clouds.handler import Change, Handler, Properties
-from skystack.errors import InputError
+from skystack.errors import CloudError, InputError
 from skystack.system.reporting import Reporter
+
+# Seconds for a network that the same update is making to become usable. A NAT gateway takes about two minutes.
+NEW_NETWORK_TIMEOUT = 180
+T = TypeVar("T")
+
+
+class NotFoundError(CloudError):
+    """A network, subnet or group that the settings name is not there, or cannot be used yet."""
+
+
+def patiently(
+    find: Callable[[], T], inputs: Properties, reporter: Reporter, sleep: Callable[[float], None] = time.sleep
+) -> T:
+    """Returns what `find` does. If the input `mayBeNew` is set, it first waits for what is not found.
+
+    A program hands over its network's id as soon as that exists, while Pulumi is still making its subnets and routes.
+    """
+    for _ in range(NEW_NETWORK_TIMEOUT // 2 if inputs.get("mayBeNew") else 0):
+        try:
+            return find()
+        except NotFoundError as error:
+            reporter.step(f"Waiting for the network. {error}")
+            sleep(2)
+    return find()
 
 
 class NodeLookup(Handler):

@@ -56,6 +56,12 @@ class VmGraph(CloudGraph):
         own = changes.options(may_replace=self._inputs.may_replace, has_fast_network=bool(self._machines.network_tier))
         return self._options.merge(own).merge(pulumi.ResourceOptions(depends_on=after))
 
+    def _network_inputs(self) -> dict[str, Any]:
+        """Returns the inputs that narrow the choice of a subnet, without those that are not set."""
+        names = settings.items(self._machines, "subnet_names")
+        may_be_new = self._inputs.network_may_be_new and bool(names or self._machines.setting("vpc_name"))
+        return {key: value for key, value in (("subnetNames", names), ("mayBeNew", may_be_new)) if value}
+
     def _placement_inputs(self) -> dict[str, Any]:
         """Returns the inputs that the placement lookups of AWS and GCP share."""
         machines = self._machines

@@ -1,9 +1,10 @@
 """A VM cloud's section of the config file: the keys that AWS, GCP and Azure share, and how a section is read."""
 
 import ipaddress
+import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from skystack.clouds import config
@@ -69,6 +70,16 @@ def set_of(read: Reader) -> Reader:
     return lambda value: ",".join(sorted(set(map(read, value.one_or_more()))))
 
 
+def flag(value: Value) -> str:
+    return "true" if value.boolean() else ""
+
+
+def labels(value: Value) -> str:
+    """Reads the default labels, as JSON. An empty value takes away the label of a layer below."""
+    found = config.labels(replace(value, content={key: one for key, one in value.entries().items() if not one.is_null}))
+    return json.dumps(found, sort_keys=True) if found else ""
+
+
 def address_ranges(value: Value) -> str:
     return str(set_of(_address_range)(value)) or value.fail("needs at least one range.")
 
@@ -76,7 +87,7 @@ def address_ranges(value: Value) -> str:
 def firewall_keys(read_ranges: Reader = address_ranges) -> dict[str, Reader]:
     """Returns the readers of the keys that say who may reach the nodes."""
     return {
-        "use_internal_ips": lambda value: "true" if value.boolean() else "",
+        "use_internal_ips": flag,
         "ssh_ranges": read_ranges,
         "port_ranges": read_ranges,
     }
@@ -115,7 +126,7 @@ class PortRule(NamedTuple):
 
 def port_rules(machines: Machines) -> dict[str, PortRule]:
     """Returns what the firewall lets in from outside. The rules' names are in users' state."""
-    rules = {"ssh": PortRule(["22"], items(machines, "ssh_ranges") or [EVERYWHERE])}
+    rules = {"ssh": PortRule(["22"], ranges)} if (ranges := machines.ssh_ranges) else {}
     if machines.ports:
         rules["ports"] = PortRule(list(machines.ports), items(machines, "port_ranges") or [EVERYWHERE])
     return rules

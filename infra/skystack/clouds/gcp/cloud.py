@@ -9,7 +9,7 @@ from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
 from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
 from skystack.clouds.model import Placement, RegistryLogin
 
-IMMUTABLE = frozenset({"region", "vpc_name", "use_internal_ips", "os_login"})
+IMMUTABLE = frozenset({"region", "vpc_name", "subnet_names", "use_internal_ips", "os_login"})
 
 
 class GcpCredentials(Credentials):

@@ -1,11 +1,18 @@
 """Looks up a cluster's network, zone, image and reservation, once, for its stack's state."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from skystack.clouds.common.errors import NOT_IN_REGION, NOT_IN_ZONE
 from skystack.clouds.common.http import DeniedError, Json
-from skystack.clouds.common.lookups import NodeLookup, Reservation, check_image, choose_reservation
+from skystack.clouds.common.lookups import (
+    NodeLookup,
+    NotFoundError,
+    Reservation,
+    check_image,
+    choose_reservation,
+    patiently,
+)
 from skystack.clouds.gcp import compute, os_login, permissions, reservations, settings
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.gcp.errors import ZONE_DENIED
@@ -19,7 +26,8 @@ ARCHITECTURES = {"X86_64": "x86_64", "ARM64": "arm64"}
 class NetworkLookup(Handler):
     """Finds the network.
 
-    Inputs: project, region, vpcName, osLogin. Outputs: network and subnet, both empty if the cluster needs its own.
+    Inputs: project, region, vpcName, osLogin, and perhaps subnetNames and mayBeNew. Outputs: network and subnet,
+    both empty if the cluster needs its own.
     """
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
@@ -28,7 +36,8 @@ class NetworkLookup(Handler):
         permissions.require(project, makes_account=False)
         if not inputs["osLogin"] and os_login.is_on(COMPUTE.call("GET", f"projects/{project}")):
             raise InputError(os_login.UNDECIDED)
-        network, subnet = find_subnet(project, region, inputs["vpcName"] or None) or ("", "")
+        named = inputs["vpcName"] or None, inputs.get("subnetNames", ())
+        network, subnet = patiently(lambda: find_subnet(project, region, *named), inputs, reporter) or ("", "")
         if not network:
             reporter.note(f"{project} has no default network in {region}, so the cluster gets one of its own.")
         return network or "own", inputs | {"network": network, "subnet": subnet}
@@ -118,17 +127,35 @@ def find_zone(project: str, region_name: str, named: str | None, instance_type: 
     raise CloudError(f"{NOT_IN_ZONE}: {named or region_name} has no {' with '.join(map(compute.last, needs))}.")
 
 
-def find_subnet(project: str, region_name: str, vpc_name: str | None) -> tuple[str, str] | None:
+def find_subnet(
+    project: str, region_name: str, vpc_name: str | None, names: Collection[str] = ()
+) -> tuple[str, str] | None:
     """Returns the paths of a network and its subnet, or None if none is named and the default network will not do."""
-    network = f"projects/{project}/global/networks/{vpc_name or 'default'}"
+    for name in vpc_name or "", *names:
+        if "/" in name and f"/projects/{project}/" not in f"/{name}":
+            raise CloudError(f"{name} is not in the cluster's project, {project}. Shared VPC is not supported.")
     subnets = COMPUTE.listing(f"projects/{project}/regions/{region_name}/subnetworks", "items")
+    if names:
+        subnets = [
+            s for s in subnets if any(s["selfLink"].endswith("/" + n[max(n.find("projects/"), 0) :]) for n in names)
+        ]
+        networks = sorted({compute.last(item["network"]) for item in subnets})
+        if not networks:
+            raise NotFoundError(f"{NOT_IN_REGION}: {region_name} has no subnet named {' or '.join(names)}.")
+        if networks[1:] and not vpc_name:
+            raise CloudError(
+                f"gcp.subnet_names names subnets of several networks: {', '.join(networks)}. Set gcp.vpc_name."
+            )
+        vpc_name = vpc_name or networks[0]
+    network = f"projects/{project}/global/networks/{compute.last(vpc_name or 'default')}"
     if chosen := choose_subnet(subnets, network):
         return network, chosen
     if not vpc_name:
         return None
     if not COMPUTE.find(network):
-        raise CloudError(f"gcp.vpc_name: {project} has no network {vpc_name}.")
-    raise CloudError(f"{NOT_IN_REGION}: the network {vpc_name} has no subnet for instances in {region_name}.")
+        raise NotFoundError(f"gcp.vpc_name: {project} has no network {vpc_name}.")
+    which = f"subnet named {' or '.join(names)}" if names else "subnet"
+    raise NotFoundError(f"{NOT_IN_REGION}: the network {vpc_name} has no {which} for instances in {region_name}.")
 
 
 def choose_subnet(subnets: Sequence[Json], network: str) -> str | None:

@@ -1,6 +1,7 @@
 """Finds out before Pulumi starts that a launch would fail. A check takes a moment, and an attempt a minute."""
 
 from skystack.clouds.common.http import DeniedError, Json
+from skystack.clouds.common.settings import items
 from skystack.clouds.gcp import errors, hardware, identity, lookups, observer, os_login, permissions, settings
 from skystack.clouds.gcp.api import COMPUTE
 from skystack.clouds.machines import Machines
@@ -22,7 +23,7 @@ def check(machines: Machines) -> LaunchFailure | None:
         if failure := check_availability(machines, project, lookups.find_region(name, machines.region)):
             return failure
         lookups.find_zone(name, machines.region, machines.zone, machines.instance_type, hardware.attached_gpu(machines))
-        lookups.find_subnet(name, machines.region, machines.setting("vpc_name"))
+        lookups.find_subnet(name, machines.region, machines.setting("vpc_name"), items(machines, "subnet_names"))
         if machines.disk_from:
             # Without this permission, not even a failed attempt's teardown could be verified.
             observer.find_images(name)

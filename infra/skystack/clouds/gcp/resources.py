@@ -41,7 +41,7 @@ class GcpGraph(VmGraph):
         self._use_provider(provider)
         self._labels = {**machines.label_map, **inputs.tags, cluster_tags.NAME: tags.as_label(inputs.name)}
         self._description = pulumi.Output.all(**inputs.tags).apply(lambda given: tags.description(given, region))
-        self._network_tag = pulumi.Output.concat(tags.PREFIX, inputs.cluster_id)
+        self.firewall_id = self._network_tag = pulumi.Output.concat(tags.PREFIX, inputs.cluster_id)
 
         paths = self._network()
         self._subnet = paths[1]
@@ -52,7 +52,8 @@ class GcpGraph(VmGraph):
         if self._account is None:
             # It has no role. It is made even without autostop, since a running instance cannot be given one.
             own = serviceaccount.Account(f"{tags.PREFIX}node", description=self._description, opts=self._options)
-            self._account = own.email
+            self.identity_name = self._account = own.email
+            self.identity_id = pulumi.Output.concat("serviceAccount:", own.email)
             shared.append(own)
         self._login: pulumi.Input[str] = ""
         if machines.setting("os_login") == "true":
@@ -74,6 +75,7 @@ class GcpGraph(VmGraph):
             "region": machines.region,
             "vpcName": machines.setting("vpc_name") or "",
             "osLogin": machines.setting("os_login") or "",
+            **self._network_inputs(),
         }
         found = self._plugin_resource("Network", "network", lookup, ["network", "subnet"])
         # The lookup never changes, so every preview but a stack's first shows these resources.

@@ -41,6 +41,9 @@ class KubernetesGraph(CloudGraph):
                 "skystack-account", metadata=self._metadata(), automount_service_account_token=False, opts=self._options
             )
             self.shared = [own]
+            # Its id is NAMESPACE/NAME.
+            self.identity_name = own.id.apply(lambda path: path.partition("/")[2])
+            self.identity_id = pulumi.Output.concat(f"system:serviceaccount:{self._machines.zone}:", self.identity_name)
 
     def _from_tags(self, make: Callable[[Mapping[str, str]], Any]) -> Any:
         return self._tags.apply(make)

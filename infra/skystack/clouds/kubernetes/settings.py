@@ -6,7 +6,7 @@ from typing import Any
 
 from skystack.clouds.common.settings import Section
 from skystack.clouds.kubernetes import gpus
-from skystack.clouds.machines import Machines
+from skystack.clouds.machines import RUNCMD, Machines
 from skystack.task.document import Reader, Value
 from skystack.task.sections import typed_map
 
@@ -33,6 +33,7 @@ OF_MACHINES: dict[str, Reader] = {
     "autoscaler": lambda value: value.choice(gpus.AUTOSCALERS),
     "pod_config": _json,
     "custom_metadata": _json,
+    RUNCMD: lambda value: json.dumps([item.script() for item in value.items()]) if value.items() else "",
 }
 # These choose a placement, which the spec then holds.
 OF_CALLER: dict[str, Reader] = {
