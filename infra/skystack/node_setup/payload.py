@@ -21,13 +21,13 @@ from skystack.files.digests import SECOND
 from skystack.files.listing import Listing, check_workdir, list_files
 from skystack.files.tree import Tree, hash_listing, scan
 from skystack.files.workdir import Workdir
-from skystack.remote.jobs import JobRequest, Marker
 from skystack.system import home, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import GitSource, Task
 
 if TYPE_CHECKING:
     from skystack.remote.agent import Agent
+    from skystack.remote.jobs import JobRequest, Marker
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,10 @@ class Payload:
                 raise InputError(f"workdir: {path} is not a folder.")
             check_workdir(path)
 
-    def marker(self, hashes: Hashes, key: str, *, setup_done: bool = True) -> Marker:
+    def marker(self, hashes: Hashes, key: str, *, setup_done: bool = True) -> "Marker":
         """Returns the marker that a node has once it is ready for this payload."""
+        from skystack.remote.jobs import Marker
+
         private = hashing.private_hash(key, self.secrets, self.private_mounts)
         return Marker(hashes.machines, hashes.runtime, private, setup_done or not self.runtime.setup)
 
@@ -100,7 +102,9 @@ class Payload:
             reporter.note(f"Secret files stay on this machine unless a task mounts them by name: {', '.join(withheld)}")
         return any(count is not None for count in sent)
 
-    def request(self, job: JobSpec, name: str, machines: Machines, nodes: Sequence[Node]) -> JobRequest:
+    def request(self, job: JobSpec, name: str, machines: Machines, nodes: Sequence[Node]) -> "JobRequest":
+        from skystack.remote.jobs import JobRequest
+
         return JobRequest(
             key=job.key,
             name=job.name,
