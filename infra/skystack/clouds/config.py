@@ -1,26 +1,36 @@
 """The config file, and the `--config` flags that override it for one command. See docs/config.md."""
 
-import json
-import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Mapping
+from collections.abc import Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from typing import NoReturn
-
-from skystack.clouds import base, registry
-from skystack.clouds.machines import SECURITY_GROUP, Machines
-from skystack.errors import InputError, did_you_mean
+from skystack.clouds import base
+from skystack.clouds import registry
+from skystack.clouds.machines import Machines
+from skystack.clouds.machines import SECURITY_GROUP
+from skystack.errors import InputError
+from skystack.errors import did_you_mean
 from skystack.system import home
 from skystack.task.containers import run_options
-from skystack.task.document import Value, parse
+from skystack.task.document import Value
+from skystack.task.document import parse
 from skystack.task.input_files import read_text
 from skystack.task.model import Task
-from skystack.task.resources import CLOUDS, cloud_name
+from skystack.task.resources import CLOUDS
+from skystack.task.resources import cloud_name
 from skystack.task.sections import SKYPILOT_CONFIG
+from typing import NoReturn
+import json
+import os
+import re
+
 
 TOP_LEVEL_KEYS = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
 # What every cloud takes as the value of a label.
@@ -37,8 +47,7 @@ UPLOAD, NO_UPLOAD, OWN_ROLE = "LOCAL_CREDENTIALS", "NO_UPLOAD", "SERVICE_ACCOUNT
 PINNED, FLAGS = "SKYSTACK_CONFIG_TEXT", "SKYSTACK_CONFIG_FLAGS"
 # Linux starts no program with a variable of more than 128 KiB.
 MAX_BYTES = 100_000
-# While a stack is compiled, the sections that its committed files give.
-stack_sections: ContextVar[Mapping[str, Value] | None] = ContextVar("stack_sections", default=None)
+_in_effect: ContextVar[Mapping[str, Value] | None] = ContextVar("in_effect", default=None)
 
 
 def path() -> Path:
@@ -90,10 +99,20 @@ def validated(found: Mapping[str, Value], file: str) -> Mapping[str, Value]:
 def section(name: str, sections: Mapping[str, Value] | None = None) -> Value:
     """Returns a section of the config file, or of `sections`."""
     found = (entries() if sections is None else sections).get(name) or Value({}, str(path()), name)
-    if sections is None and (of_stack := stack_sections.get()) is not None and registry.has(name):
+    if sections is None and (others := _in_effect.get()) is not None and registry.has(name):
         personal = {key: value for key, value in found.entries().items() if key in registry.load(name).personal_keys()}
-        return replace(found, content=personal | section(name, of_stack).entries())
+        return replace(found, content=personal | section(name, others).entries())
     return found
+
+
+@contextmanager
+def in_effect(sections: Mapping[str, Value] | None) -> Iterator[None]:
+    """Makes the clouds see these sections while they rank offers. Only the personal keys still come from the file."""
+    token = _in_effect.set(sections)
+    try:
+        yield
+    finally:
+        _in_effect.reset(token)
 
 
 def has(cloud: str, key: str) -> bool:
@@ -224,6 +243,12 @@ def machine_settings(cloud: str, cluster: str, sections: Mapping[str, Value] | N
     return found if chosen in (OWN_ROLE, NO_UPLOAD) else found | {IDENTITY: chosen}
 
 
+def launch_sections(own: Value) -> dict[str, Value]:
+    """Returns the file's sections, overridden by a task's `own` and then by `--config`."""
+    merged = _with_flags(own.over(Value(dict(entries()), FLAG)).entries(), os.environ.get(FLAGS, "[]"))
+    return {key: value for key, value in merged.items() if not value.is_null}
+
+
 def launch_settings(cloud: str, cluster: str, task: Task, kept: Machines | None) -> dict[str, str]:
     """Returns the settings for `launch`: the file's, then the task's, then those of `--config`.
 
@@ -233,10 +258,7 @@ def launch_settings(cloud: str, cluster: str, task: Task, kept: Machines | None)
     own = section(cloud, of_task(task).entries()).over(parse(earlier, cluster)[0] if earlier else None)
     if not own.entries():
         return machine_settings(cloud, cluster)
-    sections = {**entries(), cloud: own.over(section(cloud))}
-    sections = {
-        key: value for key, value in _with_flags(sections, os.environ.get(FLAGS, "[]")).items() if not value.is_null
-    }
+    sections = launch_sections(Value({cloud: own}, cluster))
     return machine_settings(cloud, cluster, sections) | {
         FROM_TASKS: json.dumps(own.plain(), sort_keys=True, ensure_ascii=False)
     }

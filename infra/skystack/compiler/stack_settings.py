@@ -65,12 +65,8 @@ class StackSettings:
 
     @contextmanager
     def in_effect(self) -> Iterator[None]:
-        """Makes the clouds see these settings, in place of the personal ones, while their offers are ranked."""
-        token = config.stack_sections.set(self.sections)
-        try:
+        with config.in_effect(self.sections):
             yield
-        finally:
-            config.stack_sections.reset(token)
 
     def announce(self, machines: Machines, reporter: Reporter) -> None:
         """Says which personal settings these machines do not get, and which of theirs no committed file has."""

@@ -190,6 +190,8 @@ class Buckets:
         cloud, secrets = self._cloud, f"give the task the secrets {one.store.secrets}"
         if cloud.traits.is_this_machine:
             return f"For access, set up this machine's credentials for {one.address.store}, or {secrets}."
-        setting = f"`{cloud.name}.{config.IDENTITY}: {config.UPLOAD}` in {config.path()}"
+        setting = (
+            f"`{cloud.name}.{config.IDENTITY}: {config.UPLOAD}` in {config.path()} (for a stack, in the project file)"
+        )
         first = "let the nodes' identity use it, " if one.address.store in cloud.traits.bucket_stores[:1] else ""
         return f"For access, {first}set {setting}, which sends your credentials to the nodes, or {secrets}."

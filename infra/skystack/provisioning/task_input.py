@@ -126,6 +126,10 @@ class SpecBuilder:
     @cached_property
     def candidates(self) -> Sequence[Candidate]:
         """The offers, best first. Reserved capacity leads, since it is paid for whether or not it is used."""
+        with config.in_effect(config.launch_sections(config.of_task(self.task)) if self.task.cloud_config else None):
+            return self._ranked()
+
+    def _ranked(self) -> Sequence[Candidate]:
         ranked = rank(self.task, self.runtime.destinations, self.reporter, may_refresh=True)
         ranked = list(self.policy.allowed_candidates(ranked, self.task, self.amendments, self._placer.settings))
         ranked = self.original.fitting(ranked) if self.original else ranked
