@@ -108,6 +108,7 @@ def test_a_yaml_example_is_a_task_that_can_be_honoured_or_a_config_file(text, mo
     file = Path("example.yaml")
     file.write_text(text)
     if yaml.safe_load(text).keys() & {*reader.FIELDS}:
+        Path("base.yaml").write_text("run: what a variant extends")
         (result,) = skystack.validate(file)
         assert (result.error, list(result.unsupported)) == (None, [])
         return

@@ -4,9 +4,31 @@ import shutil
 
 import pytest
 
-pytestmark = pytest.mark.engine
+import skystack
+from pathlib import Path
+from support.repositories import commit, git
 
 
+def test_a_pushed_stack_is_made_in_the_private_backend_only_with_consent():
+    def plan_of_apply(**options):
+        def stop(plan):
+            raise InterruptedError(plan.stacks[0].refusal)
+
+        with pytest.raises(InterruptedError) as stopped:
+            skystack.apply(show=stop, **options)
+        return stopped.value.args[0]
+
+    git(".", "init", "-q")
+    skystack.init()
+    skystack.compile("stacks/hello.yaml")
+    commit()
+    assert plan_of_apply() is None
+    git(".", "update-ref", "refs/remotes/origin/main", "HEAD")
+    assert "no stack hello in your private backend" in plan_of_apply()
+    assert plan_of_apply(new_backend=True) is None
+
+
+@pytest.mark.engine
 def test_a_teammate_is_told_what_to_set_and_nothing_is_made_twice(user):
     (shared := user.base / "shared").mkdir()
     (other := user.base / "other").mkdir()
@@ -23,7 +45,7 @@ def test_a_teammate_is_told_what_to_set_and_nothing_is_made_twice(user):
         return found["error"]
 
     assert "Set PULUMI_BACKEND_URL to the team's backend" in refusal("dev")
-    assert f"no stack in file://{other}" in refusal("dev", **team | {"PULUMI_BACKEND_URL": f"file://{other}"})
+    assert f"no stack dev in file://{other}" in refusal("dev", **team | {"PULUMI_BACKEND_URL": f"file://{other}"})
     assert not list(other.rglob("dev.json")) + list(mate.own.rglob("dev.json"))
 
     mate.sky("compile", mate.task("stacks/dev.yaml", run="date"), mate.task("stacks/new.yaml"))
@@ -32,6 +54,7 @@ def test_a_teammate_is_told_what_to_set_and_nothing_is_made_twice(user):
         assert "The passphrase in PULUMI_CONFIG_PASSPHRASE does not open" in wrong
         assert "need your team's passphrase" in refusal(stack, PULUMI_BACKEND_URL=f"file://{shared}")
     assert mate.json("plan", "new", env=team)["stacks"][0]["refusal"] is None
+    assert "Apply this to new?" in mate.sky("apply", "new", "--new-backend", code="fails").text
 
     with (mate.cwd / "Pulumi.yaml").open("a") as file:
         file.write(f"backend: {{url: 'file://{shared}/'}}\n")

@@ -54,7 +54,7 @@ def plan(stacks: tuple[str, ...], form: str | None, detailed_exitcode: bool, str
 @stacks_argument
 @click.option("--prune", is_flag=True, help="Destroy the project's clusters whose stack files were deleted.")
 @refresh_option
-@click.option("--new-backend", is_flag=True, help="Make stacks although this backend has none of the project's.")
+@click.option("--new-backend", is_flag=True, help="Make missing stacks although a team may have them elsewhere.")
 @click.option("--parallel", default=4, type=click.IntRange(1), metavar="N", help="Stacks at once. By default, 4.")
 @options.long_verb
 def apply(stacks: tuple[str, ...], **flags: Any) -> int:

@@ -53,7 +53,7 @@ def apply(
     """Brings up these stacks of the current project, or all, where they have changed. A failure is a result.
 
     With `prune`, the project's clusters whose stack files were deleted are destroyed. `show` gets the plan first.
-    `new_backend` allows making stacks in a backend that has none of the project's.
+    `new_backend` allows making stacks that a team may have deployed in another backend.
     """
     if parallel < 1:
         raise InputError("--parallel must be at least 1.")

@@ -16,7 +16,7 @@ from skystack.review.declarations import Declaration
 from skystack.system import home
 from skystack.system.reporting import SILENT
 
-CONSENT = "If it is not deployed anywhere, run `skystack apply --new-backend` once."
+CONSENT = "If it is not deployed anywhere, run `skystack apply --new-backend`."
 
 
 class BackendCheck:
@@ -43,21 +43,25 @@ class BackendCheck:
                 f"{FILE} names the backend {named}, and PULUMI_BACKEND_URL names {where}, which has no stack {name}. "
                 f"Unset that variable. {CONSENT}"
             )
-        # A workflow's backend is one that an admin has chosen for the team.
-        if (os.environ.get("CI") and not backend.is_own) or self._is_only_here(name) or self._siblings:
-            return None
-        return (
-            f"This project has no stack in {where}. If your team has deployed {name}, this would make a second one. "
+        if backend.is_own:
+            # No teammate sees this backend, so its other stacks say nothing about one whose file they have.
+            is_safe = not self._is_pushed(name) and (self._began_here() or bool(self._siblings))
+        else:
+            # A workflow's backend is one that an admin has chosen for the team.
+            is_safe = bool(os.environ.get("CI") or self._siblings or (self._began_here() and not self._is_pushed(name)))
+        return None if is_safe else (
+            f"There is no stack {name} in {where}. If your team has deployed it, this would make a second cluster. "
             f"Set PULUMI_BACKEND_URL to the team's backend, or commit that as `backend.url` in {FILE}. {CONSENT}"
         )
 
-    def _is_only_here(self, name: str) -> bool:
-        """Whether the project began in this home, and the stack file was never pushed."""
-        if not (self._id.isalnum() and (home.location() / "projects" / self._id).exists()):
-            return False
+    def _began_here(self) -> bool:
+        """Whether `init` made the project in this home."""
+        return self._id.isalnum() and (home.location() / "projects" / self._id).exists()
+
+    def _is_pushed(self, name: str) -> bool:
         top, file = git.find_root(self._project.root), str(self._project.stack_file(name))
         try:
-            return not (top and git.run(top, "-C", str(top), "rev-list", "-1", "--remotes", "--", file).strip())
+            return bool(top and git.run(top, "-C", str(top), "rev-list", "-1", "--remotes", "--", file).strip())
         except InputError:
             return False
 
