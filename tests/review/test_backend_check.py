@@ -5,7 +5,6 @@ import shutil
 import pytest
 
 import skystack
-from pathlib import Path
 from support.repositories import commit, git
 
 

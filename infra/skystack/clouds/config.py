@@ -1,36 +1,27 @@
 """The config file, and the `--config` flags that override it for one command. See docs/config.md."""
 
-from collections.abc import Callable
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
-from skystack.clouds import base
-from skystack.clouds import registry
-from skystack.clouds.machines import Machines
-from skystack.clouds.machines import SECURITY_GROUP
-from skystack.errors import InputError
-from skystack.errors import did_you_mean
+from typing import NoReturn
+
+from skystack.clouds import base, registry
+from skystack.clouds.machines import SECURITY_GROUP, Machines
+from skystack.errors import InputError, did_you_mean
 from skystack.system import home
 from skystack.task.containers import run_options
-from skystack.task.document import Value
-from skystack.task.document import parse
+from skystack.task.document import Value, parse
 from skystack.task.input_files import read_text
 from skystack.task.model import Task
-from skystack.task.resources import CLOUDS
-from skystack.task.resources import cloud_name
+from skystack.task.resources import CLOUDS, cloud_name
 from skystack.task.sections import SKYPILOT_CONFIG
-from typing import NoReturn
-import json
-import os
-import re
-
 
 TOP_LEVEL_KEYS = ("version", "owner", "allowed_clouds", "ssh_config", "policy", "docker", "jobs")
 # What every cloud takes as the value of a label.

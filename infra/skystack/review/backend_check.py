@@ -49,9 +49,13 @@ class BackendCheck:
         else:
             # A workflow's backend is one that an admin has chosen for the team.
             is_safe = bool(os.environ.get("CI") or self._siblings or (self._began_here() and not self._is_pushed(name)))
-        return None if is_safe else (
-            f"There is no stack {name} in {where}. If your team has deployed it, this would make a second cluster. "
-            f"Set PULUMI_BACKEND_URL to the team's backend, or commit that as `backend.url` in {FILE}. {CONSENT}"
+        return (
+            None
+            if is_safe
+            else (
+                f"There is no stack {name} in {where}. If your team has deployed it, this would make a second cluster. "
+                f"Set PULUMI_BACKEND_URL to the team's backend, or commit that as `backend.url` in {FILE}. {CONSENT}"
+            )
         )
 
     def _began_here(self) -> bool:
