@@ -9,6 +9,7 @@ import pytest
 
 from skystack.remote import bundle
 from support.user import REPOSITORY
+from support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 
@@ -35,8 +36,8 @@ def test_launch_works_from_an_installed_copy(user, installer, form):
             user.git("-C", source, *arguments)
         package = f"git+file://{source}"
     if installer == "pip":
-        user.run(sys.executable, "-m", "venv", venv)
-        user.run(venv / "bin/pip", "install", *OFFLINE, "--no-compile", package)
+        user.run(sys.executable, "-m", "venv", "--without-pip", venv)
+        user.run(sys.executable, "-m", "pip", "--python", venv, "install", *OFFLINE, "--no-compile", package)
     else:
         # This makes an environment without pip, which Pulumi's Python host cannot do without.
         user.run(UV, "venv", "--offline", "--python", sys.executable, venv)
@@ -45,6 +46,8 @@ def test_launch_works_from_an_installed_copy(user, installer, form):
 
     user.task(run="echo ran")
     assert user.run(venv / "bin/skystack", "launch", "task.yaml", "-y", "--down").stdout == "ran\n"
+    # The supervisor stood by for the command, and leaves a moment after it.
+    eventually(lambda: not user.processes())
     assert user.remains() == []
 
     user.skystack = venv / "bin/skystack"

@@ -74,6 +74,8 @@ def main(kind, listener):
             for found in pkgutil.iter_modules(parent.__path__):
                 if found.name != "__main__":
                     importlib.import_module(f".{found.name}", parent.__name__)
+    # Each new node gets this, and it takes a tenth of a second to compile.
+    sys.modules["skystack.remote.bundle"].build()
     gc.freeze()
     environment, arguments, client_pid, files = _serve(socket.socket(fileno=int(listener)))
     _take_over(environment, client_pid, files)

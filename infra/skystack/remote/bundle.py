@@ -91,11 +91,16 @@ def from_memory(module: str, argument: object) -> tuple[list[str], bytes]:
 
 
 def build() -> bytes:
+    return _archive(tuple(_sources().items()))
+
+
+@cache
+def _archive(sources: tuple[tuple[str, bytes], ...]) -> bytes:
     import importlib.util
     import marshal
     import zipfile
 
-    files = {**_sources(), "__main__.py": b"from skystack_agent.__main__ import main\nmain()\n"}
+    files = {**dict(sources), "__main__.py": b"from skystack_agent.__main__ import main\nmain()\n"}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in files.items():
