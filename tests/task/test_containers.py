@@ -1,4 +1,4 @@
-"""What a task and the config file say about containers. tests/node_setup/test_containers_rig.py runs them."""
+"""What a task and the config file say about containers. tests/agent/containers/test_containers_rig.py runs them."""
 
 import json
 import subprocess
