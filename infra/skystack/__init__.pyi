@@ -32,6 +32,8 @@ from skystack.managed.queries import jobs_logs as jobs_logs
 from skystack.managed.queries import jobs_queue as jobs_queue
 from skystack.managed.submit import jobs_launch as jobs_launch
 from skystack.managed.view import ManagedJob as ManagedJob
+from skystack.program.cluster import Cluster as Cluster
+from skystack.program.cluster import Task as Task
 from skystack.projects.setup import env as env
 from skystack.projects.setup import init as init
 from skystack.projects.stacks import CompiledStack as CompiledStack

@@ -95,7 +95,7 @@ def test_the_path_counts_although_the_files_are_equal():
     commit()
     before = version()
     skystack.compile("dev.yaml", overrides={"workdir": "b"})
-    assert (version().digest, version().fingerprint != before.fingerprint) == (before.digest, True)
+    assert (version().digest, version() != before) == (before.digest, True)
     plan = skystack.plan(base="HEAD")
     assert "* workdir: a -> b" in plan_text.render(plan)
     for text in plan_text.render(plan), plan_markdown.render(plan):

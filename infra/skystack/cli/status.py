@@ -82,7 +82,8 @@ def _row(record: Record, verbose: bool) -> list[object]:
     if verbose:
         row += [record.config_hash, " ".join(node.id for node in record.nodes)]
     autodown = "goes down when its jobs have ended" if record.autodown else ""
-    return [*row, record.reason or managed_job_of(record.name) or autodown]
+    program = record.cluster.program and f"in the program {record.cluster.program}"
+    return [*row, "; ".join(filter(None, [record.reason or managed_job_of(record.name) or autodown, program]))]
 
 
 def _machine(record: Record) -> str | None:

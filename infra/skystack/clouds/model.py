@@ -44,6 +44,8 @@ class ClusterRef:
     # Seconds since 1970. At the deadline its nodes take themselves down.
     created_at: int = 0
     deadline: int | None = None
+    # PROJECT/STACK of the Pulumi program whose component it is. Empty for a cluster that has a stack of its own.
+    program: str = ""
 
     @property
     def regions(self) -> list[str]:
@@ -61,7 +63,8 @@ class ClusterRef:
 
     def to_json(self) -> dict[str, Any]:
         placements = [placement._asdict() for placement in self.placements]
-        return {**vars(self), "placements": placements, "services": list(self.services), "deadline": self.deadline or 0}
+        fields = {key: value for key, value in vars(self).items() if value or key != "program"}
+        return {**fields, "placements": placements, "services": list(self.services), "deadline": self.deadline or 0}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "ClusterRef":
@@ -71,6 +74,7 @@ class ClusterRef:
             owner=data["owner"],
             created_at=int(data["created_at"]),
             deadline=int(data["deadline"]) or None,
+            program=data.get("program", ""),
         )
 
 

@@ -36,13 +36,21 @@ class NoKeyError(UnreachableError):
     """The state has no key for the cluster. Somebody may have destroyed it, or made another of its name."""
 
 
-def stack_of(name: str, reporter: Reporter, *, waits: bool = True) -> "Stack":
-    """Returns the cluster's stack in the backend that it was created in, whichever backend is current."""
+def stack_of(name: str, reporter: Reporter, *, waits: bool = True, cluster: ClusterRef | None = None) -> "Stack":
+    """Returns the cluster's stack in the backend that it was created in, whichever backend is current.
+
+    `cluster` leads to the program of a component that the index may lack.
+    """
     from skystack.engine.backend import Backend
+    from skystack.engine.program_stack import ProgramStack
     from skystack.engine.stack import Stack
 
     record = index.get(name)
-    return Stack(name, Backend(record.backend) if record else Backend.current(), reporter, waits=waits)
+    backend = Backend(record.backend) if record else Backend.current()
+    cluster = cluster or (record.cluster if record else None)
+    if cluster and cluster.program:
+        return ProgramStack(cluster, backend, reporter)
+    return Stack(name, backend, reporter, waits=waits)
 
 
 def key_file(cluster: ClusterRef, reporter: Reporter) -> Path:
@@ -51,7 +59,7 @@ def key_file(cluster: ClusterRef, reporter: Reporter) -> Path:
     # Sessions with all nodes are opened at once, and one engine will do.
     with _fetching.setdefault(cluster.id, threading.Lock()):
         if not file.exists():
-            state = stack_of(cluster.name, reporter).state(with_secrets=True)
+            state = stack_of(cluster.name, reporter, cluster=cluster).state(with_secrets=True)
             if not (state and state.private_key and state.cluster and state.cluster.id == cluster.id):
                 raise NoKeyError(f"The state of {cluster.name} holds no key for it.")
             home.write_atomically(file, state.private_key)

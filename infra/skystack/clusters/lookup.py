@@ -147,6 +147,19 @@ def confirm_owner(record: Record | None, reporter: Reporter) -> None:
         reporter.confirm(f"{record.name} belongs to {record.cluster.owner}. Go on?")
 
 
+def refuse_if_in_program(name: str, reporter: Reporter) -> None:
+    """Raises ForeignStackError for the component of a user's program, unless its stack holds it no more."""
+    from skystack.engine.backend import Backend
+    from skystack.engine.program_stack import ProgramStack
+
+    record = None
+    # A broken index is for the verb to report.
+    with suppress(SkystackError, OSError):
+        record = index.get(name)
+    if record and record.cluster.program:
+        ProgramStack(record.cluster, Backend(record.backend), reporter).refuse_if_held()
+
+
 def confirm_if_replaced(known: Record | None, found: Record, reporter: Reporter) -> None:
     """Asks again if the cluster is another than the one that the index had under its name."""
     if not known or known.cluster.id != found.cluster.id:
@@ -155,6 +168,12 @@ def confirm_if_replaced(known: Record | None, found: Record, reporter: Reporter)
 
 def machines_of(record: Record) -> Machines | None:
     return decode(Machines, record.machines, "machines") if record.machines else None
+
+
+def accepted_machines(state: "State") -> Machines | None:
+    """Returns the machines of the last update that got past the Guard."""
+    guard = state.outputs("Guard")
+    return decode(Machines, guard["machines"], "machines") if guard else None
 
 
 def finished_machines(state: "State | None") -> Machines | None:

@@ -90,6 +90,9 @@ class Record:
         """A sentence that tells the user how to get the cluster up."""
         if self.status is Status.STOPPED:
             return f"Start it with `skystack start {self.name}`."
+        if self.cluster.program:
+            project, _, stack = self.cluster.program.partition("/")
+            return f"Run `pulumi up --refresh --stack {stack}` in the project {project}."
         if self.is_declared:
             return f"Run `pulumi up --refresh --stack {self.name}` in its project."
         return f"Run `skystack launch -c {self.name}` with its task."
@@ -122,7 +125,22 @@ def lifetime_reason(cluster: ClusterRef) -> str | None:
     return f"its lifetime ended at {durations.moment(cluster.deadline or 0)}" if cluster.is_expired else None
 
 
-def ended_error(name: str, ending: str) -> SkystackError:
-    return SkystackError(
-        f"{name} is over: {ending}. To make it again with blank disks, run `skystack compile --replace` on its task."
-    )
+def ended_error(cluster: ClusterRef, ending: str) -> SkystackError:
+    remedy = how_to_consent(cluster, cluster.life) + (" and run `pulumi up --refresh`" if cluster.program else "")
+    return SkystackError(f"{cluster.name} is over: {ending}. To make it again with blank disks, {remedy}.")
+
+
+def how_to_consent(cluster: ClusterRef, token: str) -> str:
+    if cluster.program:
+        return f'give its skystack.Cluster replace="{token}"'
+    return "run `skystack compile --replace` on its task"
+
+
+def how_to_rerun(cluster: ClusterRef) -> str:
+    if cluster.program:
+        return "give its skystack.Cluster a new number as `rerun`"
+    return f"run `skystack compile -c {cluster.name} --rerun`"
+
+
+def how_to_remove(cluster: ClusterRef) -> str:
+    return f"`pulumi destroy` in {cluster.program}" if cluster.program else f"`skystack down {cluster.name}`"

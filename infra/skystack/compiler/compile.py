@@ -183,12 +183,14 @@ def compile_source(
     rerun: int = 0,
     *,
     repin: bool = False,
+    task: Task | None = None,
 ) -> Compiled:
     """Compiles a project's task, keeping the previous placement while it still satisfies the task.
 
     A policy's previous amendments stay too unless this machine has a policy, so that one without gets the same spec.
+    A component gives its `task`, which is otherwise read from the source.
     """
-    rules, task = policy.current(), load_source(project, source)
+    rules, task = policy.current(), task or load_source(project, source)
     settings = StackSettings.read(project.root, cluster, task).after(previous)
     previous = None if repin else previous
     warn_of_managed_job_fields(task, reporter)
@@ -206,7 +208,8 @@ def compile_source(
     placer = Placer(task, ranked, settings.of)
     choice = placer.choose(Pin(previous.machines, previous.price, is_declared=True) if previous else None)
     amendments = amendments.without_unused_defaults(choice.machines)
-    choice = rules.finalise(choice, amendments, "The stack is pinned there. `compile --repin` chooses afresh.")
+    remedy = "Ask for other machines in its task." if project.program else "`compile --repin` chooses afresh."
+    choice = rules.finalise(choice, amendments, f"The stack is pinned there. {remedy}")
     amendments.announce(reporter)
     settings.announce(choice.machines, reporter)
     source = replace(source, settings=tuple(sorted(settings.committed(choice.machines.cloud))))

@@ -8,6 +8,8 @@ from skystack.system import home
 
 # SkyPilot's rule, at the length that Pulumi allows a stack.
 CLUSTER_NAME = re.compile(r"[A-Za-z]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
+# With a `skystack.Cluster`'s name, this is the type of its resources' parent.
+PARTS_TYPE = "skystack:cluster:"
 
 
 def checked(name: str) -> str:

@@ -24,30 +24,34 @@ class Project:
     backend_url: str | None = None
     # 0.1.0 named a path elsewhere in the repository by the user's home. These keep that name, and so their hashes.
     kept_private: frozenset[str] = frozenset()
+    # The Pulumi project's name, if it is a user's own program that has a `skystack.Cluster`.
+    program: str = ""
 
     @classmethod
-    def around(cls, folder: Path) -> "Project":
-        """Returns the nearest skystack project, or else the folder itself."""
+    def around(cls, folder: Path, program: str = "") -> "Project":
+        """Returns the nearest skystack project, or that of the `program`, or else the folder itself."""
         folder = folder.resolve()
         for root in folder, *folder.parents:
-            if not os.path.isfile(root / FILE):
+            if not (file := next(filter(os.path.isfile, (root / FILE, root / "Pulumi.yml")), None)):
                 continue
             # Imported here, since `status` outside a project needs no YAML.
             from skystack.task.document import parse
             from skystack.task.input_files import read_text
 
-            documents = parse(read_text(root / FILE), str(root / FILE))
+            documents = parse(read_text(file), str(file))
             settings = documents[0].entries() if documents else {}
-            if "name" in settings and settings["name"].content == NAME:
+            if "name" in settings and settings["name"].content == (program or NAME):
                 stacks = settings["stackConfigDir"].text() if "stackConfigDir" in settings else "."
                 url = settings["backend"].entries().get("url") if "backend" in settings else None
-                return cls(root, (root / stacks).resolve(), url.text() if url else None)
-        return cls(folder)
+                return cls(root, (root / stacks).resolve(), url.text() if url else None, program=program)
+        return cls(folder, folder if program else None, program=program)
 
     def identity(self) -> str:
         """Returns the project's id, which is empty if it has none."""
         from skystack.task.input_files import read_text
 
+        if self.program:
+            return f"program-{self.program}"
         return read_text(self.root / ID_FILE).strip() if os.path.isfile(self.root / ID_FILE) else ""
 
     def stack_file(self, cluster: str) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
-from skystack.compiler.hashing import machines_hash
+from skystack.compiler.hashing import fingerprint, machines_hash
 from skystack.compiler.spec import Consent
 from skystack.errors import SkystackError
 from skystack.system import durations
@@ -64,6 +64,11 @@ def consent_error(cluster: str, changes: list[str], remedy: str) -> SkystackErro
     return SkystackError(
         f"This would {what} of {cluster} and lose their disks: {', '.join(changes)}. To allow it, {remedy}."
     )
+
+
+def token_of(consent: Consent) -> str:
+    """Returns the word with which a program gives this consent, and no other."""
+    return fingerprint([consent.before, consent.after])[-12:]
 
 
 def consent_for(before: Machines, after: Machines) -> Consent:

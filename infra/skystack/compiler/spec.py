@@ -78,6 +78,16 @@ class RuntimeSpec:
         return [*self.mounts, *(replace(one, destination=f"{b.destination}.source[{n}]") for b, n, one in uploads)]
 
 
+@dataclass(frozen=True)
+class WorkdirVersion:
+    """Identifies the content of a workdir. Both fields are empty for a stack without one."""
+
+    # The path as the spec has it, or a git workdir's URL.
+    path: str = ""
+    # Of the files that count, or a git workdir's commit.
+    digest: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobSpec:
     """The task's `run`. Its key changes whenever the job must run again."""

@@ -28,10 +28,10 @@ def in_stack_folder(project: Project, within: Path | None = None) -> dict[Path, 
         try:
             if lies_outside(path, within):
                 raise InputError(f"{path}: links to a file outside the repository.")
-            is_task = _is_task(text := read_text(path))
+            found_task = is_task(text := read_text(path))
         except InputError:
-            is_task = is_dedicated and path.parent == folder
-        if is_task:
+            found_task = is_dedicated and path.parent == folder
+        if found_task:
             found[path] = text
     return found
 
@@ -75,7 +75,7 @@ def _yaml_files(folder: Path, *, is_recursive: bool) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=4096)
-def _is_task(text: str) -> bool:
+def is_task(text: str) -> bool:
     """Whether most of a file's keys are a task's. A task with a mistyped key is one, and a model's settings are not."""
     keys = [key for one in document.parse(text, "") if one.is_map for key in one.entries()]
     return 2 * sum(key in FIELDS for key in keys) >= len(keys) and any(key in FIELDS and key != "name" for key in keys)

@@ -2,17 +2,20 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from skystack.compiler import hashing, task_files
 from skystack.compiler.project import FILE, ID_FILE, SETTINGS_FILE, Project
-from skystack.compiler.spec import RuntimeSpec
+from skystack.compiler.spec import RuntimeSpec, WorkdirVersion
+from skystack.errors import InputError
 from skystack.files import digests
 from skystack.files.git import Repository
 from skystack.files.listing import Listing, list_files
 from skystack.files.tree import Tree, hash_listing
+from skystack.task.input_files import read_text
 
 # What git, Pulumi, skystack, Python and the Finder write by themselves, in any folder.
 BOOKKEEPING = re.compile(r"(^|/)(\.git|\.pulumi|\.skystack|__pycache__|\.DS_Store)(/|$)")
@@ -24,20 +27,10 @@ OUTPUT = re.compile(
     r".*\.(log|out|err)|((plan|apply|preview|pulumi|skystack)([-_.](plan|up|out|output|result))?|up|out|output)"
     r"\.(txt|md|json)"
 )
-
-
-@dataclass(frozen=True)
-class WorkdirVersion:
-    """Identifies the content of a workdir. Both fields are empty for a stack without one."""
-
-    # The path as the spec has it, or a git workdir's URL.
-    path: str = ""
-    # Of the files that count, or a git workdir's commit.
-    digest: str = ""
-
-    @property
-    def fingerprint(self) -> str:
-        return hashing.fingerprint([self.path, self.digest])
+# What makes a Python file a part of a Pulumi program.
+PROGRAM_CODE = re.compile(
+    r"^\s*(import|from) pulumi(_\w+)?\b|\bskystack\.Cluster\(|^\s*from skystack import (\([^)]*|.*)\bCluster\b", re.M
+)
 
 
 def version(project: Project, runtime: RuntimeSpec, task: str) -> WorkdirVersion:
@@ -68,6 +61,22 @@ class CountedFiles:
 
     def counts(self, name: str) -> bool:
         """Whether the file at this path within the workdir counts. It need not exist."""
+        return self._counts_by_name(name) and not self._is_of_program(name)
+
+    def _is_of_program(self, name: str) -> bool:
+        """Whether a file is the code or a task of the program whose component has this workdir."""
+        path = self.root / name
+        if not (self._project.program and name.endswith((".py", ".yaml", ".yml"))):
+            return False
+        if path in (self._project.root / "__main__.py", self._project.root / "Pulumi.yml"):
+            return True
+        with suppress(InputError):
+            if path.is_relative_to(self._project.root) and path.is_file():
+                text = read_text(path)
+                return bool(PROGRAM_CODE.search(text)) if name.endswith(".py") else task_files.is_task(text)
+        return False
+
+    def _counts_by_name(self, name: str) -> bool:
         path = self._prefix + name
         if BOOKKEEPING.search(name) or (path + "/").startswith(self._deploying):
             return False
@@ -82,21 +91,25 @@ class CountedFiles:
         found = self._listing()
         stat_digest = found.stat_digest()
         # The same folder may be a mount too, whose digest is cached under its own path.
-        return digests.cached_tree_digest(
-            found.root / ".git/workdir", stat_digest, lambda: hashing.tree_digest(hash_listing(found), None)
-        )
+        key = found.root / ".git" / (f"workdir-{self._project.program}" if self._project.program else "workdir")
+        return digests.cached_tree_digest(key, stat_digest, lambda: hashing.tree_digest(self._hashed(found), None))
 
     def tree(self) -> Tree:
-        return hash_listing(self._listing())
+        return self._hashed(self._listing())
+
+    def _hashed(self, found: Listing) -> Tree:
+        return hash_listing(replace(found, items=[item for item in found.items if not self._is_of_program(item[0])]))
 
     def _listing(self) -> Listing:
         found = list_files(self.root, is_workdir=True)
-        return replace(found, items=[item for item in found.items if self.counts(item[0])])
+        return replace(found, items=[item for item in found.items if self._counts_by_name(item[0])])
 
     def _is_stack_or_task_file(self, path: Path) -> bool:
         folder = self._project.require_stack_folder()
         if path.parent == folder and hashing.STACK_FILE.fullmatch(path.name):
             return True
+        if self._project.program:
+            return False
         # What a deleted file was cannot be told any more.
         is_deleted_task = path.parent == folder != self._project.root and not os.path.lexists(path)
         return is_deleted_task or (path.is_relative_to(folder) and path in self._tasks)

@@ -65,9 +65,9 @@ class Backend:
         return cls.configured().with_default_organization()
 
     @classmethod
-    def configured(cls) -> "Backend":
+    def configured(cls, project: Project | None = None) -> "Backend":
         """Returns the same as `current`, but without asking Pulumi Cloud for the organisation."""
-        project = Project.around(Path.cwd())
+        project = project or Project.around(Path.cwd())
         url = os.environ.get("PULUMI_BACKEND_URL") or project.backend_url or _logged_in_url()
         return cls.at(url, project) if url else cls(f"file://{_own_folder()}")
 

@@ -6,6 +6,7 @@ from skystack.errors import EngineError
 
 STACK_NOT_FOUND = "stack-not-found"
 STACK_NOT_EMPTY = "stack-not-empty"
+NO_PROJECTS = "no-projects"
 UPDATE_FINISHED = "update-finished"
 UPDATE_IN_PROGRESS = "update-in-progress"
 PROGRAM_CRASHED = "program-crashed"
@@ -16,6 +17,7 @@ PASSPHRASE = "passphrase"
 PATTERNS = {
     STACK_NOT_EMPTY: r"still has resources",
     STACK_NOT_FOUND: r"no stack named",
+    NO_PROJECTS: r"stack name may only contain",
     # Pulumi Cloud's answers to cancelling an update that has ended, and to starting one beside another.
     UPDATE_FINISHED: r"already completed",
     UPDATE_IN_PROGRESS: r"\[409\].* in progress",

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from skystack.compiler.project import NAME
 from skystack.engine import command, messages, scaffold, stack_lock
 from skystack.engine.backend import Backend
 from skystack.engine.command import Pulumi
@@ -29,9 +30,13 @@ def _json(pulumi: Pulumi, backend: Backend, arguments: Sequence[str]) -> list[di
     return list(json.loads(done.stdout))
 
 
-def _by_organization(pulumi: Pulumi, backend: Backend) -> dict[tuple[str, str], dict[str, Any]]:
+def _by_organization(pulumi: Pulumi, backend: Backend, project: str = NAME) -> dict[tuple[str, str], dict[str, Any]]:
     """Returns the rows of `pulumi stack ls` for all the caller's organisations, by organisation and name."""
-    rows = _json(pulumi, backend, ["stack", "ls", "--fully-qualify-stack-names"])
+    rows = _json(
+        pulumi,
+        backend,
+        ["stack", "ls", "--fully-qualify-stack-names", *([] if project == NAME else ["--project", project])],
+    )
     return {(row["name"].partition("/")[0], row["name"].rpartition("/")[2]): row for row in rows}
 
 
@@ -45,15 +50,15 @@ def stack_rows(pulumi: Pulumi, backend: Backend) -> tuple[dict[str, dict[str, An
     return own, [f"{organization}/{name}" for organization, name in found if organization.lower() != wanted]
 
 
-def organizations_with(stack: str, pulumi: Pulumi, backend: Backend) -> dict[str, bool]:
+def organizations_with(stack: str, pulumi: Pulumi, backend: Backend, project: str = NAME) -> dict[str, bool]:
     """Returns the organisations that have a stack of this name, each with whether it is being updated."""
-    found = _by_organization(pulumi, backend).items()
+    found = _by_organization(pulumi, backend, project).items()
     return {organization: bool(row.get("updateInProgress")) for (organization, name), row in found if name == stack}
 
 
-def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend) -> str | None:
+def organization_of_update(stack: str, pulumi: Pulumi, backend: Backend, project: str = NAME) -> str | None:
     """Finds the organisation that a plugin is working in. None in a preview of a name that several have."""
-    found = organizations_with(stack, pulumi, backend)
+    found = organizations_with(stack, pulumi, backend, project)
     updating = [organization for organization, is_updating in found.items() if is_updating]
     if len(updating) > 1:
         raise EngineError(

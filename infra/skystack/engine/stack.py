@@ -224,7 +224,8 @@ class Stack:
     def check_is_cluster(self, state: State | None) -> None:
         """Raises ForeignStackError if the stack holds cloud resources but no skystack cluster."""
         kinds = [resource["type"] for resource in state.resources if resource.get("custom")] if state else []
-        if not (state and state.cluster) and any(not kind.startswith(("pulumi:", "skystack:")) for kind in kinds):
+        is_foreign = any(not kind.startswith(("pulumi:", "skystack:")) for kind in kinds)
+        if state and ((is_foreign and not state.cluster) or (state.parts and not state.is_part)):
             raise ForeignStackError(f"The stack {self.name} in {self.backend.url} is not a skystack cluster.")
 
     def clean_up(self) -> None:

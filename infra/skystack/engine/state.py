@@ -4,9 +4,11 @@ import gzip
 import json
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from skystack.clouds.model import ClusterRef
+from skystack.compiler.names import PARTS_TYPE
 from skystack.errors import EngineError
 
 FORMAT = 1
@@ -23,6 +25,8 @@ class UnreadableStateError(EngineError):
 @dataclass(frozen=True)
 class State:
     deployment: Json
+    # Whether this is only what one `skystack.Cluster` has in a program's stack.
+    is_part: bool = False
 
     @classmethod
     def of_checkpoint(cls, content: bytes | None) -> "State | None":
@@ -39,6 +43,28 @@ class State:
     @property
     def resources(self) -> list[Json]:
         return self.deployment.get("resources") or []
+
+    @cached_property
+    def parts(self) -> dict[str, "State"]:
+        """What each `skystack.Cluster` has in this state, by the URN of its resources' parent."""
+        # By parent and not by URN, since an update that follows an alias changes the URNs one at a time.
+        owners: dict[str, str] = {}
+        found: dict[str, Json] = {}
+        for resource in self.resources:
+            is_top = resource["type"].startswith(PARTS_TYPE)
+            if owner := resource["urn"] if is_top else owners.get(resource.get("parent", "")):
+                owners[resource["urn"]] = owner
+                found.setdefault(owner, {"resources": [], "pending_operations": []})["resources"].append(resource)
+        for step in self.deployment.get("pending_operations") or ():
+            if owner := owners.get(step["resource"].get("parent")):
+                found[owner]["pending_operations"].append(step)
+        return {urn: State(deployment, is_part=True) for urn, deployment in found.items()}
+
+    def part_of(self, cluster: ClusterRef) -> "State | None":
+        """Returns the part that holds this cluster, or else one that has been made under its name since."""
+        claims = [(part.outputs("Claim"), part) for part in self.parts.values()]
+        wanted = ("clusterId", cluster.id), ("name", cluster.name)
+        return next((part for key, value in wanted for claim, part in claims if claim.get(key) == value), None)
 
     @property
     def was_interrupted(self) -> bool:
@@ -78,8 +104,16 @@ class State:
 
     def outputs(self, kind: str) -> Json:
         """Returns the outputs of one of skystack's own resources, which are empty if the state lacks it."""
-        found = (r.get("outputs") or {} for r in self.resources if r["type"] == f"skystack:index:{kind}")
-        return next(found, {})
+        return self._own_resource(kind).get("outputs") or {}
+
+    def inputs(self, kind: str) -> Json:
+        """Returns its inputs, which unlike the outputs are stored by an update that finds no change too."""
+        return self._own_resource(kind).get("inputs") or {}
+
+    def _own_resource(self, kind: str) -> Json:
+        found = (r for r in self.resources if r["type"] == f"skystack:index:{kind}")
+        # A program's project may be named skystack too, and its stack must not pass for a cluster.
+        return next((r for r in found if self.is_part or PARTS_TYPE not in r["urn"]), {})
 
     @property
     def exports(self) -> Json:

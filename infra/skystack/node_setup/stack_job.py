@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health
-from skystack.compiler import workdir
-from skystack.compiler.workdir import CountedFiles, WorkdirVersion
+from skystack.compiler import hashing, workdir
+from skystack.compiler.spec import WorkdirVersion
+from skystack.compiler.workdir import CountedFiles
 from skystack.files.tree import Entry
 from skystack.node_setup.payload import Payload
 from skystack.remote.agent import Agent
@@ -71,6 +72,10 @@ class StackJob:
     # The job's key in the spec. Empty for a stack without `run`.
     key: str
 
+    @property
+    def _fingerprint(self) -> str:
+        return hashing.fingerprint([self.workdir.path, self.workdir.digest])
+
     def look(self, cluster: ClusterRef, head: Node, found: Condition, reporter: Reporter) -> Comparison:
         """Compares the stack with what the head has reported. It connects only for a workdir that 0.1.0 sent."""
         record = found.stack or NO_RECORD
@@ -88,7 +93,7 @@ class StackJob:
     def _by_fingerprint(self, record: StackRecord) -> Comparison | None:
         if self.workdir.path and not record.workdir:
             return None
-        return self._comparison(record, record.workdir in (None, self.workdir.fingerprint))
+        return self._comparison(record, record.workdir in (None, self._fingerprint))
 
     def drift(
         self,
@@ -119,7 +124,7 @@ class StackJob:
 
     def _comparison(self, record: StackRecord, has_workdir: bool) -> Comparison:
         key, *rest = (record.key or "").split("/")
-        is_same = key == self.key and (rest[0] == self.workdir.fingerprint if rest else has_workdir)
+        is_same = key == self.key and (rest[0] == self._fingerprint if rest else has_workdir)
         return Comparison(record, has_workdir, has_job=bool(key) and is_same and not record.is_withdrawn)
 
     def _was_sent(self, sent: SentWorkdir, record: StackRecord, reporter: Reporter) -> bool:
@@ -161,7 +166,7 @@ class StackJob:
         # A job that had finished still stands if this update gets no further, and the next one goes back to it.
         is_replaced = found.jobs_to_end or not self.key or (found.is_from_release and not found.has_workdir)
         withdrawn = record.job_id if is_replaced or record.is_withdrawn else None
-        head.note_stack(self.workdir.fingerprint if found.has_workdir else UNSENT, withdrawn)
+        head.note_stack(self._fingerprint if found.has_workdir else UNSENT, withdrawn)
         _end(head, found.jobs_to_end, reporter)
         return found
 
@@ -180,10 +185,10 @@ class StackJob:
     def note_sent(self, head: Agent) -> None:
         """Tells the head that all nodes have been sent this version of the workdir."""
         record = head.condition().stack or NO_RECORD
-        head.note_stack(self.workdir.fingerprint, record.job_id if record.is_withdrawn else None, is_sent=True)
+        head.note_stack(self._fingerprint, record.job_id if record.is_withdrawn else None, is_sent=True)
 
     def next_key(self, found: Comparison) -> str:
-        return f"{self.key}/{self.workdir.fingerprint}/{found.record.job_id or 0}"
+        return f"{self.key}/{self._fingerprint}/{found.record.job_id or 0}"
 
 
 def _content(entry: Entry) -> object:

@@ -5,17 +5,19 @@ import os
 
 import pulumi
 
-from skystack.engine import command, messages
-from skystack.engine.backend import ORGANIZATION
 from skystack.errors import SkystackError
-from skystack.program.graph import declare
-from skystack.program.settings import load
 
 # These outputs are exported under their names in 0.1.0 too.
 RELEASED_NAMES = {"cluster_id": "clusterId", "config_hash": "configHash", "job_id": "jobId"}
 
 
 def main() -> None:
+    # Imported here, since a program that has a `skystack.Cluster` needs few of them.
+    from skystack.engine import command, messages
+    from skystack.engine.backend import ORGANIZATION
+    from skystack.program.graph import declare
+    from skystack.program.settings import load
+
     # A cloud's SDK is thousands of classes that are never garbage. Looking at them slows both the start and the end.
     gc.disable()
     command.forbid_prompts()

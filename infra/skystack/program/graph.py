@@ -4,7 +4,9 @@ The whole graph is declared on every run. Leaving a resource out would tell Pulu
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import pulumi
@@ -14,7 +16,34 @@ from skystack.clouds.features import Discovery, Prices
 from skystack.clouds.graph import GraphInputs, PluginResource, declared_under
 from skystack.clouds.machines import each_port
 from skystack.compiler.codec import encode
-from skystack.program.settings import Settings
+from skystack.compiler.spec import ClusterSpec, Consent, WorkdirVersion
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    name: str
+    spec: ClusterSpec
+    consent: Consent | None
+    # The life after whose end the cluster may be made again, or empty.
+    revival: str
+    root: Path
+    secrets: Mapping[str, str] = field(repr=False)
+    wait: bool
+    # None for a cluster that `launch` makes, which sends the workdir by itself.
+    workdir: WorkdirVersion | None
+    # Reads the names of the cluster's resources in the state.
+    existing: Callable[[], Collection[str]]
+    # Reads the cluster's outputs as the last update left them.
+    last_outputs: Callable[[], Mapping[str, Any]]
+    # PROJECT/STACK, only for a `skystack.Cluster`.
+    program: str = ""
+    # Only for a compiled stack.
+    project_id: str = ""
+    # The rest is only for `launch`: the id that it expects the cluster to have or to get, and its SetupOptions.
+    intended_id: str = ""
+    runs_setup: bool = True
+    forces_setup: bool = False
+    job_follows: bool = False
 
 
 def declare(
@@ -90,7 +119,7 @@ def declare(
         "hashes": encode(spec.hashes),
         "runtime": encode(spec.runtime),
         "declared": is_declared,
-        "setup": settings.setup.runs,
+        "setup": settings.runs_setup,
         "root": str(settings.root),
         "secrets": pulumi.Output.secret(json.dumps(settings.secrets, sort_keys=True)),
         "key": keys["privateKey"],
@@ -99,7 +128,7 @@ def declare(
         job_key = spec.job.key if spec.job else ""
         deployment |= {"task": spec.source.task, "workdir": encode(settings.workdir), "jobKey": job_key}
     runtime_inputs = {**deployment, "revision": guard["revision"], "autostop": encode(spec.autostop) or {}}
-    runtime_inputs |= {"forceSetup": settings.setup.is_forced, "jobFollows": settings.setup.may_wait_on_node}
+    runtime_inputs |= {"forceSetup": settings.forces_setup, "jobFollows": settings.job_follows}
     if spec.forced_setups:
         runtime_inputs["forcedSetups"] = spec.forced_setups
     runtime = resource("Runtime", runtime_inputs, after=cloud.node_addons)

@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pulumi
 
@@ -16,7 +15,6 @@ from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec, key_problem
-from skystack.compiler.workdir import WorkdirVersion
 from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.stack import SECRETS_VARIABLE, Stack
@@ -24,34 +22,9 @@ from skystack.engine.state import State
 from skystack.errors import InputError
 from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
-from skystack.node_setup.prepare import SetupOptions
+from skystack.program.graph import Settings
 from skystack.system.reporting import SILENT
 from skystack.task.model import Task
-
-
-@dataclass(frozen=True)
-class Settings:
-    name: str
-    spec: ClusterSpec
-    consent: Consent | None
-    # The life after whose end the cluster may be made again, or empty.
-    revival: str
-    root: Path
-    # Empty for a cluster that `launch` makes.
-    project_id: str
-    secrets: Mapping[str, str] = field(repr=False)
-    # The id that `launch` expects the cluster to have or to get. Empty for a project's stack.
-    intended_id: str
-    setup: SetupOptions
-    wait: bool
-    # None for a cluster that `launch` makes, which sends the workdir by itself.
-    workdir: WorkdirVersion | None
-    # Reads the names of the cluster's resources in the state.
-    existing: Callable[[], Collection[str]]
-    # PROJECT/STACK for a `skystack.Cluster`. Empty for a cluster that has a stack of its own.
-    program: str = ""
-    # Reads the cluster's outputs as the last update left them.
-    last_outputs: Callable[[], Mapping[str, Any]] = dict
 
 
 def load() -> Settings:
@@ -75,19 +48,21 @@ def load() -> Settings:
     if plugin := registry.load(spec.machines.cloud).plugin():
         command.ensure_plugin(*plugin, SILENT)
     return Settings(
-        name,
-        spec,
-        consent and active_consent(consent, name, spec),
-        config.get("revive") or "",
-        here.root,
-        here.identity() if spec.source else "",
-        secrets,
-        launch.get("id", ""),
-        SetupOptions(launch.get("setup", True), launch.get("forceSetup", False), launch.get("jobFollows", False)),
-        bool(config.get_bool("wait")),
-        workdir.version(here, spec.runtime, spec.source.task) if spec.source else None,
-        lambda: _state(name).names,
+        name=name,
+        spec=spec,
+        consent=consent and active_consent(consent, name, spec),
+        revival=config.get("revive") or "",
+        root=here.root,
+        secrets=secrets,
+        wait=bool(config.get_bool("wait")),
+        workdir=workdir.version(here, spec.runtime, spec.source.task) if spec.source else None,
+        existing=lambda: _state(name).names,
         last_outputs=lambda: _state(name).exports,
+        project_id=here.identity() if spec.source else "",
+        intended_id=launch.get("id", ""),
+        runs_setup=launch.get("setup", True),
+        forces_setup=launch.get("forceSetup", False),
+        job_follows=launch.get("jobFollows", False),
     )
 
 

@@ -4,18 +4,16 @@ It owns no bucket, and its delete removes none. The Claim's verifier removes tho
 """
 
 import json
-from pathlib import Path
 
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.compiler.codec import decode
-from skystack.compiler.project import Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.errors import CloudError
 from skystack.node_setup import buckets, stack_job
 from skystack.node_setup.payload import Payload
-from skystack.provider.deployment import stored_inputs
+from skystack.provider.deployment import project_of, stored_inputs
 from skystack.storage import flush
 from skystack.system.reporting import Reporter
 
@@ -55,6 +53,6 @@ def _runtime(properties: Properties) -> RuntimeSpec:
 
 def _prepare(inputs: Properties, reporter: Reporter) -> Properties:
     cluster, machines = ClusterRef.from_json(inputs["cluster"]), decode(Machines, inputs["machines"], "machines")
-    payload = Payload(Project.around(Path(inputs["root"])), _runtime(inputs), json.loads(inputs["secrets"]))
+    payload = Payload(project_of(inputs), _runtime(inputs), json.loads(inputs["secrets"]))
     buckets.Buckets(cluster, machines, payload, reporter).prepare()
     return stored_inputs(inputs)

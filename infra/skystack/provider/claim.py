@@ -7,21 +7,21 @@ from skystack.clouds import cluster_tags, config, registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Placement
 from skystack.clusters import health, index, lookup, shared_autostop
-from skystack.clusters.record import ABSENT, Record, ended_error, lifetime_reason
+from skystack.clusters.record import ABSENT, Record, ended_error, how_to_remove, lifetime_reason
 from skystack.clusters.verifier import Goal, is_gone, verify
 from skystack.compiler import names, replacement
 from skystack.compiler.codec import decode
 from skystack.compiler.spec import Bucket
 from skystack.engine.backend import Backend
-from skystack.engine.stack import Stack
 from skystack.engine.state import FORMAT
 from skystack.errors import CloudError, SkystackError
+from skystack.provider.deployment import state_for_diff
 from skystack.storage import resolve
 from skystack.system.reporting import Reporter
 
 
 class Claim(Handler):
-    """Inputs: name, cloud, region, zone, fixed, ttl, services, buckets, declared, intendedId, revive, project.
+    """Inputs: name, cloud, region, zone, fixed, ttl, services, buckets, declared, intendedId, revive, project, program.
 
     Outputs: those, and cluster, clusterId, account, marks, version. `ending` is added by a teardown.
     """
@@ -52,6 +52,7 @@ class Claim(Handler):
         earlier = (placement for placement in cluster.placements if placement != _placement(inputs))
         services = tuple(sorted({*cluster.services, *_services(inputs)}))
         cluster = replace(cluster, name=inputs["name"], placements=(*earlier, _placement(inputs)), services=services)
+        cluster = replace(cluster, program=inputs.get("program", ""))
         if inputs["revive"] == cluster.life and _ending(state, reporter):
             cluster = _with_new_lifetime(cluster, inputs["ttl"])
             index.update(cluster.id, cluster=cluster, autostop=None)
@@ -75,16 +76,22 @@ def _create_identity(cluster_id: str, inputs: Properties) -> Properties:
     # Two records cannot share a name, and the older one may be all that leads to a running node.
     if earlier := index.get(name):
         if not is_gone(earlier.cluster):
-            raise SkystackError(
-                f"This machine knows a cluster {name} that is not in this stack, and it may be running. "
-                f"Remove it with `skystack down {name}`, or choose another name."
-            )
+            raise name_taken_error(earlier, is_component="program" in inputs)
         index.forget(earlier.cluster.id)
     account, services = registry.load(inputs["cloud"]).account(placement), _services(inputs)
     cluster = ClusterRef(name, cluster_id, inputs["cloud"], account, (placement,), services, config.owner())
-    cluster = _with_new_lifetime(cluster, inputs["ttl"])
+    cluster = _with_new_lifetime(replace(cluster, program=inputs.get("program", "")), inputs["ttl"])
     index.put(Record(cluster=cluster, backend=Backend.current().url, is_declared=inputs["declared"]))
     return inputs | _outputs(cluster)
+
+
+def name_taken_error(other: Record, *, is_component: bool) -> SkystackError:
+    where = f"of the program {other.cluster.program}" if other.cluster.program else "that is not in this stack"
+    name = "`cluster_name`" if is_component else "name"
+    return SkystackError(
+        f"This machine knows a cluster {other.name} {where}, and it may be running. "
+        f"Remove it with {how_to_remove(other.cluster)}, or choose another {name}."
+    )
 
 
 def _services(inputs: Properties) -> tuple[str, ...]:
@@ -112,7 +119,7 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
     try:
         if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
             return None
-        return lookup.ending_in_state(Stack(cluster.name, Backend.current(), reporter).state())
+        return lookup.ending_in_state(state_for_diff(cluster, reporter))
     except CloudError:
         # The Guard warns of that.
         return None
@@ -121,12 +128,11 @@ def _ending(state: Properties, reporter: Reporter) -> str | None:
 def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> None:
     """Refuses to make an ended cluster again without consent. The Guard would be too late, after the network."""
     if inputs["revive"] != cluster.life:
-        raise ended_error(cluster.name, ending)
+        raise ended_error(cluster, ending)
     # A node that is left would still end at the old deadline.
     if left := [health.describe(node) for node in health.list_nodes(cluster, []) if node.state not in ABSENT]:
-        raise SkystackError(
-            f"{cluster.name} has ended, but {'; '.join(left)}. Run `skystack down {cluster.name}` first."
-        )
+        removal = "`skystack sweep --yes`" if cluster.program else how_to_remove(cluster)
+        raise SkystackError(f"{cluster.name} has ended, but {'; '.join(left)}. Run {removal} first.")
 
 
 def _check_no_immutable_change(state: Properties, inputs: Properties, *, may_change_lifetime: bool) -> None:

@@ -11,14 +11,17 @@ from skystack.clouds.model import ClusterRef, NodeState
 from skystack.clusters import connect, health
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
-from skystack.compiler.spec import Hashes, RuntimeSpec
-from skystack.compiler.workdir import WorkdirVersion
+from skystack.compiler.spec import Hashes, RuntimeSpec, WorkdirVersion
+from skystack.engine import program_stack
+from skystack.engine.backend import Backend
+from skystack.engine.stack import Stack
+from skystack.engine.state import State
 from skystack.errors import CloudError, UnreachableError
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.stack_job import Comparison, StackJob
 from skystack.remote.agent import fetch_condition
 from skystack.remote.jobs import Marker
-from skystack.system.reporting import SILENT
+from skystack.system.reporting import SILENT, Reporter
 
 # They differ between checkouts or hold secrets, and later steps get them afresh, so no state keeps them.
 TRANSIENT_INPUTS = ("root", "secrets", "key", "forceSetup", "jobFollows")
@@ -39,7 +42,7 @@ class Deployment:
     def of(cls, inputs: Properties) -> "Deployment":
         hashes = decode(Hashes, inputs["hashes"], "hashes")
         runtime = decode(RuntimeSpec, inputs["runtime"], "runtime")
-        payload = Payload(Project.around(Path(inputs["root"])), runtime, json.loads(inputs["secrets"]))
+        payload = Payload(project_of(inputs), runtime, json.loads(inputs["secrets"]))
         machines = decode(Machines, inputs["machines"], "machines")
         payload = payload.for_cluster(inputs["cluster"]["name"], machines)
         stack_job = None
@@ -70,6 +73,24 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
             found = fetch_condition(connect.transport_to(cluster, head, SILENT), head.id)
             return deployment.stack_job.look(cluster, head, found, SILENT)
     return None
+
+
+def project_of(inputs: Properties) -> Project:
+    return Project.around(Path(inputs["root"]), inputs["cluster"].get("program", "").partition("/")[0])
+
+
+def state_now(cluster: ClusterRef, reporter: Reporter) -> State | None:
+    """Reads the cluster's state as a user would, since a plugin is shown one resource at a time."""
+    if cluster.program:
+        return program_stack.ProgramStack(cluster, Backend.current(), reporter).state()
+    return Stack(cluster.name, Backend.current(), reporter).state()
+
+
+def state_for_diff(cluster: ClusterRef, reporter: Reporter) -> State | None:
+    """Does the same for a diff, which may go by the state from before the update."""
+    return (
+        program_stack.first_state(cluster.program).part_of(cluster) if cluster.program else state_now(cluster, reporter)
+    )
 
 
 def stored_inputs(inputs: Properties) -> Properties:

@@ -1,27 +1,27 @@
 """The Guard: made before any node and deleted after all of them. No update replaces it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
 from skystack.clusters import bucket_records, client_stop, connect, health, index, lookup
-from skystack.clusters.record import ABSENT, UNFINISHED, UNVERIFIED, Status
+from skystack.clusters.record import ABSENT, UNFINISHED, UNVERIFIED, Status, how_to_consent
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import decode, encode
-from skystack.engine.backend import Backend
-from skystack.engine.stack import Stack
+from skystack.engine.state import State
 from skystack.errors import CloudError, SkystackError
 from skystack.node_setup import stack_job
+from skystack.provider.deployment import state_for_diff, state_now
 from skystack.storage import flush
 from skystack.system.reporting import Reporter
 
 
 class Guard(Handler):
-    """Inputs: cluster, machines, price, consent, declared, hasAutostop. Outputs: those, and a rising revision."""
+    """Inputs: cluster, machines, price, consent, declared, hasAutostop, spec. Outputs: those, and a rising revision."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         return f"{inputs['cluster']['id']}-guard", _record_machines(inputs, revision=1)
@@ -31,7 +31,7 @@ class Guard(Handler):
         _check_consent(cluster, state, inputs, reporter)
         changed = [key for key in ("cluster", "machines") if inputs[key] != state[key]]
         try:
-            orphans, _ = _find_orphans(cluster, reporter)
+            orphans, _ = _find_orphans(cluster, reporter, state_for_diff)
         except CloudError as error:
             reporter.warn(f"Could not look for orphans: {error}")
             return Change(changed)
@@ -42,7 +42,7 @@ class Guard(Handler):
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         cluster = ClusterRef.from_json(inputs["cluster"])
-        orphans, in_state = _find_orphans(cluster, reporter)
+        orphans, in_state = _find_orphans(cluster, reporter, state_now)
         if orphans:
             verify(cluster, Goal.ORPHANS_GONE, reporter, spare=in_state)
         before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
@@ -80,14 +80,14 @@ def _record_machines(inputs: Properties, revision: int) -> Properties:
 
 def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
     before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    losses = replacement.destructive_changes(before, after)
-    if not losses or inputs["consent"] == encode(replacement.consent_for(before, after)):
+    losses, needed = replacement.destructive_changes(before, after), replacement.consent_for(before, after)
+    if not losses or inputs["consent"] == encode(needed):
         return
-    finished = lookup.finished_machines(Stack(cluster.name, Backend.current(), reporter).state())
+    finished = lookup.finished_machines(state_for_diff(cluster, reporter))
     if not replacement.destructive_changes(replacement.with_actual_disk_size(before, finished), after):
         return
     if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
-        raise replacement.consent_error(cluster.name, losses, "run `skystack compile --replace` on its task")
+        raise replacement.consent_error(cluster.name, losses, how_to_consent(cluster, replacement.token_of(needed)))
 
 
 def _end_job(cluster: ClusterRef, reporter: Reporter) -> None:
@@ -100,7 +100,7 @@ def _end_job(cluster: ClusterRef, reporter: Reporter) -> None:
 
 def _flush_leaving_nodes(cluster: ClusterRef, before: Machines, after: Machines, reporter: Reporter) -> None:
     """Saves the cached bucket writes of the nodes that will go. The Runtime's delete does not run for them."""
-    stored = Stack(cluster.name, Backend.current(), reporter).state() if replacement.keeps_head(before, after) else None
+    stored = state_now(cluster, reporter) if replacement.keeps_head(before, after) else None
     flush.save(cluster, reporter, spare=stored.node_ids[: after.count] if stored else [])
 
 
@@ -108,12 +108,13 @@ def _alive(cluster: ClusterRef) -> set[str]:
     return {node.id for node in health.list_nodes(cluster, []) if node.state not in ABSENT}
 
 
-def _find_orphans(cluster: ClusterRef, reporter: Reporter) -> tuple[set[str], Collection[str]]:
+def _find_orphans(
+    cluster: ClusterRef, reporter: Reporter, read_state: Callable[[ClusterRef, Reporter], State | None]
+) -> tuple[set[str], Collection[str]]:
     """Returns the nodes that have the cluster's id but are not in Pulumi's state, and the ids that are in it."""
     if not (alive := _alive(cluster)):
         return set(), ()
-    # A plugin is shown one resource at a time, so it reads the whole state as a user would.
-    state = Stack(cluster.name, Backend.current(), reporter).state()
+    state = read_state(cluster, reporter)
     if state is None or state.cluster is None or state.cluster.id != cluster.id:
         raise CloudError(f"the state of {cluster.name} could not be found from inside the update.")
     if state.was_interrupted and (delay := registry.load(cluster.cloud).traits.visibility_delay):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clusters import connect, health
+from skystack.clusters.record import how_to_rerun
 from skystack.compiler.codec import decode, encode
 from skystack.compiler.spec import JobSpec
 from skystack.errors import SkystackError
@@ -67,7 +68,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
         if inputs["wait"] and (job := connect.stream_log(agent, job_id, reporter)).outcome:
             raise SkystackError(
                 f"Job {job_id} ended as {job.status} (exit code {job.exit_code}). "
-                "To run it again as it is, use `skystack compile --rerun`."
+                f"To run it again as it is, {how_to_rerun(cluster)}."
             )
     git = inputs["runtime"].get("git", {})
     return {"job": inputs["job"], "workdir": encode(declared.workdir), "jobId": job_id, "git": git}

@@ -6,20 +6,17 @@ from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health, index
-from skystack.clusters.record import ABSENT, DOWN
+from skystack.clusters.record import ABSENT, DOWN, how_to_rerun
 from skystack.compiler.codec import decode, encode
-from skystack.engine.backend import Backend
-from skystack.engine.stack import Stack
-from skystack.engine.state import State
 from skystack.errors import CloudError, SkystackError, UnreachableError
 from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import SetupOptions, make_ready, meets
-from skystack.provider.deployment import Deployment, compare_with_head, stored_inputs
+from skystack.provider.deployment import Deployment, compare_with_head, state_for_diff, state_now, stored_inputs
 from skystack.provisioning import power
 from skystack.remote.agent import fetch_condition
 from skystack.remote.jobs import Condition
 from skystack.storage import flush
-from skystack.system import parallel
+from skystack.system import home, parallel
 from skystack.system.reporting import Reporter
 from skystack.task.model import Autostop
 
@@ -39,6 +36,9 @@ class Runtime(Handler):
         flush.save(ClusterRef.from_json(state["cluster"]), reporter)
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
+        if "program" in state["cluster"] and inputs.get("key"):
+            # On a teammate's machine, this spares an export of the whole stack for each of its clusters.
+            _keep_key(state["cluster"]["id"], inputs["key"])
         stack_changes = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
         if changed := [key for key in COMPARED if inputs.get(key) != state.get(key)]:
             changed += ["runtime"] if inputs["runtime"] != state["runtime"] else []
@@ -56,11 +56,16 @@ class Runtime(Handler):
         return Change(list(dict.fromkeys(reasons + stack_changes)))
 
 
+def _keep_key(cluster_id: str, key: str) -> None:
+    if not (file := index.key_file(cluster_id)).exists():
+        home.write_atomically(file, key)
+
+
 def _stack_changes(state: Properties, inputs: Properties, reporter: Reporter) -> list[str]:
     """Returns the changes of the workdir, and of whether there is a job. The Job handles one that only changes."""
     if all(key in state and inputs[key] == state[key] for key in ("workdir", "jobKey")):
         return []
-    stored = _stored_state(state["cluster"]["name"], reporter)
+    stored = state_for_diff(ClusterRef.from_json(state["cluster"]), reporter)
     is_job_stored = bool(stored and stored.outputs("Job"))
     # 0.1.0 kept neither here. The head node then knows the workdir.
     changed = ["workdir"] if inputs["workdir"] != state.get("workdir", inputs["workdir"]) else []
@@ -104,7 +109,7 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
         if "secrets" in reasons and head.has_job and head.record.live_jobs:
             reporter.warn(
                 "A secret or a mount from your home has changed. The stack's running job gets the new files and setup "
-                f"beneath it, and is not started again unless you run `skystack compile -c {cluster.name} --rerun`."
+                f"beneath it, and is not started again unless you {how_to_rerun(cluster)}."
             )
         reasons += declared.drift(cluster, nodes, conditions, head, reporter)
     return reasons
@@ -139,12 +144,8 @@ def check_nodes_are_up(cluster: ClusterRef, nodes: Collection[Node]) -> None:
             raise SkystackError(_describe_problem(cluster, node))
 
 
-def _stored_state(name: str, reporter: Reporter) -> State | None:
-    return Stack(name, Backend.current(), reporter).state()
-
-
 def _ids_in_state(cluster: ClusterRef, reporter: Reporter) -> Collection[str]:
-    state = _stored_state(cluster.name, reporter)
+    state = state_now(cluster, reporter)
     return state.ids if state else ()
 
 

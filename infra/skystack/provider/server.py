@@ -1,6 +1,7 @@
 """The gRPC server that Pulumi talks to. It hands each call to the resource type's handler."""
 
 import codecs
+import json
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 # On macOS, gRPC's fork handlers can hang or kill the programs that a handler starts. It reads this when imported.
@@ -23,6 +25,8 @@ from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provid
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clusters import index
+from skystack.compiler.codec import encode
+from skystack.compiler.project import NAME, Project
 from skystack.engine import command, events, messages, pulumi_cloud
 from skystack.engine.backend import ORGANIZATION, Backend
 from skystack.engine.command import Pulumi
@@ -36,7 +40,15 @@ from skystack.provider.keypair import KeyPair
 from skystack.provider.runtime import Runtime
 from skystack.system.reporting import SILENT, Reporter
 
-HANDLERS: dict[str, Handler] = {kind.__name__: kind() for kind in (Claim, KeyPair, Buckets, Guard, Runtime, Job)}
+
+class Ready(Handler):
+    """Comes after all of a `skystack.Cluster`'s resources, so that others can depend on it."""
+
+    def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
+        return "ready", {}
+
+
+HANDLERS: dict[str, Handler] = {kind.__name__: kind() for kind in (Claim, KeyPair, Buckets, Guard, Runtime, Job, Ready)}
 
 # How the engine marks a secret in a property map.
 SIGNATURE, SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
@@ -125,14 +137,26 @@ def _handler(urn: str) -> Handler:
 
 
 @cache
-def _set_organization(stack: str) -> None:
-    """Points the handlers' backend at the stack's organisation, which under plain `pulumi` may be any."""
-    backend = Backend.configured()
+def _set_backend(project: str, stack: str, folder: Path) -> None:
+    """Points the handlers at the stack's backend, and at its organisation, which under plain `pulumi` may be any."""
+    backend = Backend.configured(Project.around(folder, project))
+    if project != NAME:
+        os.environ["PULUMI_BACKEND_URL"] = backend.url
     if backend.is_pulumi_cloud and ORGANIZATION not in os.environ:
-        found = pulumi_cloud.organization_of_update(stack, Pulumi(backend, SILENT), backend)
+        found = pulumi_cloud.organization_of_update(stack, Pulumi(backend, SILENT), backend, project)
         # Where that is in doubt, the index may know. An empty value leaves it to the default organisation.
         known = index.get(stack)
         os.environ[ORGANIZATION] = found or (Backend(known.backend).organization if known else "")
+
+
+def _project_and_stack(urn: str) -> tuple[str, str]:
+    stack, project, *_ = urn.removeprefix("urn:pulumi:").split("::")
+    return project, stack
+
+
+def _describe(error: Exception) -> str:
+    message = str(error) if isinstance(error, SkystackError | OSError) else f"{type(error).__name__}: {error}"
+    return f"{message}\n{traceback.format_exc()}" if os.environ.get("SKYSTACK_DEBUG") else message
 
 
 class Provider(provider_pb2_grpc.ResourceProviderServicer):
@@ -146,17 +170,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         log = EngineLog(self._engine, urn)
         try:
             try:
-                _set_organization(urn.split("::")[0].removeprefix("urn:pulumi:"))
+                _set_backend(*_project_and_stack(urn), Path.cwd())
                 yield _handler(urn), log
             finally:
                 log.flush()
         except Exception as error:
-            is_expected = isinstance(error, SkystackError | OSError)
-            message = str(error) if is_expected else f"{type(error).__name__}: {error}"
-            if os.environ.get("SKYSTACK_DEBUG"):
-                message += "\n" + traceback.format_exc()
-            if with_code:
-                message += events.code_line(error)
+            message = _describe(error) + (events.code_line(error) if with_code else "")
             context.abort(grpc.StatusCode.UNKNOWN, messages.escape(message[-4000:]))
 
     def GetPluginInfo(self, request: Empty, context: Any) -> plugin_pb2.PluginInfo:
@@ -176,9 +195,28 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         return Empty()
 
     def Invoke(self, request: provider_pb2.InvokeRequest, context: Any) -> provider_pb2.InvokeResponse:
-        result = addresses.look_up(_read_properties(request.args), EngineLog(self._engine, ""))
+        arguments = _read_properties(request.args)
+        if request.tok == "skystack:index:addresses":
+            result = addresses.look_up(arguments, EngineLog(self._engine, ""))
+        else:
+            result = self._resolve(arguments)
         fields: dict[str, Any] = {"return": _write_properties(result, ())}
         return provider_pb2.InvokeResponse(**fields)
+
+    def _resolve(self, arguments: Properties) -> Properties:
+        """Answers a `skystack.Cluster`. An error is a part of the answer, or the program would show a traceback."""
+        from skystack.compiler.component import Request
+        from skystack.provider.resolve import resolve
+
+        try:
+            asked = Request(**json.loads(arguments["request"]))
+            project, stack = _project_and_stack(asked.urn)
+            os.environ[ORGANIZATION] = asked.organization
+            _set_backend(project, stack, Path(asked.folder))
+            answer = resolve(asked, f"{project}/{stack}", EngineLog(self._engine, asked.urn))
+        except Exception as error:
+            return {"error": _describe(error)}
+        return {"answer": json.dumps(encode(answer))} if answer else {}
 
     def Check(self, request: provider_pb2.CheckRequest, context: Any) -> provider_pb2.CheckResponse:
         self._checked.add(request.urn)

@@ -9,7 +9,7 @@ from skystack.clouds import registry
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
 from skystack.clusters import connect, health, index, lookup
-from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record, lifetime_reason
+from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record, ended_error, lifetime_reason
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
@@ -186,6 +186,8 @@ class Provisioner:
 
     def _clearable(self, record: Record | None) -> Record:
         """Returns the record of a cluster that has ended. Raises SkystackError unless this launch may replace it."""
+        if record and record.cluster.program:
+            raise ended_error(record.cluster, record.ending or "")
         if not record or record.is_declared:
             raise SkystackError(
                 f"{self.name} is declared in a stack file, and is over. "
@@ -239,9 +241,11 @@ class Provisioner:
         if record.config_hash in (None, spec.hashes.config):
             return SkystackError(f"{self.name} is not ready: {record.reason}. {record.repair_advice}")
         changed = differences(record.machines, encode(spec.machines)) or ["setup, envs or mounts"]
+        program = record.cluster.program
+        where, how = (f"the program {program}", "there") if program else ("a stack file", "with `skystack compile`")
         return InputError(
-            f"{self.name} is declared in a stack file, and this task differs from it in {', '.join(changed)}. "
-            "Change it with `skystack compile` and `pulumi up`, or run a job on it with `skystack exec`."
+            f"{self.name} is declared in {where}, and this task differs from it in {', '.join(changed)}. "
+            f"Change it {how} and {'run ' if program else ''}`pulumi up`, or run a job on it with `skystack exec`."
         )
 
 

@@ -45,6 +45,7 @@ def tear_down(
     With `keeps_ending`, the stack of a declared cluster that had ended by itself keeps a note of that.
     `judged` is the state in which the caller found nothing to lose. If it has changed, raises StackChangedError.
     """
+    lookup.refuse_if_in_program(name, reporter)
     record = None
     try:
         record = index.get(name)
@@ -205,7 +206,8 @@ def clean_up_ended(record: Record, reporter: Reporter) -> Record | None:
     try:
         with lookup.locked(record.name, "a clean-up", reporter, waits=False):
             now = lookup.reconciled(record, reporter)
-            if not (now and now.is_over):
+            # What a component has left is for its program to remove.
+            if not (now and now.is_over) or now.cluster.program:
                 return now
             tear_down(now.name, reporter, only=now.cluster.id, waits=False)
             reporter.note(f"{now.name} is gone (verified): {now.ending}.")

@@ -14,8 +14,7 @@ from skystack.clusters.record import Record
 from skystack.compiler import workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
-from skystack.compiler.spec import FORMAT, ClusterSpec, Hashes, JobSpec, RuntimeSpec
-from skystack.compiler.workdir import WorkdirVersion
+from skystack.compiler.spec import FORMAT, ClusterSpec, Hashes, JobSpec, RuntimeSpec, WorkdirVersion
 from skystack.engine import backend_files
 from skystack.engine.backend import STACKS, Backend
 from skystack.engine.stack import Stack, stack_names

@@ -244,7 +244,9 @@ def _plan_for_ended(
         return prediction.with_spec_check(
             replace(made, alerts=(*made.alerts, prediction.REVIVAL_ALERT)), declaration, check
         )
-    return StackPlan(name=made.name, action=Action.ENDED, notes=(str(ended_error(made.name, ending)),))
+    return StackPlan(
+        name=made.name, action=Action.ENDED, notes=(str(ended_error(replace(state.cluster, name=made.name), ending)),)
+    )
 
 
 def _adjust_for_node_states(plan: StackPlan, record: Record) -> StackPlan:

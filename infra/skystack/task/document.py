@@ -38,6 +38,19 @@ class Value:
     # YAML itself would read this text as a number or a boolean.
     is_literal: bool = False
 
+    @classmethod
+    def of(cls, data: object, origin: str, path: str = "") -> "Value":
+        """Returns the value for a program's dicts, lists, text and numbers."""
+        if isinstance(data, dict):
+            entries = {key: cls.of(one, origin, f"{path}.{key}" if path else key) for key, one in data.items()}
+            return cls(entries, origin, path)
+        if isinstance(data, list):
+            return cls([cls.of(one, origin, f"{path}[{n}]") for n, one in enumerate(data)], origin, path)
+        if data is None or isinstance(data, str):
+            return cls(data, origin, path)
+        # Pulumi hands whole numbers back as floats.
+        return cls(str(data).lower().removesuffix(".0"), origin, path, is_literal=True)
+
     @property
     def place(self) -> str:
         return f"{self.origin}: {self.path}" if self.path else self.origin

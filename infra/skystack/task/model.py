@@ -181,6 +181,10 @@ class Overrides:
     fields: Mapping[str, str] = field(default_factory=dict)
     envs: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # More fields, from a program, whose values may be lists and maps.
+    values: Mapping[str, "Value"] = field(default_factory=dict)
+    # Laid over the task's `config`.
+    config: "Value | None" = None
 
 
 def task_to_json(task: Task) -> dict[str, object]:

@@ -62,8 +62,8 @@ def _is_header(document: Value) -> bool:
     return not others or ("execution" in others and others.isdisjoint(FIELDS))
 
 
-def from_value(document: Value, more_clouds: MoreClouds) -> Task:
-    return _task(document, NO_OVERRIDES, more_clouds)
+def from_value(document: Value, more_clouds: MoreClouds, overrides: Overrides = NO_OVERRIDES) -> Task:
+    return _task(document, overrides, more_clouds)
 
 
 def from_command(command: str | None, overrides: Overrides, more_clouds: MoreClouds = tuple) -> Task:
@@ -82,6 +82,9 @@ def _task(
     given = document.fields(FIELDS)
     name = _name(given["name"]) if "name" in given else None
     flags = {key: Value(text, "--" + key.replace("_", "-")) for key, text in overrides.fields.items()}
+    flags |= overrides.values
+    if overrides.config:
+        given["config"] = overrides.config.over(given.get("config"))
     if git_flags := {field: flags.pop(key) for key, field in git.FLAGS.items() if key in flags}:
         given["workdir"] = git.with_flags(given.get("workdir"), git_flags, "workdir" in flags)
     if (service := flags.pop("service", None)) and service.choice(["none"]):
@@ -136,7 +139,7 @@ def _task(
         inner = part.entries() if part.is_map else {}
         places |= {f"config.{key}": part.place} | {f"config.{key}.{name}": one.place for name, one in inner.items()}
     return Task(
-        name=overrides.fields.get("name", name),
+        name=given["name"].text() if "name" in given else name,
         num_nodes=given["num_nodes"].integer(1) if "num_nodes" in given else 1,
         workdir=mounts.read_workdir(given["workdir"]) if "workdir" in given else None,
         setup=given["setup"].script() if "setup" in given else None,

@@ -150,7 +150,9 @@ def _layer(given: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any
 
 def _flag_layer(flags: Mapping[str, Value], more_clouds: MoreClouds) -> dict[str, Any]:
     """Reads flags as `_layer` does, but `none` clears a field. For job_recovery, `none` names a strategy."""
-    cleared = {key for key, value in flags.items() if value.text().strip().lower() == "none"} - {"job_recovery"}
+    texts = {key: value for key, value in flags.items() if not (value.is_map or value.is_list)}
+    cleared = {key for key, value in texts.items() if value.is_null or value.text().strip().lower() == "none"}
+    cleared.discard("job_recovery")
     layer = _layer({key: value for key, value in flags.items() if key not in cleared}, more_clouds)
     for key in cleared:
         for name in SET_BY.get(key, [key]):

@@ -9,6 +9,7 @@ from skystack.clusters.ownership import Revocation
 from skystack.compiler import names
 from skystack.engine import locks
 from skystack.engine.backend import Backend
+from skystack.engine.state import UnreadableStateError
 from skystack.errors import NotVerifiedError, SkystackError
 from skystack.provisioning.teardown import StackLeftError, not_verified, tear_down
 from skystack.request_queue import hooks
@@ -34,6 +35,14 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
     hooks.current().wait_for_turn(names.checked(cluster), reporter)
     if not purge:
         ownership.refuse_busy_controller(cluster, reporter)
+    try:
+        lookup.refuse_if_in_program(cluster, reporter)
+    except UnreadableStateError as error:
+        if not (purge and (record := index.get(cluster))):
+            raise
+        reporter.warn(str(error))
+        index.forget(record.cluster.id)
+        return Teardown(cluster, "forgotten")
     _confirm(cluster, reporter)
     with ExitStack() as lock:
         try:

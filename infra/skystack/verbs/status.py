@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from skystack.clouds import registry
 from skystack.clusters import client_stop, health, index
-from skystack.clusters.record import Record, Status
+from skystack.clusters.record import Record, Status, how_to_remove
 from skystack.engine import locks
 from skystack.errors import SkystackError
 from skystack.system import durations, home
@@ -62,7 +62,7 @@ def _resume_watches() -> None:
 def _with_reminder(record: Record) -> Record:
     if record.reason or record.status is not Status.STOPPED or "autostop" not in record.only_stops:
         return record
-    return replace(record, reason=f"it cannot destroy itself; its disks bill until `skystack down {record.name}`")
+    return replace(record, reason=f"it cannot destroy itself; its disks bill until {how_to_remove(record.cluster)}")
 
 
 def _unless_over(record: Record, reporter: Reporter) -> Record | None:
@@ -72,6 +72,8 @@ def _unless_over(record: Record, reporter: Reporter) -> Record | None:
     # Its controller tells a preemption from the end of its idle time, and removes it.
     if index.managed_job_of(record.name):
         return record
+    if record.cluster.program:
+        return replace(record, reason=f"{ending}; delete it from its program, or run `pulumi destroy`")
     # A teardown that has failed once is left to `down`, so that every `status` is not slow.
     if record.is_over and not record.is_stuck:
         from skystack.provisioning.teardown import clean_up_ended
@@ -147,6 +149,7 @@ def record_as_json(record: Record) -> dict[str, object]:
         "config_hash": record.config_hash,
         "autodown": record.autodown,
         "managed_by": index.managed_job_of(record.name),
+        "program": record.cluster.program or None,
         "autostop": record.autostop
         and {
             "idle_minutes": float(record.autostop["idle_minutes"]),
@@ -203,7 +206,10 @@ def _sync(reporter: Reporter, thorough: bool) -> None:
         _mention_other_organizations(elsewhere, reporter)
     seen, known = index.stack_versions(backend.url), {record.name: record for record in index.records()}
     changed = {name for name in {*stamps, *seen} if stamps.get(name) != seen.get(name)}
-    changed |= {record.name for record in known.values() if record.backend == backend.url} - stamps.keys() - seen.keys()
+    own_stacks = {
+        name for name, record in known.items() if record.backend == backend.url and not record.cluster.program
+    }
+    changed |= own_stacks - stamps.keys() - seen.keys()
     for name in sorted(changed | (stamps.keys() - known.keys() if thorough else set())):
         record = known.get(name)
         if record and (thorough or backend.is_own or record.backend != backend.url):

@@ -7,7 +7,7 @@ from datetime import datetime
 from skystack.clusters import connect, index, lookup
 from skystack.compiler import names
 from skystack.engine.stack_lock import Holder
-from skystack.errors import LockedError
+from skystack.errors import InputError, LockedError
 from skystack.system import durations
 from skystack.system.reporting import SILENT, Reporter
 
@@ -33,6 +33,10 @@ class Lock:
 def unlock(cluster: str, *, force: bool = False, reporter: Reporter = SILENT) -> list[Lock]:
     """Clears Pulumi's locks on a cluster's stack, and returns them. That of a live run needs `force`."""
     lookup.add_organization(index.get(names.checked(cluster)), reporter)
+    if (record := index.get(cluster)) and (program := record.cluster.program):
+        raise InputError(
+            f"{cluster} belongs to the Pulumi program {program}. Clear its lock with `pulumi cancel` there."
+        )
     stack = connect.stack_of(cluster, reporter)
     locks = stack.locks
     if not locks.can_be_read:

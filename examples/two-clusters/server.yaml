@@ -1,0 +1,8 @@
+envs:
+  PORT:
+  GREETING:
+
+run: |
+  mkdir -p ~/site && cd ~/site
+  echo "$GREETING" > index.html
+  python3 -m http.server "$PORT" --bind "$SKYPILOT_NODE_IPS"

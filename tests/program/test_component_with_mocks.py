@@ -1,0 +1,138 @@
+"""`skystack.Cluster` under Pulumi's mocks, and what the plugin answers it."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import skystack
+from skystack.compiler import workdir
+from skystack.compiler.codec import encode
+from skystack.compiler.component import UNKNOWN, Request
+from skystack.compiler.project import Project
+from skystack.compiler.spec import RuntimeSpec
+from skystack.engine import program_stack
+from skystack.engine.state import State
+from skystack.errors import InputError, PolicyError
+from skystack.provider import resolve
+from skystack.system import home
+from skystack.system.reporting import SILENT
+from support import manual
+
+# Pulumi's runtime is global, so these run in a process of their own.
+REFUSALS = """
+from pulumi.runtime.sync_await import _sync_await
+
+test_the_port_is_open()
+secret = pulumi.Output.secret("hunter2")
+for arguments in (
+    {"task": {"run": pulumi.Output.concat("echo ", secret)}},
+    {"task": {}, "config": {"aws": {"vpc_name": secret}}},
+    {"task": skystack.Task(resources={"acelerators": "L4"})},
+    {"task": {"envs": {"RATE": None}}},
+    {"task": {}, "envs": {"BUCKET": object()}},
+    {"task": {}, "overrides": {"cpus": "many"}},
+    {"task": "missing.yaml"},
+):
+    try:
+        _sync_await(skystack.Cluster("a", **arguments).name.future())
+    except pulumi.RunError as error:
+        print(error)
+"""
+
+
+def test_the_manuals_unit_test_passes_and_wrong_arguments_are_named(user):
+    script = manual.example("docs/component.md", "python", "set_mocks") + REFUSALS + "import os; os._exit(0)"
+    shown = [
+        "a: task.run is a secret, and would be stored in the clear...",
+        "a: config.aws.vpc_name is a secret...",
+        "a: task: resources.acelerators: unknown field. Did you mean accelerators?",
+        "a: task: envs.RATE: has no value. Give it in `envs`.",
+        "a: envs.BUCKET: expected text, a number, a list or a map, not object.",
+        "a: overrides: cpus: ...",
+        "a: missing.yaml: ...",
+    ]
+    printed = user.run(sys.executable, "-u", "-c", script).stdout
+    assert (manual.missing(shown, printed), "hunter2" in printed) == ([], False), printed
+    assert list(user.home.iterdir()) == []
+
+
+@pytest.fixture
+def ask(monkeypatch):
+    """Asks for a cluster of the stack lab/dev, whose state holds the answer that is given as `deployed`."""
+
+    def ask(deployed=None, incomplete=(), name="a", **arguments):
+        urn = f"urn:pulumi:dev::lab::skystack:index:Cluster$skystack:cluster:{name}::_parts"
+        inputs = {"spec": json.dumps(encode(deployed.spec))} if deployed else {}
+        guard = {"urn": "guard", "parent": urn, "type": "skystack:index:Guard", "inputs": inputs}
+        state = State({"resources": [{"urn": urn, "type": f"skystack:cluster:{name}"}, guard]})
+        monkeypatch.setattr(program_stack, "first_state", lambda program: state)
+        arguments.setdefault("task", {"resources": {"infra": "local"}, "run": "true"})
+        request = Request(skystack.__version__, "organization", urn, [name], os.getcwd(), arguments, list(incomplete))
+        return resolve.resolve(request, "lab/dev", SILENT)
+
+    monkeypatch.setattr(resolve, "_owners", {})
+    return ask
+
+
+def test_the_placement_stays_while_it_meets_the_task(ask):
+    first = ask(overrides={"infra": "local/r/a"})
+    assert (first.name, ask(first).spec.machines.zone) == ("a-dev", "a")
+    assert ask(first, overrides={"infra": "local/r/b"}).spec.machines.zone == "b"
+
+
+def test_the_job_runs_again_for_a_new_number_and_not_for_dropping_it(ask):
+    again = ask(ask(), rerun=1)
+    assert ask().spec.job.key != again.spec.job.key == ask(again).spec.job.key
+
+
+def test_a_path_that_a_preview_does_not_know_keeps_the_cluster(ask):
+    Path("data").mkdir()
+    task = {"resources": {"infra": "local"}, "file_mounts": {"~/data": "$FOLDER"}, "run": "true"}
+    first = ask(task=task, envs={"FOLDER": "data"})
+    preview = ask(first, task=task, envs={"FOLDER": UNKNOWN}).spec
+    assert (preview.machines, preview.runtime) == (first.spec.machines, first.spec.runtime)
+    assert preview.hashes != first.spec.hashes
+    assert ask(task=task, envs={"FOLDER": UNKNOWN}) is None
+    with pytest.raises(InputError, match="other does not exist"):
+        ask(first, task=task, envs={"FOLDER": "other"})
+
+
+def test_the_policy_binds_a_cluster_that_is_there_too(ask):
+    first = ask()
+    (home.folder() / "config.yaml").write_text("policy: {require_ttl: true}\n")
+    for deployed in None, first:
+        with pytest.raises(PolicyError, match="A lifetime is required"):
+            ask(deployed, incomplete=["config"])
+
+
+def test_two_clusters_cannot_share_a_name_and_a_secret_needs_a_value(ask):
+    ask(cluster_name="shared")
+    with pytest.raises(InputError, match="Two clusters of this program are named shared"):
+        ask(name="b", cluster_name="shared")
+    with pytest.raises(InputError, match="The secret TOKEN has no value"):
+        ask(task={"resources": {"infra": "local"}, "secrets": {"TOKEN": None}})
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "counts"),
+    [
+        ("__main__.py", "import infra\n", False),
+        ("infra/network.py", "from pulumi_aws import ec2\n", False),
+        ("serving.py", "from skystack import (\n    Cluster,\n)\n", False),
+        ("tasks/other.yaml", "run: true\n", False),
+        ("Pulumi.prod.yaml", "config: {}\n", False),
+        ("train.py", "import skystack\nimport torch  # not pulumi\n", True),
+        ("model/__main__.py", "import torch\n", True),
+        ("model.yaml", "layers: 3\n", True),
+    ],
+)
+def test_the_program_is_no_part_of_a_jobs_workdir(file, text, counts):
+    Path("Pulumi.yaml").write_text("name: lab\nruntime: python\n")
+    project = Project.around(Path.cwd(), "lab")
+    before = workdir.version(project, RuntimeSpec(workdir="."), "")
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text(text)
+    assert (workdir.version(project, RuntimeSpec(workdir="."), "") != before) == counts
