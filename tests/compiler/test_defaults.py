@@ -80,7 +80,7 @@ def test_a_stack_that_is_pinned_below_the_defaults_stays_there(catalog):
     Path("t.yaml").write_text("resources: {infra: aws, cpus: 2+, instance_type: t3.nano}\n")
     (pinned,) = skystack.compile("t.yaml")
     Path("t.yaml").write_text("resources: {infra: aws, cpus: 2+}\n")
-    assert [stack.changes for stack in skystack.compile(check=True)] == [()]
+    assert [stack.config_hash for stack in skystack.compile(check=True)] == [pinned.config_hash]
     skystack.compile(repin=True)
     assert StackFile(pinned.stack_file).spec.machines.instance_type == "m6i.large"
 

@@ -217,12 +217,14 @@ def select_clusters(patterns: Sequence[str], reporter: Reporter, *, all_users: b
 
 
 def stack_as_json(stack: "StackPlan") -> Json:
-    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | costs_as_json(stack)
+    highest = {"cost_highest": stack.cost_highest and _figures(stack.cost_highest)}
+    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | costs_as_json(stack) | highest
 
 
 def costs_as_json(plan: "Plan | StackPlan") -> Json:
-    def figures(bill: "Bill") -> Json:
-        limit = {"limit": bill.limit, "at_most": bill.at_most and round(bill.at_most, 2)} if bill.limit else {}
-        return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2), **limit}
+    return {"cost_before": _figures(plan.cost_before), "cost_after": _figures(plan.cost_after)}
 
-    return {"cost_before": figures(plan.cost_before), "cost_after": figures(plan.cost_after)}
+
+def _figures(bill: "Bill") -> Json:
+    limit = {"limit": bill.limit, "at_most": bill.at_most and round(bill.at_most, 2)} if bill.limit else {}
+    return {"hourly": round(bill.hourly, 4), "monthly": round(bill.monthly, 2), **limit}

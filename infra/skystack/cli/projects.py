@@ -103,6 +103,9 @@ def _describe_workflows(workflows: "Workflows", trust: str | None) -> None:
 @click.option("-c", "--cluster", help="The stack's name. By default, the task file's.")
 @click.option("--check", is_flag=True, help="Write nothing; exit with 1 if a stack file is out of date or missing.")
 @click.option("--repin", is_flag=True, help="Choose the cloud, region and machine type again.")
+@click.option(
+    "--fallbacks", type=int, metavar="N", help="List up to N for each alternative of the task. By default, 4."
+)
 @click.option("--replace", is_flag=True, help="Allow replacing nodes, or making an ended cluster again.")
 @click.option("--rerun", is_flag=True, help="Make the next `pulumi up` run the job again.")
 @click.option("--force-setup", is_flag=True, help="Make the next `pulumi up` run setup again.")

@@ -168,6 +168,13 @@ class Policy:
                 violations.append(advice)
             raise self._error(violations)
 
+    def allows(self, machines: Machines, price: float) -> bool:
+        try:
+            self.enforce(machines, price)
+        except PolicyError:
+            return False
+        return True
+
     def violations(self, machines: Machines, price: float) -> list[str]:
         return [*self._offer_violations(machines, price), *self._option_violations(machines)]
 

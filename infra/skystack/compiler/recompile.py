@@ -14,6 +14,7 @@ from skystack.compiler.compile import (
     load_source,
     recorded_amendments,
 )
+from skystack.compiler.fallbacks import Chooser
 from skystack.compiler.placement import Pin, Placer
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import SETTINGS_FILE, Project, lies_outside
@@ -45,11 +46,12 @@ def check_up_to_date(
     assert spec.source
     try:
         compiled, is_amended = _recompile(project.keeping_private(spec.runtime.sources), name, spec, policy, within)
+        fallbacks = spec.fallbacks and Chooser(compiled, project.root, name, within).kept(spec)
     except (PolicyError, StaleError):
         raise
     except InputError as error:
         raise StaleError(f"{error}\nThe stack {name} no longer matches its task. {ADVICE}") from None
-    compiled = replace(compiled, spec=replace(compiled.spec, forced_setups=spec.forced_setups))
+    compiled = replace(compiled, spec=replace(compiled.spec, forced_setups=spec.forced_setups, fallbacks=fallbacks))
     if changed := differences(encode(spec), encode(compiled.spec)):
         causes = [path for path in changed if not path.startswith("hashes.") and path != "job.key"] or changed
         raise _mismatch_error(name, spec, causes, is_amended, compiled.spec)

@@ -6,6 +6,7 @@ from skystack.clouds.machines import Machines
 from skystack.task.model import Autostop
 
 FORMAT = 1
+DEFAULT_FALLBACKS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +126,19 @@ class Source:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Fallbacks:
+    """The other machines that `apply` may create a cluster on. fallbacks.py reads and writes them."""
+
+    # A digest of what the task asked for. They are chosen again when that changes.
+    chosen_for: str
+    # The most lines for each of the task's alternatives.
+    limit: int = DEFAULT_FALLBACKS
+    # USD an hour for one node, on these or the first machines.
+    highest_price: float | None = None
+    offers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class ClusterSpec:
     version: int
     # None for a cluster that `launch` made.
@@ -138,6 +152,8 @@ class ClusterSpec:
     autostop: Autostop | None = None
     # How often `compile --force-setup` was given. Not hashed, so `launch` still fits the cluster.
     forced_setups: int = 0
+    # Not hashed. None outside a stack file, and in one from before there were any.
+    fallbacks: Fallbacks | None = None
     hashes: Hashes
 
 

@@ -15,7 +15,7 @@ from skystack.compiler.stackfile import StackFile
 from skystack.engine import messages, scaffold
 from skystack.engine.backend import Backend
 from skystack.engine.events import EventReader
-from skystack.engine.stack import UNATTENDED, Stack
+from skystack.engine.stack import OPTION_VARIABLE, UNATTENDED, Stack
 from skystack.engine.state import State
 from skystack.system import home
 from skystack.system.reporting import Reporter
@@ -56,8 +56,11 @@ class ProjectStack(Stack):
         found = _read_preview(done.stdout, done.stderr, done.returncode)
         return replace(found, failure=found.failure and self._explained(found.failure))
 
-    def deploy(self, state: State | None, stack_file: str, cloud: str, *, refresh: bool) -> None:
-        """Runs `pulumi up`, and first creates the stack if `state` is None."""
+    def deploy(self, state: State | None, stack_file: str, cloud: str, *, refresh: bool, attempt: str = "") -> None:
+        """Runs `pulumi up`, and first creates the stack if `state` is None.
+
+        In a failover, `attempt` is the hash of the machines to try, and the caller destroys what a failure leaves.
+        """
         scaffold.check(self._root)
         self._install_plugins(state, registry.load(cloud).plugin())
         scaffold.write(home.folder("clusters", self.name))
@@ -69,7 +72,8 @@ class ProjectStack(Stack):
             in_project = ["--cwd", str(self._root), "--config-file", str(self._file)]
             if state and state.was_interrupted:
                 self._clear_pending_creates(state, *in_project)
-            self._run(["up", *UNATTENDED, *(["--refresh"] if refresh else []), *in_project])
+            arguments = ["up", *UNATTENDED, *(["--refresh"] if refresh else []), *in_project]
+            self._run(arguments, {OPTION_VARIABLE: attempt}, is_all_or_nothing=bool(attempt))
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 

@@ -22,6 +22,8 @@ from skystack.system.reporting import Reporter
 
 # How `launch` tells the program what a project's stack gets from its task file.
 LAUNCH, SECRETS_VARIABLE = "skystack:launch", "SKYSTACK_SECRETS"
+# How `apply` tells the program which machines to try for a new cluster: by their hash.
+OPTION_VARIABLE = "SKYSTACK_TRY_MACHINES"
 UNATTENDED = ("--yes", "--skip-preview", "--json")
 
 

@@ -10,14 +10,14 @@ import pulumi
 
 from skystack.clouds import registry
 from skystack.clusters import lookup
-from skystack.compiler import names, policy, project, recompile, workdir
+from skystack.compiler import fallbacks, names, policy, project, recompile, workdir
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent
 from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec, key_problem
 from skystack.engine import command
 from skystack.engine.backend import Backend
-from skystack.engine.stack import SECRETS_VARIABLE, Stack
+from skystack.engine.stack import OPTION_VARIABLE, SECRETS_VARIABLE, Stack
 from skystack.engine.state import State
 from skystack.errors import InputError
 from skystack.node_setup import payload
@@ -41,7 +41,7 @@ def load() -> Settings:
     consent = decode(Consent, config.get_object("replace"), CONSENT) if config.get("replace") else None
     launch = config.get_object("launch") or {}
     here = Project.around(Path(launch.get("root", ".")))
-    task = _check_spec(name, spec, here)
+    spec, task = _checked_spec(name, spec, here)
     secrets = _secrets(spec, config, task.secrets)
     spec = replace(spec, runtime=payload.pinned(spec.runtime, task, SILENT))
     Payload(here, spec.runtime, secrets).for_cluster(name, spec.machines).refuse_missing_files()
@@ -77,15 +77,36 @@ def active_consent(consent: Consent, name: str, spec: ClusterSpec) -> Consent | 
     return None if record and record.is_settled and lookup.machines_of(record) == spec.machines else consent
 
 
-def _check_spec(name: str, spec: ClusterSpec, here: Project) -> Task:
-    """Refuses a stale or forbidden spec. Returns its task, for what no stack file holds; that of `launch` is empty."""
+def _checked_spec(name: str, spec: ClusterSpec, here: Project) -> tuple[ClusterSpec, Task]:
+    """Refuses a stale or forbidden spec. Returns the one to deploy, and its task, which for `launch` is empty."""
     rules = policy.current()
     if spec.source is None:
         rules.enforce(spec.machines, spec.price)
-        return Task()
+        return spec, Task()
     compiled = recompile.check_up_to_date(here, name, spec, rules)
+    if spec.fallbacks and spec.fallbacks.offers:
+        compiled = fallbacks.compile_on(_chosen_option(name, spec), compiled.task)
+        spec = compiled.spec
+        rules.enforce(spec.machines, spec.price)
     compiled.check_deployable()
-    return compiled.task
+    return spec, compiled.task
+
+
+def _chosen_option(name: str, spec: ClusterSpec) -> ClusterSpec:
+    """Returns the option that the stack's cluster is on. For a new one, the one that `apply` tries, or the first."""
+    stack, tried = Stack(name, Backend.current(), SILENT), os.environ.get(OPTION_VARIABLE)
+    record = lookup.from_state(stack, stack.state())
+    if not tried and not (record and record.nodes):
+        pulumi.log.warn(
+            f"Plain `pulumi up` tries one place for {name}. If its machines cannot be had, "
+            f"run `skystack apply {name}`, which goes on to the stack file's fallbacks."
+        )
+    if record and (machines := lookup.machines_of(record)):
+        return fallbacks.landed(spec, machines)
+    found = sorted(fallbacks.options(spec), key=lambda one: one.hashes.machines != tried)
+    # An update that was cut off before the Guard has already tied the stack to a place.
+    claimed = record and (record.cluster.cloud, record.cluster.placements[-1])
+    return next((one for one in found if (one.machines.cloud, one.machines.placement) == claimed), found[0])
 
 
 def _secrets(spec: ClusterSpec, config: pulumi.Config, inline: Mapping[str, str | None]) -> dict[str, str]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from skystack.clusters import connect, lookup
-from skystack.compiler import names, replacement, task_files
+from skystack.compiler import fallbacks as stack_fallbacks
+from skystack.compiler import names, policy, replacement, task_files
 from skystack.compiler.codec import differences, encode, from_pairs, to_pairs
-from skystack.compiler.compile import compile_source
+from skystack.compiler.compile import Compiled, compile_source
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent, Source
 from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, StackFile
@@ -43,6 +44,7 @@ def compile(
     no_overrides: bool = False,
     check: bool = False,
     repin: bool = False,
+    fallbacks: int | None = None,
     replace: bool = False,
     rerun: bool = False,
     force_setup: bool = False,
@@ -54,7 +56,10 @@ def compile(
     `overrides` and `envs` are kept in the stack file, beside the earlier ones. `unset` drops those of
     these names, and `no_overrides` all earlier ones.
     With `force_setup`, the next update runs setup and then the job again.
+    `fallbacks` is how many the stack file may list for each of the task's alternatives.
     """
+    if fallbacks is not None and (check or not 0 <= fallbacks <= stack_fallbacks.MAX_LINES):
+        raise InputError(f"--fallbacks is a number from 0 to {stack_fallbacks.MAX_LINES}, and cannot go with --check.")
     rerun = rerun or force_setup
     if check and (repin or replace or rerun):
         raise InputError("--check changes nothing, so it cannot go with --repin, --replace, --rerun or --force-setup.")
@@ -73,8 +78,14 @@ def compile(
         other = before.source.task if before and before.source else source.task
         if other != source.task and not cluster and (project.root / other).exists():
             raise InputError(f"The stack {name} is compiled from {other}. Name the stack you mean with --cluster.")
-        after = _compile_spec(project, name, source, before, reporter, repin=repin, rerun=rerun)
-        after = dataclasses.replace(after, forced_setups=(before.forced_setups if before else 0) + force_setup)
+        first = _compile_spec(project, name, source, before, reporter, repin=repin, rerun=rerun)
+        after = dataclasses.replace(
+            first.spec,
+            forced_setups=(before.forced_setups if before else 0) + force_setup,
+            fallbacks=stack_fallbacks.Chooser(first, project.root, name).choose(
+                before, policy.current(), fallbacks, repin=repin
+            ),
+        )
         compiled.append(source.task)
         changes = differences(encode(before), encode(after)) if before else ["new"]
         if not check:
@@ -108,15 +119,16 @@ def _compile_spec(
     *,
     repin: bool,
     rerun: bool,
-) -> ClusterSpec:
+) -> Compiled:
     """Compiles a task. A path that 0.1.0 took for private stays so until setup or the job would run again anyway."""
     reruns = (before.job.rerun if before and before.job else 0) + rerun
     kept = project.keeping_private(before.runtime.sources if before and not rerun else ())
-    spec = compile_source(kept, name, source, before, reporter, reruns, repin=repin).spec
+    compiled = compile_source(kept, name, source, before, reporter, reruns, repin=repin)
+    spec = compiled.spec
     if not before or not any(project.is_reviewed(project.locate(path)) for path in kept.kept_private):
-        return spec
+        return compiled
     if (spec.hashes, spec.job and spec.job.key) != (before.hashes, before.job and before.job.key):
-        return compile_source(project, name, source, before, SILENT, reruns, repin=repin).spec
+        return compile_source(project, name, source, before, SILENT, reruns, repin=repin)
     # A private path need not exist here.
     with suppress(InputError):
         reviewed = compile_source(project, name, source, before, SILENT, reruns, repin=repin).spec
@@ -126,7 +138,7 @@ def _compile_spec(
                 "other checkout. The next change to its job fixes that. To fix it now, and run the job again, use "
                 f"`skystack compile -c {name} --rerun`."
             )
-    return spec
+    return compiled
 
 
 def _targets(tasks: list[Path], cluster: str | None) -> list[tuple[Project, str, Path | None]]:
@@ -195,20 +207,21 @@ def _ended_life(name: str, reporter: Reporter) -> str | None:
 def _consent(name: str, file: StackFile, after: ClusterSpec, is_given: bool, reporter: Reporter) -> Consent | None:
     """Returns the consent to replace nodes that the stack file should hold, and warns if one is missing or unused."""
     before = file.spec.machines if file.spec else None
-    if before and (moves := replacement.immutable_changes(before, after.machines)):
+    # The stack file may have been compiled since the last `up`, or the cluster be on a fallback.
+    if is_given and (record := lookup.find(name, reporter)):
+        before = lookup.machines_of(record) or before
+    target = stack_fallbacks.landed(after, before).machines
+    if before and (moves := replacement.immutable_changes(before, target)):
         reporter.warn(f"No update can make this change to {name}: {', '.join(moves)}. Destroy it before `pulumi up`.")
         return None
-    if is_given:
-        # The stack file may have been compiled since the last `up`, so what is deployed comes first.
-        record = lookup.find(name, reporter)
-        before = (lookup.machines_of(record) if record else None) or before
-        if before and replacement.destructive_changes(before, after.machines):
-            return replacement.consent_for(before, after.machines)
-    if file.consent and file.consent.after == after.hashes.machines:
+    losses = replacement.destructive_changes(before, target) if before else []
+    if is_given and before and losses:
+        return replacement.consent_for(before, target)
+    if file.consent and file.consent.after in (one.hashes.machines for one in stack_fallbacks.options(after)):
         return file.consent
     if is_given:
         reporter.warn(f"No change here replaces a node of {name}, so no consent was recorded.")
-    elif before and (losses := replacement.destructive_changes(before, after.machines)):
+    elif losses:
         advice = "`pulumi up` will refuse that until you run `skystack compile --replace`."
         reporter.warn(f"This replaces the nodes of {name}: {', '.join(losses)}. {advice}")
     return None

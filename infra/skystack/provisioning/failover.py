@@ -1,18 +1,24 @@
 """Makes a new cluster on the best offer that can be had. A cluster that exists never comes here."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
+from typing import Protocol
 
+from skystack.catalog.ranking import Candidate
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud
 from skystack.clouds.features import Capacity
 from skystack.clouds.machines import Offer
 from skystack.clouds.model import LaunchFailure, Placement, Scope
+from skystack.clusters import connect
+from skystack.clusters.record import NO_ANSWER, NO_GPUS, UNGUARDED, Record, lifetime_reason
 from skystack.compiler.compile import Compiled
-from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError
+from skystack.engine.stack import StackChangedError
+from skystack.errors import EngineError, NoCapacityError, NotVerifiedError, SkystackError, is_final
 from skystack.provisioning.power import RETRY_INTERVAL
-from skystack.provisioning.task_input import SpecBuilder
+from skystack.provisioning.teardown import tear_down
 from skystack.system import home
 from skystack.system.reporting import Reporter
 
@@ -64,9 +70,21 @@ def _model(offer: Offer) -> str:
     return (offer.accelerator or "").rpartition(":")[0]
 
 
+class Options(Protocol):
+    """The machines that a new cluster may get: all offers for `launch`, and a stack file's for `apply`."""
+
+    name: str
+    reporter: Reporter
+
+    @property
+    def candidates(self) -> Sequence[Candidate]: ...
+
+    def for_candidate(self, candidate: Candidate) -> Compiled: ...
+
+
 @dataclass
 class Failover:
-    specs: SpecBuilder
+    specs: Options
     _: KW_ONLY
     # None if the cluster is up, and else why its machines could not be had. Raises for any other failure.
     make: Callable[[Compiled], LaunchFailure | None]
@@ -90,14 +108,14 @@ class Failover:
                     agreed = compiled.spec.price
                 if self._try_offer(compiled):
                     return compiled
-            is_final = all(attempt.failure.is_final for attempt in self.attempts)
-            is_denied = is_final and all(
+            are_final = all(attempt.failure.is_final for attempt in self.attempts)
+            is_denied = are_final and all(
                 attempt.failure.is_denial or attempt.failure.scope is Scope.CLOUD for attempt in self.attempts
             )
             if not self.until_up or is_denied:
                 kind = BrokenMachineError if self._broken_in else NoCapacityError
                 error = kind(self._report(f"{self._name} could not be made, and nothing of it is left."))
-                error.is_final, error.is_denied = is_final, is_denied
+                error.is_final, error.is_denied = are_final, is_denied
                 raise error
             pause = home.seconds(*RETRY_INTERVAL)
             self._reporter.step(f"Every offer has failed. Trying them all again in {pause:g} s")
@@ -164,6 +182,30 @@ class Failover:
 
     def _report(self, lead: str) -> str:
         return "\n  ".join([f"{lead} Tried:", *(str(attempt).replace("\n", "\n    ") for attempt in self.attempts)])
+
+
+def failure_to_create(error: EngineError, made: Record) -> LaunchFailure | None:
+    """Returns why a new cluster's machines could not be had, or None if it has them and must be kept."""
+    if made.cluster.is_expired:
+        raise EngineError(f"{made.name} was not ready in time: {lifetime_reason(made.cluster)}.") from None
+    if made.reason == NO_GPUS:
+        return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
+    # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
+    if made.is_settled and made.reason not in (NO_ANSWER, UNGUARDED):
+        return None
+    failure = registry.load(made.cluster.cloud).classify(error)
+    return failure._replace(is_final=failure.is_final or is_final(error))
+
+
+def clear_attempt(name: str, cluster_id: str, reporter: Reporter) -> None:
+    """Destroys a failed attempt, unless somebody else has finished it since."""
+    state = None
+    # Whatever keeps the state from being read is for the teardown to report.
+    with suppress(SkystackError, OSError):
+        state = connect.stack_of(name, reporter).state()
+    if state and state.outputs("Runtime") and state.cluster and state.cluster.id == cluster_id:
+        raise StackChangedError(f"Somebody else has just finished making {name}. Try again.")
+    tear_down(name, reporter, only=cluster_id, keeps_ending=False, judged=state)
 
 
 def retry_until_propagated(

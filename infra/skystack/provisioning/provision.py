@@ -7,22 +7,22 @@ from functools import partial
 
 from skystack.clouds import registry
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import LaunchFailure, Node, NodeState, Scope
+from skystack.clouds.model import LaunchFailure, Node, NodeState
 from skystack.clusters import connect, health, index, lookup
-from skystack.clusters.record import ABSENT, DOWN, NO_ANSWER, NO_GPUS, UNGUARDED, Record, ended_error, lifetime_reason
+from skystack.clusters.record import ABSENT, DOWN, Record, ended_error
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
 from skystack.compiler.codec import differences, encode
 from skystack.compiler.compile import Compiled
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.engine.stack import Stack, StackChangedError
+from skystack.engine.stack import Stack
 from skystack.engine.state import State
-from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, has_code, is_final
+from skystack.errors import EngineError, InputError, SetupFailedError, SkystackError, has_code
 from skystack.node_setup import containers
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.prepare import SetupOptions, make_ready
 from skystack.provisioning import power
-from skystack.provisioning.failover import Failover, retry_until_propagated
+from skystack.provisioning.failover import Failover, clear_attempt, failure_to_create, retry_until_propagated
 from skystack.provisioning.task_input import SpecBuilder
 from skystack.provisioning.teardown import tear_down
 from skystack.system.reporting import Reporter
@@ -124,22 +124,13 @@ class Provisioner:
             Resize(record, state, spec.machines).run(stack, up, self.reporter, until_up=self.until_up)
             return compiled
         compiled = self.specs.anew(compiled)
-        failover = Failover(self.specs, make=self._make, clear=self._clear_attempt, until_up=self.until_up)
+        clear = partial(clear_attempt, self.name, self.new_id, self.reporter)
+        failover = Failover(self.specs, make=self._make, clear=clear, until_up=self.until_up)
         if record:
             if record.has_nodes:
                 failover.refuse_if_hopeless(compiled)
             tear_down(self.name, self.reporter, only=record.cluster.id, judged=state)
         return failover.run(compiled)
-
-    def _clear_attempt(self) -> None:
-        """Destroys a failed attempt, unless somebody else has finished it since."""
-        state = None
-        # Whatever keeps the state from being read is for the teardown to report.
-        with suppress(SkystackError, OSError):
-            state = connect.stack_of(self.name, self.reporter).state()
-        if state and state.outputs("Runtime") and state.cluster and state.cluster.id == self.new_id:
-            raise StackChangedError(f"Somebody else has just finished making {self.name}. Try again.")
-        tear_down(self.name, self.reporter, only=self.new_id, judged=state)
 
     def _make(self, compiled: Compiled) -> LaunchFailure | None:
         """Tries to create the cluster. Returns why its machines could not be had, or None if it is up."""
@@ -153,15 +144,9 @@ class Provisioner:
             # Before the Claim, nothing is made and no cloud is asked.
             if not made or made.cluster.id != self.new_id:
                 raise
-            if made.cluster.is_expired:
-                raise EngineError(f"{self.name} was not ready in time: {lifetime_reason(made.cluster)}.") from None
-            if made.reason == NO_GPUS:
-                return LaunchFailure(Scope.ZONE, str(error), is_broken=True)
-            # Once a node has answered, it may hold somebody's work. One that could not be armed was never set up.
-            if made.is_settled and made.reason not in (NO_ANSWER, UNGUARDED):
-                raise EngineError(str(error), advice=_billing_reminder(made)) from error
-            failure = registry.load(compiled.spec.machines.cloud).classify(error)
-            return failure._replace(is_final=failure.is_final or is_final(error))
+            if failure := failure_to_create(error, made):
+                return failure
+            raise EngineError(str(error), advice=_billing_reminder(made)) from error
         return None
 
     def _up(

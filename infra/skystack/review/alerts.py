@@ -9,7 +9,7 @@ from skystack.clouds import config, registry
 from skystack.clouds.features import Access
 from skystack.clouds.machines import RUNCMD, SECURITY_GROUP
 from skystack.clouds.model import Exposure
-from skystack.compiler import containers
+from skystack.compiler import containers, fallbacks, replacement
 from skystack.compiler.codec import from_pairs
 from skystack.compiler.policy import with_catalog_values
 from skystack.compiler.spec import Bucket, ClusterSpec
@@ -38,6 +38,35 @@ def between(before: ClusterSpec | None, after: ClusterSpec, reviewed: Collection
         *_of_container(before, after),
         *_of_price(before, after),
     )
+
+
+def of_fallbacks(before: ClusterSpec | None, after: ClusterSpec, reviewed: Collection[str]) -> list[Alert]:
+    """Returns the alerts for a change of fallbacks. Without the state, a cluster may be on any of the earlier ones."""
+    olds, news = (
+        {fallbacks.identity(one.machines): one for one in fallbacks.options(s)} if s else {} for s in (before, after)
+    )
+    firsts = (group[0] for group in fallbacks.groups(after))
+    found = [
+        alert for one in firsts for alert in between(olds.get(fallbacks.identity(one.machines), before), one, reviewed)
+    ]
+    if before is None:
+        return found
+    first, *others = olds
+    # What the first machines lose, the plan says anyway.
+    loses_first = first not in news or replacement.destructive_changes(before.machines, news[first].machines)
+    lost = [
+        olds[key]
+        for key in others
+        if key not in news
+        or (not loses_first and replacement.destructive_changes(olds[key].machines, news[key].machines))
+    ]
+    added = [news[key] for key in list(news)[1:] if key not in olds]
+    for text, specs in ("gains fallbacks", added), ("loses fallbacks, and a cluster on one needs new nodes", lost):
+        if places := dict.fromkeys(
+            f"{s.machines.instance_type} in {s.machines.region or s.machines.cloud}" for s in specs
+        ):
+            found.append(Alert("fallbacks", text, ", ".join(places)))
+    return found
 
 
 def _exposure(spec: ClusterSpec | None) -> Exposure | None:

@@ -12,6 +12,7 @@ from skystack.clouds import registry
 from skystack.clusters import index, lookup
 from skystack.compiler import policy
 from skystack.compiler.project import ID_FILE, Project
+from skystack.compiler.spec import ClusterSpec
 from skystack.engine.command import INTERRUPT_WAITS
 from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
@@ -19,6 +20,7 @@ from skystack.errors import CloudError, InputError, NotVerifiedError, SkystackEr
 from skystack.provisioning.failover import retry_until_propagated
 from skystack.provisioning.teardown import tear_down
 from skystack.request_queue import hooks
+from skystack.review import creation
 from skystack.review.model import Action, Plan, StackPlan
 from skystack.review.state_plan import PlannedStack, StatePlanner
 from skystack.system.reporting import SILENT, Reporter
@@ -206,16 +208,26 @@ class _Applier:
             tear_down(stack.name, progress, only=cluster.id, keeps_ending=False)
             state = stack.state()
         progress.step("Applying")
-        cloud, text = declaration.spec.machines.cloud, declaration.text
-
-        def update(is_repeat: bool) -> None:
-            stack.deploy(stack.state() if is_repeat else state, text, cloud, refresh=self._refresh)
 
         def sleep(seconds: float) -> None:
             self._interrupted.wait(seconds)
             progress.check()
 
-        retry_until_propagated(update, registry.load(cloud), progress, sleep)
+        def deploy(spec: ClusterSpec, *, is_attempt: bool = True) -> None:
+            cloud, attempt = spec.machines.cloud, spec.hashes.machines if is_attempt else ""
+
+            def update(is_repeat: bool) -> None:
+                now = stack.state() if is_repeat or is_attempt else state
+                stack.deploy(now, declaration.text, cloud, refresh=self._refresh, attempt=attempt)
+
+            retry_until_propagated(update, registry.load(cloud), progress, sleep)
+
+        # A create in progress would look like a failed one.
+        if entry.plan.fallbacks and self._planner.fails_over(state := stack.state_when_unlocked()):
+            options = creation.ReviewedOptions(stack.name, declaration.spec, entry.task, self._planner.policy, progress)
+            creation.create(state, options, deploy, sleep)
+        else:
+            deploy(declaration.spec, is_attempt=False)
         # An update that did not reach the Runtime has not told this machine's index of the cluster.
         if (known := index.get(stack.name)) and not known.is_settled:
             index.put(lookup.reconciled(known, progress) or known)

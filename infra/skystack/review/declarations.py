@@ -11,7 +11,7 @@ import yaml
 
 from skystack.clouds import registry
 from skystack.clouds.features import Prices
-from skystack.compiler import names, recompile, task_files
+from skystack.compiler import fallbacks, names, recompile, task_files
 from skystack.compiler.codec import decode
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project, lies_outside
@@ -49,6 +49,7 @@ class SpecCheck:
     refusal: str | None = None
     # For what no stack file holds: the secrets that the task file gives, and a git workdir's login.
     task: Task = field(default_factory=Task, repr=False)
+    policy: Policy = field(default_factory=Policy, repr=False)
 
 
 def name_of(file_name: str) -> str | None:
@@ -108,6 +109,8 @@ def parse(name: str, text: str, place: str, *, checks_keys: bool = False) -> Dec
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{place}: is not a Pulumi stack file.") from None
     _validate_spec(spec, f"{place}: {SPEC}")
+    for group in fallbacks.groups(spec, f"{place}: {SPEC}"):
+        _validate_spec(group[0], f"{place}: {SPEC}.fallbacks")
     for key, value in given.entries().items() if checks_keys else ():
         if problem := key_problem(key, given.entries(), spec.runtime.secrets):
             value.fail(problem)
@@ -160,4 +163,4 @@ def check_spec(project: Project, declaration: Declaration, policy: Policy, withi
         return SpecCheck(stale=error)
     except PolicyError as error:
         return SpecCheck(refusal=str(error))
-    return SpecCheck(task=compiled.task)
+    return SpecCheck(task=compiled.task, policy=policy)

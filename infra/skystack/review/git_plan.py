@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from skystack.compiler import replacement
+from skystack.compiler import fallbacks, replacement
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import FILE, ID_FILE, Project, lies_outside
 from skystack.compiler.stackfile import SECRET
@@ -116,7 +116,9 @@ def _stack_folder_at(history: GitHistory, commit: str, project: Project) -> Path
 
 
 def _update(before: Declaration, after: Declaration, workdir: Cause | None, changed_files: ChangedFiles) -> StackPlan:
-    predicted = prediction.update(before.spec, after, workdir, changed_files)
+    predicted = prediction.with_fallbacks(
+        prediction.update(before.spec, after, workdir, changed_files), before.spec, after
+    )
     if after.revival and after.revival != before.revival:
         made = prediction.creation(after)
         return replace(made, causes=predicted.causes or made.causes, alerts=predicted.alerts)
@@ -128,9 +130,9 @@ def _update(before: Declaration, after: Declaration, workdir: Cause | None, chan
     if others := [key for key in changed if not key.startswith(SECRET) and key != "skystack:wait"]:
         alert = Alert("config", "changes Pulumi config whose effect no plan against a ref can tell", ", ".join(others))
         predicted = replace(predicted, alerts=(*predicted.alerts, alert))
-    consent, machines = after.consent, after.spec.hashes.machines
+    consent, machines = after.consent, (option.hashes.machines for option in fallbacks.options(after.spec))
     # Consent starts from what is deployed, so it may be for a change that was merged earlier and refused then.
-    is_late = consent and consent != before.consent and consent.after == machines
+    is_late = consent and consent != before.consent and consent.after in machines
     if is_late and not replacement.immutable_changes(before.spec.machines, after.spec.machines):
         predicted = replace(predicted, runs_setup=True, may_run_setup=False, runs_job=bool(after.spec.job))
         return replace(predicted, action=Action.REPLACE, ends_job=bool(before.spec.job), refusal=None)

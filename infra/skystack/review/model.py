@@ -73,6 +73,20 @@ class Bill:
         return cls(hourly, "some" if any(limits) else None, None, hours)
 
 
+@dataclass(frozen=True)
+class Fallback:
+    # As CLOUD/REGION.
+    infra: str
+    zones: tuple[str, ...]
+    instance_type: str
+    accelerators: str | None
+    use_spot: bool
+    # USD for all nodes and their disks.
+    hourly: float
+    # This machine's policy bars it, so `apply` passes it over.
+    is_barred: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class StackPlan:
     name: str
@@ -94,6 +108,9 @@ class StackPlan:
     error_code: int = 0
     cost_before: Bill = Bill()
     cost_after: Bill = Bill()
+    # For a cluster that is new, or whose fallbacks change: the other machines that it may get, and the dearest's cost.
+    fallbacks: tuple[Fallback, ...] = ()
+    cost_highest: Bill | None = None
 
     @property
     def is_change(self) -> bool:

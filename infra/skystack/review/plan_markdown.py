@@ -7,7 +7,7 @@ functions here for the sentences that the comment shares with the terminal's pla
 from collections.abc import Sequence
 
 from skystack.review import plan_text
-from skystack.review.model import Action, Alert, Cause, Plan, StackPlan
+from skystack.review.model import Action, Alert, Cause, Fallback, Plan, StackPlan
 from skystack.system import templates
 from skystack.system.templates import Verbatim, code_span, printable
 
@@ -42,6 +42,9 @@ def _render(plan: Plan, shown: Sequence[StackPlan], rows: int, detailed: int) ->
         change=_change,
         chosen_alerts=_chosen_alerts,
         costs=_costs,
+        fallback_line=_fallback_line,
+        highest_cost=lambda bill: _money(plan_text.highest_cost(bill)),
+        highest_hourly=lambda bill: _money(f"${bill.hourly:,.2f}"),
         message=lambda text: code_span(printable(" ".join(text.replace("`", "'").split()), 600)),
     ).removesuffix("\n")
 
@@ -54,6 +57,12 @@ def _money(text: str) -> Verbatim:
 def _costs(stack: StackPlan) -> list[Verbatim]:
     costs = plan_text.costs(stack.cost_before, stack.cost_after, "→")
     return [_money(cost.replace(" a month", "").replace(" → ", "&nbsp;→&nbsp;")) for cost in costs]
+
+
+def _fallback_line(fallback: Fallback) -> Verbatim:
+    # Only the price's dollar sign stands outside the code span.
+    lead, sign, price = plan_text.fallback_line(fallback, code_span).rpartition("$")
+    return Verbatim(lead + _money(sign + price))
 
 
 def _change(stack: StackPlan) -> Verbatim:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import click
 
 from skystack.compiler import task_files
-from skystack.review.model import Action, Alert, Bill, Cause, Plan, StackPlan
+from skystack.review.model import Action, Alert, Bill, Cause, Fallback, Plan, StackPlan
 from skystack.system.templates import printable
 
 Quote = Callable[[str], str]
@@ -81,6 +81,9 @@ def _stack_lines(stack: StackPlan) -> Iterator[str]:
         yield from (f"        {item}" for item in below)
     if stack.cost_before.hourly or stack.cost_after.hourly:
         yield "    cost: {} an hour, {}".format(*costs(stack.cost_before, stack.cost_after, "->"))
+    if stack.cost_highest:
+        yield f"    {highest_cost(stack.cost_highest)}:"
+        yield from (f"        - {fallback_line(one, str)}" for one in stack.fallbacks)
     yield from (click.style(f"    warning: it {alert_text(alert, str)}", fg="yellow") for alert in stack.alerts)
     if stack.ends_job:
         yield click.style(f"    warning: it {ENDS_JOB}", fg="yellow")
@@ -137,6 +140,17 @@ def costs(before: Bill, after: Bill, arrow: str) -> tuple[str, str]:
 def _longer_cost(bill: Bill, limit: str | None) -> tuple[str, str]:
     """Returns the wording for a bill with this limit, and the figure that goes into it."""
     return WORDINGS[limit], f"${bill.at_most or 0:,.2f}" if limit == "lifetime" else f"${bill.monthly:,.0f}"
+
+
+def highest_cost(bill: Bill) -> str:
+    return "highest cost: {} an hour, {}, with these fallbacks".format(*costs(bill, bill, ""))
+
+
+def fallback_line(fallback: Fallback, quote: Quote) -> str:
+    words = [fallback.infra, fallback.instance_type, fallback.accelerators, "spot" if fallback.use_spot else None]
+    zones = f" in {len(fallback.zones)} zones" if fallback.zones[1:] else ""
+    barred = ", which the policy bars" if fallback.is_barred else ""
+    return f"{quote(printable(' '.join(filter(None, words)), LONGEST_VALUE))}{zones}: ${fallback.hourly:,.2f}{barred}"
 
 
 def total_cost(plan: Plan, arrow: str) -> str:

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.features import Prices
-from skystack.compiler import replacement
+from skystack.clouds.model import Placement
+from skystack.compiler import fallbacks, replacement
 from skystack.compiler.spec import ClusterSpec, RuntimeSpec
 from skystack.errors import SkystackError
 from skystack.review import alerts, causes
 from skystack.review.causes import ChangedFiles
 from skystack.review.declarations import Declaration, SpecCheck
-from skystack.review.model import HOURS_A_MONTH, Action, Alert, Bill, Cause, StackPlan
+from skystack.review.model import HOURS_A_MONTH, Action, Alert, Bill, Cause, Fallback, StackPlan
 
 NO_CONSENT = "This would replace or remove nodes and erase their disks. To allow it, run `skystack compile --replace`."
 CONSENT_ALERT = Alert("consent", "has consent to replace its nodes and lose their disks")
@@ -29,7 +30,7 @@ def bill(spec: ClusterSpec | None) -> Bill:
 
 def creation(after: Declaration) -> StackPlan:
     spec = after.spec
-    return StackPlan(
+    plan = StackPlan(
         name=after.name,
         action=Action.CREATE,
         runs_setup=bool(spec.runtime.setup),
@@ -38,6 +39,34 @@ def creation(after: Declaration) -> StackPlan:
         alerts=alerts.between(None, spec, after.reviewed),
         cost_after=bill(spec),
     )
+    return with_fallbacks(plan, None, after)
+
+
+def with_fallbacks(plan: StackPlan, before: ClusterSpec | None, after: Declaration) -> StackPlan:
+    """Adds a stack file's fallbacks, its highest cost and their alerts, unless the stack file is as it was."""
+    if before == after.spec:
+        return plan
+    groups = fallbacks.groups(after.spec)
+    found = alerts.of_fallbacks(before, after.spec, after.reviewed)
+    old, new = (_highest(spec) for spec in (before, after.spec))
+    # The plan's own cost says what the first machines cost, and a reviewer may have seen the old highest one.
+    if round(new.hourly, 2) > round(max(old.hourly, plan.cost_after.hourly), 2):
+        usual = f"not ${old.hourly:,.2f}" if before else f"and ${plan.cost_after.hourly:,.2f} at first"
+        found.append(Alert("highest_price", "may cost more on a fallback", f"${new.hourly:,.2f} an hour, {usual}"))
+    listed = tuple(map(_fallback, groups))
+    all_alerts = tuple(dict.fromkeys([*plan.alerts, *found]))
+    return replace(plan, fallbacks=listed, cost_highest=new if listed else None, alerts=all_alerts)
+
+
+def _highest(spec: ClusterSpec | None) -> Bill:
+    others = [group[0] for group in fallbacks.groups(spec)] if spec else []
+    return max(map(bill, [spec, *others]), key=lambda one: one.hourly)
+
+
+def _fallback(group: fallbacks.Group) -> Fallback:
+    machines, zones = group[0].machines, tuple(one.machines.zone for one in group if one.machines.zone)
+    infra, hourly = Placement(machines.region, None).within(machines.cloud), round(bill(group[0]).hourly, 4)
+    return Fallback(infra, zones, machines.instance_type, machines.accelerator, machines.use_spot, hourly)
 
 
 def destruction(name: str, before: ClusterSpec | None) -> StackPlan:
@@ -98,6 +127,10 @@ def with_spec_check(
         stale_plan = replace(plan, action=Action.STALE, runs_setup=False, runs_job=False, refusal=str(stale))
         stale_plan = replace(stale_plan, may_run_setup=False, ends_job=False)
         return replace(stale_plan, causes=tuple(dict.fromkeys([*plan.causes, *missed])))
+    if plan.fallbacks:
+        barred = (not check.policy.allows(one.machines, one.price) for one, *_ in fallbacks.groups(after.spec))
+        marked = (replace(one, is_barred=is_barred) for one, is_barred in zip(plan.fallbacks, barred, strict=True))
+        plan = replace(plan, fallbacks=tuple(marked))
     return replace(plan, refusal=check.refusal or plan.refusal)
 
 

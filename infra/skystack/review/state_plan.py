@@ -7,20 +7,21 @@ import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from skystack.clouds import registry
 from skystack.clusters import health, lookup
 from skystack.clusters.record import DOWN, Record, ended_error, lifetime_reason
-from skystack.compiler import names
+from skystack.compiler import fallbacks, names
 from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project
+from skystack.compiler.spec import ClusterSpec
 from skystack.engine import scaffold
 from skystack.engine.backend import Backend
 from skystack.engine.project_stack import ProjectStack
 from skystack.engine.state import State
-from skystack.errors import CloudError, InputError, SkystackError
+from skystack.errors import CloudError, InputError, PolicyError, SkystackError
 from skystack.files.git import find_root
 from skystack.request_queue import hooks
 from skystack.review import declarations, deployed, prediction, preview
@@ -29,9 +30,12 @@ from skystack.review.declarations import Declaration, SpecCheck
 from skystack.review.git_history import GitHistory
 from skystack.review.model import Action, Plan, StackPlan, in_order
 from skystack.system.reporting import SILENT, Reporter
+from skystack.task.model import Task
 
 # Each engine takes about a core and 300 MB, and each check of a remote node an `ssh` that mostly waits.
 MAX_ENGINES, MAX_NODE_CHECKS = min(max(os.cpu_count() or 2, 2), 8), 16
+
+OWN_PROGRAM = "Its fallbacks are not tried, since a failed attempt would destroy what infra/__main__.py adds to it."
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class PlannedStack:
     declaration: Declaration | None = None
     state: State | None = None
     record: Record | None = None
+    task: Task = field(default_factory=Task, repr=False)
 
     @property
     def has_moved(self) -> bool:
@@ -55,7 +60,7 @@ class StatePlanner:
         self, project: Project, policy: Policy, reporter: Reporter, *, refresh: bool, new_backend: bool = False
     ) -> None:
         self.project, self.backend, self.project_id = project, Backend.current(), project.identity()
-        self._policy, self._reporter, self._refresh = policy, reporter, refresh
+        self.policy, self._reporter, self._refresh = policy, reporter, refresh
         self._is_new_backend = new_backend
         self._jobs = deployed.StackJobs(project)
 
@@ -80,10 +85,14 @@ class StatePlanner:
                     raise declaration
                 if isinstance(state := states.get(name), SkystackError):
                     raise state
-                entry = PlannedStack(prediction.creation(declaration), declaration, state, self._record(name, state))
+                check = declarations.check_spec(self.project, declaration, self.policy)
+                record = self._record(name, state)
+                entry = PlannedStack(prediction.creation(declaration), declaration, state, record, check.task)
+                if entry.plan.fallbacks and not self._has_usual_program:
+                    entry = replace(entry, plan=replace(entry.plan, notes=(OWN_PROGRAM,)))
                 if state is None and (refusal := backend_check.refusal(declaration)):
                     entry = replace(entry, plan=replace(entry.plan, refusal=refusal))
-                pending.append((entry, declarations.check_spec(self.project, declaration, self._policy)))
+                pending.append((entry, check))
             except SkystackError as error:
                 found.append(PlannedStack(prediction.failure(name, error)))
         listings = health.list_nodes_of_many([entry.record for entry, _ in pending if entry.record])
@@ -166,9 +175,17 @@ class StatePlanner:
         assert declaration
         if state is None or state.cluster is None:
             return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, check)), True
+        if (
+            entry.plan.fallbacks
+            and self.fails_over(state)
+            and not (self._takeover_refusal(state) or _ending(state, None))
+        ):
+            return replace(entry, plan=prediction.with_spec_check(entry.plan, declaration, check)), True
         with suppress(CloudError):
             record = record and health.with_current_nodes(record, listings[record.cluster.id], read_only=True)
-        before = deployed.spec_of(state)
+        before, as_listed = deployed.spec_of(state), (declaration, check)
+        if entry.plan.fallbacks:
+            declaration, check = self._where_landed(declaration, check, before)
         # A stack that is out of date may name a workdir that is gone.
         job = None if check.stale or check.refusal else self._jobs.of(declaration, check)
         workdir = deployed.workdir_change(job, state, record) if job else None
@@ -178,14 +195,14 @@ class StatePlanner:
                 plan, action=Action.UPDATE if plan.action is Action.UNCHANGED else plan.action, refusal=takeover
             )
         elif ending := _ending(state, record):
-            return replace(entry, plan=_plan_for_ended(entry.plan, declaration, check, state, ending)), True
+            return replace(entry, plan=_plan_for_ended(entry.plan, *as_listed, state, ending)), True
         elif plan.action is Action.REPLACE and declaration.consent:
             plan = replace(plan, alerts=(*plan.alerts, prediction.CONSENT_ALERT))
         assert record or takeover
         plan = prediction.with_spec_check(
-            _adjust_for_node_states(plan, record) if record and not takeover else plan, declaration, check
+            _adjust_for_node_states(plan, record) if record and not takeover else plan, as_listed[0], check
         )
-        entry = replace(entry, plan=plan, record=record)
+        entry = replace(entry, plan=plan, declaration=declaration, record=record)
         if plan.refusal or not record or not job:
             return entry, True
         claim = state.outputs("Claim")
@@ -194,6 +211,23 @@ class StatePlanner:
             plan.action is Action.UNCHANGED and is_as_claimed and self._is_plain(declaration) and not self._refresh
         )
         return entry, may_skip and deployed.nodes_confirm(job, declaration, check, state, record, self._reporter)
+
+    def fails_over(self, state: State | None) -> bool:
+        """Whether `apply` may try fallbacks in this stack. Each try destroys it, with all that a user's code adds."""
+        return self._has_usual_program and not (state and (state.node_ids or state.outputs("Runtime")))
+
+    def _where_landed(
+        self, declaration: Declaration, check: SpecCheck, before: ClusterSpec | None
+    ) -> tuple[Declaration, SpecCheck]:
+        """Returns the declaration as the program takes it for the deployed machines, which the policy must allow."""
+        spec = fallbacks.landed(declaration.spec, before.machines if before else None)
+        if not (check.stale or check.refusal):
+            spec = fallbacks.compile_on(spec, check.task).spec
+            try:
+                self.policy.enforce(spec.machines, spec.price)
+            except PolicyError as error:
+                check = replace(check, refusal=str(error))
+        return replace(declaration, spec=spec), check
 
     def _takeover_refusal(self, state: State) -> str | None:
         """Returns a refusal if the cluster was not made by this project."""
