@@ -34,6 +34,11 @@ from skystack.managed.submit import jobs_launch as jobs_launch
 from skystack.managed.view import ManagedJob as ManagedJob
 from skystack.program.cluster import Cluster as Cluster
 from skystack.program.cluster import Task as Task
+from skystack.projects.config_check import ConfigCheck as ConfigCheck
+from skystack.projects.config_check import ConfigProblem as ConfigProblem
+from skystack.projects.config_check import config_check as config_check
+from skystack.projects.config_import import ConfigImport as ConfigImport
+from skystack.projects.config_import import config_import as config_import
 from skystack.projects.setup import env as env
 from skystack.projects.setup import init as init
 from skystack.projects.stacks import CompiledStack as CompiledStack

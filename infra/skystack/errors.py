@@ -5,6 +5,7 @@ processes: from a node's agent, and from the Pulumi plugin through the engine.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 # The code of a task that a node cannot run, and that no other node could, such as one whose image does not exist.
 BAD_TASK = "bad-task"
@@ -32,6 +33,9 @@ class InputError(SkystackError):
     code = "invalid-input"
     exit_code = 2
     is_final = True
+    # Where one value of a YAML document is wrong: that `Value`, and the message without its place.
+    value: Any = None
+    problem = ""
 
 
 class PolicyError(InputError):

@@ -8,6 +8,7 @@ from skystack.cli.root import COMMANDS
 FUNCTIONS = {"gpus": "list_gpus", "show-gpus": "list_gpus", "catalog": "update_catalog", "ssh": "ssh_command"}
 FUNCTIONS["jobs"] = "jobs_launch"
 FUNCTIONS["storage"] = "storage_ls"
+FUNCTIONS["config"] = "config_check"
 
 
 @pytest.mark.parametrize("command", COMMANDS)

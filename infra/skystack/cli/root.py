@@ -34,6 +34,7 @@ COMMANDS = {
     "gpus": ("catalog", "Show GPUs and their prices."),
     "show-gpus": ("catalog", "The same as `gpus list`."),
     "catalog": ("catalog", "Update the price lists."),
+    "config": ("config", "Check your config files, or import SkyPilot's."),
     "validate": ("projects", "Check task files."),
     "init": ("projects", "Make a folder a Pulumi project for skystack."),
     "compile": ("projects", "Write the stack files that plain `pulumi` deploys."),

@@ -273,14 +273,19 @@ def current() -> Policy:
     if (section := config.entries().get("policy")) is None:
         return Policy()
     try:
-        given: dict[str, Any] = section.record(READERS)
-        for key in section.entries().keys() - given.keys():
-            section.entries()[key].fail("has no value. Give one, or leave the key out.")
-        policy = Policy(origin=section.origin, **given)
-        if policy.max_ttl and (policy.default_ttl or 0) > policy.max_ttl:
-            section.entries()["default_ttl"].fail("is longer than max_ttl.")
+        return read(section)
     except InputError as error:
         raise PolicyError(f"{error}\nNothing is launched or deployed until the policy is fixed.") from None
+
+
+def read(section: Value) -> Policy:
+    """Reads the config file's `policy` key. Raises InputError."""
+    given: dict[str, Any] = section.record(READERS)
+    for key in section.entries().keys() - given.keys():
+        section.entries()[key].fail("has no value. Give one, or leave the key out.")
+    policy = Policy(origin=section.origin, **given)
+    if policy.max_ttl and (policy.default_ttl or 0) > policy.max_ttl:
+        section.entries()["default_ttl"].fail("is longer than max_ttl.")
     return policy
 
 

@@ -39,7 +39,7 @@ class StackSettings:
         """Lays the task's `config` over the project file in `root`, and `extra` over both. Raises InputError."""
         given = parse(json.dumps(extra), "config")[0] if extra else Value({}, "config")
         merged = config.of_task(task).over(Value(dict(project_file(root, within)), SETTINGS_FILE))
-        return cls(cluster, replace(given, content=dict(_checked(given))).over(merged).entries())
+        return cls(cluster, replace(given, content=dict(checked(given))).over(merged).entries())
 
     def keeping(self, machines: Machines, committed: tuple[str, ...] = ()) -> "StackSettings":
         """Returns settings that inherit those of existing machines, apart from the keys that were `committed`."""
@@ -101,10 +101,10 @@ def project_file(root: Path, within: Path | None = None) -> Mapping[str, Value]:
     )
     if len(documents) > 1:
         documents[1].fail("a config file is one document.")
-    return _checked(documents[0]) if documents else {}
+    return checked(documents[0]) if documents else {}
 
 
-def _checked(document: Value) -> Mapping[str, Value]:
+def checked(document: Value) -> Mapping[str, Value]:
     """Returns the sections of a project file. Refuses a key that is unknown, or that is each user's own."""
     found = config.validated(document.entries(), document.origin)
     sections = {key: value for key, value in found.items() if key != "version"}

@@ -52,13 +52,19 @@ def decode_spec(data: object, place: str) -> ClusterSpec:
     return decode(ClusterSpec, data, place)
 
 
+def round_trip_yaml() -> YAML:
+    """Returns a reader and writer that keeps a file's comments and quotes."""
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    yaml.width = 1 << 20
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    return yaml
+
+
 class StackFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._yaml = YAML()
-        self._yaml.preserve_quotes = True
-        self._yaml.width = 1 << 20
-        self._yaml.indent(mapping=2, sequence=4, offset=2)
+        self._yaml = round_trip_yaml()
         text = read_text(path) if path.exists() else ""
         try:
             self.settings = self._yaml.load(text) or {}
@@ -90,7 +96,7 @@ class StackFile:
         if value is None:
             self.config.pop(key, None)
         else:
-            self.config[key] = _styled(encode(value))
+            self.config[key] = styled(encode(value))
         self.settings["config"] = self.config
 
     def save(self, mode: int = 0o666) -> None:
@@ -100,12 +106,12 @@ class StackFile:
         home.write_atomically(self.path.resolve(), text.getvalue(), mode)
 
 
-def _styled(value: Any) -> Any:
+def styled(value: Any) -> Any:
     """Prepares a value for YAML: keys in Pulumi's order, scripts as blocks, and ambiguous text in quotes."""
     if isinstance(value, dict):
-        return {key: _styled(value[key]) for key in sorted(value)}
+        return {key: styled(value[key]) for key in sorted(value)}
     if isinstance(value, list):
-        return [_styled(item) for item in value]
+        return [styled(item) for item in value]
     if not isinstance(value, str):
         return value
     if "\n" in value and not value[0].isspace() and value.replace("\n", "").replace("\t", "").isprintable():

@@ -68,7 +68,9 @@ class Value:
         return isinstance(self.content, list)
 
     def fail(self, problem: str) -> NoReturn:
-        raise InputError(f"{self.place}: {problem}")
+        error = InputError(f"{self.place}: {problem}")
+        error.value, error.problem = self, problem
+        raise error
 
     def _expected(self, kind: str) -> NoReturn:
         # Text is not shown: it may be a secret in the wrong place.
