@@ -11,8 +11,8 @@ infra, bucket, config, options = "local", "no bucket", None, None
 if pulumi.Config("aws").get("region"):
     import network
 
-    infra, bucket, config = "aws/us-east-1/use1-az1", network.bucket.id, {"aws": {"vpc_name": network.vpc.id}}
-    # The nodes need the subnet and its route, and nothing above comes from those.
+    infra, bucket, config = "aws", network.bucket.id, {"aws": {"vpc_name": network.vpc.id}}
+    # So that a destroy removes the subnet and its route only after the nodes.
     options = pulumi.ResourceOptions(depends_on=[network.link])
 
 server = skystack.Cluster(

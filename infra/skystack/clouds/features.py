@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from skystack.clouds.base import IDENTITY, Feature
@@ -22,7 +23,7 @@ from skystack.clouds.model import (
     Speed,
     Stock,
 )
-from skystack.errors import CloudError
+from skystack.errors import CloudError, InputError
 
 if TYPE_CHECKING:
     from skystack.clouds.buckets import BucketGrant, BucketStore
@@ -180,6 +181,39 @@ class Access(Feature):
     def host_access(self, machines: Machines) -> set[str]:
         """Lists the ways in which nodes that are containers can reach into their host."""
         return set()
+
+
+class UserProvider(Feature):
+    """What a program's own provider for the cloud means for a `skystack.Cluster`.
+
+    `settings` are the provider's, or else those of the stack config, under their names in Python. They may be empty.
+    """
+
+    # A subnet lies in one zone.
+    has_zonal_subnets: ClassVar[bool] = False
+
+    def placement(self, settings: Mapping[str, Any], section: Mapping[str, Any]) -> Placement | None:
+        """Returns where the program's resources are, or None if it has none here. `section` is the task's `config`."""
+        return None
+
+    def account(self, settings: Mapping[str, Any]) -> str | None:
+        """Returns the account for the cluster, or None for the caller's.
+
+        Raises `refusal` if the observer, which has the caller's credentials, would look elsewhere than the provider.
+        """
+        return None
+
+    def refusal(self, fact: str, remedy: str) -> InputError:
+        return InputError(
+            f"The program's {self.cloud.name} provider {fact}. skystack watches and verifies a cluster with the "
+            f"environment's settings, which must lead to the same place. {remedy}."
+        )
+
+    @staticmethod
+    def value(settings: Mapping[str, Any], key: str, default: object) -> Any:
+        """Returns a setting that is not text, which Pulumi keeps as JSON."""
+        found = settings.get(key, default)
+        return json.loads(found) if isinstance(found, str) else found
 
 
 class FastNetwork(Feature):

@@ -1,10 +1,12 @@
 """A cloud's part of the resource graph."""
 
+import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
@@ -45,6 +47,8 @@ class GraphInputs:
     existing: Callable[[], Collection[str]] = tuple
     # The program may be making the network that the settings name in this very update.
     network_may_be_new: bool = False
+    # Those of the program's own provider for the cloud. See `UserProvider`.
+    provider_settings: Mapping[str, pulumi.Input[Any]] = field(default_factory=dict, repr=False)
 
     @property
     def deadline(self) -> pulumi.Output[int]:
@@ -90,6 +94,22 @@ class CloudGraph(pulumi.ComponentResource, ABC):
     @abstractmethod
     def nodes(self, guard: pulumi.Resource) -> Sequence[pulumi.CustomResource]:
         """Declares `node-0` (the head), `node-1` and so on, each depending on the Guard, with the observer's ids."""
+
+    def declare_provider(
+        self, kind: Callable[..., pulumi.ProviderResource], inputs: GraphInputs, **own: object
+    ) -> pulumi.ResourceOptions:
+        """Declares the cloud's provider, with `own` over the user's settings. Returns the options for its resources."""
+        known, settings = sys.modules[kind.__module__].ProviderArgs, dict[str, Any]()
+        for key, value in inputs.provider_settings.items():
+            # The SDK has a property for each setting that is text, and turns the others into JSON itself.
+            if hasattr(kind, key) and hasattr(known, key):
+                settings[key] = value
+            elif hasattr(known, key):
+                settings[key] = pulumi.Output.from_input(value).apply(
+                    lambda v: json.loads(v) if isinstance(v, str) else v
+                )
+        provider = kind(inputs.machines.cloud, **(settings | own), opts=pulumi.ResourceOptions(parent=self))
+        return pulumi.ResourceOptions(parent=self, provider=provider)
 
     def cloned_image(self, inputs: GraphInputs, guard: pulumi.Resource) -> pulumi.Output[str] | None:
         """Declares the image of a clone. None for any other cluster."""

@@ -33,6 +33,8 @@ class Request:
     arguments: dict[str, Any] = field(repr=False)
     # The arguments that had an unknown part left out.
     incomplete: list[str]
+    # By cloud, the settings of the program's own provider.
+    providers: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
     def text(self, argument: str) -> str | None:
         return Value.of(self.arguments[argument], argument).text() if argument in self.arguments else None
@@ -67,6 +69,8 @@ class Answer:
     workdir: WorkdirVersion
     consent: Consent | None = None
     revival: str = ""
+    # Empty for the caller's.
+    account: str = ""
     # As NAME=VALUE.
     secrets: tuple[str, ...] = field(default=(), repr=False)
     # The names of its resources in the state.

@@ -19,7 +19,7 @@ from skystack.compiler.codec import decode, from_pairs
 from skystack.compiler.component import RESOLVE, Answer, Request
 from skystack.engine import messages
 from skystack.errors import InputError, SkystackError
-from skystack.program import launcher
+from skystack.program import launcher, providers
 from skystack.program.arguments import Arguments
 from skystack.program.graph import Settings, declare
 
@@ -90,7 +90,7 @@ class Cluster(pulumi.ComponentResource):
                 launcher.install()
         except SkystackError as error:
             raise _run_error(resource_name, error) from None
-        super().__init__("skystack:index:Cluster", resource_name, None, opts)
+        super().__init__("skystack:index:Cluster", resource_name, None, providers.with_plugin(opts))
         self._names, self._folder = [resource_name, *_earlier_names(opts)], os.getcwd()
         # A URN holds its parents' types but not their names, so this keeps one cluster's `node-0` from another's.
         aliases = [pulumi.Alias(type_=names.PARTS_TYPE + name) for name in self._names[1:]]
@@ -117,6 +117,7 @@ class Cluster(pulumi.ComponentResource):
             arguments = await Arguments.of(given)
             if not (arguments.are_known or pulumi.runtime.is_dry_run()):
                 raise InputError("an argument comes from a resource that this update does not make.")
+            users = await providers.user_settings(self)
             request = Request(
                 version=skystack.__version__,
                 organization=pulumi.get_organization(),
@@ -125,14 +126,17 @@ class Cluster(pulumi.ComponentResource):
                 folder=self._folder,
                 arguments=arguments.values,
                 incomplete=sorted(arguments.incomplete),
+                providers={cloud: one.values for cloud, one in users.items()},
             )
-            result = await pulumi.runtime.invoke_async(RESOLVE, {"request": json.dumps(vars(request))}) or {}
+            options = pulumi.InvokeOptions(parent=self)
+            result = await pulumi.runtime.invoke_async(RESOLVE, {"request": json.dumps(vars(request))}, options) or {}
             if "error" in result:
                 raise SkystackError(result["error"])
             if "answer" in result:
                 answer = decode(Answer, json.loads(result["answer"]), "The plugin's answer")
-                after = [*arguments.sources, *await _resources(depends_on)]
-                outputs = declare(_settings(answer, wait=bool(arguments.values.get("wait"))), self._parts, after)
+                user = users.get(answer.spec.machines.cloud, providers.UserSettings())
+                after = [*arguments.sources, *filter(None, [user.provider]), *await _resources(depends_on)]
+                outputs = declare(_settings(answer, user, wait=bool(arguments.values.get("wait"))), self._parts, after)
             else:
                 outputs = _without_resources(request) if arguments.are_known else {}
         except SkystackError as error:
@@ -167,7 +171,7 @@ def _output(declared: Output[SimpleNamespace], key: str) -> Output[Any]:
     return declared.apply(lambda outputs: Output.from_input(getattr(outputs, key, pulumi.UNKNOWN)))
 
 
-def _settings(answer: Answer, *, wait: bool) -> Settings:
+def _settings(answer: Answer, user: providers.UserSettings, *, wait: bool) -> Settings:
     return Settings(
         name=answer.name,
         spec=answer.spec,
@@ -177,6 +181,8 @@ def _settings(answer: Answer, *, wait: bool) -> Settings:
         secrets=from_pairs(answer.secrets),
         wait=wait,
         workdir=answer.workdir,
+        provider_settings=user.inputs,
+        account=answer.account,
         existing=lambda: answer.existing,
         last_outputs=lambda: json.loads(answer.last_outputs),
         program=f"{pulumi.get_project()}/{pulumi.get_stack()}",

@@ -37,6 +37,9 @@ class Settings:
     last_outputs: Callable[[], Mapping[str, Any]]
     # PROJECT/STACK, only for a `skystack.Cluster`.
     program: str = ""
+    # The settings of that program's own provider for the cloud, and the account if they choose one.
+    provider_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    account: str = ""
     # Only for a compiled stack.
     project_id: str = ""
     # The rest is only for `launch`: the id that it expects the cluster to have or to get, and its SetupOptions.
@@ -75,6 +78,8 @@ def declare(
         limits["buckets"] = encode(buckets)
     if settings.program:
         options["program"] = settings.program
+    if settings.account:
+        options["chosenAccount"] = settings.account
     claim_outputs = ["cluster", "clusterId", "account", "marks"]
     claim = resource("Claim", {**identity, **limits, **options}, claim_outputs, prerequisites)
     keys = resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
@@ -91,6 +96,8 @@ def declare(
         may_replace=bool(settings.consent and not settings.consent.workers_only),
         autostop=spec.autostop,
         existing=settings.existing,
+        network_may_be_new=bool(settings.program),
+        provider_settings=settings.provider_settings,
     )
     with declared_under(parent):
         cloud = provider.graph(inputs)

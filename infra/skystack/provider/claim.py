@@ -78,7 +78,10 @@ def _create_identity(cluster_id: str, inputs: Properties) -> Properties:
         if not is_gone(earlier.cluster):
             raise name_taken_error(earlier, is_component="program" in inputs)
         index.forget(earlier.cluster.id)
-    account, services = registry.load(inputs["cloud"]).account(placement), _services(inputs)
+    account, services = (
+        inputs.get("chosenAccount") or registry.load(inputs["cloud"]).account(placement),
+        _services(inputs),
+    )
     cluster = ClusterRef(name, cluster_id, inputs["cloud"], account, (placement,), services, config.owner())
     cluster = _with_new_lifetime(replace(cluster, program=inputs.get("program", "")), inputs["ttl"])
     index.put(Record(cluster=cluster, backend=Backend.current().url, is_declared=inputs["declared"]))

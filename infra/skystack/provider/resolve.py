@@ -8,6 +8,7 @@ from pathlib import Path
 
 import skystack
 from skystack.clouds import registry
+from skystack.clouds.features import UserProvider
 from skystack.clusters import health, index, lookup
 from skystack.clusters.verifier import is_gone
 from skystack.compiler import names, replacement, workdir
@@ -24,6 +25,7 @@ from skystack.engine.state import State
 from skystack.errors import CloudError, InputError
 from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
+from skystack.provider import user_providers
 from skystack.provider.claim import name_taken_error
 from skystack.system.reporting import Reporter
 from skystack.task.document import Value
@@ -60,11 +62,18 @@ def resolve(request: Request, program: str, reporter: Reporter) -> Answer | None
         spec = _as_changed(spec, previous)
     if plugin := registry.load(spec.machines.cloud).plugin():
         command.ensure_plugin(*plugin, reporter)
+    settings = request.providers.get(spec.machines.cloud)
+    account = settings and registry.load(spec.machines.cloud).feature(UserProvider).account(settings)
+    if account and state.cluster and account != state.cluster.account:
+        raise InputError(
+            f"{name} is in {state.cluster.account}, and cannot move to the provider's {account}. Destroy it first."
+        )
     tokens = [one.text() for one in Value.of(request.arguments.get("replace", []), "replace").one_or_more()]
     life = state.cluster.life if state.cluster else None
     return replace(
         answer,
         spec=spec,
+        account=account or "",
         consent=_consent(tokens, state, spec),
         # A revival that is over stays as it is, or dropping its token would be a change.
         revival=life if life and life in tokens else state.outputs("Claim").get("revive", ""),
@@ -146,7 +155,10 @@ def _compile(
     # Dropping `rerun` from the program must not run the job once more.
     earlier = previous.job.rerun if previous and previous.job else 0
     rerun = Value.of(request.arguments.get("rerun", earlier), "rerun").integer()
+    pinned = previous.machines if previous else None
+    task = user_providers.with_default_places(task, request.providers, pinned)
     compiled = compile_source(project, name, source, previous, reporter, rerun, task=task)
+    compiled = user_providers.with_subnets_zone(compiled, pinned)
     compiled.check_deployable()
     return replace(compiled.spec, runtime=payload.pinned(compiled.spec.runtime, task, reporter))
 

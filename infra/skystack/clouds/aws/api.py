@@ -74,11 +74,13 @@ class _MfaGuard:
             name = profile.get("source_profile")
 
 
-def new_session(profile: str | None = None) -> Any:
+def new_session(profile: str | None = None, **variables: str) -> Any:
     require_extra()
     import botocore.session
 
     made = botocore.session.Session(profile=profile)
+    for name, value in variables.items():
+        made.set_config_variable(name, value)
     with translated("reading its settings"):
         made.get_component("credential_provider").insert_before("assume-role", _MfaGuard(made))
     return made

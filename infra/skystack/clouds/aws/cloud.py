@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
-from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage, UserProvider
 from skystack.clouds.model import Placement, RegistryLogin
 
 # What a provider does when its region changes has differed between versions.
@@ -54,6 +54,7 @@ class AwsCloud(VmCloud):
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.aws.prices:AwsPrices",
         Storage: "skystack.clouds.aws.storage:AwsStorage",
+        UserProvider: "skystack.clouds.aws.user_provider:AwsUserProvider",
     }
     observer_class = "observer:AwsObserver"
     graph_class = "resources:AwsGraph"

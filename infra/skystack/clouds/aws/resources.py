@@ -48,14 +48,15 @@ class AwsGraph(VmGraph):
     def __init__(self, inputs: GraphInputs) -> None:
         super().__init__(inputs)
         machines = inputs.machines
-        provider = pulumi_aws.Provider(
-            "aws",
+        self._use_provider(
+            pulumi_aws.Provider,
             region=machines.region,
             allowed_account_ids=[inputs.account],
             max_retries=MAX_RETRIES,
-            opts=self._as_child,
+            # A user's provider may set these, which do not go with a list of allowed accounts.
+            forbidden_account_ids=None,
+            skip_requesting_account_id=None,
         )
-        self._use_provider(provider)
         self._tags = {"Name": inputs.name, **machines.label_map, **inputs.tags}
 
         found = self._network()

@@ -5,7 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
-from skystack.clouds.features import Access, ClientStop, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.features import (
+    Access,
+    ClientStop,
+    Credentials,
+    Discovery,
+    FastNetwork,
+    Prices,
+    Storage,
+    UserProvider,
+)
 from skystack.clouds.model import Placement
 
 # These would change the group or the interfaces, which come before the Guard that could refuse.
@@ -47,6 +56,7 @@ class AzureCloud(VmCloud):
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.azure.prices:AzurePrices",
         Storage: "skystack.clouds.azure.storage:AzureStorage",
+        UserProvider: "skystack.clouds.azure.user_provider:AzureUserProvider",
     }
     observer_class = "observer:AzureObserver"
     graph_class = "resources:AzureGraph"

@@ -36,14 +36,12 @@ class AzureGraph(VmGraph):
     def __init__(self, inputs: GraphInputs) -> None:
         super().__init__(inputs)
         machines = inputs.machines
-        provider = pulumi_azure_native.Provider(
-            "azure",
+        self._use_provider(
+            pulumi_azure_native.Provider,
             subscription_id=inputs.account,
             # The SDK would say "public", whatever ARM_ENVIRONMENT does.
             environment=credentials.environment(),
-            opts=self._as_child,
         )
-        self._use_provider(provider)
         located = {"location": machines.region, "tags": {**machines.label_map, **inputs.tags}}
         name = inputs.cluster_id.apply(tags.group)
         group = resources.ResourceGroup("group", resource_group_name=name, **located, opts=self._options)

@@ -1,6 +1,6 @@
 """What the resource graphs of AWS, GCP and Azure share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,11 +39,10 @@ class VmGraph(CloudGraph):
     def __init__(self, inputs: GraphInputs) -> None:
         super().__init__(f"skystack:{inputs.machines.cloud}:Cluster", inputs.name)
         self._inputs, self._machines = inputs, inputs.machines
-        self._as_child = pulumi.ResourceOptions(parent=self)
 
-    def _use_provider(self, provider: pulumi.ProviderResource) -> None:
-        """The provider must be given no credentials: they would be kept in the state, expire, and block a destroy."""
-        self._options = pulumi.ResourceOptions(parent=self, provider=provider)
+    def _use_provider(self, kind: Callable[..., pulumi.ProviderResource], **own: object) -> None:
+        """`own` must hold no credentials: they would be kept in the state, expire, and block a destroy."""
+        self._options = self.declare_provider(kind, self._inputs, **own)
 
     def _plugin_resource(
         self, kind: str, name: str, inputs: Mapping[str, Any], outputs: Sequence[str] = (), *after: pulumi.Resource

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from skystack.clouds.common.lazy_cloud import VmCloud, VmFastNetwork
-from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage
+from skystack.clouds.features import Access, Credentials, Discovery, FastNetwork, Prices, Storage, UserProvider
 from skystack.clouds.model import Placement, RegistryLogin
 
 IMMUTABLE = frozenset({"region", "vpc_name", "subnet_names", "use_internal_ips", "os_login"})
@@ -58,6 +58,7 @@ class GcpCloud(VmCloud):
         FastNetwork: VmFastNetwork,
         Prices: "skystack.clouds.gcp.prices:GcpPrices",
         Storage: "skystack.clouds.gcp.storage:GcpStorage",
+        UserProvider: "skystack.clouds.gcp.user_provider:GcpUserProvider",
     }
     observer_class = "observer:GcpObserver"
     graph_class = "resources:GcpGraph"

@@ -35,10 +35,10 @@ class GcpGraph(VmGraph):
     def __init__(self, inputs: GraphInputs) -> None:
         super().__init__(inputs)
         machines, region = inputs.machines, inputs.machines.region or ""
-        provider = pulumi_gcp.Provider(
-            "gcp", project=inputs.account, region=region, poll_interval="2s", opts=self._as_child
+        # A user's deletion policy could abandon the nodes.
+        self._use_provider(
+            pulumi_gcp.Provider, project=inputs.account, region=region, poll_interval="2s", deletion_policy=None
         )
-        self._use_provider(provider)
         self._labels = {**machines.label_map, **inputs.tags, cluster_tags.NAME: tags.as_label(inputs.name)}
         self._description = pulumi.Output.all(**inputs.tags).apply(lambda given: tags.description(given, region))
         self.firewall_id = self._network_tag = pulumi.Output.concat(tags.PREFIX, inputs.cluster_id)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from skystack.clouds.base import Traits
 from skystack.clouds.common.lazy_cloud import LazyCloud
-from skystack.clouds.features import Access, Capacity, Credentials, Discovery, FastNetwork
+from skystack.clouds.features import Access, Capacity, Credentials, Discovery, FastNetwork, UserProvider
 from skystack.clouds.model import Placement
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class KubernetesCloud(LazyCloud):
         Credentials: "skystack.clouds.kubernetes.contexts:KubernetesCredentials",
         Discovery: "skystack.clouds.kubernetes.observer:KubernetesDiscovery",
         FastNetwork: "skystack.clouds.kubernetes.fast_network:KubernetesFastNetwork",
+        UserProvider: "skystack.clouds.kubernetes.user_provider:KubernetesUserProvider",
     }
     observer_class = "observer:KubernetesObserver"
     graph_class = "resources:KubernetesGraph"

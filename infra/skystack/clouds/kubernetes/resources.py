@@ -20,8 +20,9 @@ class KubernetesGraph(CloudGraph):
         super().__init__("skystack:kubernetes:Cluster", inputs.name)
         self._inputs, self._machines = inputs, inputs.machines
         self._tags: pulumi.Output[Mapping[str, str]] = pulumi.Output.all(**inputs.tags)
-        provider = pulumi_kubernetes.Provider(
-            "kubernetes",
+        self._options = self.declare_provider(
+            pulumi_kubernetes.Provider,
+            inputs,
             # Empty is the caller's own. Left out, the SDK would keep this machine's KUBECONFIG in the state.
             kubeconfig="",
             context=self._machines.region,
@@ -32,9 +33,7 @@ class KubernetesGraph(CloudGraph):
             delete_unreachable=False,
             # What an interrupted update has left would fail every later one. No name here can be a stranger's.
             upsert_existing_objects=True,
-            opts=pulumi.ResourceOptions(parent=self),
         )
-        self._options = pulumi.ResourceOptions(parent=self, provider=provider)
         if not named_identity(self._machines):
             # Nothing is bound to it, and its pods get no token.
             own = v1.ServiceAccount(
