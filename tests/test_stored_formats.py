@@ -4,6 +4,7 @@ import json
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import asdict
 
 import pytest
 from cryptography.fernet import Fernet
@@ -18,9 +19,9 @@ from support.managed import stored as managed_record
 pytestmark = pytest.mark.engine
 
 DATABASES = {
-    "index.db": ("clusters", index.records, "status"),
-    "requests/requests.db": ("requests", requests.all_requests, "requests list"),
-    "managed/jobs.db": ("jobs", database.all_jobs, "jobs queue"),
+    "index.db": ("clusters", lambda: [record.to_json() for record in index.records()], "status"),
+    "requests/requests.db": ("requests", lambda: list(map(asdict, requests.all_requests())), "requests list"),
+    "managed/jobs.db": ("jobs", lambda: [job.to_json() for job in database.all_jobs()], "jobs queue"),
 }
 
 
@@ -46,7 +47,7 @@ def test_every_field_of_a_stored_record_is_read_and_a_newer_format_is_refused(us
     with closing(sqlite3.connect(user.own / file)) as db:
         rows = [json.loads(text) for (text,) in db.execute(f"SELECT record FROM {table}")]
         assert rows
-        assert as_far_as(rows, [record.to_json() for record in read()]) == rows
+        assert as_far_as(rows, read()) == rows
         db.execute("PRAGMA user_version = 999")
     assert "has format 999" in user.sky(*command.split(), code=1).stderr
 
