@@ -49,7 +49,7 @@ def test_a_cluster_stays_on_the_fallback_where_it_landed(user, api):
     assert (stack["action"], [one["infra"] for one in stack["fallbacks"]]) == ("create", ["acme/west"])
 
     done = user.sky("apply", "-y").text
-    assert ("acme/east cpu.8: " in done, "up on a fallback: on acme/west" in done) == (True, True)
+    assert ("acme/east cpu.8: " in done, "fallen back, and is up on acme/west" in done) == (True, True)
     landed = regions(api)
     assert (list(landed.values()), len(api.keys), user.git("status", "--porcelain")) == (["west"], 1, "")
     assert steps_of(user.pulumi("preview", "--json").stdout) == {}
@@ -59,6 +59,9 @@ def test_a_cluster_stays_on_the_fallback_where_it_landed(user, api):
     mate["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(user.own / "passphrase")
     stack = line(user, "--detailed-exitcode", env=mate)
     assert (stack["action"], int(stack["cost_after"]["hourly"] * 100)) == ("unchanged", 25)
+    user.git("rm", "-q", "stacks/Pulumi.dev.yaml")
+    assert line(user)["action"] == "destroy"
+    user.git("reset", "-q", "--hard")
 
     declare(user, setup=count("again"))
     stack = line(user)

@@ -74,4 +74,4 @@ def create(
 
     chosen = Failover(options, make=make, clear=clear, until_up=False, sleep=sleep).run(options.first)
     if chosen is not options.first:
-        reporter.note(f"It is up on a fallback: {chosen.description}.")
+        reporter.note(f"It has fallen back, and is up {chosen.description}.")

@@ -67,6 +67,12 @@ class GitHistory:
         except InputError:
             return False
 
+    def versions(self, path: Path) -> list[bytes]:
+        """Returns each content that this file has had in the checked-out history."""
+        flags = "--full-history", "--format=", "--raw", "--no-abbrev", "--no-renames", "--diff-filter=AM"
+        lines = self._git("log", *flags, "HEAD", *self._pathspec(path)).splitlines()
+        return self.read([line.split()[3].decode() for line in lines if line.startswith(b":")])
+
     def changed_files(self, commit: str, source: Path, root: Path, workdir: CountedFiles | None = None) -> list[str]:
         """Lists the changed files at or below `source` that a node would get, relative to `root`, led by +, - or ~.
 

@@ -157,7 +157,16 @@ class StatePlanner:
         """
         root, made = self.project.root, state.cluster.created_at if state.cluster else 0
         config_hash = state.outputs("Runtime").get("hashes", {}).get("config", "")
-        return find_root(root) is None or GitHistory(root).has_held(self.project.stack_file(name), config_hash, made)
+        file = self.project.stack_file(name)
+        if find_root(root) is None or GitHistory(root).has_held(file, config_hash, made):
+            return True
+        # The hash of a cluster on a fallback is not written in its stack file.
+        with suppress(InputError):
+            for content in GitHistory(root).versions(file):
+                old = declarations.parse(name, content.decode("utf-8-sig", errors="replace"), name)
+                if old and config_hash in (option.hashes.config for option in fallbacks.options(old.spec)):
+                    return True
+        return False
 
     def _check_or_fail(
         self, entry: PlannedStack, check: SpecCheck, listings: Mapping[str, health.NodeListing]
