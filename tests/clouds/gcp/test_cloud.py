@@ -66,7 +66,7 @@ def machines(instance_type, **fields):
         (f"labels: {{team: {'a' * 64}}}", "{}", "labels: gcp does not take"),
         ("labels: {skystack-id: x}", "{}", "labels: the key skystack-id is reserved"),
         ("", "{remote_identity: ../x}", "gcp.remote_identity: .* is not a service account's email"),
-        ("", "{vpc_name: host/shared}", "gcp.vpc_name: expected the name of a network in the project"),
+        ("", "{vpc_name: host/shared}", "gcp.vpc_name: expected the name or id of a network in the project"),
         ("", "{specific_reservations: [zones/a/b]}", "expected a reservation's name"),
         ("", "{service_account: x}", "gcp.service_account: unknown field"),
     ],

@@ -45,7 +45,7 @@ def test_a_node_ends_itself_after_its_installation_is_gone(tmp_path, action):
         else:
             eventually(lambda: not node.folder.exists(), timeout=60)
     finally:
-        node.end_processes()
+        node.files.end_processes()
 
 
 def test_the_process_of_a_node_from_0_1_0_finds_what_it_needs_to_end_the_node(tmp_path):
