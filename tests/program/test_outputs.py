@@ -1,6 +1,5 @@
 """A stack's outputs under plain `pulumi`. Those of a cloud are tested on its rig."""
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -24,7 +23,7 @@ def test_a_stack_exports_its_outputs_and_keeps_its_addresses_while_it_is_stopped
     user.sky("compile", "stacks/dev.yaml")
     user.pulumi("stack", "init", "dev")
     user.pulumi(*UP)
-    outputs, cluster = json.loads(user.pulumi("stack", "output", "--json").stdout), user.status()
+    outputs, cluster = user.stack_outputs(), user.status()
     ip = user.sky("status", "dev", "--ip").stdout.strip()
     assert outputs == {
         **dict.fromkeys(["cluster_id", "clusterId"], cluster["id"]),
@@ -42,7 +41,7 @@ def test_a_stack_exports_its_outputs_and_keeps_its_addresses_while_it_is_stopped
 
     user.sky("stop", "dev", "-y")
     user.pulumi(*UP)
-    assert (json.loads(user.pulumi("stack", "output", "--json").stdout), user.setups()) == (outputs, ["setup"])
+    assert (user.stack_outputs(), user.setups()) == (outputs, ["setup"])
 
 
 def looked_up(monkeypatch, nodes, endpoints=None):

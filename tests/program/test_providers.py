@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,3 +108,43 @@ def test_a_gcp_providers_project_becomes_the_clusters_if_the_caller_can_see_it(m
     assert account("gcp", project="seen") == "seen"
     with pytest.raises(InputError, match=r"for the project hidden.*GOOGLE_APPLICATION_CREDENTIALS"):
         account("gcp", project="hidden")
+
+
+TAKEN_OVER = """
+import json
+import pulumi
+from pulumi_azure_native import Provider
+from skystack.clouds.graph import CloudGraph, GraphInputs
+from skystack.clouds.machines import Machines
+from skystack.program import providers
+
+class Printer(pulumi.runtime.Mocks):
+    call = None
+
+    def new_resource(self, args):
+        if args.name == "azure":
+            print(json.dumps(args.inputs))
+        return "id", args.inputs
+
+class Graph(CloudGraph):
+    nodes = None
+
+pulumi.runtime.set_mocks(Printer())
+
+@pulumi.runtime.test
+async def declare():
+    theirs = Provider("theirs", location="eastus", use_oidc=True, client_id="hush", subscription_id="theirs")
+    component = pulumi.ComponentResource("lab:index:Team", "team", None, pulumi.ResourceOptions(providers=[theirs]))
+    given = (await providers.user_settings(component))["azure"].inputs
+    machines = Machines(cloud="azure", instance_type="", count=1)
+    inputs = GraphInputs("dev", machines, "", {}, "", "", provider_settings=given)
+    Graph("lab:index:Graph", "dev").declare_provider(Provider, inputs, subscription_id="own")
+
+declare()
+"""
+
+
+def test_the_clusters_provider_takes_over_text_json_and_secrets_but_keeps_its_account():
+    settings = json.loads(subprocess.check_output([sys.executable, "-c", TAKEN_OVER]))
+    assert settings.pop("clientId")["value"] == "hush"
+    assert settings == {"location": "eastus", "useOidc": "true", "environment": "public", "subscriptionId": "own"}

@@ -111,6 +111,9 @@ class User:
     def pulumi(self, *arguments, **options):
         return self.run(*self.pulumi_command(*arguments), **options)
 
+    def stack_outputs(self):
+        return json.loads(self.pulumi("stack", "output", "--json").stdout)
+
     def git(self, *arguments):
         return self.run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments).stdout
 

@@ -1,6 +1,6 @@
 """A cloud's part of the resource graph."""
 
-import json
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -17,6 +17,11 @@ from skystack.clouds.machines import Machines
 from skystack.task.model import Autostop
 
 _parent: ContextVar[pulumi.Resource | None] = ContextVar("parent", default=None)
+
+
+def camel_case(name: str) -> str:
+    """Returns Pulumi's own name for a property that Python calls `name`."""
+    return re.sub("_(.)", lambda match: match[1].upper(), name)
 
 
 @contextmanager
@@ -99,16 +104,17 @@ class CloudGraph(pulumi.ComponentResource, ABC):
         self, kind: Callable[..., pulumi.ProviderResource], inputs: GraphInputs, **own: object
     ) -> pulumi.ResourceOptions:
         """Declares the cloud's provider, with `own` over the user's settings. Returns the options for its resources."""
-        known, settings = sys.modules[kind.__module__].ProviderArgs, dict[str, Any]()
-        for key, value in inputs.provider_settings.items():
-            # The SDK has a property for each setting that is text, and turns the others into JSON itself.
-            if hasattr(kind, key) and hasattr(known, key):
-                settings[key] = value
-            elif hasattr(known, key):
-                settings[key] = pulumi.Output.from_input(value).apply(
-                    lambda v: json.loads(v) if isinstance(v, str) else v
-                )
-        provider = kind(inputs.machines.cloud, **(settings | own), opts=pulumi.ResourceOptions(parent=self))
+
+        def take_over(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+            # Past the constructor, which would encode again those that are JSON already.
+            known = sys.modules[kind.__module__].ProviderArgs
+            given = {
+                camel_case(k): v for k, v in inputs.provider_settings.items() if hasattr(known, k) and k not in own
+            }
+            return pulumi.ResourceTransformationResult({**args.props, **given}, args.opts)
+
+        options = pulumi.ResourceOptions(parent=self, transformations=[take_over] if inputs.provider_settings else None)
+        provider = kind(inputs.machines.cloud, **own, opts=options)
         return pulumi.ResourceOptions(parent=self, provider=provider)
 
     def cloned_image(self, inputs: GraphInputs, guard: pulumi.Resource) -> pulumi.Output[str] | None:

@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
+from skystack.clouds.graph import camel_case
+
 PACKAGES = {"aws": "aws", "gcp": "gcp", "azure": "azure-native", "kubernetes": "kubernetes"}
 _own: "WeakKeyDictionary[Any, pulumi.ProviderResource]" = WeakKeyDictionary()
 
@@ -50,7 +52,7 @@ async def user_settings(component: pulumi.Resource) -> dict[str, UserSettings]:
 async def _outputs(provider: pulumi.ProviderResource, package: str) -> dict[str, pulumi.Output[Any]]:
     """Gets a provider's settings from the engine. The SDK's own object has only those that are text."""
     names = [name for name, value in vars(provider).items() if name[0] != "_" and isinstance(value, pulumi.Output)]
-    keys = {name: re.sub("_(.)", lambda match: match[1].upper(), name) for name in names if name not in ("id", "urn")}
+    keys = {name: camel_case(name) for name in names if name not in ("id", "urn")}
     options = pulumi.ResourceOptions(urn=await provider.urn.future())
     read = pulumi.CustomResource(f"pulumi:providers:{package}", package, dict.fromkeys(keys.values()), options)
     return {name: vars(read)[key] for name, key in keys.items()}

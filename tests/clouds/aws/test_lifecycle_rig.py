@@ -110,6 +110,10 @@ def test_plain_pulumi_keeps_a_stopped_instance_and_replaces_only_with_consent(us
     assert (the_instance(aws)["InstanceId"], the_instance(aws)["State"]["Name"]) == (first, "stopped")
     user.sky("start", "dev", "-y")
     user.pulumi("preview", "--expect-no-changes")
+    address = the_instance(aws)["PublicIpAddress"]
+    assert user.stack_outputs()["head_ip"] not in ("", address)
+    assert [stack["outcome"] for stack in user.json("apply")] == ["unchanged"]
+    assert (user.stack_outputs()["head_ip"], user.jobs()) == (address, ["SUCCEEDED"])
 
     before = aws.inventory()
     user.task("stacks/dev.yaml", resources=SMALL | {"cpus": 8}, setup=count())
@@ -121,6 +125,7 @@ def test_plain_pulumi_keeps_a_stopped_instance_and_replaces_only_with_consent(us
     user.pulumi(*up)
     assert (the_instance(aws)["InstanceId"] != first, the_instance(aws)["InstanceType"]) == (True, "m6i.2xlarge")
     assert calls(aws, "TerminateInstances")[0].at < calls(aws, "RunInstances")[0].at
+    assert user.stack_outputs()["ips"] == [the_instance(aws)["PublicIpAddress"]]
 
     # The consent has been used, and does not cover a disk that was grown by hand.
     ec2 = aws.client("ec2")
