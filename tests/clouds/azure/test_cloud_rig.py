@@ -132,6 +132,9 @@ def test_plain_pulumi_removes_an_orphan_updates_in_place_and_replaces_with_conse
     user.pulumi(*UP)
     (first,) = azure.items("virtualMachines")
     assert first["id"] != orphan["id"]
+    outputs, (identity,) = user.stack_outputs(), azure.items("userAssignedIdentities")
+    assert (outputs["identity_id"], outputs["identity_name"]) == (identity["properties"]["principalId"], identity["id"])
+    assert outputs["firewall_id"] == azure.items("networkSecurityGroups")[0]["id"]
 
     # Autostop changes the custom data, which Azure would refuse.
     declare(cpus=2, use_spot=True, ports=8080, labels={"team": "ml"}, autostop={"idle_minutes": 60, "down": True})

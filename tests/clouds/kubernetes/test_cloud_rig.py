@@ -195,6 +195,7 @@ def test_a_confined_user_keeps_a_pod_through_updates_and_gets_another_after_an_e
         volumes = [{"name": "small", "emptyDir": {"sizeLimit": limit}}]
         container = {"volumeMounts": [{"name": "small", "mountPath": "/small"}], "securityContext": {"runAsUser": 7777}}
         config = {"kubernetes": {"pod_config": {"spec": {"volumes": volumes, "containers": [container]}}}}
+        config["kubernetes"]["post_provision_runcmd"] = ["id -u >> /tmp/new"]
         user.task("stacks/dev.yaml", resources={**SMALL, **resources}, config=config, setup=count())
         user.sky("compile", "stacks/dev.yaml", *flags)
 
@@ -203,6 +204,9 @@ def test_a_confined_user_keeps_a_pod_through_updates_and_gets_another_after_an_e
     user.pulumi("stack", "init", "dev")
     user.pulumi(*UP)
     (first,) = rig.get("pods")
+    account, outputs = first["spec"]["serviceAccountName"], user.stack_outputs()
+    assert outputs["identity_id"] == f"system:serviceaccount:{rig.namespace}:{account}"
+    assert (outputs["head_ip"], user.sky("ssh", "dev", "cat /tmp/new").stdout) == (first["status"]["podIP"], "7777\n")
     deploy("1Mi", labels={"team": "ml"})
     user.pulumi(*UP, "--refresh")
     (same,) = rig.get("pods")
