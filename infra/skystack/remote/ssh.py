@@ -30,7 +30,6 @@ SESSION = {
 }
 # Set in a process that visits many nodes again and again, and would keep a shared connection to each alive.
 UNSHARED_VARIABLE = "SKYSTACK_SSH_UNSHARED"
-PIN = 'if [ -e "$0" ]; then cat "$0" >> "$1" && rm "$0"; fi'
 
 
 def path_option(path: Path) -> str:
@@ -84,19 +83,19 @@ class SshTransport(Transport):
         return {**SESSION, "ControlPath": "none" if os.environ.get(UNSHARED_VARIABLE) else str(self._socket())}
 
     def _pinning(self) -> dict[str, str]:
-        """Returns options that keep a new host key only if the login succeeds, which is when ssh runs a LocalCommand.
+        """Returns options that keep a new host key only once a login has succeeded, when ssh runs a LocalCommand.
 
-        A booting machine can answer with a key that it replaces before it lets anybody in.
+        A booting machine can answer with a key that it replaces before it lets anybody in. That can happen in the
+        middle of a login, so the key is taken from a second one.
         """
         if not self._pins_to or _is_pinned(self._options["HostKeyAlias"], self._pins_to):
             return {}
-        seen = self._socket().with_suffix(f".{os.getpid()}.key")
-        seen.unlink(missing_ok=True)
+        second_login = shlex.join([*self._ssh(SESSION | {"ControlPath": "none"}, "-n"), "true"])
         return {
             # ssh reads both, and writes to the first.
-            "UserKnownHostsFile": f"{path_option(seen)} {path_option(self._pins_to)}",
+            "UserKnownHostsFile": f"{os.devnull} {path_option(self._pins_to)}",
             "PermitLocalCommand": "yes",
-            "LocalCommand": shlex.join(["/bin/sh", "-c", PIN, str(seen), str(self._pins_to)]).replace("%", "%%"),
+            "LocalCommand": f"{second_login} >{os.devnull}".replace("%", "%%"),
         }
 
     def _ssh(self, more: Mapping[str, str], *flags: str) -> list[str]:
