@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import uuid
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_a_node_ends_itself_after_its_installation_is_gone(tmp_path, action):
     packages = [tmp_path / "installed" / part for part in ("infra", "runtime")]
     for folder in packages:
         shutil.copytree(REPOSITORY / folder.name, folder)
-    node = LocalNode(tmp_path / f"node-{tmp_path.name}")
+    node = LocalNode(tmp_path / uuid.uuid4().hex)
     node.folder.mkdir()
     subprocess.run([sys.executable, "-I", "-S", "-c", BOOT, node.folder, *packages], check=True)
     try:
