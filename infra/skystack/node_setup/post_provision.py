@@ -20,8 +20,7 @@ BASH = "import os, sys; os.execvp('bash', ['bash', '-c', sys.argv[1]])"
 
 def run(cluster: ClusterRef, machines: Machines, node: Node, reporter: Reporter) -> None:
     """Runs the commands unless these very ones have succeeded on this node. Raises SetupFailedError."""
-    if not (commands := json.loads(machines.setting(RUNCMD) or "[]")):
-        return
+    commands = json.loads(machines.setting(RUNCMD) or "[]")
     script = templates.render(
         "node_setup/templates/post_provision.sh.j2",
         commands=commands,

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from skystack.clouds import credentials, registry
-from skystack.clouds.machines import Machines
+from skystack.clouds.machines import RUNCMD, Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState
 from skystack.clusters import connect, health, index
 from skystack.clusters.record import NO_ANSWER, NO_GPUS, SETUP_FAILED, SETUP_UNFINISHED, Status
@@ -18,7 +18,7 @@ from skystack.compiler.compile import UNHASHED
 from skystack.compiler.spec import JobSpec, Mount
 from skystack.errors import CloudError, SetupFailedError, SkystackError, UnreachableError
 from skystack.files.tree import Tree
-from skystack.node_setup import arming, clone_disk, containers, gpu_check, post_provision
+from skystack.node_setup import arming, clone_disk, containers, gpu_check
 from skystack.node_setup.buckets import Buckets, keys
 from skystack.node_setup.multinode import NodeGroup
 from skystack.node_setup.payload import Payload
@@ -158,7 +158,11 @@ def make_ready(
     def prepare(rank: int) -> None:
         """Brings one node up to date, now or by staging the change for its turn."""
         (agent, found), after = connected[rank], connected[0][1].after
-        post_provision.run(cluster, machines, nodes[rank], reporter)
+        if machines.setting(RUNCMD):
+            # Imported here, so that a relaunch does not pay for it.
+            from skystack.node_setup import post_provision
+
+            post_provision.run(cluster, machines, nodes[rank], reporter)
         if found.staged and after is None:
             agent.catch_up()
         if is_set_up(found):

@@ -135,6 +135,9 @@ def test_plain_pulumi_with_os_login_and_no_default_network_replaces_a_node_only_
     user.pulumi("stack", "init", "dev")
     user.pulumi(*UP)
     node, instance = the(gcp, "instances")
+    outputs = user.stack_outputs()
+    assert ([outputs["firewall_id"]], outputs.get("identity_id")) == (instance["tags"]["items"], None)
+    assert outputs["head_ip"] == instance["networkInterfaces"][0]["networkIP"]
     assert user.sky("exec", "dev", "whoami").stdout == access.posix_name(access.user_of(gcp.project)) + "\n"
     assert instance["guestAccelerators"][0]["acceleratorType"].endswith(
         "us-central1-b/acceleratorTypes/nvidia-tesla-t4"
