@@ -24,6 +24,8 @@ def test_every_public_name_loads():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["exec", "t.yaml", "a"], "The cluster comes first"),
+        (["jobs", "cancel"], "a name with -n, or -a"),
         (["lanch"], "Did you mean launch?"),
         (["serve", "up"], "No such command 'serve'. skystack does not run services."),
         (["launch", "missing.yaml", "-y"], "missing.yaml: cannot be read: No such file"),

@@ -7,6 +7,7 @@ from dataclasses import FrozenInstanceError
 import pytest
 
 from skystack.catalog import source
+from skystack.catalog.search import starter_hint
 from skystack.clouds import registry
 from skystack.clouds.base import Cloud, import_object
 from skystack.clouds.common import lazy_cloud
@@ -62,6 +63,25 @@ def test_a_plugin_brings_its_own_prices_and_credential_variables(install):
     assert {"ACME_", "AWS_", "KUBE"} <= set(registry.credential_prefixes())
     assert source.clouds() == ["acme", "aws", "azure", "gcp"]
     assert source.published() == ["aws", "azure", "gcp"]
+    assert starter_hint("acme") == []
+    assert "The prices of aws are" in starter_hint("acme", "aws")[0]
+
+
+@pytest.mark.parametrize(
+    ("member", "value", "problem"),
+    [
+        ("supported_fields", {"accelerators"}, "'accelerators' in `supported_fields`. Did you mean accelerator"),
+        ("replacing", {"image_id"}, "'image_id' in `replacing`. Did you mean image"),
+        ("name", "Acme", "must be that of its entry point"),
+        ("features", {}, "no `Prices`"),
+        ("__abstractmethods__", frozenset({"client"}), "cannot be loaded: .*abstract.*client"),
+    ],
+)
+def test_a_plugins_declarations_are_checked(install, monkeypatch, member, value, problem):
+    install(acme=(path := "skystack_acme.cloud:AcmeCloud"))
+    monkeypatch.setattr(import_object(path), member, value)
+    with pytest.raises(CloudError, match=f"The plugin for the cloud acme .*{problem}"):
+        registry.load("acme")
 
 
 @pytest.mark.parametrize(

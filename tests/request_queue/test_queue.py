@@ -10,6 +10,7 @@ from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 import skystack
 from skystack import request_queue
@@ -17,6 +18,7 @@ from skystack.calls.controller import SEALER
 from skystack.calls.model import Call
 from skystack.calls.submit import Precheck
 from skystack.calls.worker import Progress
+from skystack.cli.jobs import logs
 from skystack.cli.root import root
 from skystack.clusters import index, lookup
 from skystack.clusters.record import Status
@@ -164,8 +166,19 @@ def test_old_and_surplus_requests_are_pruned_with_their_logs(monkeypatch):
     store.prune()
     kept = ["runc", "rund", "rune"]
     assert [one.id for one in store.all_requests()] == sorted(log.stem for log in store.folder().glob("*.log")) == kept
-    with pytest.raises(RequestNotFoundError, match="3 requests start with run"):
+    with pytest.raises(RequestNotFoundError, match="give at least 4 characters"):
         store.require("run")
+    stored(pending("run", "c2")), stored(pending("run", "c23"))
+    with pytest.raises(RequestNotFoundError, match="3 requests start with runc"):
+        store.require("runc")
+
+
+def test_a_request_will_do_for_its_id_and_logs_points_to_it(monkeypatch):
+    monkeypatch.setattr(startup, "ensure_running", str)
+    request = stored(replace(pending("run", "a"), id="0123456789ab"))
+    for call in skystack.cancel_request, skystack.wait_for_request, skystack.request_logs:
+        assert call(request).status == "CANCELLED"
+    assert "`skystack requests logs 0123456789ab`" in CliRunner().invoke(logs, ["0123"]).output
 
 
 def test_a_newer_or_damaged_store_is_named_and_does_not_hold_up_a_teardown():
@@ -310,9 +323,13 @@ def test_a_worker_says_yes_only_to_what_the_caller_was_asked():
 
 
 def test_only_the_long_verbs_can_be_submitted_and_their_input_is_checked():
-    for verb in skystack.env, print, "launch":
+    for verb in skystack.env, print, "env":
         with pytest.raises(InputError, match="cannot be a request"):
             skystack.submit(verb)
+    with pytest.raises(InputError, match="Pass the function"):
+        skystack.submit("launch")
+    with pytest.raises(InputError, match="pass it as `command=`"):
+        skystack.submit(skystack.exec, "a", "echo hi")
     with pytest.raises(InputError, match="cannot be read"):
         skystack.submit(skystack.launch, "missing.yaml")
     assert store.all_requests() == []

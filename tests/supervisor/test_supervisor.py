@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import skystack
 from skystack.errors import SkystackError
+from skystack.managed import database
+from skystack.request_queue import store
 from skystack.supervisor import controller, daemon, records, secrets, startup, watches, workers
 from skystack.supervisor.secrets import CannotDecryptError, Environment, Sealer
 from skystack.system import home
@@ -67,6 +70,43 @@ def test_a_worker_outlives_a_killed_supervisor_and_is_not_started_twice():
     Path("gate").touch()
     eventually(has_exited)
     assert len(lines("gate.pids")) == 1
+
+
+def kill_with_its_shell():
+    os.killpg(os.getpgid(supervisor_pid()), signal.SIGKILL)
+    eventually(lambda: not startup.is_running())
+
+
+def test_status_and_a_workers_end_restart_a_supervisor_that_died_with_its_shell():
+    watch("wait_for", file="gate")
+    eventually(lambda: lines("gate.pids"))
+    watches.add("other", "support.watched:count", {}, interval=0, log=Path("log"), survives_reboot=False, is_held=True)
+    kill_with_its_shell()
+    skystack.status()
+    assert startup.is_running()
+    kill_with_its_shell()
+    Path("gate").touch()
+    eventually(startup.is_running)
+    startup.stop()
+    startup.resume()
+    assert not startup.is_running()
+
+
+@pytest.mark.parametrize(
+    ("store", "add", "end"),
+    [
+        (database, "INSERT INTO jobs VALUES (1, 1, '')", "UPDATE jobs SET is_open = 0"),
+        (store, "INSERT INTO requests VALUES (1, 'a', NULL, '', '')", "UPDATE requests SET ended_at = 1"),
+    ],
+)
+def test_status_starts_the_supervisor_only_for_open_jobs_and_requests(monkeypatch, store, add, end):
+    starts = []
+    monkeypatch.setattr(startup, "ensure_started", lambda: starts.append(change))
+    for change in add, end:
+        with store._open() as db:
+            db.execute(change)
+        skystack.status()
+    assert starts == [add]
 
 
 def test_a_killed_worker_is_noticed_and_its_watch_goes_on():

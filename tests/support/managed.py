@@ -60,15 +60,15 @@ def running(user, kind):
 
 
 def kill_controller(user, *, with_workers=False):
-    """Kills the supervisor so that it stays dead, as in a reboot."""
+    """Kills the supervisor and its shell. It stays dead, as in a reboot, unless a worker is left to start it."""
     assert running(user, "supervisor")
-    for kind in ["restart loop", "supervisor", *(["worker", "follower"] if with_workers else [])]:
-        while pids := running(user, kind):
-            for pid in pids:
-                started = processes.start_time(pid)
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
-                eventually(lambda pid=pid, started=started: not processes.is_alive(pid, started))
+    kinds = ["restart loop", "supervisor", *(["worker", "follower"] if with_workers else [])]
+    while pids := [pid for kind in kinds for pid in running(user, kind)]:
+        for pid in pids:
+            started = processes.start_time(pid)
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+            eventually(lambda pid=pid, started=started: not processes.is_alive(pid, started))
 
 
 def the_job(user):

@@ -32,6 +32,9 @@ def submit(verb: Callable[Arguments, object], /, *args: Arguments.args, **kwargs
 
     Bad input raises at once. A `reporter` is asked its questions now, and hears nothing of the request afterwards.
     """
+    if isinstance(verb, str):
+        public_verb(verb)
+        raise InputError(f"Pass the function and not its name, as in submit(skystack.{verb}, ...).")
     name = getattr(verb, "__name__", None) or repr(verb)
     if public_verb(name) is not verb:
         raise InputError(f"{verb!r} cannot be a request. Give skystack.{name} itself.")

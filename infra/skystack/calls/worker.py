@@ -119,10 +119,9 @@ def perform(request_id: str, call: object) -> None:
     for _ in range(RECORD_TIMEOUT):
         with suppress(store.StoreError, OSError):
             store.update(request_id, partial(_ended, outcome))
-            if store.live():
-                startup.ensure_running()
             break
         time.sleep(1)
+    startup.resume()
     # A thread that an interruption has left behind must not keep the process alive.
     os._exit(0)
 

@@ -21,8 +21,8 @@ def search_catalog(cloud: Cloud, resources: Resources) -> tuple[list[Offer], lis
 
 
 def starter_hint(*clouds: str) -> list[str]:
-    """Returns a line of advice if any of these clouds has only its starter table."""
-    names = ", ".join(prices.cloud for prices in source.price_lists(*clouds) if prices.kind == "starter")
+    """Returns a line of advice if any of these clouds has only its starter table, and a fuller list to import."""
+    names = ", ".join(prices.cloud for prices in source.price_lists(*clouds) if source.can_be_completed(prices))
     hint = f"The prices of {names} are from a small starter table. Fetch them all with `skystack catalog update`."
     return [hint] if names else []
 

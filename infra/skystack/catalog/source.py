@@ -39,6 +39,11 @@ def is_published(cloud: str) -> bool:
     return registry.has(cloud) and bool(registry.load(cloud).feature(Prices).columns)
 
 
+def can_be_completed(prices: PriceList) -> bool:
+    """Whether these prices are a starter table that `catalog update` would replace."""
+    return prices.kind == "starter" and is_published(prices.cloud)
+
+
 def published() -> list[str]:
     return list(filter(is_published, registry.loadable()))
 

@@ -140,6 +140,8 @@ def number(value: float | None) -> str | None:
 
 
 def show_price_dates(lists: Sequence["skystack.PriceList"]) -> None:
+    from skystack.catalog import source
+
     clouds: dict[str, list[str]] = {}
     for prices in lists:
         day = time.strftime("%Y-%m-%d", time.gmtime(prices.as_of))
@@ -147,7 +149,7 @@ def show_price_dates(lists: Sequence["skystack.PriceList"]) -> None:
         clouds.setdefault(text, []).append(prices.cloud)
     for text, names in clouds.items():
         click.echo(f"Prices of {', '.join(names)}: {text}.")
-    if any(prices.kind == "starter" for prices in lists):
+    if any(map(source.can_be_completed, lists)):
         click.echo("`skystack catalog update` fetches all types and regions, and spot prices.")
 
 

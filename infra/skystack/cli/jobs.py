@@ -1,8 +1,10 @@
 """`queue`, `logs` and `cancel`."""
 
 import io
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,8 @@ import skystack
 from skystack.calls.commands import ask_each
 from skystack.cli import options
 from skystack.cli.console import Console, age, elapsed, run_or_queue, show_json, show_table
-from skystack.errors import ClusterNotFoundError
+from skystack.clusters import index
+from skystack.errors import ClusterNotFoundError, SkystackError
 from skystack.system.reporting import OutputTo
 from skystack.verbs.status import expand, is_glob
 
@@ -98,6 +101,7 @@ def logs(
         cluster = hook
     if not cluster:
         raise click.UsageError("Missing argument 'CLUSTER'.")
+    _refuse_request_id(cluster)
     if worker and not provision:
         raise click.UsageError("--worker needs --provision.")
     if provision or hook is not None:
@@ -125,6 +129,15 @@ def logs(
     elif only_status:
         click.echo(f"Job {job.id}: {job.status}")
     return job.outcome
+
+
+def _refuse_request_id(name: str) -> None:
+    if re.fullmatch(r"[0-9a-f]{4,}", name) and not index.get(name):
+        from skystack.request_queue import store
+
+        with suppress(SkystackError):
+            request = store.require(name)
+            raise click.UsageError(f"{name} is a request, not a cluster. Run `skystack requests logs {request.id}`.")
 
 
 def _show_node_log(fetch: Callable[..., None], tail: int | None, as_json: bool) -> int:

@@ -7,6 +7,7 @@ import click
 import skystack
 from skystack.cli import options, task_options
 from skystack.cli.console import Console, run_or_queue
+from skystack.clusters import index
 
 
 @click.command()
@@ -67,6 +68,8 @@ def exec(cluster: str | None, entrypoint: tuple[str, ...], named: str | None, **
         entrypoint = (cluster, *entrypoint)
     if not (name := named or cluster) or not entrypoint:
         raise click.UsageError("Give a cluster, and a task file or a command.")
+    if not named and name.lower().endswith((".yaml", ".yml")) and not index.get(name):
+        raise click.UsageError(f"The cluster comes first, as in `skystack exec CLUSTER {name}`.")
     arguments = task_options.task_or_command(entrypoint, may_make_cluster=False) | task_options.collect(flags)
     return run_or_queue("exec", arguments | {"cluster": name})
 

@@ -16,7 +16,7 @@ request_id = click.argument("request_id", metavar="ID")
 
 @click.group()
 def requests() -> None:
-    """A command with --async makes a request. The first characters of an ID are enough."""
+    """A command with --async makes a request. The first four characters of an ID are enough."""
 
 
 @requests.command("list", short_help="Show the requests.")

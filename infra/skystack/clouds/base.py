@@ -31,6 +31,8 @@ class Traits:
 
     # The keys of a task's `config.NAME` that it supports. It reads them, and `volumes`, with `Machines.of_task`.
     task_config: frozenset[str] = frozenset()
+    # The keys of `Machines.settings` that a plugin names in `Cloud.replacing`, where any other word is a mistake.
+    setting_names: frozenset[str] = frozenset()
     # Those of `Cloud.replacing` that no update can change: the cluster is destroyed and created again.
     immutable: frozenset[str] = frozenset()
     # How the names of the environment variables that choose its credentials and endpoints begin.

@@ -7,14 +7,19 @@ from typing import Any, NamedTuple
 
 
 class NodeState(StrEnum):
+    # Being made, or starting.
     PENDING = "pending"
     RUNNING = "running"
     STOPPING = "stopping"
+    # Off, with its disk, and it can be started again.
     STOPPED = "stopped"
     # Down without having been stopped. Its disk is still there.
     FAILED = "failed"
+    # Being deleted.
     TERMINATING = "terminating"
+    # Deleted, though still listed.
     GONE = "gone"
+    # Any state that the table lacks. It never counts as gone.
     UNKNOWN = "unknown"
 
 

@@ -39,15 +39,9 @@ def load(name: str) -> Cloud:
         raise CloudError(f"The cloud {name} is not installed. Installed: {', '.join(names())}.")
     if name in BUILT_IN:
         return cast(Cloud, import_object(BUILT_IN[name])())
-    problem, advice = f"The plugin for the cloud {name}", "Upgrade or uninstall it."
-    try:
-        cloud: Cloud = import_object(_installed()[name])()
-    except (ImportError, AttributeError) as error:
-        raise CloudError(f"{problem} cannot be loaded: {error}. {advice}") from error
-    if not hasattr(cloud, "supported_fields"):
-        # Its traits would be ignored in silence, among them the delay that makes an empty listing credible.
-        raise CloudError(f"{problem} was written for an older skystack. {advice}")
-    return cloud
+    from skystack.clouds import plugins
+
+    return plugins.load(name, _installed()[name])
 
 
 def loadable() -> list[str]:

@@ -81,7 +81,13 @@ def read_task(
     envs: StringMap | None,
     secrets: StringMap | None,
 ) -> Task:
-    return load_task(None if task is None else Path(task), command, Overrides(fields or {}, envs or {}, secrets or {}))
+    path = None if task is None else Path(task)
+    try:
+        return load_task(path, command, Overrides(fields or {}, envs or {}, secrets or {}))
+    except InputError as error:
+        if path and path.suffix.lower() not in (".yaml", ".yml") and not os.path.exists(path):
+            raise InputError(f"{error} To run a command, pass it as `command=`.") from error
+        raise
 
 
 def payload_of(task: Task, reporter: Reporter = SILENT) -> Payload:

@@ -81,7 +81,11 @@ def _is_fresh_failure(request: Request) -> bool:
     return request.status is RequestStatus.FAILED and time.time() - (request.ended_at or 0) < 86400
 
 
-def poll(request_id: str, reporter: Reporter) -> Iterator[Request]:
+def _id_of(request: str | Request) -> str:
+    return request.id if isinstance(request, Request) else request
+
+
+def poll(request_id: str | Request, reporter: Reporter) -> Iterator[Request]:
     """Yields the request's current state until it has ended. Raises RequestNotFoundError."""
     next_check, to_warn = 0.0, reporter
     while True:
@@ -89,14 +93,16 @@ def poll(request_id: str, reporter: Reporter) -> Iterator[Request]:
             next_check = time.monotonic() + CHECK_INTERVAL
             # A warning is repeated only if the queue has moved in between.
             to_warn = reporter if ensure_supervisor(to_warn) else SILENT
-        yield (request := _with_certain_failure(store.require(request_id)))
+        yield (request := _with_certain_failure(store.require(_id_of(request_id))))
         if not request.is_live:
             return
         request_id = request.id
         time.sleep(POLL_INTERVAL)
 
 
-def wait_for_request(request_id: str, *, timeout: float | None = None, reporter: Reporter = SILENT) -> Request:
+def wait_for_request(
+    request_id: str | Request, *, timeout: float | None = None, reporter: Reporter = SILENT
+) -> Request:
     """Returns the request once it has ended, or as it is after `timeout` seconds. A failure is in its `error`."""
     began = time.monotonic()
     for request in poll(request_id, reporter):
@@ -107,7 +113,7 @@ def wait_for_request(request_id: str, *, timeout: float | None = None, reporter:
     return request
 
 
-def request_logs(request_id: str, *, follow: bool = True, reporter: Reporter = SILENT) -> Request:
+def request_logs(request_id: str | Request, *, follow: bool = True, reporter: Reporter = SILENT) -> Request:
     """Sends what a request has said, and what its setup or job printed, to `reporter.output`."""
     offset = 0
     for request in poll(request_id, reporter):
@@ -123,9 +129,9 @@ def request_logs(request_id: str, *, follow: bool = True, reporter: Reporter = S
     return request
 
 
-def cancel_request(request_id: str, *, reporter: Reporter = SILENT) -> Request:
+def cancel_request(request_id: str | Request, *, reporter: Reporter = SILENT) -> Request:
     """Withdraws a pending request, or interrupts a running one as Ctrl-C would and waits until it has cleared up."""
-    return cancel_together([request_id], reporter)[0]
+    return cancel_together([_id_of(request_id)], reporter)[0]
 
 
 def cancel_together(request_ids: Sequence[str], reporter: Reporter) -> list[Request]:

@@ -25,6 +25,8 @@ COMMIT;
 """
 RETENTION = 7 * 86400
 MAX_KEPT = 1000
+# A shorter one could be a cluster's name, given by mistake.
+MIN_PREFIX = 4
 
 
 class StoreError(SkystackError):
@@ -81,6 +83,8 @@ def get(request_id: str) -> Request | None:
 def require(prefix: str) -> Request:
     """Returns the one request whose id starts with `prefix`. Raises RequestNotFoundError."""
     found = _read("substr(id, 1, ?) = ?", len(prefix), prefix) if prefix.isascii() and prefix.isalnum() else []
+    if found and len(prefix) < MIN_PREFIX and not get(prefix):
+        raise RequestNotFoundError(f"{prefix!r} is too short: give at least {MIN_PREFIX} characters of a request's id.")
     if len(found) > 1:
         raise RequestNotFoundError(f"{len(found)} requests start with {prefix}. Give more of the id.")
     if not found:

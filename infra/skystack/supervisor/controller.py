@@ -1,12 +1,18 @@
-"""What the supervisor asks of a controller, and the table of all controllers."""
+"""What the supervisor asks of a controller, and the table of all controllers. Every `status` imports it."""
 
-import pkgutil
+from __future__ import annotations
+
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
-from skystack.supervisor.workers import Step, Worker
+from skystack.clouds.base import import_object
 from skystack.system import home
+
+if TYPE_CHECKING:
+    from skystack.supervisor.workers import Step, Worker
 
 
 class Entry(NamedTuple):
@@ -14,20 +20,38 @@ class Entry(NamedTuple):
     path: str
     # Within the home. Until this exists the controller has no work, and is not imported.
     state: str
+    # Selects its open work from that database. Empty if the state is a folder, with a record for each piece of work.
+    open_work: str = ""
 
     def is_in_use(self) -> bool:
         return (home.location() / self.state).exists()
 
-    def load(self) -> "Controller":
-        controller: Controller = pkgutil.resolve_name(self.path)()
+    def seems_busy(self) -> bool:
+        """Returns whether the controller has open work, without importing it. False if that cannot be read."""
+        path = home.location() / self.state
+        with suppress(sqlite3.Error, OSError):
+            if not (self.open_work and path.exists()):
+                return any(path.glob("*.json"))
+            with closing(sqlite3.connect(path)) as db:
+                return bool(db.execute(f"SELECT 1 FROM {self.open_work}").fetchone())
+        return False
+
+    def load(self) -> Controller:
+        controller: Controller = import_object(self.path)()
         return controller
 
 
 CONTROLLERS = {
-    "requests": Entry("skystack.calls.controller:RequestController", "requests/requests.db"),
+    "requests": Entry(
+        "skystack.calls.controller:RequestController", "requests/requests.db", "requests WHERE ended_at IS NULL"
+    ),
     "watches": Entry("skystack.supervisor.watches:WatchController", "supervisor/watches"),
-    "jobs": Entry("skystack.managed.controller:JobController", "managed/jobs.db"),
+    "jobs": Entry("skystack.managed.controller:JobController", "managed/jobs.db", "jobs WHERE is_open = 1"),
 }
+
+
+def any_seems_busy() -> bool:
+    return any(entry.seems_busy() for entry in CONTROLLERS.values())
 
 
 class Controller(ABC):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from skystack.engine import locks
 from skystack.errors import SkystackError
-from skystack.supervisor import VERSION
+from skystack.supervisor import VERSION, controller
 from skystack.system import home
 from skystack_agent import processes
 
@@ -44,6 +44,8 @@ class Holder(NamedTuple):
     # 0 while the process is starting.
     pid: int = 0
     pid_started: str = ""
+    # `stop` has told it to end.
+    was_stopped: bool = False
 
     @property
     def is_alive(self) -> bool:
@@ -87,10 +89,10 @@ def is_running() -> bool:
     return False
 
 
-def announce(lock: int, pid: int) -> None:
+def announce(lock: int, pid: int, *, was_stopped: bool = False) -> None:
     """Writes who holds the lock. The length is fixed, so that it fits on a full disk."""
     with suppress(OSError):
-        os.pwrite(lock, json.dumps(Holder(VERSION, pid, processes.start_time(pid))).ljust(128).encode(), 0)
+        os.pwrite(lock, json.dumps(Holder(VERSION, pid, processes.start_time(pid), was_stopped)).ljust(128).encode(), 0)
 
 
 def _holder(lock: int) -> Holder:
@@ -143,14 +145,25 @@ def ensure_started() -> None:
     raise SkystackError(f"The supervisor is not running, and cannot be started: {cause}")
 
 
+def resume() -> None:
+    """Starts the supervisor again if it has died while any controller has work. Every worker ends with this."""
+    if not controller.any_seems_busy():
+        return
+    with suppress(OSError, subprocess.CalledProcessError), lock_file() as lock:
+        # Whoever has stopped one starts its successor, which may be of another installation.
+        if not _holder(lock).was_stopped:
+            ensure_running()
+
+
 def stop() -> None:
     """Ends the running supervisor, if there is one. Its workers go on."""
     with lock_file() as lock:
         _wait_while_running(lambda: not _holder(lock).is_alive)
         if (holder := _holder(lock)).is_alive and is_running():
+            announce(lock, holder.pid, was_stopped=True)
             with suppress(ProcessLookupError):
                 os.kill(holder.pid, signal.SIGTERM)
-            _wait_while_running(lambda: _holder(lock) == holder)
+            _wait_while_running(lambda: _holder(lock).pid == holder.pid)
 
 
 def _wait_while_running(condition: Callable[[], bool]) -> None:

@@ -96,12 +96,6 @@ def remove(key: str) -> None:
             watch.remove()
 
 
-def resume() -> None:
-    """Starts the supervisor if there are watches, as after a reboot."""
-    if everything():
-        startup.ensure_running()
-
-
 def call(watch_id: str, function: str, arguments: Mapping[str, Any]) -> None:
     """The step of a watch's worker."""
     if pkgutil.resolve_name(function)(**arguments):

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from skystack.supervisor import VERSION, records
+from skystack.supervisor import VERSION, records, startup
 from skystack.supervisor.secrets import Environment, boot_id
 from skystack.system import home, signals
 from skystack_agent import processes
@@ -153,4 +153,7 @@ def main(function: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    try:
+        sys.exit(main(sys.argv[1]))
+    finally:
+        startup.resume()

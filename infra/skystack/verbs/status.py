@@ -11,6 +11,7 @@ from skystack.clusters import client_stop, health, index
 from skystack.clusters.record import Record, Status, how_to_remove
 from skystack.engine import locks
 from skystack.errors import SkystackError
+from skystack.supervisor import controller
 from skystack.system import durations, home
 from skystack.system.reporting import SILENT, Reporter
 
@@ -23,7 +24,7 @@ MAX_THREADS = 16
 def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -> list[Record]:
     """Lists the clusters that match these names or globs, or all. With `refresh`, the backend and clouds are asked."""
     sync_index(reporter, thorough=refresh)
-    _resume_watches()
+    _resume_supervisor(reporter)
     records = [r for r in index.records() if not clusters or any(fnmatchcase(r.name, c) for c in clusters)]
     for name in clusters:
         if not is_glob(name) and all(record.name != name for record in records):
@@ -51,12 +52,15 @@ def status(*clusters: str, refresh: bool = False, reporter: Reporter = SILENT) -
     return [_with_reminder(record) for record in kept if record]
 
 
-def _resume_watches() -> None:
-    """Starts the supervisor again after a reboot. Without a watch, nothing is imported for that."""
-    if any((home.location() / "supervisor/watches").glob("*")):
-        from skystack.supervisor import watches
+def _resume_supervisor(reporter: Reporter) -> None:
+    """Starts the supervisor again if it has work, as after a reboot. Without work, it is not imported."""
+    if controller.any_seems_busy():
+        from skystack.supervisor import startup
 
-        watches.resume()
+        try:
+            startup.ensure_started()
+        except SkystackError as error:
+            reporter.warn(str(error))
 
 
 def _with_reminder(record: Record) -> Record:
@@ -101,7 +105,10 @@ def _without_asking(record: Record, refresh: bool) -> Record | None:
         return replace(record, reason=f"{holder} is working on it") if record.status is Status.INIT else record
     if not registry.has(record.cluster.cloud):
         return replace(record, status=Status.INIT, reason=f"the cloud {record.cluster.cloud} is not installed")
-    is_due = refresh or _is_stale(record) or registry.load(record.cluster.cloud).traits.is_free_to_observe
+    try:
+        is_due = registry.load(record.cluster.cloud).traits.is_free_to_observe or refresh or _is_stale(record)
+    except SkystackError as error:
+        return replace(record, status=Status.INIT, reason=str(error))
     return None if is_due else record
 
 

@@ -79,7 +79,7 @@ def test_a_hidden_process_does_not_outlive_its_node_although_its_runner_was_kill
     assert processes.find(hidden) is None
 
 
-def test_a_node_whose_supervisor_is_out_of_sight_is_unknown_and_not_stopped(node, monkeypatch):
+def test_a_node_whose_process_is_out_of_sight_is_unknown_and_not_stopped(node, monkeypatch):
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr(processes, "is_alive", lambda *_: False)
         for verb in node.machine.describe, node.machine.stop, node.machine.boot, node.machine.destroy:

@@ -1,15 +1,17 @@
 """RestCloud, through the example cloud and a stand-in for its API."""
 
+import re
 import time
 from dataclasses import replace
 
 import pytest
 
-from skystack.clouds import cluster_tags
+from skystack.clouds import cluster_tags, plugins
 from skystack.clouds.common import rest
 from skystack.clouds.features import Discovery
 from skystack.clouds.machines import Machines
-from skystack.clouds.model import ClusterRef, NodeState, Placement, Scope
+from skystack.clouds.model import ClusterRef, Node, NodeState, Placement, Scope
+from skystack.clusters.verifier import Goal, Verifier
 from skystack.errors import CloudError, OtherAccountError
 from skystack.system.reporting import SILENT
 from support import acme as fake
@@ -93,6 +95,22 @@ def test_an_instance_that_never_runs_is_deleted(api, cloud, monkeypatch):
     with pytest.raises(CloudError, match="did not run within 600 s"):
         create(cloud)
     assert api.instances == {}
+
+
+@pytest.mark.parametrize(
+    ("listing", "cause"),
+    [(lambda _: {}["data"], "KeyError: 'data'"), (lambda _: [rest.Instance(Node(7, "running"), "", None)], "be text")],
+)
+def test_a_plugins_faulty_listing_names_it_and_leaves_no_new_instance(api, cloud, monkeypatch, listing, cause):
+    monkeypatch.setattr(type(cloud.client()), "instances", listing)
+    cloud = plugins.load("acme", "skystack_acme.cloud:AcmeCloud")
+    message = f"The plugin for the cloud acme has failed in `instances`: .*{cause}"
+    with pytest.raises(CloudError, match=message):
+        create(cloud)
+    assert (api.creates(), api.instances) == (1, {})
+    found = Verifier(cloud, cloud.observer(CLUSTER), SILENT).poll(Goal.ALL_GONE, 60, may_be_new=False)
+    assert re.match(f"unknown: {message}", str(found))
+    assert isinstance(cloud.feature(Discovery).list_nodes([CLUSTER])[CLUSTER.id], CloudError)
 
 
 def test_a_key_that_an_interrupted_update_registered_is_taken_over(api, cloud):

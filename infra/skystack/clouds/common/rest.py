@@ -13,6 +13,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
@@ -240,6 +241,9 @@ class NodeHandler(Handler):
                 node, outage = _find(api, instance_id), ""
             except CloudError as error:
                 if error.is_final:
+                    # No later listing would find it either, so only its id can end it.
+                    with suppress(CloudError):
+                        api.delete_instance(instance_id)
                     raise
                 outage = f": {str(error).rstrip('.')}"
                 continue
@@ -312,7 +316,7 @@ def _create_once(
 ) -> str:
     """Creates something and returns its id. If the answer is lost, it looks for the name and never asks again."""
     try:
-        return create()
+        return str(create())
     except CloudError as error:
         # A gateway may time out, or fail, after the cloud has acted.
         if isinstance(error, ApiError) and error.status < 500 and error.status != 408:
