@@ -77,6 +77,7 @@ def install(update):
             CustomResource=CustomResource,
             Input=Output,
             Output=Output,
+            ProviderResource=object,
             Resource=object,
             ResourceOptions=SimpleNamespace,
             RunError=RunError,
