@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import component
 import plan
 from fleet import SKYSTACK
 
@@ -91,6 +92,7 @@ def main() -> int:
         finally:
             run(SKYSTACK, "down", "--all", "-y")
         results += plan.measure(Path(folder), medians, report)
+        results += component.measure(Path(folder), medians, report)
         results += catalog.measure(medians, report)
     return 0 if all(results) else 1
 

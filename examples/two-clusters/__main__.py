@@ -18,7 +18,7 @@ if pulumi.Config("aws").get("region"):
 server = skystack.Cluster(
     "server",
     task="server.yaml",
-    envs={"PORT": port, "GREETING": "hello"},
+    envs={"HOST": "127.0.0.1" if infra == "local" else "0.0.0.0", "PORT": port, "GREETING": "hello"},
     overrides={"infra": infra, "ports": port},
     config=config,
     opts=options,

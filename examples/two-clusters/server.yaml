@@ -1,8 +1,9 @@
 envs:
+  HOST:
   PORT:
   GREETING:
 
 run: |
   mkdir -p ~/site && cd ~/site
   echo "$GREETING" > index.html
-  python3 -m http.server "$PORT" --bind "$SKYPILOT_NODE_IPS"
+  python3 -m http.server "$PORT" --bind "$HOST"

@@ -133,9 +133,11 @@ def test_a_killed_create_an_unverified_deletion_and_the_end_of_a_lifetime(user):
     program.write('skystack.Cluster("a", skystack.Task(resources={"infra": "sim", "autostop": {"down": True}}))\n')
     program.pulumi("stack", "init", "dev")
     (user.faults / "hang-in-create").touch()
-    with program.start_up() as killed:
+    with program.start_up(env={"KILLED_RUN": str(user.base)}) as killed:
         eventually((user.faults / "hanging").exists)
         killed.send_signal(signal.SIGKILL)
+    # Pulumi's language host outlives it.
+    processes.end(lambda: processes.with_variable("KILLED_RUN", str(user.base)), grace=0, tree=False)
     (user.faults / "hang-in-create").unlink()
     (orphan,) = user.node_folders()
     program.pulumi("cancel", "--yes")

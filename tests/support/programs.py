@@ -50,8 +50,8 @@ class Program:
     def up(self, *flags, **options):
         return self.pulumi("up", "--yes", "--skip-preview", *flags, **options)
 
-    def start_up(self):
-        return self.user.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive")
+    def start_up(self, **options):
+        return self.user.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", **options)
 
     def destroy(self, **options):
         return self.pulumi("destroy", "--yes", "--skip-preview", **options)
