@@ -19,7 +19,7 @@ from skystack.engine.state import State
 from skystack.errors import CloudError, UnreachableError
 from skystack.node_setup.payload import Payload
 from skystack.node_setup.stack_job import Comparison, StackJob
-from skystack.remote.agent import fetch_condition
+from skystack.remote.agent import read_condition
 from skystack.remote.jobs import Marker
 from skystack.system.reporting import SILENT, Reporter
 
@@ -70,7 +70,7 @@ def compare_with_head(inputs: Properties) -> Comparison | None:
     with suppress(CloudError, UnreachableError):
         head, *_ = health.match_nodes(deployment.node_ids, health.list_nodes(cluster, deployment.node_ids))[0]
         if deployment.stack_job and head.state is NodeState.RUNNING:
-            found = fetch_condition(connect.transport_to(cluster, head, SILENT), head.id)
+            found = read_condition(connect.transport_to(cluster, head, SILENT), head.id)
             return deployment.stack_job.look(cluster, head, found, SILENT)
     return None
 

@@ -13,7 +13,7 @@ from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import SetupOptions, make_ready, meets
 from skystack.provider.deployment import Deployment, compare_with_head, state_for_diff, state_now, stored_inputs
 from skystack.provisioning import power
-from skystack.remote.agent import fetch_condition
+from skystack.remote.agent import read_condition
 from skystack.remote.jobs import Condition
 from skystack.storage import flush
 from skystack.system import home, parallel
@@ -101,7 +101,7 @@ def _ask_nodes(deployment: Deployment, autostop: Autostop | None, reporter: Repo
             reporter.warn(_describe_problem(cluster, node))
             return ["nodes"]
     conditions = parallel.each(
-        lambda node: fetch_condition(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
+        lambda node: read_condition(connect.transport_to(cluster, node, reporter), node.id, with_mounts=True), nodes
     )
     reasons = _unmet_conditions(conditions, deployment, autostop)
     if declared := deployment.stack_job:
