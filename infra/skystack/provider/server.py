@@ -20,7 +20,6 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 import grpc
 from google.protobuf import json_format, struct_pb2
 from google.protobuf.empty_pb2 import Empty
-from pulumi.runtime.proto import engine_pb2, engine_pb2_grpc, plugin_pb2, provider_pb2, provider_pb2_grpc
 
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
@@ -37,6 +36,7 @@ from skystack.provider.claim import Claim
 from skystack.provider.guard import Guard
 from skystack.provider.job import Job
 from skystack.provider.keypair import KeyPair
+from skystack.provider.protocol import engine_pb2, engine_pb2_grpc, plugin_pb2, provider_pb2, provider_pb2_grpc
 from skystack.provider.runtime import Runtime
 from skystack.system.reporting import SILENT, Reporter
 
