@@ -10,6 +10,7 @@ import pytest
 from skystack_agent import processes
 from support import manual
 from support.programs import EXAMPLE, OFFLINE, Program
+from support.pulumi_cloud import PulumiCloud
 from support.user import SKYSTACK
 from support.waiting import eventually
 
@@ -121,6 +122,10 @@ pulumi.export("job", cluster.job_id)
     shutil.rmtree(user.own / "keys")
     assert program.planned() == {}
     assert (user.status()["program"], user.jobs("a-dev")) == ("skystack/dev", ["SUCCEEDED"])
+
+    program.pulumi("stack", "rename", "prod")
+    program.up()
+    assert (user.status()["program"], user.jobs("a-dev")) == ("skystack/prod", ["SUCCEEDED"])
     (user.own / "index.db").unlink()
     program.destroy()
     assert user.remains() == []
@@ -130,7 +135,12 @@ def test_a_killed_create_an_unverified_deletion_and_the_end_of_a_lifetime(user):
     user.install_sim_cloud()
     (user.faults / "credentials").touch()
     program = Program.new(user)
-    program.write('skystack.Cluster("a", skystack.Task(resources={"infra": "sim", "autostop": {"down": True}}))\n')
+    program.write(
+        """\
+options = pulumi.ResourceOptions(parent=pulumi.ComponentResource("lab:index:Team", "team"), protect=True)
+skystack.Cluster("a", skystack.Task(resources={"infra": "sim", "autostop": {"down": True}}), opts=options)
+"""
+    )
     program.pulumi("stack", "init", "dev")
     (user.faults / "hang-in-create").touch()
     with program.start_up(env={"KILLED_RUN": str(user.base)}) as killed:
@@ -144,6 +154,8 @@ def test_a_killed_create_an_unverified_deletion_and_the_end_of_a_lifetime(user):
     program.up()
     (node,) = user.node_folders()
     assert node != orphan
+    own = [one for one in program.resources() if "skystack:index:Cluster" in one["urn"]]
+    assert {("::lab:index:Team$" in one["urn"], one.get("protect")) for one in own} == {(True, True)}
 
     # As when the node has taken itself down.
     processes.end(lambda: processes.with_variable("SKYSTACK_NODE_ID", node.name), grace=0)
@@ -153,7 +165,8 @@ def test_a_killed_create_an_unverified_deletion_and_the_end_of_a_lifetime(user):
     user.sky("sweep", "--infra", "sim", "-y")
     assert program.state_text() == state
     token = re.search(r'replace="[\w-]+"', program.up(code="fails").text)[0]
-    program.edit("}))", f"}}), {token})")
+    program.edit("opts=options", f"opts=options, {token}")
+    program.edit("protect=True", "protect=False")
     program.up("--refresh")
     assert (user.status()["status"], program.planned()) == ("UP", {})
 
@@ -163,3 +176,24 @@ def test_a_killed_create_an_unverified_deletion_and_the_end_of_a_lifetime(user):
     (user.faults / "undying").unlink()
     program.up()
     assert user.remains() == []
+
+
+def test_a_stack_in_another_organisation_than_the_default(user):
+    program = Program.new(user)
+    user.write("Pulumi.yaml", "name: lab\nruntime: python\n")
+    program.write('skystack.Cluster("a", {"resources": {"infra": "local"}})\n')
+    with PulumiCloud("acme") as cloud:
+        cloud.project = "lab"
+        user.run("pulumi", "login", cloud.url, env={"PULUMI_ACCESS_TOKEN": "alice"})
+        program.pulumi("stack", "init", "acme/dev", "--secrets-provider", "passphrase")
+        program.up()
+        assert "belongs to the Pulumi program lab, in its stack dev" in user.sky("down", "a-dev", "-y", code=2).text
+
+        # A record whose stack cannot be read can only be given up.
+        cloud.revoked_tokens.add("alice")
+        assert "belongs to the Pulumi program lab/dev" in user.sky("down", "a-dev", "-y", code=1).text
+        assert user.json("down", "a-dev", "-y", "--purge") == [{"name": "a-dev", "result": "forgotten"}]
+        assert len(user.node_folders()) == 1
+        cloud.revoked_tokens.clear()
+        program.destroy()
+        assert user.remains() == []

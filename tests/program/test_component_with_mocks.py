@@ -1,7 +1,8 @@
-"""`skystack.Cluster` under Pulumi's mocks, and what the plugin answers it."""
+"""`skystack.Cluster` under Pulumi's mocks, what the plugin answers it, and how the plugin is found."""
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from skystack.compiler.component import UNKNOWN, Request
 from skystack.compiler.project import Project
 from skystack.compiler.spec import RuntimeSpec
 from skystack.engine import program_stack
+from skystack.engine.backend import pulumi_home
 from skystack.engine.state import State
 from skystack.errors import InputError, PolicyError
+from skystack.program import launcher
 from skystack.provider import resolve
 from skystack.system import home
 from skystack.system.reporting import SILENT
@@ -136,3 +139,22 @@ def test_the_program_is_no_part_of_a_jobs_workdir(file, text, counts):
     Path(file).parent.mkdir(exist_ok=True)
     Path(file).write_text(text)
     assert (workdir.version(project, RuntimeSpec(workdir="."), "") != before) == counts
+
+
+def test_the_plugin_starts_with_the_python_of_the_program_in_its_folder(tmp_path, monkeypatch):
+    def started(folder):
+        script = pulumi_home() / launcher.FOLDER / "pulumi-resource-skystack"
+        return subprocess.run([script, "engine"], cwd=folder, capture_output=True, text=True)
+
+    first, second = tmp_path / "a project", tmp_path / "a project/it's $inner"
+    for folder in first, second:
+        folder.mkdir()
+        (python := folder / "python").write_text('#!/bin/sh\necho "$0" "$@"\n')
+        python.chmod(0o755)
+        monkeypatch.chdir(folder)
+        monkeypatch.setattr(sys, "executable", str(python))
+        launcher.install.__wrapped__()
+    for folder, owner in (first, first), (second, second), (tmp_path, second):
+        assert started(folder).stdout == f"{owner}/python -P -m skystack.provider engine\n"
+    (second / "python").unlink()
+    assert "pulumi preview" in started(second).stderr

@@ -56,6 +56,8 @@ class PulumiCloud:
 
     def __init__(self, *organizations):
         self.organizations = organizations
+        # All stacks are in this one.
+        self.project = "skystack"
         # By "ORGANISATION/NAME".
         self.stacks = {}
         self.revoked_tokens = set()
@@ -85,18 +87,18 @@ class PulumiCloud:
                     return {"githubLogin": token, "organizations": [{"githubLogin": name} for name in visible]}
                 case "GET", ["user", "stacks"]:
                     return {"stacks": [self._summary(key) for key in self.stacks if key.split("/")[0] in visible]}
-                case "POST", ["stacks", organization, "skystack"]:
+                case "POST", ["stacks", organization, self.project]:
                     if (key := f"{organization}/{body['stackName']}") in self.stacks:
                         raise Refusal(409, f"Conflict: Stack '{key}' already exists")
                     self.stacks[key] = Stack()
                     return {}
-                case _, ["stacks", organization, "skystack", name, *rest] if f"{organization}/{name}" in self.stacks:
+                case _, ["stacks", organization, self.project, name, *rest] if f"{organization}/{name}" in self.stacks:
                     return self._on_stack(f"{organization}/{name}", method, rest, body)
             raise Refusal(404, "Not Found")
 
     def _summary(self, key):
         (organization, name), stack = key.split("/"), self.stacks[key]
-        summary = {"orgName": organization, "projectName": "skystack", "stackName": name}
+        summary = {"orgName": organization, "projectName": self.project, "stackName": name}
         if stack.history:
             summary["lastUpdate"] = 0 if stack.is_busy else stack.history[0]["endTime"]
             summary["resourceCount"] = len(stack.resources)

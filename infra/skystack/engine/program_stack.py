@@ -77,7 +77,7 @@ def read_state(program: str, backend: Backend, reporter: Reporter, *, with_secre
     raise EngineError(f"The state of {program} cannot be read from {backend.url}: {done.stderr.strip()}")
 
 
-def first_state(program: str) -> State:
+def first_state(program: str) -> State | None:
     """Returns the state of the stack that this plugin serves, as it was when first asked for.
 
     That answers for each cluster until one of its own steps has run, and spares a read for every one of them.
@@ -87,11 +87,8 @@ def first_state(program: str) -> State:
 
 
 @cache
-def _first_state(program: str) -> State:
-    backend = Backend.current()
-    if (state := read_state(program, backend, SILENT)) is None:
-        raise EngineError(f"skystack cannot find the stack {program} in {backend.url}. Set PULUMI_BACKEND_URL.")
-    return state
+def _first_state(program: str) -> State | None:
+    return read_state(program, Backend.current(), SILENT)
 
 
 def _checkpoint(program: str, backend: Backend) -> bytes | None:

@@ -88,9 +88,10 @@ def state_now(cluster: ClusterRef, reporter: Reporter) -> State | None:
 
 def state_for_diff(cluster: ClusterRef, reporter: Reporter) -> State | None:
     """Does the same for a diff, which may go by the state from before the update."""
-    return (
-        program_stack.first_state(cluster.program).part_of(cluster) if cluster.program else state_now(cluster, reporter)
-    )
+    if not cluster.program:
+        return state_now(cluster, reporter)
+    whole = program_stack.first_state(cluster.program)
+    return whole and whole.part_of(cluster)
 
 
 def stored_inputs(inputs: Properties) -> Properties:

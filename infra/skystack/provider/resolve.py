@@ -22,7 +22,7 @@ from skystack.engine import command, program_stack
 from skystack.engine.backend import Backend
 from skystack.engine.program_stack import ProgramStack
 from skystack.engine.state import State
-from skystack.errors import CloudError, InputError
+from skystack.errors import CloudError, EngineError, InputError
 from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
 from skystack.provider import user_providers
@@ -84,10 +84,17 @@ def resolve(request: Request, program: str, reporter: Reporter) -> Answer | None
 
 def _own_part(request: Request, program: str) -> State:
     """Finds the component's resources in the state: by its URN, or by a name if an alias is moving it."""
-    parts = program_stack.first_state(program).parts
-    wanted = [names.PARTS_TYPE + name for name in request.names]
-    by_name = (part for kind in wanted for urn, part in parts.items() if urn.split("::")[2].endswith("$" + kind))
-    return parts.get(request.urn) or next(by_name, State({}))
+    if not (whole := program_stack.first_state(program)):
+        raise EngineError(f"skystack finds no stack {program} in {Backend.current().url}. Set PULUMI_BACKEND_URL.")
+    by_name = (
+        part
+        for name in request.names
+        for part in whole.parts.values()
+        if part.resources[0]["type"] == names.PARTS_TYPE + name
+        # Under another kind of parent, a sibling may have the same name in the program.
+        and request.text("cluster_name") in (None, part.outputs("Claim").get("name"))
+    )
+    return whole.parts.get(request.urn) or next(by_name, State({}))
 
 
 def _cluster_name(request: Request, stack: str, state: State) -> str:
