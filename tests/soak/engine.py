@@ -237,6 +237,7 @@ class Sdk:
     """In place of the module `pulumi`, as the program uses it."""
 
     Output = SimpleNamespace(secret=lambda value: value, all=lambda *_: Unread())
+    log = SimpleNamespace(warn=lambda text: None)
     Resource, ResourceOptions = object, dict
     runtime = SimpleNamespace(config=SimpleNamespace(CONFIG=SimpleNamespace(get=dict), get_config_env=dict))
 

@@ -28,8 +28,8 @@ from support import preload_client
 # What each kind of program imports, besides what they have in common.
 IMPORTS = {
     "skystack": "rich.console rich.table",
-    "real": "skystack.provider.server skystack.program skystack.clouds.local.resources",
-    "fake": "support.fake_pulumi.update support.fake_pulumi.cli skystack.provider.server skystack.program",
+    "real": "skystack.provider.server skystack.program.settings skystack.clouds.local.resources",
+    "fake": "support.fake_pulumi.update support.fake_pulumi.cli skystack.provider.server skystack.program.settings",
 }
 COMMON = "yaml cryptography.hazmat.primitives.serialization importlib.metadata skystack.clouds.local.cloud"
 # Every module of skystack's other packages is preloaded.

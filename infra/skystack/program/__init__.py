@@ -12,14 +12,14 @@ RELEASED_NAMES = {"cluster_id": "clusterId", "config_hash": "configHash", "job_i
 
 
 def main() -> None:
+    # A cloud's SDK is thousands of classes that are never garbage. Looking at them slows both the start and the end.
+    gc.disable()
     # Imported here, since a program that has a `skystack.Cluster` needs few of them.
     from skystack.engine import command, messages
     from skystack.engine.backend import ORGANIZATION
     from skystack.program.graph import declare
     from skystack.program.settings import load
 
-    # A cloud's SDK is thousands of classes that are never garbage. Looking at them slows both the start and the end.
-    gc.disable()
     command.forbid_prompts()
     os.environ[ORGANIZATION] = pulumi.get_organization()
     try:
