@@ -183,7 +183,14 @@ class SoakObserver(Observer):
 
     def transport(self, node, key_file):
         item = self._account.items.get(node.id)
-        return SimpleNamespace(item=item, address=node.address, key_file=key_file, ssh_options=dict, hang_up=dict)
+        return SimpleNamespace(
+            item=item,
+            address=node.address,
+            key_file=key_file,
+            ssh_options=dict,
+            hang_up=dict,
+            home_and_boot=lambda: None,
+        )
 
 
 class Resource(Handler):
