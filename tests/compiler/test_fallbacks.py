@@ -15,6 +15,7 @@ from skystack.errors import InputError
 from skystack.review import plan_markdown, plan_text
 from skystack.system import home
 from support.aws_tasks import CATALOG
+from support.bucket_nodes import Listener
 from support.repositories import commit, git
 
 FILE = Path("stacks/Pulumi.dev.yaml")
@@ -185,3 +186,50 @@ def test_a_line_that_was_edited_by_hand_is_not_deployed(old, new, action):
 def test_a_limit_out_of_range_is_refused():
     with pytest.raises(InputError, match="from 0 to 16"):
         declare(EITHER, fallbacks=17)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "vpc_name: vpc-0123456789abcdef0",
+        "subnet_names: [subnet-0123abcd, subnet-4567abcd]",
+        "security_group_name: sg-0123abcd",
+    ],
+)
+def test_an_id_keeps_them_in_its_region(setting):
+    settings = Path("skystack.config.yaml")
+    settings.write_text("aws: {vpc_name: vpc-research}")
+    declare(L4)
+    everywhere = lines()
+    settings.write_text(f"aws: {{{setting}}}")
+    declare(L4, reporter=(heard := Listener()))
+    assert (places(), planned().action) == (["aws/us-east-1 g6.xlarge", "aws/us-east-1 g6.2xlarge"], "create")
+    assert "exists in one region only" in heard.warnings[0]
+    settings.unlink()
+    declare(L4)
+    assert (lines(), len(everywhere)) == (everywhere, 4)
+
+
+def test_a_dropped_override_names_repin_which_chooses_all_afresh():
+    declare(EITHER)
+    fresh = lines()
+    declare(EITHER, overrides={"accelerators": "A10G:1"})
+    declare(EITHER, unset=["accelerators"], reporter=(heard := Listener()))
+    assert "`skystack compile -c dev --repin` chooses afresh" in heard.warnings[0]
+    declare(EITHER, repin=True)
+    assert lines() == fresh
+
+
+def test_repin_with_consent_moves_the_cluster_off_its_machines():
+    declare(L4 | {"instance_type": "g6.2xlarge"})
+    declare(L4)
+    declare(L4, repin=True, replace=True)
+    assert "aws/us-east-1 g6.2xlarge" not in places()
+    assert StackFile(FILE).consent.after == StackFile(FILE).spec.hashes.machines
+
+
+def test_the_total_names_the_dearest():
+    declare(EITHER | {"ttl": "2h"})
+    assert plan_text.total_cost(skystack.plan(base="HEAD"), "->") == (
+        "$0.00 -> $1.04 an hour, at most $2.07 in all; on the dearest fallbacks, $2.04 an hour, at most $4.07 in all"
+    )

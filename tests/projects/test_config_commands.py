@@ -153,3 +153,13 @@ def test_the_commands_import_into_a_project_and_report_as_json(user):
     user.write(user.own / "config.yaml", "ownr: ann")
     own, project = user.json("config", "check", code=2)
     assert (own["valid"], own["problems"][0]["line"], project["valid"]) == (False, 1, True)
+
+
+@pytest.mark.parametrize("identity", ["LOCAL_CREDENTIALS", "[{'dev-*': LOCAL_CREDENTIALS}]"])
+def test_import_commits_no_upload_of_credentials_and_merges_tags_into_labels(identity):
+    skystack.init()
+    write("sky.yaml", f"aws:\n  remote_identity: {identity}\n  instance_tags: {{a: x, b: x}}\n  labels: {{b: z}}\n")
+    result = skystack.config_import("sky.yaml", project=True)
+    assert [problem.key for problem in result.left_out] == ["aws.remote_identity", "aws.instance_tags.b"]
+    assert yaml.safe_load(Path(result.path).read_text()) == {"aws": {"labels": {"a": "x", "b": "z"}}}
+    assert "aws.remote_identity" in skystack.config_import("sky.yaml").imported

@@ -14,9 +14,10 @@ from markdown_it import MarkdownIt
 
 import skystack
 from skystack.compiler.stackfile import REVIVAL, StackFile
+from skystack.errors import InputError
 from skystack.review import plan_markdown, plan_text
 from skystack.review.git_history import GitHistory
-from skystack.review.model import Action, Cause
+from skystack.review.model import Action, Bill, Cause
 from skystack.system import home
 from support.aws_tasks import CATALOG, SMALL
 from support.repositories import commit, git
@@ -388,6 +389,7 @@ def test_a_base_is_no_stack_and_its_edit_makes_its_variants_stale(tmp_path_facto
         ("skystak:wait", "unknown key. Did you mean skystack:wait?"),
         ("num_nodes", "unknown key. A cluster is set in its task file."),
         ("skystack:secret.TOKN", "the task has no such secret. Did you mean TOKEN?"),
+        ("skystack:wait", 'expected true or false, found "a"'),
         ("skystack:secret.OTHER", None),
         ("aws:profile", None),
     ],
@@ -397,6 +399,16 @@ def test_an_unknown_key_in_a_stacks_config_is_an_error(key, problem):
     STACK_FILE.write_text(STACK_FILE.read_text().replace("config:\n", f"config:\n  {key}: a\n", 1))
     error = planned().error
     assert error.startswith(f"{STACK_FILE}:2: config.{key}: {problem}") if problem else error is None
+    if problem:
+        with pytest.raises(InputError, match=f"config.{key}"):
+            skystack.compile(check=True)
+    else:
+        assert any("has no secret OTHER" in note for note in planned().notes) == key.endswith("OTHER")
+
+
+def test_a_figure_that_does_not_change_is_given_once():
+    before, after = Bill(1, "some", hours=700), Bill(2, "some", hours=350)
+    assert plan_text.costs(before, after, "->") == ("$1.00 -> $2.00", "at most $700 a month")
 
 
 def test_a_cluster_that_ends_itself_is_priced_at_its_most():
@@ -406,6 +418,6 @@ def test_a_cluster_that_ends_itself_is_priced_at_its_most():
 
     declare("brief", {"ttl": "10h"})
     declare("idle", {"autostop": 10})
-    assert costs("brief") == ["at most $0.00 -> $1.37 in all"] * 2
-    assert costs("idle") == ["at most $0 -> $100 a month if never idle", "at most $0 -> $100 a month (+$100)"]
+    assert costs("brief") == ["at most $1.37 in all"] * 2
+    assert costs("idle") == ["at most $100 a month if never idle", "at most $100 a month (+$100)"]
     assert costs()[-1] == "$100 a month -> at most $201 a month (+$101)"

@@ -217,12 +217,12 @@ def select_clusters(patterns: Sequence[str], reporter: Reporter, *, all_users: b
 
 
 def stack_as_json(stack: "StackPlan") -> Json:
-    highest = {"cost_highest": stack.cost_highest and _figures(stack.cost_highest)}
-    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | costs_as_json(stack) | highest
+    return {key: value for key, value in asdict(stack).items() if key != "error_code"} | costs_as_json(stack)
 
 
 def costs_as_json(plan: "Plan | StackPlan") -> Json:
-    return {"cost_before": _figures(plan.cost_before), "cost_after": _figures(plan.cost_after)}
+    highest = plan.cost_highest and _figures(plan.cost_highest)
+    return {"cost_before": _figures(plan.cost_before), "cost_after": _figures(plan.cost_after), "cost_highest": highest}
 
 
 def _figures(bill: "Bill") -> Json:

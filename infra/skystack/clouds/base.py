@@ -35,6 +35,8 @@ class Traits:
     setting_names: frozenset[str] = frozenset()
     # Those of `Cloud.replacing` that no update can change: the cluster is destroyed and created again.
     immutable: frozenset[str] = frozenset()
+    # A pattern for those of `Machines.settings`, as KEY=VALUE, that give the id of something in one region.
+    regional_settings: str = ""
     # How the names of the environment variables that choose its credentials and endpoints begin.
     credential_prefixes: tuple[str, ...] = ()
 

@@ -5,6 +5,7 @@ So a line changes only when what it means changes, and needs no catalog to be re
 """
 
 import json
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from skystack.catalog.ranking import Candidate, rank
+from skystack.clouds import registry
 from skystack.clouds.machines import Machines, Offer
 from skystack.compiler import hashing
 from skystack.compiler.codec import decode, encode, from_pairs
@@ -137,18 +139,28 @@ class Chooser:
             for resources in self._task.resources
         ]
         regions = [sorted(resources.image_id or ()) for resources in self._task.resources]
-        self._chosen_for = hashing.fingerprint([alternatives, regions, self._task.ordered])[:15]
+        pattern = registry.load(self._first.machines.cloud).traits.regional_settings
+        # The settings, as KEY=VALUE, that cannot hold in every region.
+        self.regional = [pair for pair in self._first.machines.settings if re.fullmatch(pattern, pair)]
+        self._chosen_for = hashing.fingerprint([alternatives, regions, self._task.ordered, *self.regional])[:15]
 
     def kept(self, previous: ClusterSpec) -> Fallbacks | None:
         """Returns the previous fallbacks as the task has them now. It asks neither the catalog nor a cloud."""
         return previous.fallbacks and self._written(self._still_fitting(previous), previous.fallbacks.limit)
 
     def choose(
-        self, previous: ClusterSpec | None, policy: Policy, limit: int | None, *, repin: bool
+        self,
+        previous: ClusterSpec | None,
+        policy: Policy,
+        limit: int | None,
+        *,
+        repin: bool,
+        leaving: Machines | None = None,
     ) -> Fallbacks | None:
         """Keeps the previous fallbacks while the task asks for the same machines, and otherwise adds to what fits.
 
-        A cluster may be on any of them, so only `repin` or a lower `limit` drops one that fits.
+        A cluster may be on any of them, so only `repin` or a lower `limit` drops one that fits. A cluster stays on
+        any machines that are listed, so `repin` passes over those that it is `leaving`.
         """
         before = previous.fallbacks if previous else None
         is_as_placed = previous and identity(previous.machines) == identity(self._first.machines)
@@ -157,8 +169,9 @@ class Chooser:
             return self.kept(previous)
         limit = (before.limit if before else DEFAULT_FALLBACKS) if limit is None else limit
         kept = self._still_fitting(previous) if previous and not repin else []
-        # A cluster stays on any machines that are listed, and whoever has changed the first ones means it to move.
-        taken = {identity(spec.machines) for spec in (self._first, previous) if spec}
+        # Whoever asks for other machines than the first ones means the cluster to move.
+        left = previous.machines if previous and not repin else leaving
+        taken = {identity(machines) for machines in (self._first.machines, left) if machines}
         offered = self._offered(policy) if limit else []
         places = {key: place for place, key in enumerate(dict.fromkeys(identity(one.offer)[:-1] for one in offered))}
         listed = {identity(group[0].machines)[:-1] for group in kept}
@@ -180,7 +193,8 @@ class Chooser:
         pins = (
             Pin(one, price, is_declared=True) for one in machines if identity(one) != identity(self._first.machines)
         )
-        fitting = [pin for pin in pins if any(satisfies(pin, resources) for resources in self._task.resources)]
+        alternatives = [one for one in self._task.resources if one.region or one.zone or self._has_ids(machines[0])]
+        fitting = [pin for pin in pins if any(satisfies(pin, resources) for resources in alternatives)]
         if not fitting:
             return []
         try:
@@ -190,6 +204,12 @@ class Chooser:
             return []
         zones = (replace(choice.machines, zone=pin.machines.zone) for pin in fitting)
         return [_on(self._first, one, price, choice.resources.autostop) for one in zones]
+
+    def _has_ids(self, machines: Machines) -> bool:
+        """Whether the settings' ids can be in these machines' region. An id that names none is in the pinned one."""
+        first = self._first.machines
+        is_elsewhere = machines.cloud == first.cloud and machines.region != first.region
+        return not is_elsewhere or all(f"regions/{machines.region}/" in pair for pair in self.regional)
 
     def _still_fitting(self, previous: ClusterSpec) -> list[Group]:
         found = (self._configured([one.machines for one in group], group[0].price) for group in groups(previous))

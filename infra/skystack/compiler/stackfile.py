@@ -1,6 +1,7 @@
 """`Pulumi.<cluster>.yaml`. skystack owns three of its keys and leaves the rest, comments included, alone."""
 
 import io
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -18,18 +19,36 @@ from skystack.task.input_files import read_text
 
 SPEC, CONSENT, REVIVAL = "skystack:spec", "skystack:replace", "skystack:revive"
 
-SECRET = "skystack:secret."
+SECRET, WAIT = "skystack:secret.", "skystack:wait"
 # With the secrets, all of skystack's config in a project's stack.
-KEYS = (SPEC, CONSENT, REVIVAL, "skystack:wait")
+KEYS = (SPEC, CONSENT, REVIVAL, WAIT)
+
+
+def _in_full(key: str) -> str:
+    return key if ":" in key else f"skystack:{key}"
+
+
+def check_config(config: document.Value, secrets: Collection[str]) -> None:
+    """Raises InputError for a mistake in what people write into a stack file's config."""
+    for key, value in config.entries().items():
+        if problem := key_problem(key, config.entries(), secrets):
+            value.fail(problem)
+        if _in_full(key) == WAIT and not (value.is_map and "secure" in value.entries()):
+            value.boolean()
+
+
+def unused_secrets(given: Collection[str], secrets: Collection[str]) -> tuple[str, ...]:
+    """Returns a warning for each of a stack's config keys that is a secret which its task does not declare."""
+    stored = (key.removeprefix(SECRET) for key in map(_in_full, given) if key.startswith(SECRET))
+    advice = "Add it to the task's `secrets`, or remove it from the stack file."
+    return tuple(
+        f"The task has no secret {name}, so no node gets it. {advice}" for name in stored if name not in secrets
+    )
 
 
 def key_problem(key: str, given: Collection[str], secrets: Collection[str]) -> str | None:
     """Returns what is wrong with one of the `given` keys of a stack's config. Other namespaces are the user's."""
-
-    def in_full(typed: str) -> str:
-        return typed if ":" in typed else f"skystack:{typed}"
-
-    namespace, _, name = in_full(key).partition(":")
+    namespace, _, name = _in_full(key).partition(":")
     known = [one.removeprefix("skystack:") for one in (*KEYS, *(SECRET + secret for secret in secrets))]
     if namespace != "skystack":
         is_mistyped = name in known and did_you_mean(namespace, ["skystack"])
@@ -38,7 +57,7 @@ def key_problem(key: str, given: Collection[str], secrets: Collection[str]) -> s
         return None
     if name.startswith("secret."):
         # A secret may be stored before its task names it, or after. It is a typo only if it resembles a missing one.
-        missing = [secret for secret in secrets if SECRET + secret not in map(in_full, given)]
+        missing = [secret for secret in secrets if SECRET + secret not in map(_in_full, given)]
         near = did_you_mean(name.removeprefix("secret."), missing)
         return f"the task has no such secret.{near}" if near else None
     advice = " A cluster is set in its task file. For your own program, use another namespace, as in `app:key`."
@@ -65,7 +84,7 @@ class StackFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._yaml = round_trip_yaml()
-        text = read_text(path) if path.exists() else ""
+        self._text = text = read_text(path) if path.exists() else ""
         try:
             self.settings = self._yaml.load(text) or {}
         except MarkedYAMLError as error:
@@ -91,6 +110,11 @@ class StackFile:
     def revival(self) -> str | None:
         """The life of the cluster that may be made again after it has ended."""
         return str(self.config[REVIVAL]) if self.config.get(REVIVAL) else None
+
+    def check(self, secrets: Collection[str]) -> None:
+        """Raises InputError for a mistake in the config as it was read, given the task's secrets."""
+        if self.config:
+            check_config(document.parse(self._text, os.path.relpath(self.path))[0].entries()["config"], secrets)
 
     def set(self, key: str, value: object) -> None:
         if value is None:

@@ -14,7 +14,7 @@ from skystack.compiler import fallbacks, names, policy, project, recompile, work
 from skystack.compiler.codec import decode
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.compiler.stackfile import CONSENT, SPEC, decode_spec, key_problem
+from skystack.compiler.stackfile import CONSENT, SPEC, WAIT, decode_spec, key_problem, unused_secrets
 from skystack.engine import command
 from skystack.engine.backend import Backend
 from skystack.engine.stack import OPTION_VARIABLE, SECRETS_VARIABLE, Stack
@@ -24,6 +24,7 @@ from skystack.node_setup import payload
 from skystack.node_setup.payload import Payload
 from skystack.program.graph import Settings
 from skystack.system.reporting import SILENT
+from skystack.task.document import Value
 from skystack.task.model import Task
 
 
@@ -38,6 +39,8 @@ def load() -> Settings:
     for key in sorted(keys):
         if problem := key_problem(key, keys, spec.runtime.secrets):
             raise InputError(f"Pulumi.{name}.yaml: config.{key}: {problem}")
+    for warning in unused_secrets(sorted(keys), spec.runtime.secrets):
+        pulumi.log.warn(warning)
     consent = decode(Consent, config.get_object("replace"), CONSENT) if config.get("replace") else None
     launch = config.get_object("launch") or {}
     here = Project.around(Path(launch.get("root", ".")))
@@ -54,7 +57,7 @@ def load() -> Settings:
         revival=config.get("revive") or "",
         root=here.root,
         secrets=secrets,
-        wait=bool(config.get_bool("wait")),
+        wait=Value(config.get("wait") or "false", f"Pulumi.{name}.yaml: config.{WAIT}").boolean(),
         workdir=workdir.version(here, spec.runtime, spec.source.task) if spec.source else None,
         existing=lambda: _state(name).names,
         last_outputs=lambda: _state(name).exports,

@@ -34,6 +34,10 @@ REASONS = {
     "kubernetes.context_configs": "one section holds for all contexts. A task's `config` can differ from it.",
     "provision nvidia_gpus data *.capabilities aws.ssh_user aws.disk_encrypted aws.enforce_tags": NO_SUCH_SETTING,
 }
+SHARED_UPLOAD = (
+    f"in the project file, {config.UPLOAD} would send the credentials of whoever deploys a stack to its nodes. "
+    "If your team wants that, write it there by hand."
+)
 RENAMED = {"instance_tags": "labels", "vpc_names": "vpc_name"}
 Key = tuple[str, ...]
 
@@ -68,7 +72,9 @@ def config_import(
     changes: dict[Key, Value] = {}
     for key, value in _settings(usable):
         own = dict(_settings(existing)).get(key)
-        if own is None or (overwrite and own.plain() != value.plain()):
+        if project and key[-1] == config.IDENTITY and config.UPLOAD in str(value.plain()).upper():
+            left_out.append(ConfigProblem.at(value, SHARED_UPLOAD))
+        elif own is None or (overwrite and own.plain() != value.plain()):
             changes[key] = value
         elif own.plain() != value.plain():
             left_out.append(ConfigProblem.at(value, f"{own.origin} has another value. --overwrite replaces it."))
@@ -92,7 +98,14 @@ def _project_file() -> Path:
 def _translated(section: Value, left_out: list[ConfigProblem]) -> Value:
     """Returns the document, or one of its sections, in skystack's words. What has none is added to `left_out`."""
     found: dict[str, Value] = {}
-    for key, value in section.entries().items():
+    entries = dict(section.entries())
+    tags, labels = entries.get("instance_tags"), entries.get("labels")
+    if tags and labels and tags.is_map and labels.is_map:
+        entries["labels"] = labels.over(entries.pop("instance_tags"))
+        merged = entries["labels"].entries()
+        lost = (tag for key, tag in tags.entries().items() if tag.plain() != merged[key].plain())
+        left_out += (ConfigProblem.at(tag, "labels has another value.") for tag in lost)
+    for key, value in entries.items():
         if value.is_null:
             continue
         name = RENAMED.get(key, key)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from skystack.clouds.machines import Machines
 from skystack.clusters import connect, lookup
 from skystack.compiler import fallbacks as stack_fallbacks
 from skystack.compiler import names, policy, replacement, task_files
@@ -14,7 +15,7 @@ from skystack.compiler.codec import differences, encode, from_pairs, to_pairs
 from skystack.compiler.compile import Compiled, compile_source
 from skystack.compiler.project import Project
 from skystack.compiler.spec import ClusterSpec, Consent, Source
-from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, StackFile
+from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, StackFile, unused_secrets
 from skystack.errors import CloudError, InputError, did_you_mean
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task import extends
@@ -71,7 +72,7 @@ def compile(
     results, compiled = [], []
     for project, name, task in _targets([Path(task) for task in tasks], cluster):
         file = StackFile(project.stack_file(names.checked(name)))
-        before = file.spec
+        before, old_consent = file.spec, file.consent
         source = _source(project, file, task, check)
         source = dataclasses.replace(source, fields=(), envs=()) if no_overrides else source
         source = _with_overrides(_without_overrides(source, unset, name), overrides or {}, envs or {})
@@ -79,19 +80,35 @@ def compile(
         if other != source.task and not cluster and (project.root / other).exists():
             raise InputError(f"The stack {name} is compiled from {other}. Name the stack you mean with --cluster.")
         first = _compile_spec(project, name, source, before, reporter, repin=repin, rerun=rerun)
+        file.check(first.spec.runtime.secrets)
+        for warning in unused_secrets([*map(str, file.config)], first.spec.runtime.secrets):
+            reporter.warn(f"{name}: {warning}")
+        machines = before.machines if before else None
+        # The stack file may have been compiled since the last `up`, or the cluster be on a fallback.
+        if replace and (record := lookup.find(name, reporter)):
+            machines = lookup.machines_of(record) or machines
+        may_move = replace and machines and not replacement.immutable_changes(machines, first.spec.machines)
+        chooser = stack_fallbacks.Chooser(first, project.root, name)
         after = dataclasses.replace(
             first.spec,
             forced_setups=(before.forced_setups if before else 0) + force_setup,
-            fallbacks=stack_fallbacks.Chooser(first, project.root, name).choose(
-                before, policy.current(), fallbacks, repin=repin
+            fallbacks=chooser.choose(
+                before, policy.current(), fallbacks, repin=repin, leaving=machines if may_move else None
             ),
         )
+        if chooser.regional and not (first.resources.region or first.resources.zone):
+            reporter.warn(
+                f"{name} is pinned to {after.machines.region}, and {chooser.regional[0]} exists in one region only. "
+                "Name that region in the task's `infra`."
+            )
+        if before and not check:
+            _announce_staying(name, before, after, reporter, repin=repin)
         compiled.append(source.task)
         changes = differences(encode(before), encode(after)) if before else ["new"]
         if not check:
             ended = _ended_life(name, reporter) if replace else None
-            consent = None if ended else _consent(name, file, after, replace, reporter)
-            if consent != file.consent:
+            consent = None if ended else _consent(name, file, machines, after, replace, reporter)
+            if consent != old_consent:
                 changes.append("replace")
             if ended not in (None, file.revival):
                 changes.append("revive")
@@ -195,6 +212,22 @@ def _without_overrides(source: Source, unset: Collection[str], stack: str) -> So
     return dataclasses.replace(source, fields=to_pairs(fields), envs=to_pairs(envs))
 
 
+def _announce_staying(name: str, before: ClusterSpec, after: ClusterSpec, reporter: Reporter, *, repin: bool) -> None:
+    """Says so where a cluster stays on its machines although the user may expect it to move."""
+    old, command = before.machines, f"skystack compile -c {name} --repin"
+    what = f"{old.instance_type} in {old.placement.within(old.cloud)}"
+    options = stack_fallbacks.options(after)
+    listed = [stack_fallbacks.identity(one.machines) for one in options]
+    if repin and stack_fallbacks.identity(old) in listed[1:]:
+        way = "destroy it first" if replacement.immutable_changes(old, after.machines) else f"run `{command} --replace`"
+        reporter.note(f"{what} is now a fallback, so a cluster that is on it stays. To move it, {way}.")
+    elif not repin and stack_fallbacks.identity(old) == listed[0]:
+        asked = {spec.fallbacks and spec.fallbacks.chosen_for for spec in (before, after)}
+        had, has = ({*spec.source.fields} if spec.source else set() for spec in (before, after))
+        if len(asked) > 1 and (had - has or any(one.price < after.price for one in options)):
+            reporter.warn(f"{name} stays pinned to {what}, which still fits its task. `{command}` chooses afresh.")
+
+
 def _ended_life(name: str, reporter: Reporter) -> str | None:
     """Returns the id of the cluster's last life if it has expired or taken itself down."""
     state = connect.stack_of(name, reporter).state()
@@ -204,12 +237,10 @@ def _ended_life(name: str, reporter: Reporter) -> str | None:
     return None
 
 
-def _consent(name: str, file: StackFile, after: ClusterSpec, is_given: bool, reporter: Reporter) -> Consent | None:
+def _consent(
+    name: str, file: StackFile, before: Machines | None, after: ClusterSpec, is_given: bool, reporter: Reporter
+) -> Consent | None:
     """Returns the consent to replace nodes that the stack file should hold, and warns if one is missing or unused."""
-    before = file.spec.machines if file.spec else None
-    # The stack file may have been compiled since the last `up`, or the cluster be on a fallback.
-    if is_given and (record := lookup.find(name, reporter)):
-        before = lookup.machines_of(record) or before
     target = stack_fallbacks.landed(after, before).machines
     if before and (moves := replacement.immutable_changes(before, target)):
         reporter.warn(f"No update can make this change to {name}: {', '.join(moves)}. Destroy it before `pulumi up`.")

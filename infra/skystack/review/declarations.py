@@ -17,7 +17,7 @@ from skystack.compiler.policy import Policy
 from skystack.compiler.project import Project, lies_outside
 from skystack.compiler.recompile import StaleError
 from skystack.compiler.spec import ClusterSpec, Consent
-from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, decode_spec, key_problem
+from skystack.compiler.stackfile import CONSENT, REVIVAL, SPEC, check_config, decode_spec
 from skystack.errors import InputError, PolicyError, did_you_mean
 from skystack.task import document, input_files, quantities
 from skystack.task.model import Task
@@ -111,9 +111,8 @@ def parse(name: str, text: str, place: str, *, checks_keys: bool = False) -> Dec
     _validate_spec(spec, f"{place}: {SPEC}")
     for group in fallbacks.groups(spec, f"{place}: {SPEC}"):
         _validate_spec(group[0], f"{place}: {SPEC}.fallbacks")
-    for key, value in given.entries().items() if checks_keys else ():
-        if problem := key_problem(key, given.entries(), spec.runtime.secrets):
-            value.fail(problem)
+    if checks_keys:
+        check_config(given, spec.runtime.secrets)
     return Declaration(
         is_encrypted=bool(documents[0].entries().keys() & {"encryptionsalt", "secretsprovider"}),
         name=names.checked(name),

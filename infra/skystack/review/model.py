@@ -139,6 +139,12 @@ class Plan:
     def cost_after(self) -> Bill:
         return Bill.total(stack.cost_after for stack in self.stacks)
 
+    @property
+    def cost_highest(self) -> Bill | None:
+        """The total if each stack that shows fallbacks gets its dearest. None if that is no more."""
+        highest = Bill.total(stack.cost_highest or stack.cost_after for stack in self.stacks)
+        return highest if round(highest.hourly, 2) > round(self.cost_after.hourly, 2) else None
+
 
 def in_order(stacks: list[StackPlan]) -> tuple[StackPlan, ...]:
     ranks = list(Action)

@@ -124,22 +124,18 @@ def other_effects(stack: StackPlan) -> str:
 
 def costs(before: Bill, after: Bill, arrow: str) -> tuple[str, str]:
     """Returns the cost of an hour, and that of a month or a lifetime in words. Each is one figure or a change."""
-    hourly = [f"${bill.hourly:,.2f}" for bill in (before, after)]
-    # What costs nothing has no limit of its own.
-    sides = [
-        _longer_cost(bill, (bill if bill.hourly else other).limit) for bill, other in ((before, after), (after, before))
-    ]
-    (wording, old), (new_wording, new) = sides
-    if (hourly[0], sides[0]) == (hourly[1], sides[1]):
-        return hourly[0], wording.format(old)
-    if wording == new_wording:
-        return f" {arrow} ".join(hourly), wording.format(f"{old} {arrow} {new}")
-    return f" {arrow} ".join(dict.fromkeys(hourly)), f"{wording.format(old)} {arrow} {new_wording.format(new)}"
+    hourly = f" {arrow} ".join(dict.fromkeys(f"${bill.hourly:,.2f}" for bill in (before, after)))
+    old, new = map(_longer_cost, (before, after))
+    if old == new or (after.limit and not before.hourly):
+        return hourly, new
+    if not (before.limit or after.limit):
+        old = old.removesuffix(" a month")
+    return hourly, f"{old} {arrow} {new}"
 
 
-def _longer_cost(bill: Bill, limit: str | None) -> tuple[str, str]:
-    """Returns the wording for a bill with this limit, and the figure that goes into it."""
-    return WORDINGS[limit], f"${bill.at_most or 0:,.2f}" if limit == "lifetime" else f"${bill.monthly:,.0f}"
+def _longer_cost(bill: Bill) -> str:
+    figure = f"${bill.at_most or 0:,.2f}" if bill.limit == "lifetime" else f"${bill.monthly:,.0f}"
+    return WORDINGS[bill.limit].format(figure)
 
 
 def highest_cost(bill: Bill) -> str:
@@ -156,7 +152,11 @@ def fallback_line(fallback: Fallback, quote: Quote) -> str:
 def total_cost(plan: Plan, arrow: str) -> str:
     text = "{} an hour, {}".format(*costs(plan.cost_before, plan.cost_after, arrow))
     change = round(plan.cost_after.monthly) - round(plan.cost_before.monthly)
-    return f"{text} ({'+' if change > 0 else '-'}${abs(change):,})" if change and text.endswith("month") else text
+    if change and text.endswith("month") and plan.cost_before.limit != "lifetime":
+        text += f" ({'+' if change > 0 else '-'}${abs(change):,})"
+    if highest := plan.cost_highest:
+        text += "; on the dearest fallbacks, {} an hour, {}".format(*costs(highest, highest, ""))
+    return text
 
 
 def alert_text(alert: Alert, quote: Quote) -> str:

@@ -7,6 +7,7 @@ from skystack.clouds.features import Prices
 from skystack.clouds.model import Placement
 from skystack.compiler import fallbacks, replacement
 from skystack.compiler.spec import ClusterSpec, RuntimeSpec
+from skystack.compiler.stackfile import unused_secrets
 from skystack.errors import SkystackError
 from skystack.review import alerts, causes
 from skystack.review.causes import ChangedFiles
@@ -121,7 +122,11 @@ def update(
 def with_spec_check(
     plan: StackPlan, after: Declaration, check: SpecCheck, changed_files: ChangedFiles = lambda _: ()
 ) -> StackPlan:
-    """Adds the refusal that the program would give, before it declares anything, for a stale or forbidden spec."""
+    """Adds the refusal that the program would give, before it declares anything, for a stale or forbidden spec.
+
+    It also notes the secrets of which the program would warn.
+    """
+    plan = replace(plan, notes=(*plan.notes, *unused_secrets(after.options, after.spec.runtime.secrets)))
     if stale := check.stale:
         missed = causes.between(after.spec, stale.fresh, changed_files) if stale.fresh else ()
         stale_plan = replace(plan, action=Action.STALE, runs_setup=False, runs_job=False, refusal=str(stale))

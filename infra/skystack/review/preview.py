@@ -18,6 +18,7 @@ WITHOUT_SETUP = {"workdir", "jobKey", NOT_ASKED}
 
 def correct_plan(predicted: StackPlan, preview: Preview, had_nodes: int) -> StackPlan:
     notes = (*predicted.notes, *(text for text in preview.warnings if not text.startswith((ENDS_JOB, MAY_SET_UP))))
+    notes = tuple(dict.fromkeys(notes))
     if preview.failure:
         code = EngineError.exit_code
         return replace(predicted, action=Action.UNKNOWN, error=preview.failure, error_code=code, notes=notes)

@@ -39,6 +39,7 @@ class AwsCloud(VmCloud):
         VmCloud.traits,
         credential_prefixes=("AWS_",),
         immutable=IMMUTABLE,
+        regional_settings=r"(vpc_name|subnet_names|security_group_name)=((vpc|subnet|sg)-[0-9a-f]{8,17},?)+",
         has_sized_disks=True,
         clones_disks=True,
         shutdown_can_destroy=True,

@@ -42,6 +42,7 @@ class AzureCloud(VmCloud):
     replacing = IMMUTABLE | {"instance_type", "use_spot", "image", "disk_size", "disk_tier", "network_tier"}
     traits = replace(
         VmCloud.traits,
+        regional_settings="subnet_id=.+",
         credential_prefixes=("ARM_", "AZURE_"),
         immutable=IMMUTABLE,
         backend_schemes=frozenset({"azblob"}),

@@ -42,6 +42,7 @@ class GcpCloud(VmCloud):
     }  # fmt: skip
     traits = replace(
         VmCloud.traits,
+        regional_settings="subnet_names=([^,/]*/[^,]*+,?)+",
         credential_prefixes=("CLOUDSDK_", "GCE_", "GCLOUD_", "GOOGLE_"),
         immutable=IMMUTABLE,
         has_sized_disks=True,
