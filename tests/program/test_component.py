@@ -197,3 +197,39 @@ def test_a_stack_in_another_organisation_than_the_default(user):
         cloud.revoked_tokens.clear()
         program.destroy()
         assert user.remains() == []
+
+
+def test_a_fed_cluster_waits_and_a_failed_move_is_taken_back_without_consent(user):
+    program = Program.new(user)
+    done = user.base / "prepared"
+    program.write(
+        f"""\
+task = {{"resources": {{"infra": "local/r2/z2"}}, "run": "sleep 2; touch {done}"}}
+a = skystack.Cluster("a", task, wait=True, opts=pulumi.ResourceOptions(protect=True))
+skystack.Cluster("b", {{"resources": {{"infra": "local"}}, "run": "test -e {done}"}}, envs={{"A": a.name}}, wait=True)
+pulumi.CustomResource("skystack:index:Ready", "grant", {{"to": a.cluster_id}})
+"""
+    )
+    program.pulumi("stack", "init", "dev")
+    program.up()
+    needs = {one["urn"].rpartition("::")[2]: one.get("dependencies") for one in program.resources()}
+    assert [urn.rpartition("::")[2] for urn in needs["grant"]] == ["claim"]
+    folders = user.node_folders()
+
+    def places():
+        return [user.json("status", "a-dev", *flags)[0]["infra"] for flags in ((), ("-r",))]
+
+    program.edit("r2/z2", "r3/z3")
+    refusal = program.up(code="fails").text
+    assert ("Traceback" in refusal, '"r3"' in program.state_text()) == (False, False), refusal
+    token = re.search(r'replace="\w+"', refusal)[0]
+    program.edit("task, wait", f"task, {token}, wait")
+    assert "protect" in program.up(code="fails").text
+    assert places() == ["local/r2/z2"] * 2
+
+    # Without its zone, the task is met by the machines that the Guard has accepted too.
+    program.edit(f"{token}, ", "")
+    program.edit("local/r3/z3", "local")
+    program.up()
+    assert (places(), user.node_folders()) == (["local/r2/z2"] * 2, folders)
+    assert clusters(user)["a-dev"]["status"] == "UP"

@@ -1,11 +1,13 @@
 """`skystack.Cluster` under Pulumi's mocks, what the plugin answers it, and how the plugin is found."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import pulumi
 import pytest
 
 import skystack
@@ -18,7 +20,7 @@ from skystack.engine import program_stack
 from skystack.engine.backend import pulumi_home
 from skystack.engine.state import State
 from skystack.errors import InputError, PolicyError
-from skystack.program import launcher
+from skystack.program import graph, launcher
 from skystack.provider import resolve
 from skystack.system import home
 from skystack.system.reporting import SILENT
@@ -60,6 +62,16 @@ def test_the_manuals_unit_test_passes_and_wrong_arguments_are_named(user):
     printed = user.run(sys.executable, "-u", "-c", script).stdout
     assert (manual.missing(shown, printed), "hunter2" in printed) == ([], False), printed
     assert list(user.home.iterdir()) == []
+
+
+def test_a_call_that_a_failed_update_cuts_off_is_no_crash(monkeypatch):
+    async def cut_off(function, *_):
+        raise Exception(f"invoke of {function} failed: rpc error: desc = grpc: the client connection is closing")
+
+    monkeypatch.setattr(pulumi.runtime, "invoke_async", cut_off)
+    monkeypatch.delenv("SKYSTACK_DEBUG", raising=False)
+    with pytest.raises(pulumi.RunError, match="b: not finished, since the update has stopped"):
+        asyncio.run(graph.ask_plugin("skystack:index:resolve", {}, None, "b"))
 
 
 @pytest.fixture

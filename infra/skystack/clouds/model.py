@@ -1,7 +1,7 @@
 """What a cloud is asked about a cluster, and what it answers."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class ClusterRef:
     id: str
     cloud: str
     account: str
-    # Everywhere that it has ever been.
+    # Everywhere that it has ever been or was to go. The last is where it is.
     placements: tuple[Placement, ...]
     # The cloud's optional services that it has ever used, which must then be searched too.
     services: tuple[str, ...] = ()
@@ -65,6 +65,10 @@ class ClusterRef:
     def life(self) -> str:
         """An id that also tells the cluster from itself when it is created again after it has ended."""
         return f"{self.id}-{self.created_at}"
+
+    def at(self, placement: Placement) -> "ClusterRef":
+        """Returns the cluster as being in this place. The others are still searched."""
+        return replace(self, placements=(*(one for one in self.placements if one != placement), placement))
 
     def to_json(self) -> dict[str, Any]:
         placements = [placement._asdict() for placement in self.placements]

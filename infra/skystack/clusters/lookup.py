@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from skystack.clouds import config
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef, Node, NodeState
-from skystack.clusters import connect, health, index, shared_autostop
+from skystack.clusters import connect, health, index, origins, shared_autostop
 from skystack.clusters.record import ABSENT, IDLE, Record, Status, lifetime_reason
 from skystack.clusters.verifier import is_gone
 from skystack.compiler import names
-from skystack.compiler.codec import decode
+from skystack.compiler.codec import decode, encode
 from skystack.engine import locks
 from skystack.errors import (
     CloudError,
@@ -94,13 +94,19 @@ def from_state(stack: "Stack", state: "State | None") -> Record | None:
         return None
     claim, guard, runtime = (state.outputs(kind) for kind in ("Claim", "Guard", "Runtime"))
     is_settled = bool(runtime) and (runtime["revision"], runtime["nodes"]) == (guard["revision"], state.node_ids)
+    cluster, machines, price = state.cluster, guard.get("machines", {}), guard.get("price", 0)
+    # An update that was refused or has failed leaves the Claim, and perhaps the Guard, ahead of the nodes.
+    if state.node_ids and (found := origins.of_nodes(state)):
+        cluster = cluster.at(found[0].machines.placement)
+        if guard.get(origins.LEAVING):
+            machines, price = encode(found[0].machines), found[0].price
     return Record(
-        cluster=replace(state.cluster, name=stack.name),
+        cluster=replace(cluster, name=stack.name),
         backend=stack.backend.url,
         is_declared=claim["declared"],
         autostop=runtime.get("autostop") or None,
-        machines=guard.get("machines", {}),
-        price=guard.get("price", 0),
+        machines=machines,
+        price=price,
         is_settled=is_settled and not state.has_unfinished_step,
         config_hash=runtime.get("hashes", {}).get("config"),
         nodes=tuple(Node(node_id, NodeState.UNKNOWN) for node_id in state.node_ids),

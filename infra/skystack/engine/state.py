@@ -86,8 +86,17 @@ class State:
     @property
     def nodes_by_rank(self) -> dict[int, str]:
         """The nodes' ids by rank. A failed update may have left gaps."""
+        return {rank: node["id"] for rank, node in self._nodes.items()}
+
+    @property
+    def instances_by_rank(self) -> dict[int, str]:
+        """The same with the time of creation, since on some clouds a node's replacement has its id."""
+        return {rank: f"{node['id']} {node.get('created', '')}" for rank, node in self._nodes.items()}
+
+    @property
+    def _nodes(self) -> dict[int, Json]:
         live = (resource for resource in self.resources if resource.get("id") and not resource.get("delete"))
-        ranks = {int(m[1]): resource["id"] for resource in live if (m := NODE_URN.search(resource["urn"]))}
+        ranks = {int(m[1]): resource for resource in live if (m := NODE_URN.search(resource["urn"]))}
         return dict(sorted(ranks.items()))
 
     @property

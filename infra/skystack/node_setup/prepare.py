@@ -310,4 +310,6 @@ def _run_setup(cluster: ClusterRef, agent: Agent, request: JobRequest, reporter:
         advice = ""
         if NO_RELEASE.search(b" ".join(last_output.split())):
             advice = f" If a package needs another Python, name it in envs, as in `{settings.PYTHON_VARIABLE}: '3.10'`."
+        # Pulumi's diagnostics do not say which of a program's clusters a resource belongs to.
+        where += f" in {cluster.name}" if cluster.program else ""
         raise SetupFailedError(f"Setup {how}{where}.{advice}")

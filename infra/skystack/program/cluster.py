@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pulumi
 from pulumi import Input, Output
@@ -21,11 +22,13 @@ from skystack.engine import messages
 from skystack.errors import InputError, SkystackError
 from skystack.program import launcher, providers
 from skystack.program.arguments import Arguments
-from skystack.program.graph import Settings, declare
+from skystack.program.graph import Settings, ask_plugin, declare
 
 Fields = Input[Mapping[str, Any]]
 # Nothing that is declared under it begins with this name, which matters to how Pulumi hands aliases down.
 PARTS = "_parts"
+# Each cluster's Ready by its Claim, which all of its outputs come from.
+_ready: "WeakKeyDictionary[pulumi.Resource, pulumi.Resource]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -105,7 +108,7 @@ class Cluster(pulumi.ComponentResource):
         vars(self).update(outputs)
         # `depends_on=[cluster]` takes the children that are there at that moment, and the others are declared later.
         last = pulumi.ResourceOptions(parent=self, depends_on=declared.apply(lambda _: [self._parts]))
-        pulumi.CustomResource("skystack:index:Ready", resource_name, None, last)
+        self._ready = pulumi.CustomResource("skystack:index:Ready", resource_name, None, last)
         self.register_outputs(outputs)
 
     async def _declare(self, given: Mapping[str, object], depends_on: Any) -> SimpleNamespace:
@@ -128,15 +131,17 @@ class Cluster(pulumi.ComponentResource):
                 incomplete=sorted(arguments.incomplete),
                 providers={cloud: one.values for cloud, one in users.items()},
             )
-            options = pulumi.InvokeOptions(parent=self)
-            result = await pulumi.runtime.invoke_async(RESOLVE, {"request": json.dumps(vars(request))}, options) or {}
+            result = await ask_plugin(RESOLVE, {"request": json.dumps(vars(request))}, self, self._names[0])
             if "error" in result:
                 raise SkystackError(result["error"])
             if "answer" in result:
                 answer = decode(Answer, json.loads(result["answer"]), "The plugin's answer")
                 user = users.get(answer.spec.machines.cloud, providers.UserSettings())
                 after = [*arguments.sources, *filter(None, [user.provider]), *await _resources(depends_on)]
+                after += [_ready[source] for source in arguments.sources if source in _ready]
                 outputs = declare(_settings(answer, user, wait=bool(arguments.values.get("wait"))), self._parts, after)
+                (claim,) = await outputs["cluster_id"].resources()
+                _ready[claim], outputs["source"] = self._ready, claim.urn
             else:
                 outputs = _without_resources(request) if arguments.are_known else {}
         except SkystackError as error:
@@ -168,7 +173,8 @@ async def _resources(depends_on: Any) -> list[pulumi.Resource]:
 
 
 def _output(declared: Output[SimpleNamespace], key: str) -> Output[Any]:
-    return declared.apply(lambda outputs: Output.from_input(getattr(outputs, key, pulumi.UNKNOWN)))
+    """Returns an output that comes from the Claim too, so that a cluster which is given it can tell whose it is."""
+    return declared.apply(lambda found: Output.all(getattr(found, key, pulumi.UNKNOWN), vars(found).get("source"))[0])
 
 
 def _settings(answer: Answer, user: providers.UserSettings, *, wait: bool) -> Settings:

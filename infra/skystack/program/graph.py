@@ -4,6 +4,7 @@ The whole graph is declared on every run. Leaving a resource out would tell Pulu
 """
 
 import json
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from skystack.clouds.graph import GraphInputs, PluginResource, declared_under
 from skystack.clouds.machines import each_port
 from skystack.compiler.codec import encode
 from skystack.compiler.spec import ClusterSpec, Consent, WorkdirVersion
+from skystack.engine import messages
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +82,8 @@ def declare(
         options["program"] = settings.program
     if settings.account:
         options["chosenAccount"] = settings.account
+    consent = encode(settings.consent) or {}
+    options["wanted"] = {"machines": encode(machines), "consent": consent}
     claim_outputs = ["cluster", "clusterId", "account", "marks"]
     claim = resource("Claim", {**identity, **limits, **options}, claim_outputs, prerequisites)
     keys = resource("KeyPair", {"clusterId": claim["clusterId"]}, ["publicKey", "privateKey"])
@@ -102,7 +106,6 @@ def declare(
     with declared_under(parent):
         cloud = provider.graph(inputs)
     common = {"cluster": claim["cluster"], "machines": encode(machines)}
-    consent = encode(settings.consent) or {}
     before_nodes = [keys, *cloud.shared]
     if buckets:
         bucket_inputs = {**common, "runtime": encode(spec.runtime), "root": str(settings.root), "declared": is_declared}
@@ -135,7 +138,7 @@ def declare(
         job_key = spec.job.key if spec.job else ""
         deployment |= {"task": spec.source.task, "workdir": encode(settings.workdir), "jobKey": job_key}
     runtime_inputs = {**deployment, "revision": guard["revision"], "autostop": encode(spec.autostop) or {}}
-    runtime_inputs |= {"forceSetup": settings.forces_setup, "jobFollows": settings.job_follows}
+    runtime_inputs |= {"forceSetup": settings.forces_setup, "jobFollows": settings.job_follows, "price": spec.price}
     if spec.forced_setups:
         runtime_inputs["forcedSetups"] = spec.forced_setups
     runtime = resource("Runtime", runtime_inputs, after=cloud.node_addons)
@@ -166,6 +169,21 @@ def declare(
     return outputs
 
 
+async def ask_plugin(
+    function: str, arguments: dict[str, Any], parent: pulumi.Resource | None, name: str
+) -> dict[str, Any]:
+    """Calls a function of skystack's plugin for the cluster of this name. Raises RunError, which has no traceback."""
+    try:
+        return dict(await pulumi.runtime.invoke_async(function, arguments, pulumi.InvokeOptions(parent=parent)) or {})
+    except Exception as error:
+        # Pulumi closes its plugins as soon as any step fails, and its SDK has no class for what a call then gets.
+        if os.environ.get("SKYSTACK_DEBUG"):
+            raise
+        cause = str(error).rpartition("desc = ")[2]
+        text = f"{name}: not finished, since the update has stopped or skystack's plugin has ended ({cause})."
+        raise pulumi.RunError(messages.escape(text)) from None
+
+
 async def _addresses(settings: Settings, parent: pulumi.Resource | None, cluster: object, nodes: list[str]) -> Any:
     """Returns the current ips and endpoints.
 
@@ -174,8 +192,7 @@ async def _addresses(settings: Settings, parent: pulumi.Resource | None, cluster
     """
     ports = settings.spec.machines.ports
     arguments = {"cluster": cluster, "nodes": nodes, "ports": ports, "mayWait": not pulumi.runtime.is_dry_run()}
-    options = pulumi.InvokeOptions(parent=parent)
-    found = dict(await pulumi.runtime.invoke_async("skystack:index:addresses", arguments, options) or {})
+    found = await ask_plugin("skystack:index:addresses", arguments, parent, settings.name)
     if "endpoints" not in found:
         last = settings.last_outputs()
         last = last if last.get("nodes") == nodes else {}

@@ -15,7 +15,8 @@ from skystack.compiler.spec import Bucket
 from skystack.engine.backend import Backend
 from skystack.engine.state import FORMAT
 from skystack.errors import CloudError, SkystackError
-from skystack.provider.deployment import state_for_diff
+from skystack.provider.deployment import state_for_diff, stored_inputs
+from skystack.provider.guard import check_consent
 from skystack.storage import resolve
 from skystack.system.reporting import Reporter
 
@@ -23,6 +24,7 @@ from skystack.system.reporting import Reporter
 class Claim(Handler):
     """Inputs: name, cloud, region, zone, fixed, ttl, services, buckets, declared, intendedId, revive, project, program.
 
+    Also `wanted`, which is the Guard's machines and consent, and no output.
     Outputs: those, and cluster, clusterId, account, marks, version. `ending` is added by a teardown.
     """
 
@@ -42,22 +44,23 @@ class Claim(Handler):
         state = state | {"fixed": dict.fromkeys(inputs["fixed"], "") | state["fixed"]}
         if not state.get("ending"):
             _check_no_immutable_change(state, inputs, may_change_lifetime=bool(ending))
-        changed = super().diff(state, inputs, reporter).fields
+        if "wanted" in inputs and not ending and _placement(inputs) != _placement(state):
+            _check_may_move(cluster, inputs["wanted"], reporter)
+        changed = super().diff(state, stored_inputs(inputs), reporter).fields
         return Change([*changed, "life"] if ending else changed)
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         if state.get("ending"):
             return _create_identity(resource_id, inputs)
         cluster = ClusterRef.from_json(state["cluster"])
-        earlier = (placement for placement in cluster.placements if placement != _placement(inputs))
         services = tuple(sorted({*cluster.services, *_services(inputs)}))
-        cluster = replace(cluster, name=inputs["name"], placements=(*earlier, _placement(inputs)), services=services)
+        cluster = replace(cluster.at(_placement(inputs)), name=inputs["name"], services=services)
         cluster = replace(cluster, program=inputs.get("program", ""))
         if inputs["revive"] == cluster.life and _ending(state, reporter):
             cluster = _with_new_lifetime(cluster, inputs["ttl"])
             index.update(cluster.id, cluster=cluster, autostop=None)
         index.update(cluster.id, is_declared=inputs["declared"])
-        return inputs | _outputs(cluster)
+        return stored_inputs(inputs) | _outputs(cluster)
 
     def delete(self, resource_id: str, state: Properties, reporter: Reporter) -> None:
         record = index.get(state["name"])
@@ -85,7 +88,7 @@ def _create_identity(cluster_id: str, inputs: Properties) -> Properties:
     cluster = ClusterRef(name, cluster_id, inputs["cloud"], account, (placement,), services, config.owner())
     cluster = _with_new_lifetime(replace(cluster, program=inputs.get("program", "")), inputs["ttl"])
     index.put(Record(cluster=cluster, backend=Backend.current().url, is_declared=inputs["declared"]))
-    return inputs | _outputs(cluster)
+    return stored_inputs(inputs) | _outputs(cluster)
 
 
 def name_taken_error(other: Record, *, is_component: bool) -> SkystackError:
@@ -136,6 +139,12 @@ def _check_may_revive(cluster: ClusterRef, ending: str, inputs: Properties) -> N
     if left := [health.describe(node) for node in health.list_nodes(cluster, []) if node.state not in ABSENT]:
         removal = "`skystack sweep --yes`" if cluster.program else how_to_remove(cluster)
         raise SkystackError(f"{cluster.name} has ended, but {'; '.join(left)}. Run {removal} first.")
+
+
+def _check_may_move(cluster: ClusterRef, wanted: Properties, reporter: Reporter) -> None:
+    """Refuses what the Guard would, before the new place is recorded and a network is made there."""
+    if (stored := state_for_diff(cluster, reporter)) and (guard := stored.outputs("Guard")):
+        check_consent(cluster, guard, wanted, stored)
 
 
 def _check_no_immutable_change(state: Properties, inputs: Properties, *, may_change_lifetime: bool) -> None:

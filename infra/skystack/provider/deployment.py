@@ -23,8 +23,8 @@ from skystack.remote.agent import read_condition
 from skystack.remote.jobs import Marker
 from skystack.system.reporting import SILENT, Reporter
 
-# They differ between checkouts or hold secrets, and later steps get them afresh, so no state keeps them.
-TRANSIENT_INPUTS = ("root", "secrets", "key", "forceSetup", "jobFollows")
+# They differ between checkouts, hold secrets or serve one update, and later steps get them afresh. No state keeps them.
+TRANSIENT_INPUTS = ("root", "secrets", "key", "forceSetup", "jobFollows", "wanted")
 
 
 @dataclass(frozen=True)

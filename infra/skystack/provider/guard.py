@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cache
 
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
 from skystack.clouds.machines import Machines
 from skystack.clouds.model import ClusterRef
-from skystack.clusters import bucket_records, client_stop, connect, health, index, lookup
+from skystack.clusters import bucket_records, client_stop, connect, health, index, lookup, origins
 from skystack.clusters.record import ABSENT, UNFINISHED, UNVERIFIED, Status, how_to_consent
 from skystack.clusters.verifier import Goal, verify
 from skystack.compiler import replacement
@@ -21,17 +23,22 @@ from skystack.system.reporting import Reporter
 
 
 class Guard(Handler):
-    """Inputs: cluster, machines, price, consent, declared, hasAutostop, spec. Outputs: those, and a rising revision."""
+    """Inputs: cluster, machines, price, consent, declared, hasAutostop, spec.
+
+    Outputs: those, a rising revision, and the origins of the nodes that its last update was to replace or remove.
+    """
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         return f"{inputs['cluster']['id']}-guard", _record_machines(inputs, revision=1)
 
     def diff(self, state: Properties, inputs: Properties, reporter: Reporter) -> Change:
         cluster = ClusterRef.from_json(state["cluster"])
-        _check_consent(cluster, state, inputs, reporter)
+        read_state = cache(state_for_diff)
+        if inputs["machines"] != state["machines"] or origins.LEAVING in state:
+            check_consent(cluster, state, inputs, read_state(cluster, reporter))
         changed = [key for key in ("cluster", "machines") if inputs[key] != state[key]]
         try:
-            orphans, _ = _find_orphans(cluster, reporter, state_for_diff)
+            orphans, _ = _find_orphans(cluster, reporter, read_state)
         except CloudError as error:
             reporter.warn(f"Could not look for orphans: {error}")
             return Change(changed)
@@ -42,19 +49,28 @@ class Guard(Handler):
 
     def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
         cluster = ClusterRef.from_json(inputs["cluster"])
-        orphans, in_state = _find_orphans(cluster, reporter, state_now)
+        read_state = cache(state_now)
+        orphans, in_state = _find_orphans(cluster, reporter, read_state)
         if orphans:
             verify(cluster, Goal.ORPHANS_GONE, reporter, spare=in_state)
-        before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-        if replacement.destructive_changes(before, after):
+        stored, after = read_state(cluster, reporter), decode(Machines, inputs["machines"], "machines")
+        nodes = origins.of_nodes(stored, state)
+        before, leaving = nodes[0].machines, _leaving(nodes, after, stored)
+        if leaving:
+            here = cluster.at(before.placement)
             if inputs["declared"]:
-                _end_job(cluster, reporter)
+                _end_job(here, reporter)
             if bucket_records.has_any(cluster):
-                _flush_leaving_nodes(cluster, before, after, reporter)
+                # The Runtime's delete, which saves cached bucket writes, does not run for the nodes that go.
+                ids, ranks = stored.nodes_by_rank if stored else {}, {one.rank for one in leaving}
+                flush.save(here, reporter, spare=[node_id for rank, node_id in ids.items() if rank not in ranks])
         grows = (before.disk_size or 0) < (after.disk_size or 0)
         if grows and registry.load(cluster.cloud).traits.has_sized_disks and not inputs["consent"]:
             reporter.note("The disk grows now. Its file system follows at the next stop and start.")
-        return _record_machines(inputs, revision=state["revision"] + 1)
+        # `launch` asks for consent by itself, and never replaces a node in an update.
+        notes = origins.notes(leaving) if inputs["declared"] else {}
+        old_head = nodes[0] if nodes[0].instance in notes else None
+        return _record_machines(inputs, state["revision"] + 1, old_head) | ({origins.LEAVING: notes} if notes else {})
 
     def read(self, resource_id: str, state: Properties, reporter: Reporter) -> Properties:
         # Fails a refresh with another account's credentials.
@@ -69,24 +85,45 @@ class Guard(Handler):
         client_stop.unwatch(cluster)
 
 
-def _record_machines(inputs: Properties, revision: int) -> Properties:
+def _record_machines(inputs: Properties, revision: int, old_head: origins.Origin | None = None) -> Properties:
     cluster = ClusterRef.from_json(inputs["cluster"])
-    unsettled = {"is_settled": False, "status": Status.INIT, "reason": UNFINISHED}
-    index.update(cluster.id, cluster=cluster, machines=inputs["machines"], price=inputs["price"], **unsettled)
+    known = {"cluster": cluster, "machines": inputs["machines"], "price": inputs["price"]}
+    if old_head:
+        # The Runtime records the new machines, once they are there.
+        machines = old_head.machines
+        known = {"cluster": cluster.at(machines.placement), "machines": encode(machines), "price": old_head.price}
+    index.update(cluster.id, **known, is_settled=False, status=Status.INIT, reason=UNFINISHED)
     if cluster.deadline or inputs.get("hasAutostop"):
         client_stop.watch_new_nodes(cluster)
     return inputs | {"revision": revision}
 
 
-def _check_consent(cluster: ClusterRef, state: Properties, inputs: Properties, reporter: Reporter) -> None:
-    before, after = (decode(Machines, side["machines"], "machines") for side in (state, inputs))
-    losses, needed = replacement.destructive_changes(before, after), replacement.consent_for(before, after)
-    if not losses or inputs["consent"] == encode(needed):
+def _leaving(nodes: list[origins.Origin], after: Machines, stored: State | None) -> list[origins.Origin]:
+    """Returns the nodes that an update to these machines replaces or removes."""
+    finished = lookup.finished_machines(stored)
+
+    def actual(machines: Machines) -> Machines:
+        # A node that has been replaced since was made with its whole disk.
+        may_be_smaller = finished and replacement.keeps_head(finished, machines)
+        return replacement.with_actual_disk_size(machines, finished) if may_be_smaller else machines
+
+    return [one for one in nodes if replace(one, machines=actual(one.machines)).is_lost_by(after)]
+
+
+def check_consent(cluster: ClusterRef, guard: Properties, wanted: Properties, stored: State | None) -> None:
+    """Raises SkystackError if the `machines` that are wanted lose a node, and the `consent` is not for that."""
+    accepted, after = (decode(Machines, side["machines"], "machines") for side in (guard, wanted))
+    nodes = origins.of_nodes(stored, guard)
+    if not (leaving := _leaving(nodes, after, stored)):
         return
-    finished = lookup.finished_machines(state_for_diff(cluster, reporter))
-    if not replacement.destructive_changes(replacement.with_actual_disk_size(before, finished), after):
+    # Consent to remove workers is none to replace a node.
+    before = min((one.machines for one in leaving), key=lambda machines: replacement.keeps_head(machines, after))
+    needed = replacement.consent_for(before, after)
+    known = (replacement.consent_for(one, after) for one in (accepted, *(one.machines for one in leaving)))
+    if wanted["consent"] in [encode(one) for one in known if one.workers_only == needed.workers_only]:
         return
-    if any(node.state not in ABSENT for node in health.list_nodes(cluster, [])):
+    if _alive(cluster.at(before.placement)):
+        losses = replacement.destructive_changes(replace(before, count=nodes[-1].rank + 1), after)
         raise replacement.consent_error(cluster.name, losses, how_to_consent(cluster, replacement.token_of(needed)))
 
 
@@ -96,12 +133,6 @@ def _end_job(cluster: ClusterRef, reporter: Reporter) -> None:
         stack_job.end_jobs(cluster, reporter)
     except SkystackError as error:
         reporter.warn(f"If the stack's earlier job still runs, it ends with its nodes. {error}")
-
-
-def _flush_leaving_nodes(cluster: ClusterRef, before: Machines, after: Machines, reporter: Reporter) -> None:
-    """Saves the cached bucket writes of the nodes that will go. The Runtime's delete does not run for them."""
-    stored = state_now(cluster, reporter) if replacement.keeps_head(before, after) else None
-    flush.save(cluster, reporter, spare=stored.node_ids[: after.count] if stored else [])
 
 
 def _alive(cluster: ClusterRef) -> set[str]:

@@ -67,7 +67,7 @@ def _submit(inputs: Properties, reporter: Reporter) -> Properties:
             reporter.note(f"Job {job_id} is queued. Follow it with `skystack logs {cluster.name} {job_id}`.")
         if inputs["wait"] and (job := connect.stream_log(agent, job_id, reporter)).outcome:
             raise SkystackError(
-                f"Job {job_id} ended as {job.status} (exit code {job.exit_code}). "
+                f"Job {job_id} ended as {job.status} on {cluster.name} (exit code {job.exit_code}). "
                 f"To run it again as it is, {how_to_rerun(cluster)}."
             )
     git = inputs["runtime"].get("git", {})

@@ -9,7 +9,7 @@ from pathlib import Path
 import skystack
 from skystack.clouds import registry
 from skystack.clouds.features import UserProvider
-from skystack.clusters import health, index, lookup
+from skystack.clusters import health, index, lookup, origins
 from skystack.clusters.verifier import is_gone
 from skystack.compiler import names, replacement, workdir
 from skystack.compiler.codec import decode, to_pairs
@@ -50,6 +50,10 @@ def resolve(request: Request, program: str, reporter: Reporter) -> Answer | None
         raise name_taken_error(other, is_component=True)
     stored = state.inputs("Guard").get("spec")
     previous = decode_spec(json.loads(stored), f"The state of {name}") if stored else None
+    # After a replacement that failed, the placement to keep is the one that the nodes have.
+    head = next(iter(origins.of_nodes(state)), None)
+    if previous and head and not replacement.keeps_head(head.machines, previous.machines):
+        previous = replace(previous, machines=head.machines, price=head.price)
 
     if not (answer := _answer(request, project, name, previous, reporter)):
         if not previous:
@@ -185,7 +189,8 @@ def _as_changed(spec: ClusterSpec, previous: ClusterSpec) -> ClusterSpec:
 
 def _consent(tokens: list[str], state: State, spec: ClusterSpec) -> Consent | None:
     """Returns the consent that one of the tokens gives. It lasts until an update with the new machines has finished."""
-    for before in filter(None, (lookup.accepted_machines(state), lookup.finished_machines(state))):
+    real = dict.fromkeys(one.machines for one in origins.of_nodes(state))
+    for before in filter(None, (*real, lookup.accepted_machines(state), lookup.finished_machines(state))):
         consent = replacement.consent_for(before, spec.machines)
         if replacement.destructive_changes(before, spec.machines) and replacement.token_of(consent) in tokens:
             return consent

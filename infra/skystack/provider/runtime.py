@@ -24,7 +24,7 @@ COMPARED = ("revision", "nodes", "machines", "hashes", "autostop", "forcedSetups
 
 
 class Runtime(Handler):
-    """Inputs: those of a Deployment, the Guard's revision, and autostop."""
+    """Inputs: those of a Deployment, the Guard's revision and price, and autostop."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         return f"{inputs['cluster']['id']}-runtime", _deploy(inputs, {}, reporter)
@@ -157,7 +157,8 @@ def _deploy(inputs: Properties, state: Properties, reporter: Reporter) -> Proper
     unknown = [node_id for node_id in extra if node_id not in former]
     if unknown and (unexpected := sorted(set(unknown) - set(_ids_in_state(cluster, reporter)))):
         raise SkystackError(f"{cluster.name} has more nodes than expected: {', '.join(unexpected)}.")
-    index.update(cluster.id, nodes=nodes, is_settled=True)
+    price = {"price": inputs["price"]} if "price" in inputs else {}
+    index.update(cluster.id, cluster=cluster, machines=inputs["machines"], nodes=nodes, is_settled=True, **price)
     check_nodes_are_up(cluster, nodes)
     nodes = power.start_nodes(cluster, deployment.node_ids, reporter)
     can_autostop, is_new_head = "autostop" in registry.load(cluster.cloud).supported_fields, nodes[0].id not in former

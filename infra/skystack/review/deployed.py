@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from skystack.clouds import config
-from skystack.clouds.machines import Machines
 from skystack.clouds.model import NodeState
-from skystack.clusters import connect
+from skystack.clusters import connect, origins
 from skystack.clusters.record import Record
 from skystack.compiler import workdir
 from skystack.compiler.codec import decode
@@ -66,10 +65,11 @@ def spec_of(state: State) -> ClusterSpec | None:
         return None
     # A new ref runs the job and leaves the Runtime as it was.
     git = {"git": job.get("git") or None} if job else {}
+    head, *_ = origins.of_nodes(state)
     return ClusterSpec(
         version=FORMAT,
-        price=guard["price"],
-        machines=decode(Machines, guard["machines"], "machines"),
+        price=head.price,
+        machines=head.machines,
         runtime=decode(RuntimeSpec, runtime.get("runtime", {}) | git, "runtime"),
         job=decode(JobSpec, job["job"], "job") if job else None,
         autostop=decode(Autostop, runtime["autostop"], "autostop") if runtime.get("autostop") else None,
