@@ -43,6 +43,8 @@ class Program:
         text = (self.user.cwd / "__main__.py").read_text()
         assert old in text
         self.user.write("__main__.py", text.replace(old, new))
+        # Python would run its cached copy after an edit of the same length within the same second.
+        shutil.rmtree(self.user.cwd / "__pycache__", ignore_errors=True)
 
     def pulumi(self, *arguments, **options):
         return self.user.run("pulumi", *arguments, "--non-interactive", **options)
