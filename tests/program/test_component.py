@@ -233,3 +233,7 @@ pulumi.CustomResource("skystack:index:Ready", "grant", {{"to": a.cluster_id}})
     program.up()
     assert (places(), user.node_folders()) == (["local/r2/z2"] * 2, folders)
     assert clusters(user)["a-dev"]["status"] == "UP"
+
+    program.edit("test -e", "test ! -e")
+    user.sky("stop", "b-dev", "-y")
+    assert "b-dev is stopped, so this change fails" in program.pulumi("preview").text

@@ -40,6 +40,7 @@ for arguments in (
     {"task": {}, "envs": {"BUCKET": object()}},
     {"task": {}, "overrides": {"cpus": "many"}},
     {"task": "missing.yaml"},
+    {"task": {"workdir": "nosuch"}},
 ):
     try:
         _sync_await(skystack.Cluster("a", **arguments).name.future())
@@ -58,6 +59,7 @@ def test_the_manuals_unit_test_passes_and_wrong_arguments_are_named(user):
         "a: envs.BUCKET: expected text, a number, a list or a map, not object.",
         "a: overrides: cpus: ...",
         "a: missing.yaml: ...",
+        "a: task: workdir: ...nosuch is not a folder.",
     ]
     printed = user.run(sys.executable, "-u", "-c", script).stdout
     assert (manual.missing(shown, printed), "hunter2" in printed) == ([], False), printed

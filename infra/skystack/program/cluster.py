@@ -197,7 +197,11 @@ def _settings(answer: Answer, user: providers.UserSettings, *, wait: bool) -> Se
 
 def _without_resources(request: Request) -> dict[str, Any]:
     """Checks the task, and returns outputs of the right shape, where no plugin answers: under Pulumi's mocks."""
-    task = request.read_task()
+    from skystack.compiler.compile import stored_workdir
+    from skystack.compiler.project import Project
+
+    task, folder = request.read_task(), Path(request.folder)
+    stored_workdir(task, Project.around(folder, pulumi.get_project()), folder)
     name = request.text("cluster_name") or f"{request.names[0]}-{pulumi.get_stack()}"
     # Nothing ever has a name under .invalid.
     hosts = [f"node-{rank}.{name}.invalid" for rank in range(task.num_nodes)]

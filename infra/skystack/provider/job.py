@@ -12,7 +12,7 @@ from skystack.errors import SkystackError
 from skystack.node_setup import stack_job
 from skystack.node_setup.prepare import refresh
 from skystack.provider.deployment import Deployment, compare_with_head
-from skystack.provider.runtime import check_nodes_are_up
+from skystack.provider.runtime import check_nodes_are_up, warn_if_stopped
 from skystack.system import parallel
 from skystack.system.reporting import Reporter
 
@@ -32,6 +32,8 @@ class Job(Handler):
             reporter.warn(f"An earlier update has submitted this as job {found.record.job_id}, so it is not repeated.")
         elif changed:
             stack_job.warn_of_end(found, reporter)
+        if changed and not found and inputs.get("cluster"):
+            warn_if_stopped(inputs["cluster"], inputs["nodes"], reporter)
         return Change(changed)
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:

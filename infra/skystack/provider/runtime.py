@@ -1,6 +1,7 @@
 """The Runtime: the agent, the mounts, setup and a stack's workdir. What it needs to do is for the nodes to say."""
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from skystack.clouds import registry
 from skystack.clouds.handler import Change, Handler, Properties
@@ -42,6 +43,8 @@ class Runtime(Handler):
         stack_changes = _stack_changes(state, inputs, reporter) if "workdir" in inputs else []
         if changed := [key for key in COMPARED if inputs.get(key) != state.get(key)]:
             changed += ["runtime"] if inputs["runtime"] != state["runtime"] else []
+            if inputs["declared"]:
+                warn_if_stopped(state["cluster"], inputs["nodes"], reporter)
             return _change_from_state(changed + stack_changes, state, inputs, reporter)
         # A refresh asks with the stored inputs, which may be those of 0.1.0.
         if inputs.get("forceSetup"):
@@ -136,6 +139,14 @@ def _describe_problem(cluster: ClusterRef, node: Node) -> str:
     if node.state in ABSENT:
         return f"{health.describe(node)}, with its disk. `pulumi up --refresh` makes a blank one."
     return f"{health.describe(node)}."
+
+
+def warn_if_stopped(stored: Properties, node_ids: Collection[str | None] | None, reporter: Reporter) -> None:
+    """Warns that a change cannot be made while one of these nodes is stopped."""
+    cluster = ClusterRef.from_json(stored)
+    with suppress(CloudError):
+        if any(node.id in (node_ids or ()) and node.state in DOWN for node in health.list_nodes(cluster, [])):
+            reporter.warn(f"{cluster.name} is stopped, so this change fails until `skystack start {cluster.name}`.")
 
 
 def check_nodes_are_up(cluster: ClusterRef, nodes: Collection[Node]) -> None:
