@@ -133,6 +133,7 @@ def test_no_node_is_replaced_without_consent_to_that_very_change(team):
     for command in ["preview"], UP:
         assert "zone a -> b" in team.pulumi(*command, code="fails").text
     assert (team.node_folders(), team.status()["status"]) == ([first], "UP")
+    assert team.status("--refresh")["infra"] == "local/r/a"
 
     team.sky("compile", TASK, "--replace")
     assert "replace" in planned(team)["node-0"]

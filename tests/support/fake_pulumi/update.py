@@ -16,8 +16,8 @@ from support.fake_pulumi.backend import PulumiError, map_secrets
 PENDING = {"create": "creating", "update": "updating", "delete": "deleting"}
 
 
-class StepFailed(Exception):
-    pass
+class StepFailed(BaseException):
+    """Passes through the program uncaught, since the real SDK raises no step's failure where it is declared."""
 
 
 def _abort(code, message):
