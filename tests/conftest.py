@@ -4,6 +4,7 @@ import os
 import pytest
 
 from skystack_agent import processes
+from support import preload
 from support.gpus import fake_nvidia_smi
 from support.user import NOWHERE, User
 
@@ -72,6 +73,8 @@ def _own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("https_proxy", NOWHERE)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     monkeypatch.chdir(inside / "work")
+    yield
+    preload.restart_dead_servers()
 
 
 @pytest.fixture

@@ -36,5 +36,5 @@ def test_a_setup_that_finds_no_release_for_its_python_is_told_how_to_name_anothe
 
     monkeypatch.setattr(index, "update", lambda *_, **__: None)
     with pytest.raises(SetupFailedError) as failure:
-        prepare._run_setup(SimpleNamespace(id="id"), SimpleNamespace(setup=fail), request(""), SILENT)
+        prepare._run_setup(SimpleNamespace(id="id", program=""), SimpleNamespace(setup=fail), request(""), SILENT)
     assert ("SKYSTACK_PYTHON" in str(failure.value)) == has_advice

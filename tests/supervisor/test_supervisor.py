@@ -181,7 +181,10 @@ def test_a_broken_controller_neither_stops_the_others_nor_keeps_the_supervisor(m
     monkeypatch.setattr(startup, "ensure_running", str)
     monkeypatch.setitem(controller.CONTROLLERS, "broken", controller.Entry("no_such_module:Controller", "."))
     watch("count", file="calls", until=2)
-    daemon.Supervisor().serve()
+    with startup.lock_file() as lock:
+        # Or a worker that ends would start a second supervisor.
+        assert startup.try_lock(lock)
+        daemon.Supervisor().serve()
     assert len(lines("calls")) == 2
     assert capfd.readouterr().err.count("No module named 'no_such_module'") == 1
 

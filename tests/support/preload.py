@@ -19,6 +19,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -35,34 +36,51 @@ COMMON = "yaml cryptography.hazmat.primitives.serialization importlib.metadata s
 # Every module of skystack's other packages is preloaded.
 NOT_WHOLE = ("clouds", "program", "provider")
 CLONE_NEWNET = 0x40000000
+_servers = {}
 
 
 @cache
+def _folder(kind):
+    return tempfile.TemporaryDirectory(prefix="skystack-tests-")
+
+
 def _start_server(kind):
-    """Returns the server's folder and its process. Both last as long as this process."""
-    folder = tempfile.TemporaryDirectory(prefix="skystack-tests-")
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind(f"{folder.name}/socket")
+    """Starts a server that lasts as long as this process."""
+    folder = Path(_folder(kind).name)
+    (folder / "socket").unlink(missing_ok=True)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener, open(folder / "log", "w") as log:
+        listener.bind(f"{folder}/socket")
         listener.listen(64)
         tests = str(Path(__file__).parents[1])
         program = f"import sys; sys.path.append({tests!r}); from support import preload; preload.main(*sys.argv[1:])"
-        server = subprocess.Popen(
+        _servers[kind] = subprocess.Popen(
             [sys.executable, "-P", "-c", program, kind, str(listener.fileno())],
-            env={"LANG": "C.UTF-8", "HOME": folder.name, "GRPC_ENABLE_FORK_SUPPORT": "0"},
+            env={"LANG": "C.UTF-8", "HOME": str(folder), "GRPC_ENABLE_FORK_SUPPORT": "0"},
             cwd="/",
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
+            stderr=log,
             pass_fds=[listener.fileno()],
             start_new_session=True,
         )
-    return folder, server
+
+
+def restart_dead_servers():
+    """Keeps a test that has ended a server from failing all later ones, and says so."""
+    for kind, server in list(_servers.items()):
+        if server.poll() is not None:
+            said = Path(_folder(kind).name, "log").read_text()
+            warnings.warn(f"The preloaded {kind} server ended with {server.returncode}. {said}", stacklevel=1)
+            _start_server(kind)
 
 
 def python(kind):
     """Returns a command that takes Python's place for this kind of program."""
     if not hasattr(os, "pidfd_open"):
         return [sys.executable]
-    return [sys.executable, "-I", "-S", preload_client.__file__, f"{_start_server(kind)[0].name}/socket"]
+    if kind not in _servers:
+        _start_server(kind)
+    return [sys.executable, "-I", "-S", preload_client.__file__, f"{_folder(kind).name}/socket"]
 
 
 def main(kind, listener):

@@ -113,7 +113,7 @@ def test_consent_to_replace_lasts_until_the_new_nodes_are_handed_over(monkeypatc
         "Guard": {"revision": 2, "machines": encode(compiled(deployed).machines)},
         "Runtime": {"revision": revision, "nodes": []},
     }
-    state = State({"resources": [{"type": f"skystack:index:{k}", "outputs": v} for k, v in outputs.items()]})
+    state = State({"resources": [{"type": f"skystack:index:{k}", "urn": k, "outputs": v} for k, v in outputs.items()]})
     monkeypatch.setattr(Stack, "state", lambda _: state)
     spec = compiled("cpus: 8")
     consent = consent_for(compiled("cpus: 2").machines, spec.machines)

@@ -92,7 +92,7 @@ def test_a_host_that_cannot_be_asked_is_unknown_and_its_node_outlasts_a_reboot(u
     assert f"unknown: {user.own}/config.yaml: the pool lab has no host {host.address}" in reason()
     pool.configure([host.address])
     host.run("cp /etc/machine-id /run/id; umount /etc/machine-id; echo other > /etc/machine-id")
-    assert "another machine" in reason()
+    assert "not the machine and login" in reason()
     host.run("cat /run/id > /etc/machine-id; systemctl stop ssh")
     hang_up(host)
     assert "does not answer" in user.sky("down", "dev", "-y", code=123).stderr
