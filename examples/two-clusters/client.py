@@ -4,7 +4,7 @@ import os
 import time
 from urllib.request import urlopen
 
-for seconds_left in reversed(range(60)):
+for seconds_left in reversed(range(300)):
     try:
         page = urlopen(f"http://{os.environ['SERVER']}").read().decode().strip()
         break

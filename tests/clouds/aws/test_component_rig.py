@@ -4,6 +4,7 @@ import signal
 
 from support.aws_tasks import tags
 from support.programs import Program
+from support.waiting import eventually
 
 
 def instances(aws):
@@ -20,7 +21,8 @@ def test_a_program_from_a_killed_create_to_an_empty_account(user, aws, catalog):
 
     held = aws.hold("RunInstances")
     with program.start_up() as killed:
-        assert held.reached.wait(200)
+        eventually(lambda: held.reached.is_set() or killed.poll() is not None, timeout=200)
+        assert held.reached.is_set(), killed.communicate()
         killed.send_signal(signal.SIGKILL)
     held.lift()
     orphan = instances(aws)["server-dev"]["InstanceId"]
