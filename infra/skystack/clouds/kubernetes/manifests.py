@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from skystack.clouds import cluster_tags
+from skystack.clouds.common.boot_script import HANDOVER_TIMEOUT
 from skystack.clouds.common.settings import named_identity
 from skystack.clouds.kubernetes import gpus, on_node, pod_config, settings, volumes
 from skystack.clouds.kubernetes.api import Json
@@ -17,8 +18,6 @@ from skystack_agent.node import BOOT_VARIABLE
 
 DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
 RANK = cluster_tags.PREFIX + "rank"
-# Seconds, beyond the idle time, for a client to reach a new node and hand autostop to the agent.
-HANDOVER = 1800
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # The second is the taint that Microsoft's guide gives to a pool of GPUs.
 GPU_TOLERATIONS = (
@@ -177,7 +176,7 @@ def _container(machines: Machines, plan: PodPlan, deadline: str, autostop: Autos
         asked["ephemeral-storage"] = f"{machines.disk_size}Gi"
     # CUDA's images ask for every GPU of the host, and would get them.
     variables = {BOOT_VARIABLE: plan.name} | ({} if limits else {"NVIDIA_VISIBLE_DEVICES": "none"})
-    handover = round(autostop.idle_minutes * 60) + HANDOVER if autostop else 0
+    handover = round(autostop.idle_minutes * 60) + HANDOVER_TIMEOUT if autostop else 0
     entry = [
         script("entry.sh"),
         "skystack",
