@@ -48,8 +48,10 @@ def test_autostop_waits_for_a_login_and_keeps_the_disk_and_the_lifetime_does_not
     assert statement["Action"] == ["ec2:StopInstances", "ec2:TerminateInstances"]
     assert statement["Condition"] == {"StringEquals": {"aws:ResourceTag/skystack-id": cluster["id"]}}
 
-    user.sky("stop", "dev", "-y")
-    eventually(lambda: state_of(aws) == ["stopped"])
+    # A shutdown is set to terminate it, and a user's own keeps the disk all the same.
+    user.sky("ssh", "dev", "sudo shutdown -h now", code=None)
+    eventually(lambda: state_of(aws) in (["stopped"], []), timeout=90, pause=0.2)
+    assert state_of(aws) == ["stopped"]
     user.sky("start", "dev", "-y")
     home = vm.root / "home/ubuntu"
     with user.start(user.skystack, "ssh", "dev", "touch in; until [ -e out ]; do sleep 0.1; done; touch left") as login:
@@ -66,7 +68,7 @@ def test_autostop_waits_for_a_login_and_keeps_the_disk_and_the_lifetime_does_not
     instance = aws.instance(cluster["nodes"][0]["id"])
     old, new = str(cluster["deadline"]).encode(), str(int(time.time())).encode()
     instance.user_data = base64.b64encode(base64.b64decode(str(instance.user_data)).replace(old, new)).decode()
-    for file in vm.root / "etc/systemd/system/skystack-lifetime.service", *vm.root.glob("var/lib/cloud/instances/*/*"):
+    for file in *vm.root.glob("etc/systemd/system/skystack-*"), *vm.root.glob("var/lib/cloud/instances/*/*"):
         if file.is_file():
             file.write_bytes(file.read_bytes().replace(old, new))
     aws.client("ec2").start_instances(InstanceIds=[instance.id])
@@ -103,6 +105,22 @@ def test_a_power_user_gets_nodes_without_a_role_and_autostop_by_a_weaker_means(u
     assert "idle, stop in" in user.sky("status").stdout
     eventually(lambda: state_of(aws) == ["stopped"], timeout=120)
     assert (calls(aws, "CreateRole"), "IamInstanceProfile" in the_instance(aws)) == ([], False)
+    down(user, aws)
+
+
+@pytest.mark.long
+def test_a_node_that_may_not_stop_itself_refuses_a_poweroff_for_as_long_as_that_would_destroy_it(user, aws):
+    aws.allow_only(["ec2:*", "ssm:*", "sts:*", "servicequotas:*", "iam:ListRoles"])
+    user.task(resources=SMALL)
+    user.launch("-i", "1h", "--down")
+    for command in "poweroff", "shutdown -h now":
+        refusal = user.sky("ssh", "dev", f"sudo {command}", code=1).stderr
+        assert "would destroy this node and its disk, since the instance has no role's credentials: HTTP" in refusal
+    assert "--reboot" in user.sky("ssh", "dev", "sudo shutdown --help").stdout
+    user.sky("autostop", "dev", "--cancel")
+    user.sky("ssh", "dev", "sudo poweroff", code=None)
+    eventually(lambda: state_of(aws) in (["stopped"], []), timeout=90, pause=0.2)
+    assert state_of(aws) == ["stopped"]
     down(user, aws)
 
 

@@ -22,13 +22,15 @@ def role_of(instance: Instance) -> Role | None:
 
 
 def metadata(instance: Instance, method: str, path: str, headers: dict[str, str]) -> Answer:
-    """IMDSv2 alone, and only its credentials and the public address."""
+    """IMDSv2 alone, and only its credentials, the instance's id and the public address."""
     headers = {name.lower(): value for name, value in headers.items()}
     if path == "api/token":
         is_right = method == "PUT" and TTL in headers
         return Answer(200, {TTL: headers[TTL]}, TOKEN.encode()) if is_right else Answer(400, {}, b"")
     if headers.get("x-aws-ec2-metadata-token") != TOKEN:
         return Answer(401, {}, b"")
+    if path == "meta-data/instance-id":
+        return Answer(200, {}, instance.id.encode())
     if path == "meta-data/public-ipv4" and instance.public_ip:
         return Answer(200, {}, instance.public_ip.encode())
     if not (role := role_of(instance)) or path not in (ROLES, ROLES + role.name):

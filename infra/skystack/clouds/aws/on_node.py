@@ -6,6 +6,7 @@ import base64
 import hashlib
 import hmac
 import json
+import math
 import os
 import re
 import subprocess
@@ -20,6 +21,8 @@ from urllib.request import ProxyHandler, Request, build_opener, urlopen
 
 # Seconds. A new permission takes a while to hold everywhere.
 RETRY_TIMEOUT = 60
+# Stops the instance when somebody powers it off, if that would terminate it.
+DISK_GUARD_UNIT = "skystack-disk-guard.service"
 # By signing name: the first part of the host, the ending of the variable that overrides the URL, and the headers.
 SERVICES = {
     "ec2": ("ec2", "EC2", {"content-type": "application/x-www-form-urlencoded; charset=utf-8"}),
@@ -45,9 +48,14 @@ class NodeError(Exception):
 
 def shut_down(*, is_dry: bool) -> str | None:
     """Powers off, or with `is_dry` checks that it could. Returns why it has failed, if it has."""
-    words = ["--version"] if is_dry else ["poweroff", "-i"]
-    done = subprocess.run(["sudo", "-n", "systemctl", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if not is_dry:
+        as_root("systemctl", "stop", DISK_GUARD_UNIT)
+    done = as_root("systemctl", *(["--version"] if is_dry else ["poweroff", "-i"]))
     return f"`sudo systemctl` failed: {done.stderr.strip()}" if done.returncode else None
+
+
+def as_root(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(["sudo", "-n", *command], stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
 def require_active(unit: str) -> None:
@@ -125,6 +133,22 @@ def stop(region: str, instance: str, *, is_dry: bool) -> None:
             raise NodeError(f"AWS refuses ec2:StopInstances to the instance's role: {cause}") from error
 
 
+def keep_disk(region: str, instance: str, deadline: str) -> None:
+    """Turns a shutdown that is under way into a stop, unless it is the lifetime's. AWS goes by what it heard first."""
+    # An image of the disk has the guard too.
+    if time.time() < (int(deadline) or math.inf) and metadata("instance-id") == instance:
+        stop(region, instance, is_dry=False)
+
+
+def refuse_unless_disk_is_kept(region: str, instance: str) -> None:
+    try:
+        if metadata("instance-id") == instance:
+            stop(region, instance, is_dry=True)
+    except (NodeError, OSError) as error:
+        advice = "Use `skystack stop` or `skystack down`."
+        raise NodeError(f"Powering off would destroy this node and its disk, since {error}. {advice}") from error
+
+
 def release(region: str, address: str) -> None:
     """Gives up the node's Elastic IP, and with it the way to AWS. So a call that gets no answer may have worked."""
     # The node is about to go, so a slow metadata service must not cost it this only chance.
@@ -156,6 +180,9 @@ def retry(attempt: Callable[[], Any], timeout: float = RETRY_TIMEOUT) -> Any:
 
 
 def main(is_dry: bool, argument: dict[str, Any]) -> None:
+    # A full disk must not keep autostop from being set, and without sudo nobody can power the node off.
+    if is_dry and argument.get("disk_guard"):
+        as_root("sh", "-c", argument["disk_guard"])
     if is_dry and argument["lifetime_unit"]:
         retry(lambda: require_active(argument["lifetime_unit"]))
     if argument["means"] == "api":
@@ -175,6 +202,10 @@ if __name__ == "__main__":
             print(registry_login(**json.loads(sys.argv[2])))
         elif sys.argv[1] == "release":
             release(*sys.argv[2:])
+        elif sys.argv[1] == "keep-disk":
+            keep_disk(*sys.argv[2:])
+        elif sys.argv[1] == "may-power-off":
+            refuse_unless_disk_is_kept(*sys.argv[2:])
         else:
             main(sys.argv[1] == "check", json.loads(sys.argv[2]))
     except NodeError as failure:

@@ -1,7 +1,8 @@
 """How an instance comes to stop or terminate itself.
 
 A guest's shutdown needs no credentials, and does one of the two. Where it terminates, a node needs the API to
-stop: with a lifetime and an autostop that stops, or to keep unsaved files. It also needs it to release an Elastic IP.
+stop: for an autostop that stops, to keep unsaved files, and when somebody powers it off. It also needs it to release an
+Elastic IP.
 """
 
 import json
@@ -12,10 +13,13 @@ from collections.abc import Sequence
 from skystack.clouds import cluster_tags
 from skystack.clouds.aws import permissions, tags
 from skystack.clouds.aws.api import AwsError, Json, Service
+from skystack.clouds.aws.on_node import DISK_GUARD_UNIT
 from skystack.clouds.base import WhenIdle
 from skystack.clouds.common import boot_script
 from skystack.clouds.model import ClusterRef, SelfStopProgram
 from skystack.errors import CannotDestroyError, CloudError
+from skystack.system import templates
+from skystack_agent.host.daemons import MOUNTS
 
 POLICY = "skystack-autostop"
 ATTRIBUTE = "instanceInitiatedShutdownBehavior"
@@ -38,9 +42,9 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
     may_stop_instead = bool(shutdown) and when_idle == "down"
     # A named profile's permissions are its owner's business. The node finds out whether they will do.
     is_permitted = bool(profile)
-    has_or_needs_policy = cluster.deadline or address or may_stop_instead or shutdown == "terminate"
-    if has_or_needs_policy and tags.iam_path(cluster.id) in profile:
-        stops = needs_api or may_stop_instead
+    has_own_role = tags.iam_path(cluster.id) in profile
+    if has_own_role and (cluster.deadline or address or may_stop_instead or shutdown == "terminate"):
+        stops = needs_api or bool(shutdown and terminates)
         statements = policy_statements(cluster.id, stops=stops, releases=bool(address) and terminates)
         is_permitted = _set_role_policy(cluster.id, statements)
     warning = None
@@ -48,7 +52,7 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
         terminates = needs_api = False
         warning = (
             f"At the end of its lifetime {cluster.name} will only stop, since its nodes may not call AWS and a "
-            "shutdown is set to stop them for autostop. Its disks then bill until `skystack down` or `sweep`."
+            "shutdown is set to stop them for autostop. This machine then destroys them, once it is online."
         )
     if address and terminates and not is_permitted:
         warning = (
@@ -69,9 +73,29 @@ def prepare(cluster: ClusterRef, region: str, instance: Json, when_idle: WhenIdl
         "address": address if when_idle == "down" else None,
         "warning": warning,
         "lifetime_only_stops": only_stops,
+        "may_lack_right_to_stop": not has_own_role,
     }
     to_stop = argument | {"means": "api"} if may_stop_instead and is_permitted else None
+    if shutdown:
+        argument |= {"disk_guard": disk_guard(region, node_id, cluster.deadline, is_wanted=terminates)}
     return SelfStopProgram(boot_script.node_program("aws"), argument, to_stop)
+
+
+def disk_guard(region: str, node_id: str, deadline: int | None, *, is_wanted: bool) -> str:
+    """Returns the script that installs or removes the guard against `sudo poweroff`.
+
+    With it, a node that may call AWS stops when it is powered off, and on any other the usual commands refuse.
+    """
+    return templates.render(
+        "clouds/aws/templates/disk_guard.sh.j2",
+        program=boot_script.node_program("aws") if is_wanted else "",
+        folder="/usr/local/lib/skystack",
+        unit=DISK_GUARD_UNIT,
+        buckets_unit=MOUNTS.unit,
+        region=region,
+        instance=node_id,
+        deadline=deadline or 0,
+    )
 
 
 def policy_statements(cluster_id: str, *, stops: bool, releases: bool) -> list[Json]:
