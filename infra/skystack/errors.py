@@ -202,4 +202,4 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 class UnfetchedError(UnsavedError):
-    """A job's `--download` has failed and may yet succeed, so its cluster was left running."""
+    """A job's `--download` has failed and may yet succeed, so its cluster was kept."""

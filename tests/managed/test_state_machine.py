@@ -7,7 +7,7 @@ import pytest
 
 from skystack.managed import controller, events, state_machine
 from skystack.managed.events import Cancelled, Crashed, LaunchFailed, LaunchStarted, Observed, Queued, Ready, Removed
-from skystack.managed.record import JobRecord, Pace, Phase, Stage
+from skystack.managed.record import Download, JobRecord, Pace, Phase, Stage
 from skystack.task.model import JobRecovery
 
 IDLE = 1800
@@ -232,3 +232,24 @@ def test_only_jobs_with_the_same_access_and_account_share_a_listing():
     running = after(new(), *START)
     jobs = [running, running, replace(running, access="other"), replace(running, account="aws 2"), new()]
     assert sorted(map(len, controller.poll_groups(jobs).values())) == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("hours", "minutes_waited"), [(0, 63), (4, 255), (100, 1023)])
+def test_a_cluster_that_cannot_stop_waits_for_a_failing_download_about_as_long_as_its_job_ran(hours, minutes_waited):
+    job = after(replace(new(), download=Download({"out": "/out"})), *START)
+    job, waited = after(job, LIVE, DONE, now=100 + hours * 3600), 0
+    while job.is_saving:
+        job = after(job, events.Saved(errors=("full",), can_retry=True), now=0)
+        waited += job.not_before
+    assert (waited / 60, job.download_errors) == (minutes_waited, ["full"])
+
+
+def test_a_cluster_that_can_stop_keeps_a_failing_download_until_the_user_gives_it_up():
+    failure = events.Saved(errors=("full",), can_retry=True, can_stop=True)
+    job = after(replace(new(), download=Download({"out": "/out"})), *START, DONE, *[failure] * 100, now=0)
+    # A group cancels its members by itself.
+    job = after(job, Cancelled())
+    assert (job.is_download_stuck, job.not_before) == (True, 24 * 3600)
+    assert after(job, events.DownloadHurried()).not_before == 0
+    job = after(job, events.DownloadGivenUp(), CLEARED, RELEASED)
+    assert (job.status, job.download_errors) == ("SUCCEEDED", ["full"])

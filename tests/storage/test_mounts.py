@@ -3,7 +3,9 @@
 import pytest
 
 from skystack_agent.buckets import fuse
+from support.downloads import contents
 from support.gangs import offline
+from support.managed import hurry
 from support.user import count
 from support.waiting import eventually
 
@@ -11,7 +13,8 @@ WAIT = "until test -e ~/go; do sleep 0.05; done"
 
 
 def mounted(user):
-    return sorted(point.rpartition("/")[2] for _, _, point in fuse.mounts_of("self") if str(user.base) in point)
+    points = (point for _, _, point in fuse.mounts_of("self") if str(user.base) in point)
+    return sorted(point.rpartition("/")[2].partition("-")[0] for point in points)
 
 
 def test_a_launched_cluster_uses_its_buckets_and_takes_only_its_own_with_it(user, s3):
@@ -178,3 +181,47 @@ def test_every_node_mounts_and_a_worker_saves_its_writes_before_it_is_removed(us
     user.task(num_nodes=1, **task)
     user.launch("--replace")
     assert (s3.files("runs")["late"], mounted(user), worker.exists()) == ("late", ["c"], False)
+
+
+def test_removing_skystacks_home_leaves_a_mounted_bucket_whole(user, s3):
+    s3.connect(user)
+    s3.make("data", {"a": "theirs"})
+    bucket = {"source": "s3://data"}
+    user.task(file_mounts={"/data": bucket, "~/data": bucket, "out": bucket}, run="cat /data/a ~/data/a out/a")
+    assert "theirs" * 3 in user.launch().stdout
+    # Its link is no obstacle to a download.
+    user.sky("cp", "dev:~/sky_workdir/", "all")
+    assert (user.cwd / "all/out/a").read_text() == "theirs"
+    user.run("rm", "-r", user.own)
+    assert s3.files("data") == {"a": "theirs"}
+    eventually(lambda: not (mounted(user) or user.processes()), pause=0.2)
+
+
+def test_a_job_that_puts_a_folder_in_place_of_its_mount_fails_and_loses_nothing(user, s3):
+    s3.connect(user)
+    user.write("work/out/old", "the workdir's")
+    user.task(workdir="work", run="true")
+    user.launch()
+    user.task(workdir="work", file_mounts={"out": {"name": "runs"}}, run="rm -r out; mkdir out; echo x > out/model")
+    assert "the mount of s3://runs at ~/sky_workdir/out broke" in user.launch(code=100).text
+    user.sky("exec", "dev", "cp out.kept-*/model out/")
+    assert s3.files("runs") == {"model": "x\n"}
+
+    user.task(workdir="work", run="cat out/*")
+    assert "the workdir's" in user.launch().stdout
+    user.sky("down", "dev", "-y")
+    assert (user.remains(), (user.home / ".mounted-buckets").exists()) == ([], False)
+
+
+def test_a_managed_jobs_refused_writes_are_copied_here_and_its_cluster_goes(user, s3):
+    s3.connect(user)
+    hurry(user)
+    user.env["SKYSTACK_FLUSH_TIMEOUT"] = "1"
+    s3.make("runs")
+    s3.refuses_writes = True
+    user.task(file_mounts={"~/c": {"source": "s3://runs/today"}}, run="echo model > ~/c/last")
+    assert user.json("jobs", "launch", "task.yaml", "-y", code=100)["status"] == "FAILED"
+    (folder,) = (user.own / "rescued").iterdir()
+    assert contents(folder) == {"runs/today/last": "model\n"}
+    assert f"They are saved in {folder}" in user.sky("status").stderr
+    assert user.remains() == []

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -85,13 +86,36 @@ def test_a_lifetime_cannot_change_and_a_node_past_it_is_gone_at_its_next_boot(us
     eventually(lambda: not user.node_folders())
 
 
-def test_a_cluster_that_expires_while_stopped_is_kept_for_sweep_and_live_ones_are_never_swept(user, clock):
+@pytest.mark.parametrize("is_noticed_late", [False, True], ids=["stop", "from inside"])
+def test_a_cluster_that_expires_while_stopped_loses_its_disks(user, clock, is_noticed_late):
+    user.env["SKYSTACK_WATCH_INTERVAL"] = "0.2"
+    user.task()
+    user.launch("--ttl", "1h")
+    if is_noticed_late:
+        (user.node_folders()[0] / "wish").write_text("stop")
+        eventually(lambda: is_stopped(user))
+        clock(7200)
+        assert "lifetime ended" in user.status("dev")["reason"]
+    else:
+        assert "its disks are destroyed at" in user.sky("stop", "dev", "-y").stderr
+        time.sleep(2)
+        assert user.status()["status"] == "STOPPED"
+        # The watch keeps the environment of `stop`, so the deadline is moved in place of the clock.
+        move = "from skystack.clusters import index; from dataclasses import replace; c = index.get('dev').cluster"
+        user.run(sys.executable, "-c", f"{move}; index.update(c.id, cluster=replace(c, deadline=c.created_at))")
+    eventually(lambda: not (user.node_folders() or user.processes()), pause=0.2)
+    user.sky("down", "dev", "-y")
+    assert user.remains() == []
+
+
+def test_sweep_takes_a_cluster_that_has_expired_while_stopped_and_never_a_live_one(user, clock):
     user.task(resources={"infra": "local/disk.2/a"})
     user.launch("--ttl", "1h")
     user.sky("launch", "task.yaml", "-c", "keeper", "-y")
     user.sky("stop", "dev", "-y")
+    # As if this machine had been lost.
+    shutil.rmtree(user.own / "supervisor/watches")
     clock(7200)
-    assert "lifetime ended" in user.status("dev")["reason"]
     assert "has ended" in user.sky("start", "dev", "-y", code=1).stderr
     assert "--replace" in user.launch(code=1).stderr
 
@@ -106,7 +130,8 @@ def test_a_cluster_that_expires_while_stopped_is_kept_for_sweep_and_live_ones_ar
     assert [folder.name.partition("-")[0] for folder in user.node_folders()] == [kept["id"]]
     user.sky("sweep", "-y", "--also", "0123456789ab", code=2)
     user.sky("sweep", "-y", "--also", kept["id"])
-    assert (user.node_folders(), user.processes()) == ([], [])
+    assert user.node_folders() == []
+    eventually(lambda: not user.processes())
 
 
 def test_sweep_takes_a_node_whose_create_was_killed_before_it_booted(user):

@@ -3,6 +3,8 @@
 import os
 import signal
 
+import pytest
+
 from support.downloads import contents
 from support.managed import gate, hurry, nothing_is_left, reaches, said, stored
 from support.waiting import eventually
@@ -44,15 +46,49 @@ def test_launch_and_exec_fetch_whoever_is_there_at_the_end(user):
     assert user.remains() == []
 
 
-def test_a_download_that_keeps_failing_holds_the_teardown_for_a_while_and_is_reported(user):
-    user.env["SKYSTACK_RETRY_INTERVAL"] = "600"
-    # The job itself takes away both the destination and the folder for rescues.
-    user.task(run=f"{WRITE}; touch {user.cwd}/to {user.own}/rescued")
-    assert "is left running" in user.launch("--down", "--download", "out:to", code=1).stderr
+def spoiling(user):
+    """A job that takes away both its download's destination and the folder for rescues."""
+    return f"{WRITE}; touch {user.cwd}/to {user.own}/rescued"
+
+
+def test_a_download_that_keeps_failing_is_reported_and_its_files_outlast_down_and_stop(user):
+    user.env["SKYSTACK_RETRY_INTERVAL"] = "0.05"
+    user.task(run=spoiling(user))
+    assert "is kept for these files" in user.launch("--down", "--download", "out:to", code=1).stderr
+    assert "It is tried again" in eventually(lambda: user.sky("status").stderr, pause=0.5)
     assert "--discard-unsaved" in user.sky("down", "dev", "-y", code=123).stderr
+    assert "`skystack start dev` fetches them" in user.sky("stop", "dev", "-y").stderr
+    assert "dev has stopped" in user.sky("down", "dev", "-y", code=123).stderr
     (user.cwd / "to").unlink()
-    user.sky("down", "dev", "-y")
+    user.sky("start", "dev", "-y")
     assert contents(user.cwd / "to") == {"id": "1\n"}
+    user.sky("down", "dev", "-y")
+
+
+def test_the_variable_gives_up_a_download_as_the_flag_does(user):
+    user.env["SKYSTACK_RETRY_INTERVAL"] = "600"
+    user.task(run=spoiling(user))
+    user.launch("--download", "out:to", code=1)
+    user.sky("down", "dev", "-y", env={"SKYSTACK_DISCARD_UNSAVED": "1"})
+    eventually(lambda: user.remains() == [], pause=0.2)
+
+
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_managed_jobs_cluster_stops_with_a_download_that_keeps_failing(user, is_mended):
+    hurry(user)
+    user.env["SKYSTACK_RETRY_INTERVAL"] = "0.3"
+    user.task(run=spoiling(user))
+    job = user.json("jobs", "launch", "task.yaml", "-y", "--download", "out:to", code=101)
+    assert (job["status"], "`skystack jobs wait 1` tries now" in job["reason"]) == ("WINDING_DOWN", True)
+    eventually(lambda: user.status()["status"] == "STOPPED", pause=0.2)
+    if is_mended:
+        (user.cwd / "to").unlink()
+        user.sky("jobs", "wait", "1")
+        assert contents(user.cwd / "to") == {"id": "1\n"}
+    else:
+        (job,) = user.json("jobs", "cancel", "1", "-y")
+        assert (job["status"], "could not be fetched" in job["download_errors"][0]) == ("SUCCEEDED", True)
+    nothing_is_left(user)
 
 
 def test_a_managed_job_is_saved_before_its_teardown_and_run_again_if_its_node_goes_first(user):

@@ -47,6 +47,10 @@ class ClientStop(Feature):
         """Whether the cluster's nodes lack the right to end themselves. They need not exist yet."""
         return self.cloud.traits.needs_client(cluster)
 
+    def bills_when_powered_off(self, cluster: ClusterRef) -> bool:
+        """Whether a node that is shut down from inside bills on until the client stops it."""
+        return False
+
     def dependent(self, cluster: ClusterRef, nodes: Sequence[Node]) -> list[Node]:
         """Returns those of these nodes, all of which bill, that only the client can end."""
         return list(nodes) if self.is_needed(cluster) else []

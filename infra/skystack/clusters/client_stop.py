@@ -24,7 +24,7 @@ from skystack.system.reporting import SILENT, Reporter
 if TYPE_CHECKING:
     from skystack.clouds.common.idle_sign import Answer
 
-KIND = "client-stop"
+KIND, POWER_KIND = "client-stop", "power-off"
 # Seconds in which a node's autostop daemon notices that it has become busy.
 NOTICE_TIME = 2
 
@@ -212,6 +212,29 @@ def _stop_powered_off(record: Record) -> dict[str, NodeState]:
     for node in nodes:
         observer.stop(node.id)
     return {node.id: NodeState.STOPPING for node in nodes}
+
+
+def watch_power(cluster: ClusterRef) -> None:
+    """Has the supervisor watch running nodes that would bill on if somebody shut them down from inside."""
+    # Somebody who may not ask can still start the cluster.
+    with suppress(CloudError):
+        if _may_schedule(cluster) and _feature(cluster).bills_when_powered_off(cluster):
+            watching.add(POWER_KIND, cluster, f"{__name__}:check_power")
+
+
+def check_power(name: str, cluster_id: str) -> bool:
+    """Runs one check in a worker. Returns whether there is nothing left to watch."""
+    if not (record := index.get(name)) or record.cluster.id != cluster_id:
+        return True
+    if locks.holder_of(name):
+        return False
+    # A role may have come since. In a launch it is made beside the nodes.
+    if not _feature(record.cluster).bills_when_powered_off(record.cluster):
+        return True
+    nodes = tuple(registry.load(record.cluster.cloud).observer(record.cluster).nodes())
+    _stop_powered_off(replace(record, nodes=nodes))
+    # One listing may miss a node that runs.
+    return all(node.state in DOWN + ABSENT for node in nodes) and (bool(nodes) or _is_confirmed_down(record.cluster))
 
 
 def before_job(cluster: ClusterRef, nodes: Sequence[Node]) -> None:

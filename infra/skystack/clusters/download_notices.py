@@ -14,7 +14,11 @@ def _folder() -> tuple[str, ...]:
 
 
 def add(key: str, job: str, causes: Sequence[str]) -> None:
-    if errors := [f"The download of {job} failed: {cause}" for cause in causes]:
+    add_lines(key, [f"The download of {job} failed: {cause}" for cause in causes])
+
+
+def add_lines(key: str, errors: Sequence[str]) -> None:
+    if errors:
         home.write_atomically(home.folder(*_folder()) / f"{key}.failed", "\n".join(errors))
         with open(home.folder("downloads") / "failures.log", "a", errors="backslashreplace") as log:
             log.writelines(f"{durations.moment(time.time())}  {error}\n" for error in errors)

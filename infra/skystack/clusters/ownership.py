@@ -20,8 +20,8 @@ CONTROLLER_BASE = ".skystack-controller"
 CONTROLLER_RUN = f"{CONTROLLER_BASE}/code/run"
 # In a controller's home: its jobs' downloads, until their client has fetched them.
 STAGED = "managed/staged"
-# The exit codes of the script below if the controller has open jobs, or such downloads.
-HAS_JOBS, HAS_DOWNLOADS = 3, 4
+# The exit codes of the script below if the controller has open jobs, such downloads, or files with no other place.
+HAS_JOBS, HAS_DOWNLOADS, HAS_RESCUED = 3, 4, 5
 # It reads the database itself, since the controller may run any release.
 CHECK_FOR_JOBS = f"""\
 import glob, os, sqlite3, sys
@@ -31,6 +31,8 @@ for file, table in ("/managed/jobs.db", "jobs"), ("/replicas/replicas.db", "sets
         sys.exit({HAS_JOBS})
 if glob.glob(glob.escape(os.environ["SKYSTACK_HOME"]) + "/{STAGED}/*/*"):
     sys.exit({HAS_DOWNLOADS})
+if glob.glob(glob.escape(os.environ["SKYSTACK_HOME"]) + "/rescued/*/*"):
+    sys.exit({HAS_RESCUED})
 """
 # Seconds before each try to ask a controller. One that does not answer may be stopping by itself.
 RETRY_PAUSES = (0, 1, 2, 4)
@@ -146,7 +148,12 @@ def refuse_busy_controller(cluster: str, reporter: Reporter, *, loses_disk: bool
                 f"{cluster} holds downloads that have not reached the machine that launched their jobs. "
                 "Run `skystack jobs wait --all` there, or give them up with --discard-unsaved."
             )
-        if code in (0, HAS_DOWNLOADS):
+        if code == HAS_RESCUED and loses_disk:
+            raise InputError(
+                f"{cluster} holds files of its jobs that could not go to their place. Fetch them with `skystack cp "
+                f"{cluster}:~/{CONTROLLER_BASE}/home/rescued rescued`, and then add --discard-unsaved."
+            )
+        if code in (0, HAS_DOWNLOADS, HAS_RESCUED):
             return
         if code == HAS_JOBS:
             break
@@ -159,7 +166,7 @@ def refuse_busy_controller(cluster: str, reporter: Reporter, *, loses_disk: bool
 
 
 def _ask_for_jobs(cluster: str, reporter: Reporter) -> int:
-    """Returns HAS_JOBS, HAS_DOWNLOADS, 0 if it has neither, or another code if it does not answer.
+    """Returns HAS_JOBS, HAS_DOWNLOADS, HAS_RESCUED, 0 if it has none of them, or another code if it does not answer.
 
     The node's queue cannot tell, since it is empty after a reboot. Of one that does not run, only the downloads that
     this machine waits for are known.

@@ -108,13 +108,32 @@ def sweep_options(sweep: str) -> tuple[dict[str, str], int | None]:
 
 def count_unfinished(job_ids: list[int]) -> int:
     """Returns how many of the jobs may yet run, or are being torn down without an error so far."""
-    stuck = {job.id for job in database.active_jobs() if job.status is Status.FAILED_CONTROLLER}
+    jobs, now = database.active_jobs(), time.time()
+    stuck = {job.id for job in jobs if job.status is Status.FAILED_CONTROLLER}
+    stuck |= {job.shown_id for job in jobs if job.is_download_stuck and job.is_download_paused(now)}
     return len(set(database.open_ids()).intersection(job_ids) - stuck)
 
 
+def retry_downloads(job_ids: list[int]) -> None:
+    """Ends the pause of those of the jobs whose downloads have failed."""
+    from skystack.managed import events
+
+    for job in _with_failed_download(job_ids):
+        database.apply(job, events.DownloadHurried())
+
+
+def _with_failed_download(job_ids: list[int]) -> list[JobRecord]:
+    """Returns those among the jobs, and among the members of groups."""
+    return [job for job in database.active_jobs() if job.failed_saves and job.shown_id in job_ids]
+
+
 def cancel_jobs(job_ids: list[int]) -> None:
+    from skystack.managed import events
+
     for job in database.get_many(job_ids):
         _own(job)
+    for job in _with_failed_download(job_ids):
+        database.apply(job, events.DownloadGivenUp())
     database.cancel(job_ids)
 
 

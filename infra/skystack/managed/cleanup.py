@@ -6,10 +6,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 from skystack.clouds import buckets
-from skystack.clusters import connect, index, lookup, ownership
+from skystack.clusters import connect, health, index, lookup, ownership
 from skystack.clusters.ownership import Revocation
+from skystack.clusters.record import DOWN
 from skystack.engine import locks
-from skystack.errors import LockedError, SkystackError
+from skystack.errors import LockedError, SkystackError, UnfetchedError, UnsavedError
 from skystack.managed import (
     controller,
     database,
@@ -25,6 +26,7 @@ from skystack.managed import (
 from skystack.managed.record import JobRecord, Phase
 from skystack.provisioning import power
 from skystack.provisioning.teardown import tear_down
+from skystack.storage import rescue
 from skystack.system.reporting import SILENT, Reporter
 from skystack.task.buckets import Address, split_url
 from skystack.task.model import Pipeline, Storage
@@ -43,6 +45,7 @@ def clean_up(job: JobRecord) -> None:
             start_for_files(job, reporter)
             _cancel_on_node(job, reporter)
             if (job := downloads.save(job)).is_saving:
+                _stop_until_next_try(job, reporter)
                 return
             job = handover.save_output(job, reporter)
             _destroy_cluster(job, reporter)
@@ -93,8 +96,10 @@ def temporary_buckets(cluster: str, pipeline: Pipeline) -> Iterator[Address]:
 
 
 def start_for_files(job: JobRecord, reporter: Reporter) -> None:
-    """Starts a cluster that has stopped itself between its job's end and the fetching of its files."""
-    may_have_files = job.is_saving or handover.wanted_output(job)
+    """Starts a cluster that has stopped between its job's end and the fetching of its files."""
+    may_have_files = (job.is_saving and not job.is_download_paused(time.time())) or handover.wanted_output(job)
+    # The controller has stopped that one, without waiting for its idle time.
+    job = replace(job, idle_limit=0) if job.is_download_stuck else job
     if not (may_have_files and state_machine.may_have_timed_out(job, time.time())):
         return
     # An earlier try may have started some of its nodes.
@@ -104,6 +109,13 @@ def start_for_files(job: JobRecord, reporter: Reporter) -> None:
         index.update(record.cluster.id, nodes=nodes)
         with ExitStack() as sessions:
             connect.open_agents(record.cluster, nodes, reporter, sessions, may_be_booting=True)
+
+
+def _stop_until_next_try(job: JobRecord, reporter: Reporter) -> None:
+    if job.is_download_stuck and (record := index.get(job.cluster)) and not record.why_cannot_stop:
+        with lookup.locked(job.cluster, f"managed job {job.shown_id}", reporter):
+            power.stop_nodes(record, reporter)
+        reporter.note(f"{job.cluster} keeps the files, and is stopped until the next try.")
 
 
 def _cancel_on_node(job: JobRecord, reporter: Reporter) -> None:
@@ -128,8 +140,23 @@ def destroy(cluster: str, owner: str, reporter: Reporter, *, may_discard: bool) 
             raise SkystackError(f"{cluster} was purged, and nothing was verified. Its machines may still be running.")
         if revocation is Revocation.PURGED_STACK_ONLY:
             reporter.note(f"{cluster} was purged. Its machines are gone (verified).")
-        elif tear_down(cluster, reporter, may_discard=may_discard):
+        elif _tear_down_or_rescue(cluster, reporter, may_discard):
             reporter.note(f"{cluster} is gone (verified).")
+
+
+def _tear_down_or_rescue(cluster: str, reporter: Reporter, may_discard: bool) -> bool:
+    """Destroys the cluster. Writes that its buckets refuse are copied here, since nobody may be there to mend those."""
+    try:
+        return tear_down(cluster, reporter, may_discard=may_discard)
+    except UnfetchedError:
+        raise
+    except UnsavedError:
+        record = index.get(cluster)
+        # Only a running node can hand them over.
+        if not record or any(node.state in DOWN for node in health.with_current_nodes(record).nodes):
+            raise
+        rescue.copy_all(record, reporter)
+    return tear_down(cluster, reporter, may_discard=True)
 
 
 def _remove_files(job: JobRecord) -> None:

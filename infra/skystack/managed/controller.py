@@ -166,8 +166,10 @@ def followed_jobs(jobs: Iterable[JobRecord]) -> list[JobRecord]:
 
 def _cancel_revoked(jobs: list[JobRecord]) -> bool:
     """Cancels the jobs whose cluster `down` has destroyed. Returns whether there were any."""
-    revoked = [job for job in jobs if not job.outcome and ownership.revocation(job.cluster) is not None]
+    affected = (job for job in jobs if job.failed_saves or not job.outcome)
+    revoked = [job for job in affected if ownership.revocation(job.cluster) is not None]
     for job in revoked:
+        database.apply(job, events.DownloadGivenUp())
         database.apply(job, events.Cancelled("`skystack down` has destroyed its cluster."), any_attempt=True)
     return bool(revoked)
 

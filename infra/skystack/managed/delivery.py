@@ -26,6 +26,8 @@ FORMAT = 1
 WATCH = "delivery"
 # The watch looks once in this many of the controller's cycles.
 CYCLES = 3
+# After these, the files wait on the controller for a command to fetch them.
+MAX_UNATTENDED_TRIES = 6
 
 
 @contextmanager
@@ -93,9 +95,9 @@ def deliver(host: Host, reporter: Reporter, *, is_unattended: bool = False) -> b
             is_due = True
             if entries is None:
                 is_done = False
-            elif not (is_unattended and failures >= downloads.MAX_TRIES):
+            elif not (is_unattended and failures >= MAX_UNATTENDED_TRIES):
                 result = _deliver_job(host, int(job_id), known[token], entries, reporter)
-                if is_unattended and (not result.can_retry or failures + 1 == downloads.MAX_TRIES):
+                if is_unattended and (not result.can_retry or failures + 1 == MAX_UNATTENDED_TRIES):
                     download_notices.add(f"{token}-{int(job_id)}", f"managed job {int(job_id)}", result.errors)
                 is_due = result.can_retry
                 is_done &= not is_due

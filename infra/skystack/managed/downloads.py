@@ -28,7 +28,7 @@ def expect(job: JobRecord, record: Record, agent: Agent) -> None:
 
 def save(job: JobRecord) -> JobRecord:
     """Fetches the files of an attempt that has ended, if they are due. If it still `is_saving`, try again later."""
-    if not (job.download and job.is_saving) or (job.download.failed_saves and job.not_before > time.time()):
+    if not (job.download and job.is_saving) or job.is_download_paused(time.time()):
         return job
     record, observed = None, events.Observed(loss="it is gone")
     if known := index.get(job.runs_on):
@@ -54,6 +54,7 @@ def save(job: JobRecord) -> JobRecord:
         errors=tuple(error for error in result.errors if error not in result.missing.values()),
         missing=tuple(result.missing.values()),
         can_retry=result.can_retry and not observed.loss,
+        can_stop=bool(record and not (job.pool or record.why_cannot_stop)),
         loss=observed.loss if is_preempted and (result.can_retry or not has_node) else None,
     )
     return database.apply(job, saved)

@@ -132,8 +132,20 @@ class Saved:
     errors: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     can_retry: bool = False
+    # The cluster is the job's own, and could wait for the next try with its nodes stopped.
+    can_stop: bool = False
     # Which nodes were preempted before their files were fetched.
     loss: str | None = None
+
+
+@dataclass(frozen=True)
+class DownloadHurried:
+    """Somebody has begun to wait for the job, and may have mended what kept its files from being fetched."""
+
+
+@dataclass(frozen=True)
+class DownloadGivenUp:
+    """The user has cancelled a job whose download keeps failing, or has destroyed its cluster."""
 
 
 @dataclass(frozen=True)
@@ -183,6 +195,8 @@ Event = (
     | Paused
     | Cancelled
     | Saved
+    | DownloadHurried
+    | DownloadGivenUp
     | Delivered
     | Removed
     | NotRemoved

@@ -135,7 +135,7 @@ def save_output(job: JobRecord, reporter: Reporter) -> JobRecord:
             return job
         record, observed = poll.observe_nodes(record, None)
         if not observed.loss:
-            passing = copied.can_retry and job.failures < state_machine.MAX_FAILURES and errors
+            passing = copied.can_retry and job.failures < state_machine.max_tries_while_running(job) and errors
             if why := observed.unreachable or poll.why_unreachable(record, record.nodes) or passing:
                 raise SkystackError(f"The output of its last stage is not fetched yet. {why}")
             return database.apply(job, events.OutputMissing(f"Its output {errors}"))

@@ -164,6 +164,9 @@ def follow_job(
             if last_shown != (last_shown := (job.status, job.reason)):
                 reporter.note(f"Managed job {job.id} is {job.status}. {job.reason or ''}".strip())
                 changed_at = time.monotonic()
+            # The next try of its download may be a day away.
+            if job.download_errors and not host.call(api.count_unfinished, [job_id]):
+                return get_job(host, job_id)
             host.ensure_supervisor()
             reporter.idle()
             _pause(changed_at)
@@ -236,6 +239,7 @@ def wait_for_jobs(host: Host, job_ids: list[int], timeout: float | None, reporte
 
     began = time.monotonic()
     deadline, job_ids = began + (math.inf if timeout is None else timeout), list(dict.fromkeys(job_ids))
+    host.call(api.retry_downloads, job_ids)
     while (left := host.call(api.count_unfinished, job_ids)) and time.monotonic() < deadline:
         reporter.step(f"Waiting for {left} of {len(job_ids)} managed jobs")
         host.ensure_supervisor()

@@ -36,6 +36,8 @@ OPTIONAL = (
     "workers",
     "was_restarted",
 )
+# With pauses that double from a minute, these take half an hour.
+SAVES_BEFORE_STUCK = 6
 
 
 class Status(StrEnum):
@@ -267,6 +269,19 @@ class JobRecord:
         return bool(has_ended and self.download and self.download.attempt != self.attempt)
 
     @property
+    def failed_saves(self) -> int:
+        """How often the download that is due has failed."""
+        return self.download.failed_saves if self.download and self.is_saving else 0
+
+    @property
+    def is_download_stuck(self) -> bool:
+        """Whether that is so often that commands do not wait for the next try, and its cluster stops if it can."""
+        return self.failed_saves >= SAVES_BEFORE_STUCK
+
+    def is_download_paused(self, now: float) -> bool:
+        return bool(self.failed_saves) and self.not_before > now
+
+    @property
     def download_errors(self) -> list[str]:
         if not self.download:
             return []
@@ -300,7 +315,7 @@ class JobRecord:
             "stays": tuple(Stay(**stay) for stay in data.get("stays", ())),
             "group": _group(**data["group"]) if "group" in data else None,
             "admitted": tuple(data.get("admitted", ())),
-            "download": Download(**data["download"]) if "download" in data else None,
+            "download": _download(**data["download"]) if "download" in data else None,
             "pace": Pace(**data["pace"]),
             "phase": Phase(data["phase"]),
             "outcome": data["outcome"] and Status(data["outcome"]),
@@ -311,6 +326,10 @@ class JobRecord:
 
 def _group(delays: list[int | None], places: list[str], statuses: list[str], **rest: Any) -> GroupState:
     return GroupState(delays=tuple(delays), places=tuple(places), statuses=tuple(statuses), **rest)
+
+
+def _download(errors: Sequence[str] = (), retried: Sequence[str] = (), **rest: Any) -> Download:
+    return Download(errors=tuple(errors), retried=tuple(retried), **rest)
 
 
 def _recovery(recover_on_exit_codes: list[int], **rest: Any) -> JobRecovery:

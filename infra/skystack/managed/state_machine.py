@@ -6,18 +6,20 @@
 A cluster is left only by way of TEARDOWN, and that phase only once the cloud has verified it.
 """
 
+import math
 from dataclasses import replace
 
 from skystack.managed import events
 from skystack.managed.events import Event, Observed
 from skystack.managed.record import JobRecord, Phase, Status
+from skystack_agent.autostop.holds import download_hold
 from skystack_agent.database import CANCELLED, FAILED_DRIVER, LIVE, SUCCEEDED
 
 # Failures in a row after which a job is given up. One that has run has work to lose, and gets more.
 MAX_FAILURES, MAX_FAILURES_ONCE_STARTED = 3, 10
 MAX_CRASHES, MAX_EXPIRIES = 10, 3
-# Tries of a download, with doubling pauses, after which the cluster goes without it.
-MAX_FAILED_SAVES = 6
+# The longest pause between tries of a download, in retry intervals: by default a day.
+MAX_SAVE_BACKOFF = 1440
 # The longest pause between tries, in retry intervals.
 MAX_BACKOFF = 16
 # Seconds for which a cloud may list a node as running that is not. Kubernetes takes six minutes over a lost host.
@@ -77,12 +79,16 @@ def _next(job: JobRecord, event: Event, now: float) -> JobRecord:
             return replace(ended(job, Status.CANCELLED, cause), may_still_run=job.phase is Phase.WATCH)
         case Phase.TEARDOWN, events.Saved() as saved if job.is_saving:
             return _after_saving(job, saved, now)
+        case _, events.DownloadHurried() if job.failed_saves:
+            return replace(job, not_before=0)
+        case _, events.DownloadGivenUp() if job.download and job.failed_saves:
+            return _after_saving(job, events.Saved(errors=tuple(job.download.retried)), now)
         case _, events.Delivered(errors, can_retry) if state := job.download:
             if can_retry:
                 return replace(
                     job, download=replace(state, retried=errors, failed_deliveries=state.failed_deliveries + 1)
                 )
-            return replace(job, download=replace(state, retried=(), errors=[*dict.fromkeys([*state.errors, *errors])]))
+            return replace(job, download=replace(state, retried=(), errors=(*dict.fromkeys([*state.errors, *errors]),)))
         case Phase.TEARDOWN, events.Removed(Phase.TEARDOWN):
             failures = 0 if job.teardown_error else job.failures
             job = replace(job, teardown_error=None, may_still_run=False, failures=failures)
@@ -179,13 +185,21 @@ def _after_success(job: JobRecord) -> JobRecord:
     )
 
 
+def max_tries_while_running(job: JobRecord) -> int:
+    """Returns how many tries, with pauses that double from a minute, take about as long as a node waits for them."""
+    length = job.last_seen_live - (job.started_at or job.last_seen_live)
+    return 1 + round(math.log2(download_hold(length) / 60))
+
+
 def _after_saving(job: JobRecord, saved: events.Saved, now: float) -> JobRecord:
-    """Tries a failed download again for a while. A success whose files went with a preempted node is run again."""
+    """Tries a failed download again. A success whose files went with a preempted node is run again."""
     assert job.download
     failures = job.download.failed_saves + 1
-    if saved.can_retry and failures < MAX_FAILED_SAVES:
+    if saved.can_retry and (saved.can_stop or failures < max_tries_while_running(job)):
         state = replace(job.download, retried=saved.errors, failed_saves=failures)
-        return replace(job, download=state, not_before=now + job.pace.retry * 2 ** (failures - 1))
+        return replace(
+            job, download=state, not_before=now + job.pace.retry * min(2 ** (failures - 1), MAX_SAVE_BACKOFF)
+        )
     state = replace(job.download, attempt=job.attempt, retried=(), failed_saves=0)
     job = replace(job, download=state, not_before=0)
     if saved.loss and job.outcome in (None, Status.SUCCEEDED):
@@ -194,7 +208,7 @@ def _after_saving(job: JobRecord, saved: events.Saved, now: float) -> JobRecord:
             reason = f"Its cluster was lost before its files were saved: {saved.loss}."
             return _recovering(replace(job, outcome=None, stage=stage, was_ready=True), reason, None)
     missing = [one for one in saved.missing if state.missing is None or one in state.missing]
-    return replace(job, download=replace(state, errors=[*state.errors, *saved.errors], missing=missing))
+    return replace(job, download=replace(state, errors=(*state.errors, *saved.errors), missing=missing))
 
 
 def _after_loss(job: JobRecord, observed: Observed) -> JobRecord:

@@ -128,7 +128,8 @@ def _reason(job: JobRecord) -> str | None:
         how = f"ended as {status}" if code is None or status != "FAILED" else f"failed with exit code {code}"
         return f"It has {how}. The controller checks that this was no preemption."
     if not job.teardown_error:
-        again = "The download is tried again." if job.is_saving and job.download_errors else None
+        how = f"`skystack jobs wait {job.shown_id}` tries now, and `skystack jobs cancel {job.shown_id}` gives it up."
+        again = f"The download is tried again. {how}" if job.failed_saves else None
         return " ".join(filter(None, [job.reason, *job.download_errors, again])) or None
     again = "" if job.phase is Phase.DONE else " The controller keeps trying."
     return (

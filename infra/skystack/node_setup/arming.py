@@ -134,10 +134,14 @@ class _NodeArming:
             index.update(self._cluster.id, autostop=encode(autostop), only_stops=lesser)
             if record := index.get(self._cluster.name):
                 shared_autostop.publish(record)
-        if autostop and autostop.down:
+        if autostop or lesser:
             from skystack.clusters import leftovers
 
             leftovers.watch(self._cluster.name)
+        if _when_idle(autostop) == "down" and (stop_argument is None or argument.get("may_lack_right_to_stop")):
+            from skystack.storage import rescue
+
+            rescue.watch(self._cluster.name)
 
 
 def _change(cluster: ClusterRef, nodes: Sequence[_NodeArming], autostop: Autostop | None, reporter: Reporter) -> None:

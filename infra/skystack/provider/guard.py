@@ -22,7 +22,7 @@ from skystack.errors import CloudError, SkystackError
 from skystack.node_setup import stack_job
 from skystack.provider import head_start
 from skystack.provider.deployment import serving_since, state_for_diff, state_now, stored_inputs
-from skystack.storage import flush
+from skystack.storage import flush, rescue
 from skystack.system.reporting import Reporter
 
 
@@ -95,7 +95,8 @@ class Guard(Handler):
         quiet_for = time.monotonic() - serving_since()
         verify(cluster, Goal.NODES_GONE, reporter, may_be_new=not os.environ.get(SETTLED_VARIABLE), quiet_for=quiet_for)
         client_stop.unwatch(cluster)
-        watching.remove(leftovers.KIND, cluster)
+        for kind in client_stop.POWER_KIND, leftovers.KIND, rescue.KIND:
+            watching.remove(kind, cluster)
 
 
 def _record_machines(

@@ -1,12 +1,12 @@
 """`--download`: fetches a job's files when it ends, even if the command that asked is gone by then.
 
 Each download that is due has a file in `downloads/`. Whoever comes first fetches it: the command that follows the job,
-a watch, or a teardown. A failure leaves a notice there, which that command or the next `status` shows.
+a watch, or a teardown. A failure leaves a notice there, which that command or the next `status` shows. While another
+try may help, the download stays due, so the cluster is not destroyed. Its node's autostop limits what that costs.
 """
 
 import fcntl
 import json
-import math
 import os
 import tempfile
 import time
@@ -39,8 +39,9 @@ from skystack_agent import processes
 FORMAT = 1
 # Stands for the job's id, in REMOTE and in LOCAL.
 JOB = "{job}"
-# How often a download is tried before its cluster may go. The pauses double from SKYSTACK_RETRY_INTERVAL.
-MAX_TRIES = 6
+# Failed tries after which the user is told. The pauses double from SKYSTACK_RETRY_INTERVAL, so that the node is idle
+# for long enough to stop.
+TRIES_BEFORE_NOTICE = 6
 # Seconds between two looks at a cluster's queue, and before a watch that has lost its node starts again.
 POLL_INTERVAL, WATCH_INTERVAL = 1, 5
 Paths = Mapping[str, str | os.PathLike[str]]
@@ -87,8 +88,7 @@ def fetch(record: Record | None, paths: Mapping[str, str], reporter: Reporter) -
     nodes = [partial(connect.open_agent, record.cluster, node, reporter) for node in record.nodes]
 
     def rescue_folder() -> Path:
-        own = ("server", "uploads", owner) if (owner := confinement.owner()) else ()
-        return Path(tempfile.mkdtemp(prefix=f"{record.name}-", dir=home.folder(*own, "rescued")))
+        return Path(tempfile.mkdtemp(prefix=f"{record.name}-", dir=download.rescued_folder()))
 
     return download.download(paths, nodes, reporter, rescue_folder=rescue_folder)
 
@@ -139,7 +139,15 @@ class _Due:
     def save(self) -> None:
         home.write_atomically(self.file, json.dumps(asdict(self)))
 
-    def give_up(self, job: str, errors: Sequence[str]) -> None:
+    def postpone(self, job: str, errors: Sequence[str]) -> None:
+        pause = home.seconds("SKYSTACK_RETRY_INTERVAL", 60) * 2**self.tries
+        replace(self, tries=self.tries + 1, not_before=time.time() + pause).save()
+        if self.tries + 1 == TRIES_BEFORE_NOTICE:
+            download_notices.add(self.key, f"{job} on {self.cluster}", [f"{one} It is tried again." for one in errors])
+
+    def close(self, job: str, errors: Sequence[str]) -> None:
+        """Ends the tries, and leaves a notice of what has not been fetched."""
+        download_notices.take(self.key)
         download_notices.add(self.key, f"{job} on {self.cluster}", errors)
         self.file.unlink(missing_ok=True)
 
@@ -234,15 +242,18 @@ def _add_watch(cluster: ClusterRef, suffix: str, *, is_held: bool) -> watches.Wa
     )
 
 
-def _fetch_due(record: Record, key: str, reporter: Reporter, *, tries_left: float | None = None) -> list[str]:
+def _fetch_due(
+    record: Record, key: str, reporter: Reporter, *, is_last: bool = False, postpones: bool = True
+) -> list[str]:
     """Makes one try, unless somebody else has finished it. Returns its errors if it is to be tried again.
 
-    With `tries_left`, it is a user's own try, which does not count toward MAX_TRIES.
+    Without `postpones` it is a user's own try, which does not lengthen the pause before the next.
     """
     with locked(record.cluster.id):
         if not (due := next(_all_due(record.cluster.id, key), None)):
             return []
-        is_last = (MAX_TRIES - due.tries if tries_left is None else tries_left) <= 1
+        # No try will bring what a lost node had.
+        is_last |= due.tries >= TRIES_BEFORE_NOTICE - 1 and any(node.state in ABSENT for node in record.nodes)
         job_ids: list[int] = []
         try:
             with connect.open_agent(record.cluster, record.nodes[0], reporter) as agent:
@@ -258,12 +269,12 @@ def _fetch_due(record: Record, key: str, reporter: Reporter, *, tries_left: floa
                         agent.await_download(due.job_keys, is_awaited=False)
         except SkystackError as error:
             result = Copied(errors=[f"{', '.join(due.paths)} could not be fetched. {error}"], can_retry=True)
+        job = f"job {sweeps.id_ranges(job_ids)}" if job_ids else "a job"
         if result.can_retry and not is_last:
-            if tries_left is None:
-                pause = home.seconds("SKYSTACK_RETRY_INTERVAL", 60) * 2**due.tries
-                replace(due, tries=due.tries + 1, not_before=time.time() + pause).save()
+            if postpones:
+                due.postpone(job, result.errors)
             return result.errors
-        due.give_up(f"job {sweeps.id_ranges(job_ids)}" if job_ids else "a job", result.errors)
+        due.close(job, result.errors)
         return []
 
 
@@ -287,8 +298,11 @@ def fetch_in_background(name: str, cluster_id: str) -> bool:
         while left := waiting():
             job_ids |= {due.key: due.job_ids(agent) for due in left if due.key not in job_ids}
             for due in left:
-                if time.time() >= due.not_before and not agent.count_live(job_ids[due.key]):
-                    _fetch_due(record, due.key, SILENT)
+                if time.time() < due.not_before or agent.count_live(job_ids[due.key]):
+                    continue
+                # The next call looks anew at which nodes are left.
+                if _fetch_due(record, due.key, SILENT):
+                    return False
             time.sleep(POLL_INTERVAL if waiting() else 0)
     return not waiting()
 
@@ -296,7 +310,7 @@ def fetch_in_background(name: str, cluster_id: str) -> bool:
 def _give_up_all(cluster_id: str) -> None:
     with locked(cluster_id):
         for due in _all_due(cluster_id):
-            due.give_up("a job", [f"{', '.join(due.paths)} could not be fetched. The cluster does not run."])
+            due.close("a job", [f"{', '.join(due.paths)} could not be fetched. The cluster does not run."])
 
 
 def fetch_before_end(
@@ -319,14 +333,14 @@ def fetch_before_end(
     elif is_patient and any(due.not_before > time.time() for due in all_due):
         errors = ["A download has failed."]
     else:
-        left = None if is_patient else 1 if may_discard else math.inf
-        errors = [error for due in all_due for error in _fetch_due(current, due.key, reporter, tries_left=left)]
+        try_once = partial(_fetch_due, current, reporter=reporter, is_last=may_discard, postpones=is_patient)
+        errors = [error for due in all_due for error in try_once(due.key)]
     if errors:
         advice = (
-            f"{record.name} is left running while the download is tried again, for about half an hour. "
-            f"To give the files up, run `skystack down {record.name} --discard-unsaved`."
+            f"{record.name} is kept for these files, and the download is tried again. "
+            f"To give them up, run `skystack down {record.name} --discard-unsaved`."
         )
-        raise UnfetchedError("\n".join([*errors, advice]))
+        raise UnfetchedError("\n".join(errors), advice=advice)
     if not is_patient:
         for notice in (one for due in all_due if not due.is_held for one in download_notices.take(due.key)):
             reporter.warn(notice)

@@ -1,4 +1,4 @@
-"""Starts a cluster's nodes, and ends their jobs before they are stopped."""
+"""Starts and stops a cluster's nodes."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from skystack.clouds import registry
 from skystack.clouds.model import ClusterRef, Node, NodeState
-from skystack.clusters import connect, health, index, unsaved
+from skystack.clusters import client_stop, connect, health, index, unsaved
 from skystack.clusters.record import ABSENT, UNGUARDED, Record, Status
 from skystack.clusters.verifier import Goal, verify
 from skystack.errors import NoCapacityError, NotVerifiedError, SkystackError
@@ -42,6 +42,14 @@ def end_jobs(record: Record, reporter: Reporter) -> bool:
     return not called_off.isdisjoint(record.node_ids[:1])
 
 
+def stop_nodes(record: Record, reporter: Reporter) -> None:
+    """Ends the jobs of a cluster that has been up, and stops it. Raises NotVerifiedError."""
+    end_jobs(health.with_current_nodes(record), reporter)
+    connect.close_connections(record.cluster)
+    verify(record.cluster, Goal.STOPPED, reporter, may_be_new=False)
+    index.put(health.refreshed(index.get(record.name) or record, thorough=False))
+
+
 @contextmanager
 def stopped_again_unless_armed(before: Record | None, reporter: Reporter) -> Iterator[None]:
     """Stops a cluster that was stopped before the block, if the block fails to arm what should end it."""
@@ -55,13 +63,10 @@ def stopped_again_unless_armed(before: Record | None, reporter: Reporter) -> Ite
         if not (now and now.cluster.id == before.cluster.id and (is_unguarded or now.reason == UNGUARDED)):
             raise
         reporter.step(f"Stopping {before.name} again")
-        end_jobs(health.with_current_nodes(now), reporter)
-        connect.close_connections(now.cluster)
         try:
-            verify(now.cluster, Goal.STOPPED, reporter, may_be_new=False)
+            stop_nodes(now, reporter)
         except NotVerifiedError as unverified:
             raise NotVerifiedError(f"{error}\n{unverified}") from error
-        index.put(health.refreshed(index.get(before.name) or now, thorough=False))
         advice = f"`skystack start {before.name}` starts it all the same."
         raise SkystackError(f"{error}\n{before.name} has been stopped again, to save money. {advice}") from error
 
@@ -86,6 +91,7 @@ def start_nodes(
             time.sleep(pause)
         else:
             unsaved.note(cluster, None)
+            client_stop.watch_power(cluster)
             if unsaved.due_downloads(cluster.id):
                 from skystack.provisioning import downloads
 

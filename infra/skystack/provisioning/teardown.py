@@ -108,7 +108,7 @@ def _tear_down(
         return False
     # Here and not only in the Runtime's delete, since the nodes go even if Pulumi fails or has no Runtime.
     if current := stored or known:
-        downloads.fetch_before_end(known or current, reporter, may_discard=may_discard)
+        downloads.fetch_before_end(known or current, reporter, may_discard=flush.may_discard_unsaved(may_discard))
         flush.save(current.cluster, reporter, may_discard=may_discard)
     if state and (state.resources or state.was_interrupted) and not (state.ending and keeps_ending):
         ending = None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, fields, replace
 from functools import partial
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 from skystack.errors import InputError, SkystackError, UnreachableError
 from skystack.files.digests import Stamp
@@ -34,6 +34,15 @@ RECONNECT_TIMEOUT = 60
 SETUP_RESUME_TIMEOUT = RECONNECT_TIMEOUT + 40
 # How often the connection may be lost within five minutes.
 MAX_RECONNECTS = 10
+
+
+class Unsaved(NamedTuple):
+    """The writes that a node's buckets lack."""
+
+    folder: str
+    # The time of the last write to each file.
+    versions: dict[str, str]
+    size: int
 
 
 class Agent:
@@ -320,6 +329,15 @@ class Agent:
     def save_buckets(self, patience: float) -> None:
         """Cancels the jobs of a node with a writable mount, and waits for its uploads. Raises UnsavedError."""
         self._connection.call("save_buckets", patience=patience)
+
+    def lay_out_unsaved(self) -> Unsaved | None:
+        """Puts the writes that the buckets lack into a folder to be fetched. Returns None if none are left to fetch."""
+        found = self._connection.call("lay_out_unsaved")
+        return Unsaved(**found) if found else None
+
+    def confirm_rescued(self, versions: dict[str, str]) -> None:
+        """Lets autostop destroy the node although its buckets lack these writes."""
+        self._connection.call("confirm_rescued", versions=versions)
 
     def setup(self, request: JobRequest, sink: Sink) -> Job:
         """Runs setup, and goes on where it was if the connection drops. Closing this session cancels it."""

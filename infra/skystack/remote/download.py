@@ -161,6 +161,12 @@ def download(
     return result
 
 
+def rescued_folder() -> Path:
+    """Returns the folder for files that have no other place. On an API server, each person has their own."""
+    own = ("server", "uploads", owner) if (owner := confinement.owner()) else ()
+    return home.folder(*own, "rescued")
+
+
 def _waiting() -> int | None:
     """Returns the bytes of results that wait on the API server for its caller, or None if nobody is confined."""
     if not (owner := confinement.owner()):

@@ -25,6 +25,11 @@ def timeout() -> float:
     return home.seconds("SKYSTACK_FLUSH_TIMEOUT", 600)
 
 
+def may_discard_unsaved(is_asked: bool) -> bool:
+    """Whether the caller, or the environment, gives up files that are not saved yet."""
+    return is_asked or os.environ.get(DISCARD_VARIABLE) == "1"
+
+
 def save(
     cluster: ClusterRef,
     reporter: Reporter,
@@ -41,7 +46,7 @@ def save(
     """
     if not bucket_records.has_any(cluster) or os.environ.get(SAVED_VARIABLE) == cluster.id:
         return
-    may_discard = may_discard or os.environ.get(DISCARD_VARIABLE) == "1" or cluster.is_expired
+    may_discard = may_discard_unsaved(may_discard) or cluster.is_expired
     seconds, failures = min(timeout(), DISCARD_TIMEOUT) if may_discard else timeout(), []
 
     reporter = parallel.SharedReporter(reporter)
@@ -98,8 +103,7 @@ def _refuse_if_stopped_with_writes(cluster: ClusterRef, nodes: Collection[Node],
 
 
 def _how_to_discard(cluster: ClusterRef) -> str:
-    commands = f"`skystack down {cluster.name}` or `stop`"
-    return f"To give them up, add --discard-unsaved to {commands}, or set {DISCARD_VARIABLE}=1."
+    return f"To give them up, run `skystack down {cluster.name} --discard-unsaved`, or set {DISCARD_VARIABLE}=1."
 
 
 def _end_jobs_on_head(cluster: ClusterRef, nodes: Collection[Node], reporter: Reporter) -> None:

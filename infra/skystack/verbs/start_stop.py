@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from skystack.clouds import registry
 from skystack.clouds.model import NodeState
-from skystack.clusters import connect, health, index, lookup, ownership, unsaved
+from skystack.clusters import connect, health, index, leftovers, lookup, ownership, unsaved
 from skystack.clusters.record import Record, Status
 from skystack.clusters.verifier import Goal, verify
-from skystack.errors import InputError, NotVerifiedError, SkystackError
+from skystack.errors import InputError, NotVerifiedError, SkystackError, UnfetchedError
 from skystack.node_setup import arming
 from skystack.node_setup.multinode import NodeGroup
 from skystack.provisioning import autodown, downloads, power
@@ -34,7 +34,12 @@ def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SI
         lookup.confirm_if_replaced(known, record, reporter)
         # What a stopped cluster has yet to download waits for its next start.
         if record.status is not Status.STOPPED:
-            downloads.fetch_before_end(record, reporter, may_discard=True)
+            try:
+                downloads.fetch_before_end(record, reporter, may_discard=flush.may_discard_unsaved(discard_unsaved))
+            except UnfetchedError as error:
+                reporter.warn(
+                    f"{error.message}\n{cluster} keeps the files, and `skystack start {cluster}` fetches them."
+                )
         flush.save(record.cluster, reporter, may_discard=discard_unsaved, keeps_disks=True)
         reporter.step(f"Stopping {cluster}")
         if power.end_jobs(record, reporter):
@@ -49,6 +54,9 @@ def stop(cluster: str, *, discard_unsaved: bool = False, reporter: Reporter = SI
             raise
         record = health.refreshed(record, thorough=True)
         index.put(record)
+        leftovers.watch(cluster)
+    if deadline := record.cluster.deadline:
+        reporter.note(f"Its lifetime goes on: {cluster} and its disks are destroyed at {durations.moment(deadline)}.")
     return record
 
 

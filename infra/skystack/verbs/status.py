@@ -163,6 +163,11 @@ def _renewed(record: Record, seen: health.NodeListing, refresh: bool, reporter: 
     now = _reconciled(record, seen, reporter) if refresh else health.refreshed(record, seen, thorough=False)
     if now and (refresh or _is_stale(record) or replace(now, checked_at=record.checked_at) != record):
         index.put_if_unchanged(record, now)
+        # A node that was stopped from inside, or in the cloud's console, cannot end itself at its deadline.
+        if now.status is Status.STOPPED and (now.cluster.is_expired or record.status is not Status.STOPPED):
+            from skystack.clusters import leftovers
+
+            leftovers.watch(now.name)
     return now
 
 

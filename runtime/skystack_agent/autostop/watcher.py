@@ -2,7 +2,7 @@
 
 Facts: `autostop`, the policy, and `switch`, the cloud's program that stops the node, both from the client; `active_at`;
 `awaited_until`, before which a client is expected back; `leaving`, the boot in which the node began to go down;
-`awaited_downloads`, the keys of the jobs whose files are yet to be fetched;
+`awaited_downloads`, the keys of the jobs whose files are yet to be fetched; `rescued`, the writes that a client has;
 `autostop_failure`; `watched_boot`; and on a worker `is_unheard`, which says that the head does not answer.
 """
 
@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from skystack_agent import group, processes, reserve
-from skystack_agent.autostop import coordinator, switch
+from skystack_agent.autostop import coordinator, holds, switch
 from skystack_agent.database import PENDING, Database, Job
 from skystack_agent.errors import GOING_DOWN, AgentError
 from skystack_agent.host import daemons
@@ -35,10 +35,6 @@ CLIENT_TIMEOUT = 120
 RETRY_AFTER = 60
 SHUTDOWN_TIMEOUT = 900
 HOOK_TIMEOUT = 3600
-# Seconds for which writes that cannot be saved hold an idle node that cannot stop. A bucket may never take them.
-MAX_UNSAVED_HOLD = 24 * 3600
-# Seconds for which a job's files wait for their client: before a stop, and at least before the node is destroyed.
-DOWNLOAD_HOLD_FOR_STOP, MIN_DOWNLOAD_HOLD = 300, 3600
 # The only variable that the container's entry script passes on.
 HOOK_MARK = f"{peers.GANG_VARIABLE}=hook"
 # Seconds without an answer from the head, after which a worker reports that, and after which it decides alone.
@@ -169,23 +165,27 @@ class Watcher:
 
     def _go_down(self, unsaved: str | None, stops: bool) -> None:
         """Does what the policy says, or with `stops` only stops. `unsaved` says why writes are not in their bucket."""
+        rescued = self.db.fact("rescued")
         cause = self._why_held(None if stops else unsaved) or self.switch.throw(only_stops=stops)
         time.sleep(0 if cause else SHUTDOWN_TIMEOUT)
         with suppress(sqlite3.OperationalError):
             self.db.set_fact("autostop_failure", cause or "the node asked its cloud to stop it, but is still running")
             self.db.set_fact("leaving", None)
             self.db.set_fact("parked", False)
-        time.sleep(RETRY_AFTER)
+        retry_at = time.monotonic() + RETRY_AFTER
+        while time.monotonic() < retry_at and self.db.fact("rescued") == rescued:
+            time.sleep(min(RETRY_AFTER, 1))
 
     def _save_writes(self) -> str | None:
-        """Saves writes to buckets, and returns why that has failed, if it has."""
+        """Saves writes to buckets, and returns why that has failed, unless a client has copied them."""
         if os.path.isdir(self.node.buckets):
-            from skystack_agent.buckets import uploads
+            from skystack_agent.buckets import rescue, uploads
 
+            timeout = rescue.LAST_UPLOAD_TIMEOUT if rescue.is_complete(self.node, self.db) else None
             try:
-                uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down")
+                uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down", timeout)
             except (AgentError, OSError) as error:
-                return str(error)
+                return None if rescue.is_complete(self.node, self.db) else str(error)
         return None
 
     def _why_held(self, unsaved: str | None) -> str | None:
@@ -194,7 +194,7 @@ class Watcher:
             self.held_since = None
             return None
         self.held_since = max(self.held_since or time.time(), self.busy_at, self.db.fact("active_at") or 0)
-        until = self.held_since + MAX_UNSAVED_HOLD
+        until = self.held_since + holds.MAX_HOLD
         moment = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(until))
         return f"{unsaved}. The node cannot stop, and keeps retrying until {moment}" if time.time() < until else None
 
@@ -224,9 +224,9 @@ class Watcher:
         if now < max(max(moments) + policy["idle_minutes"] * 60, db.fact("awaited_until") or 0, self.awaited_until):
             return False
         unfetched = self._unfetched_jobs()
-        if any(now < download_deadline(job, destroys=False) for job in unfetched):
+        if any(now < holds.download_deadline(job, destroys=False) for job in unfetched):
             return False
-        is_held = policy["down"] and any(now < download_deadline(job, destroys=True) for job in unfetched)
+        is_held = policy["down"] and any(now < holds.download_deadline(job, destroys=True) for job in unfetched)
         return not is_held or self.switch.can_stop_instead()
 
     def _show_idle(self, is_idle: bool) -> None:
@@ -278,16 +278,6 @@ class Watcher:
                 container.end_marked(HOOK_MARK, 5)
         # One that cannot be ended must not keep the node running.
         hook.poll()
-
-
-def download_deadline(job: Job, destroys: bool) -> float:
-    """Returns when autostop stops waiting for a job's download. Waiting may cost as much as running the job again."""
-    if not job.ended_at:
-        return 0
-    length = job.ended_at - (job.started_at or job.ended_at)
-    return job.ended_at + (
-        min(max(length, MIN_DOWNLOAD_HOLD), MAX_UNSAVED_HOLD) if destroys else DOWNLOAD_HOLD_FOR_STOP
-    )
 
 
 def _has_open_login(node: Node) -> bool:

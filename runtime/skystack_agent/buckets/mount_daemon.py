@@ -12,7 +12,7 @@ import sys
 import time
 
 from skystack_agent import processes, reserve
-from skystack_agent.buckets import bucket_mount, uploads
+from skystack_agent.buckets import bucket_mount, rescue, uploads
 from skystack_agent.buckets.bucket_mount import BucketMount
 from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import AgentError
@@ -51,8 +51,9 @@ def serve(node: Node) -> None:
         time.sleep(1)
     # Only root can ask without the bus, which may have stopped already.
     if signals and node.is_dedicated and system.is_shutting_down(as_root=True):
+        timeout = rescue.LAST_UPLOAD_TIMEOUT if rescue.is_complete(node, db) else daemons.SHUTDOWN_TIMEOUT
         try:
-            uploads.at_shutdown(node, db, daemons.SHUTDOWN_TIMEOUT)
+            uploads.at_shutdown(node, db, timeout)
         except AgentError as error:
             sys.exit(str(error))
     # systemd starts it again, unless it was systemd that ended it.

@@ -10,12 +10,25 @@ from skystack_agent import processes
 from skystack_agent.errors import AgentError
 from skystack_agent.node import NODE_VARIABLE, Node, open_private
 
+# In the login's home: a folder for each node, with the mount points of its buckets. See buckets/outside_point.py.
+MOUNTS = ".mounted-buckets"
+
 
 class NodeFolder:
     def __init__(self, folder: str, *, may_use_sudo: bool = False) -> None:
         self._folder, self._may_use_sudo = folder, may_use_sudo
         self._ending_file = os.path.join(folder, "ending.json")
+        self._mounts_link = os.path.join(folder, "mounts")
         self._node = Node(os.path.join(folder, "home"), "", None)
+
+    def name_mount_folder(self) -> None:
+        """Tells the node, whose own home is another, where in the caller's home it may mount buckets."""
+        with suppress(OSError):
+            os.symlink(os.path.join(os.path.expanduser("~"), MOUNTS, os.path.basename(self._folder)), self._mounts_link)
+
+    def mount_folder(self) -> str | None:
+        """Returns that folder, which need not exist."""
+        return os.readlink(self._mounts_link) if os.path.islink(self._mounts_link) else None
 
     def roots(self) -> list[int]:
         return [*processes.with_variable(NODE_VARIABLE, os.path.basename(self._folder)), *self.being_ended()]
@@ -53,11 +66,17 @@ class NodeFolder:
 
     def remove_folder(self) -> None:
         """Removes as much of the folder as it can. Raises AgentError if something is mounted inside."""
-        if mount := mount_within(self._folder):
+        outside = self.mount_folder()
+        if mount := mount_within(self._folder) or (outside and mount_within(outside)):
             raise AgentError(f"has {mount} mounted, whose files would be deleted with the node. Unmount it")
         from skystack_agent.containers import state as container_state
 
         container_state.remove_all(self._node)
+        if outside and os.path.isdir(outside):
+            # Only empty folders, whatever a job has made of the link.
+            for folder in [*(entry.path for entry in os.scandir(outside)), outside, os.path.dirname(outside)]:
+                with suppress(OSError):
+                    os.rmdir(folder)
         remove_tree(self._folder)
         if self._may_use_sudo and os.path.lexists(self._folder):
             from skystack_agent.host.sudo import sudo

@@ -243,6 +243,16 @@ class Session(Streaming):
 
         uploads.end_jobs_and_save(self.node, self.db, "the node is about to go down", patience)
 
+    def do_lay_out_unsaved(self) -> dict[str, object] | None:
+        from skystack_agent.buckets import rescue
+
+        return rescue.lay_out(self.node, self.db)
+
+    def do_confirm_rescued(self, versions: dict[str, str]) -> None:
+        from skystack_agent.buckets import rescue
+
+        rescue.confirm(self.node, self.db, versions)
+
     def do_check_fit(self, cpus: float, gpus: float, gpu_name: str | None, nodes: int) -> None:
         """Raises AgentError unless the cluster is large enough for such a job."""
         self._count_missing_gpus(gpus, gpu_name)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from skystack_agent import scripts
 from skystack_agent.database import Database
-from skystack_agent.node import Node
-from skystack_agent.sync import sender
+from skystack_agent.node import STATE, Node
+from skystack_agent.sync import file_index, sender
 from skystack_agent.wire import Wire
 
 if TYPE_CHECKING:
@@ -24,13 +24,17 @@ PLACING_TIMEOUT = 24 * 3600
 
 
 def send(wire: Wire, node: Node, path: str, resumes: bool) -> None:
-    if not (container := _running_container(node)):
-        sender.send(wire, sender.Files(node.home, node.private_root), _absolute(node, path), resumes)
+    # The node's own state is the same in a container, which may no longer start.
+    if path.startswith(f"~/{STATE}/") or not (container := _running_container(node)):
+        on_host = sender.Files(node.home, node.private_root)
+        on_host.buckets = file_index.bucket_folders(node)
+        sender.send(wire, on_host, _absolute(node, path), resumes)
         return
     from skystack_agent.containers import download
 
     bash = [*container.docker.words, *container.entry("--interactive", "--env=BASH_ENV="), "bash"]
     with download.opened(bash, container.home) as files:
+        files.buckets = file_index.bucket_folders(node)
         sender.send(wire, files, container.locate(path), resumes)
 
 

@@ -12,6 +12,7 @@ import pytest
 from skystack.errors import BAD_TASK, SkystackError, UnsavedError
 from skystack.task.model import Autostop
 from skystack_agent import processes
+from skystack_agent.autostop import holds
 from skystack_agent.autostop import watcher as autostop
 from skystack_agent.buckets import bucket_mount, fuse, operations, rclone, uploads
 from skystack_agent.database import Database
@@ -118,10 +119,10 @@ def test_writes_that_no_bucket_takes_keep_a_node_that_cannot_stop_for_a_day_and_
     watcher = autostop.Watcher(cached.node, Database(cached.node))
     watcher.db.set_fact("autostop", {"down": True})
     assert "not saved. The node cannot stop, and keeps retrying until" in watcher._why_held("not saved")
-    watcher.held_since -= autostop.MAX_UNSAVED_HOLD
+    watcher.held_since -= holds.MAX_HOLD
     # It has been in use since.
     assert watcher._why_held("not saved")
-    watcher.held_since = watcher.busy_at = watcher.held_since - autostop.MAX_UNSAVED_HOLD
+    watcher.held_since = watcher.busy_at = watcher.held_since - holds.MAX_HOLD
     assert watcher._why_held("not saved") is None
 
 

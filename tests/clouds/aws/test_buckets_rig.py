@@ -4,6 +4,7 @@ import pytest
 
 from support import s3
 from support.aws_tasks import SMALL, documented_actions, down, the_instance
+from support.downloads import contents
 from support.pool import Pool, files
 from support.waiting import eventually
 
@@ -56,6 +57,27 @@ def test_a_vm_reaches_only_the_tasks_buckets_and_has_them_after_a_reboot(user, a
     assert s3.files(client, "kept")["last"] == "last\n"
     user.sky("storage", "delete", "kept", "-y")
     assert aws.inventory() == before
+
+
+@pytest.mark.usefixtures("catalog")
+def test_a_spot_vm_hands_over_the_writes_that_its_bucket_refuses_and_then_goes(user, aws):
+    aws.client("s3").create_bucket(Bucket="runs")
+    before = aws.inventory()
+    s3.give_rclone(user.bin)
+    user.env |= {"SKYSTACK_WATCH_INTERVAL": "1", "SKYSTACK_FLUSH_TIMEOUT": "1"}
+    user.task(resources=SMALL | {"use_spot": True}, file_mounts={"/out": {"source": "s3://runs"}})
+    user.launch()
+    vm = aws.vm(the_instance(aws)["InstanceId"])
+    vm.run("mkdir /out/deep")
+    with aws.fail("PutObject", "AccessDenied"):
+        vm.run("echo model > /out/deep/last")
+        user.sky("autostop", "dev", "-y", "-i", "0", "--down")
+        eventually(lambda: not vm.running, timeout=120, pause=0.5)
+    (folder,) = (user.own / "rescued").iterdir()
+    assert contents(folder) == {"runs/deep/last": "model\n"}
+    assert f"They are saved in {folder}" in user.sky("status").stderr
+    down(user, aws, before)
+    eventually(lambda: not user.processes(), pause=0.2)
 
 
 def test_a_pools_host_mounts_with_the_tasks_secrets_and_down_leaves_host_and_bucket_as_they_were(user, aws):

@@ -190,11 +190,12 @@ def test_plain_pulumi_removes_an_orphan_updates_in_place_and_replaces_with_conse
 def test_a_vm_with_neither_autostop_nor_a_lifetime_does_not_bill_on_once_its_guest_is_off(user, azure, roles):
     azure.door.users_roles = roles
     user.task(resources=azure.small)
-    assert ("until the next `skystack status -r`" in user.launch().stderr) == (ROLE_ADMIN not in roles)
-    azure.vm().run("systemctl poweroff", code=None)
-    states = eventually(lambda: (now := azure.node_states()) in (["stopped"], ["billed, stopped"]) and now)
-    assert states == ["stopped" if ROLE_ADMIN in roles else "billed, stopped"]
-    assert (user.status("-r")["status"], azure.node_states()) == ("STOPPED", ["stopped"])
+    user.env["SKYSTACK_WATCH_INTERVAL"] = "1"
+    for command in ("launch", "task.yaml", "-c", "dev"), ("start", "dev"):
+        user.sky(*command, "-y")
+        azure.vm().run("systemctl poweroff", code=None)
+        eventually(lambda: azure.node_states() == ["stopped"] and not user.processes(), pause=0.2)
+        assert user.status("-r")["status"] == "STOPPED"
 
     # That role cannot delete a VM, so an autostop gets another.
     user.sky("start", "dev", "-y", "-i", "60")

@@ -133,6 +133,10 @@ class AzureClientStop(ClientStop):
         principal = roles.principal_of(cluster)
         return bool(principal and not roles.can_end(cluster, principal))
 
+    def bills_when_powered_off(self, cluster: ClusterRef) -> bool:
+        principal = roles.principal_of(cluster)
+        return bool(principal and not roles.assignments(tags.group_id(cluster), principal))
+
     def schedule_missing(self, cluster: ClusterRef, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if not scheduled_time(cluster, node.id):

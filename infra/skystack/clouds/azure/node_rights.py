@@ -24,20 +24,13 @@ class NodeRights(Handler):
         return self.create(inputs, reporter)[1]
 
 
-class PowerRights(Handler):
-    """Lets a cluster with neither autostop nor a lifetime deallocate a VM that powers off. Inputs: as NodeRights."""
+class PowerRights(NodeRights):
+    """Lets a cluster with neither autostop nor a lifetime deallocate a VM that powers off, if the caller can."""
 
     def create(self, inputs: Properties, reporter: Reporter) -> tuple[str, Properties]:
         cluster = cluster_of(inputs)
-        if not roles.allow_deallocation(cluster, inputs["principal"]):
-            reporter.note(
-                f"Stop {cluster.name} with `skystack stop`. You may not give its nodes a role, so one that is shut "
-                "down from inside bills in full until the next `skystack status -r`."
-            )
+        roles.allow_deallocation(cluster, inputs["principal"])
         return f"{cluster.id}-power-rights", inputs
-
-    def update(self, resource_id: str, state: Properties, inputs: Properties, reporter: Reporter) -> Properties:
-        return self.create(inputs, reporter)[1]
 
 
 def cluster_of(inputs: Properties) -> ClusterRef:

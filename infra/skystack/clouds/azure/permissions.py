@@ -71,7 +71,7 @@ def limits(permissions: Permissions) -> str | None:
     else:
         effect = "autostop and a lifetime do not work"
     return (
-        f"You may not give nodes a role. Without azure.remote_identity, {effect}; a VM that is shut down from "
-        "inside bills until `skystack status -r`; and a bucket needs a key. "
+        f"You may not give nodes a role. Without azure.remote_identity, {effect}; only this machine can end the "
+        "bill of a VM that is shut down from inside; and a bucket needs a key. "
         f"To lift this, an admin can run {admins_command(ROLE_ADMIN)}."
     )

@@ -85,15 +85,14 @@ def ensure(cluster: ClusterRef) -> bool:
     return _is_accepted(lambda: _assign_when_known(group, principal, f"{definitions}/{VM_CONTRIBUTOR}"))
 
 
-def allow_deallocation(cluster: ClusterRef, principal: str) -> bool:
-    """Lets the identity deallocate a VM whose guest powers off, if the caller can. Returns whether it has.
+def allow_deallocation(cluster: ClusterRef, principal: str) -> None:
+    """Lets the identity deallocate a VM whose guest powers off, if the caller can.
 
     A custom role would be narrower, but only somebody who may delete one could then finish the teardown.
     """
     role = f"/subscriptions/{cluster.account}{tags.ROLES}/{POWER_ROLE}"
-    return permissions.of_caller().allow(permissions.ASSIGN_ROLES) and _is_accepted(
-        lambda: _assign_when_known(tags.group_id(cluster), principal, role)
-    )
+    if permissions.of_caller().allow(permissions.ASSIGN_ROLES):
+        _is_accepted(lambda: _assign_when_known(tags.group_id(cluster), principal, role))
 
 
 def delete(cluster: ClusterRef, role: str) -> None:

@@ -100,6 +100,7 @@ class LocalNode:
         with suppress(OSError):
             overwrite(self.action_file, "    ")
         self.home.mkdir(mode=0o700, exist_ok=True)
+        self.files.name_mount_folder()
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ} | {
             "HOME": str(self.home),
             NODE_VARIABLE: self.id,
