@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,7 @@ from skystack.clouds.model import ClusterRef, Node, NodeState, Placement
 from skystack.clusters import health, index
 from skystack.clusters.record import Record
 from skystack.errors import UnreachableError
-from skystack.managed import database, events, follower, logs, poll, signs_of_life, submission
+from skystack.managed import controller, database, events, follower, logs, poll, signs_of_life, submission
 from skystack.managed.record import JobRecord, Pace, Phase, Stage
 from skystack.remote.async_session import AsyncSession, needs_process
 from skystack.remote.ssh import to_instance
@@ -118,3 +119,30 @@ def test_sessions_that_need_a_program_leave_a_third_of_the_memory(tmp_path, proc
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert follower.has_room(processes, tmp_path) is has_room
+
+
+def test_a_broken_connection_brings_one_poll_forward_unless_a_failure_waits_to_be_confirmed(nodes, monkeypatch):
+    job, jobs = replace(running_job(0), pace=Pace(600, 60, 1)), controller.JobController()
+    observer = SimpleNamespace(transport=lambda *_: nodes.transport())
+    monkeypatch.setattr(type(registry.load("local")), "observer", lambda *_: observer)
+
+    def polls(record=job):
+        steps = list(jobs._poll_steps([record], []))
+        for step in steps:
+            jobs.worker_ended(step, 0)
+        return len(steps)
+
+    async def preempt():
+        following = asyncio.create_task(follower.Follower().run())
+        while not signs_of_life.heard_lately():
+            await asyncio.sleep(0.1)
+        assert [polls(), polls()] == [1, 0]
+        nodes.server.kill()
+        while not signs_of_life.cut_off_at():
+            await asyncio.sleep(0.1)
+        following.cancel()
+
+    asyncio.run(asyncio.wait_for(preempt(), 120))
+    assert [polls(replace(job, unconfirmed_failure=("FAILED", 1))), polls(), polls()] == [0, 1, 0]
+    signs_of_life.record({}, {job.key: signs_of_life.time.time() + 1})
+    assert polls() == 0

@@ -15,7 +15,7 @@ from typing import Any
 from skystack.clusters import ownership
 from skystack.engine import locks
 from skystack.errors import LockedError, SkystackError
-from skystack.managed import database, events, group_network, logs, pools, submission
+from skystack.managed import database, events, group_network, logs, pools, signs_of_life, submission
 from skystack.managed.record import JobRecord, Phase, Status
 from skystack.supervisor import daemon, startup, workers
 from skystack.supervisor.controller import Controller
@@ -47,6 +47,9 @@ SHARED_LOG = "managed/controller.log"
 class JobController(Controller):
     def __init__(self) -> None:
         self._polled_at: dict[str, float] = {}
+        # By the wall clock, when each group's last poll began, and its last one out of turn.
+        self._began_at: dict[str, float] = {}
+        self._hurried_at: dict[str, float] = {}
         self._follower_failed_at = -math.inf
         self._lock: ExitStack | None = None
 
@@ -116,11 +119,23 @@ class JobController(Controller):
         groups = poll_groups(without_worker)
         last = {group: self._polled_at.get(group, -math.inf) for group in groups if group not in polls}
         due = [group for group in last if time.monotonic() >= last[group] + groups[group][-1].pace.cycle]
-        for group in sorted(due, key=last.__getitem__)[: MAX_POLLS - len(polls)]:
-            jobs = groups[group]
+        cut_off_at = signs_of_life.cut_off_at() if len(due) < len(last) else {}
+        hurried = [group for group in last if group not in due and self._is_hurried(group, groups[group], cut_off_at)]
+        for group in sorted([*due, *hurried], key=last.__getitem__)[: MAX_POLLS - len(polls)]:
+            jobs, self._began_at[group] = groups[group], time.time()
+            if group in hurried:
+                self._hurried_at[group] = time.time()
             notes = {"action": POLL, "group": group, "attempts": [[job.id, job.attempt] for job in jobs]}
             # The newest job's credentials have the longest to live.
             yield _shared_step(f"{POLL} {group}", jobs[-1], {"job_ids": [job.id for job in jobs]}, notes)
+
+    def _is_hurried(self, group: str, jobs: list[JobRecord], cut_off_at: Mapping[str, float]) -> bool:
+        """Returns whether to poll out of turn, for a job that may have been preempted. Once a cycle is the limit."""
+        if not any(cut_off_at.get(job.key, 0) > self._began_at.get(group, 0) for job in jobs):
+            return False
+        # The listing that confirms a failure must come a whole cycle after it, or it could miss a preemption.
+        has_failure = any(job.unconfirmed_failure for job in jobs)
+        return not has_failure and time.time() >= self._hurried_at.get(group, 0) + jobs[-1].pace.cycle
 
 
 def due_jobs(

@@ -51,6 +51,7 @@ class Follower:
         self._turns = asyncio.Semaphore(MAX_CONNECTING)
         # By the job's key.
         self._heard_at: dict[str, float] = {}
+        self._cut_off_at: dict[str, float] = {}
         self._with_process: set[str] = set()
 
     async def run(self) -> None:
@@ -58,8 +59,9 @@ class Follower:
         while jobs := {job.key: job for job in controller.followed_jobs(database.active_jobs())}:
             for key in tasks.keys() - jobs.keys():
                 tasks.pop(key).cancel()
+            self._cut_off_at = {key: moment for key, moment in self._cut_off_at.items() if key in jobs}
             tasks |= {key: asyncio.create_task(self._keep(job)) for key, job in jobs.items() if key not in tasks}
-            signs_of_life.record(self._heard_at)
+            signs_of_life.record(self._heard_at, self._cut_off_at)
             await asyncio.sleep(INTERVAL)
 
     async def _keep(self, job: JobRecord) -> None:
@@ -93,6 +95,7 @@ class Follower:
                 if (job_id := await session.call("find", key=job.key)) is None:
                     return
             offset = logs.length(path := logs.run_file(job))
+            at_end.callback(lambda: self._cut_off_at.update({job.key: time.time()}))
             on_node = job_from_json(
                 await session.call("logs", keep, job_id=job_id, offset=offset, tail=None, follow=True)
             )
