@@ -20,6 +20,8 @@ CONTAINER_ENTRY = f"{STATE}/enter"
 RESERVE, SPARE_AGENT = f"{STATE}/reserve", "agent"
 # Holds the node's folder in the login's home, on a host of an SSH pool.
 POOL = ".skystack-pool"
+# Starts the name of a node's folder that has moved, and left a link behind. See buckets/relocation.py.
+MOVED_PREFIX = ".mounted-buckets-"
 # A node that shares its kernel with others cannot use the kernel's boot id or the real root folder.
 BOOT_VARIABLE = "SKYSTACK_BOOT_ID"
 ROOT_VARIABLE = "SKYSTACK_PRIVATE_ROOT"
@@ -27,6 +29,8 @@ ROOT_VARIABLE = "SKYSTACK_PRIVATE_ROOT"
 GUEST_VARIABLE = "SKYSTACK_GUEST"
 # On a local node: the file in which all of the machine's nodes note the GPUs that their jobs use.
 SHARED_GPUS_VARIABLE = "SKYSTACK_SHARED_GPUS"
+# On a local node: the user's home, and on a second line skystack's. See buckets/relocation.py.
+HOMES_VARIABLE = "SKYSTACK_HOMES"
 # It marks the processes of a node that is not a whole machine.
 NODE_VARIABLE = "SKYSTACK_NODE_ID"
 # Holds the node's home in a job's runner, and "shell" in the shell around that. Neither hands it on.

@@ -252,4 +252,4 @@ def test_a_cluster_that_can_stop_keeps_a_failing_download_until_the_user_gives_i
     assert (job.is_download_stuck, job.not_before) == (True, 24 * 3600)
     assert after(job, events.DownloadHurried()).not_before == 0
     job = after(job, events.DownloadGivenUp(), CLEARED, RELEASED)
-    assert (job.status, job.download_errors) == ("SUCCEEDED", ["full"])
+    assert (job.status, job.download_errors) == ("SUCCEEDED", ["full", "The download was given up."])

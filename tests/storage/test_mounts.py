@@ -1,5 +1,7 @@
 """Buckets on `local`, with real FUSE mounts of moto's S3."""
 
+import os
+
 import pytest
 
 from skystack_agent.buckets import fuse
@@ -13,8 +15,7 @@ WAIT = "until test -e ~/go; do sleep 0.05; done"
 
 
 def mounted(user):
-    points = (point for _, _, point in fuse.mounts_of("self") if str(user.base) in point)
-    return sorted(point.rpartition("/")[2].partition("-")[0] for point in points)
+    return sorted(point.rpartition("/")[2] for _, _, point in fuse.mounts_of("self") if str(user.base) in point)
 
 
 def test_a_launched_cluster_uses_its_buckets_and_takes_only_its_own_with_it(user, s3):
@@ -187,30 +188,34 @@ def test_removing_skystacks_home_leaves_a_mounted_bucket_whole(user, s3):
     s3.connect(user)
     s3.make("data", {"a": "theirs"})
     bucket = {"source": "s3://data"}
-    user.task(file_mounts={"/data": bucket, "~/data": bucket, "out": bucket}, run="cat /data/a ~/data/a out/a")
+    # To a job, each is a real folder.
+    run = "cat /data/a; tar -cf - -C ~ data sky_workdir | tar -xOf -"
+    user.task(file_mounts={"/data": bucket, "~/data": bucket, "out": bucket}, run=run)
     assert "theirs" * 3 in user.launch().stdout
-    # Its link is no obstacle to a download.
-    user.sky("cp", "dev:~/sky_workdir/", "all")
-    assert (user.cwd / "all/out/a").read_text() == "theirs"
     user.run("rm", "-r", user.own)
     assert s3.files("data") == {"a": "theirs"}
     eventually(lambda: not (mounted(user) or user.processes()), pause=0.2)
 
 
-def test_a_job_that_puts_a_folder_in_place_of_its_mount_fails_and_loses_nothing(user, s3):
+def test_a_node_keeps_its_files_and_its_job_when_a_first_bucket_moves_its_folder(user, s3):
     s3.connect(user)
-    user.write("work/out/old", "the workdir's")
-    user.task(workdir="work", run="true")
+    user.write("../home/code.py", "")
+    user.task(workdir="~", run=f"echo kept > ~/file; ({WAIT}; echo late >> ~/file) > /dev/null 2>&1 &")
     user.launch()
-    user.task(workdir="work", file_mounts={"out": {"name": "runs"}}, run="rm -r out; mkdir out; echo x > out/model")
-    assert "the mount of s3://runs at ~/sky_workdir/out broke" in user.launch(code=100).text
-    user.sky("exec", "dev", "cp out.kept-*/model out/")
-    assert s3.files("runs") == {"model": "x\n"}
+    user.task(workdir="~", file_mounts={"/mnt/skystack-test": {"name": "runs"}}, run="true")
+    user.launch()
+    (moved,) = user.home.glob(".mounted-buckets-*")
+    (user.node_home() / "go").touch()
+    eventually(lambda: (moved / "home/file").read_text() == "kept\nlate\n")
+    # A workdir that holds the node's folder does not send that to itself.
+    user.launch()
+    assert list(moved.glob("home/sky_workdir/.mounted-buckets-*")) == []
 
-    user.task(workdir="work", run="cat out/*")
-    assert "the workdir's" in user.launch().stdout
+    user.write("up/skystack-test/model", "x")
+    user.sky("cp", "up/", "dev:/mnt/")
     user.sky("down", "dev", "-y")
-    assert (user.remains(), (user.home / ".mounted-buckets").exists()) == ([], False)
+    assert (s3.files("runs"), os.path.exists("/mnt/skystack-test")) == ({"model": "x"}, False)
+    assert (user.remains(), os.path.lexists(moved)) == ([], False)
 
 
 def test_a_managed_jobs_refused_writes_are_copied_here_and_its_cluster_goes(user, s3):
@@ -220,8 +225,8 @@ def test_a_managed_jobs_refused_writes_are_copied_here_and_its_cluster_goes(user
     s3.make("runs")
     s3.refuses_writes = True
     user.task(file_mounts={"~/c": {"source": "s3://runs/today"}}, run="echo model > ~/c/last")
-    assert user.json("jobs", "launch", "task.yaml", "-y", code=100)["status"] == "FAILED"
+    said = user.sky("jobs", "launch", "task.yaml", "-y", code=100).stdout
     (folder,) = (user.own / "rescued").iterdir()
     assert contents(folder) == {"runs/today/last": "model\n"}
-    assert f"They are saved in {folder}" in user.sky("status").stderr
-    assert user.remains() == []
+    assert all(f"They are saved in {folder}" in text for text in (said, user.sky("status").stderr))
+    eventually(lambda: user.remains() == [], pause=0.2)

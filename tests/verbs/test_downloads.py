@@ -65,6 +65,17 @@ def test_a_download_that_keeps_failing_is_reported_and_its_files_outlast_down_an
     user.sky("down", "dev", "-y")
 
 
+def test_start_tries_a_failed_download_at_once(user):
+    user.env["SKYSTACK_RETRY_INTERVAL"] = "600"
+    user.task(run=spoiling(user))
+    user.launch("--download", "out:to", code=1)
+    assert user.status()["reason"] == "a download has failed; `skystack start dev` tries again"
+    user.sky("start", "dev", "-y", code=123)
+    (user.cwd / "to").unlink()
+    user.sky("start", "dev", "-y")
+    assert (contents(user.cwd / "to"), user.status()["reason"]) == ({"id": "1\n"}, None)
+
+
 def test_the_variable_gives_up_a_download_as_the_flag_does(user):
     user.env["SKYSTACK_RETRY_INTERVAL"] = "600"
     user.task(run=spoiling(user))
@@ -81,6 +92,7 @@ def test_a_managed_jobs_cluster_stops_with_a_download_that_keeps_failing(user, i
     job = user.json("jobs", "launch", "task.yaml", "-y", "--download", "out:to", code=101)
     assert (job["status"], "`skystack jobs wait 1` tries now" in job["reason"]) == ("WINDING_DOWN", True)
     eventually(lambda: user.status()["status"] == "STOPPED", pause=0.2)
+    assert "--discard-unsaved" in user.sky("down", job["cluster"], "-y", code=123).stderr
     if is_mended:
         (user.cwd / "to").unlink()
         user.sky("jobs", "wait", "1")

@@ -10,7 +10,7 @@ from skystack.clouds.model import NodeState
 from skystack.clusters import index, replica_records
 from skystack.clusters.record import ABSENT, Record, how_to_remove
 from skystack.compiler.names import CONTROLLER_PREFIX
-from skystack.errors import InputError, SkystackError
+from skystack.errors import InputError, SkystackError, UnfetchedError
 from skystack.system import home
 from skystack.system.reporting import Reporter
 
@@ -57,6 +57,10 @@ def _buckets_file(cluster: str) -> Path:
     return index.managed_job_file(f"{cluster}+buckets")
 
 
+def _unfetched_file(cluster: str) -> Path:
+    return index.managed_job_file(f"{cluster}+unfetched")
+
+
 def take(cluster: str, job: str) -> None:
     """Records that the cluster belongs to a job, a service or a pool, given as in "managed job 3"."""
     home.folder("custody")
@@ -64,7 +68,7 @@ def take(cluster: str, job: str) -> None:
 
 
 def release(cluster: str, *, keeps_buckets: bool = False) -> None:
-    for file in index.managed_job_file(cluster), _revocation_file(cluster):
+    for file in index.managed_job_file(cluster), _revocation_file(cluster), _unfetched_file(cluster):
         file.unlink(missing_ok=True)
     if not keeps_buckets:
         _buckets_file(cluster).unlink(missing_ok=True)
@@ -80,6 +84,24 @@ def note_bucket(cluster: str, url: str) -> dict[str, str]:
 
 def buckets(cluster: str) -> list[str]:
     return _buckets_file(cluster).read_text().splitlines() if _buckets_file(cluster).exists() else []
+
+
+def note_unfetched(cluster: str, is_unfetched: bool) -> None:
+    """Records whether a managed job's cluster is kept for a download that has failed."""
+    # An empty file, since the disk may be full.
+    with suppress(OSError):
+        if is_unfetched:
+            _unfetched_file(cluster).touch()
+        else:
+            _unfetched_file(cluster).unlink()
+
+
+def refuse_if_unfetched(cluster: str) -> None:
+    if _unfetched_file(cluster).exists() and (job := index.managed_job_of(cluster)):
+        raise UnfetchedError(
+            f"{cluster} has files of {job} that could not be downloaded yet. `skystack jobs queue` says why, and "
+            f"`skystack jobs wait` tries again. To give them up, run `skystack down {cluster} --discard-unsaved`."
+        )
 
 
 def revoke(cluster: str, how: Revocation = Revocation.DOWN) -> None:

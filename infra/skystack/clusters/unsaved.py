@@ -4,6 +4,7 @@ A stopped node cannot be asked. So this goes by what the last wait for its uploa
 that is to destroy itself stops instead when it has such files.
 """
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -46,3 +47,9 @@ def may_have_writes(cluster: ClusterRef, *, destroys_itself: bool) -> bool:
 def due_downloads(cluster_id: str, key: str = "*") -> list[Path]:
     """Lists the files that stand for the downloads that are yet to be fetched."""
     return sorted((home.location() / "downloads").glob(f"{cluster_id}.{key}.json"))
+
+
+def has_failed_download(cluster_id: str) -> bool:
+    with suppress(OSError, ValueError):
+        return any(json.loads(file.read_bytes()).get("tries") for file in due_downloads(cluster_id))
+    return False

@@ -17,6 +17,7 @@ from skystack.files.ignore import GITIGNORE, SKYIGNORE, Rules
 from skystack.files.links import Links
 from skystack.files.secret_files import SecretFiles
 from skystack.system import home
+from skystack_agent.node import MOVED_PREFIX
 
 # The placeholders that people commit in a folder whose data is not in git.
 NOT_DATA = re.compile(r"(^|/)(\.git/.*|\.(git[a-z]+|skyignore|keep|DS_Store)|README[^/]*|[^/]*\.dvc)$")
@@ -55,7 +56,7 @@ class Walk:
         self._root, self._is_workdir, self._copy_all = root, is_workdir, copy_all
         self._links = None if is_workdir or copy_all else Links(root)
         self._secrets = None if copy_all else SecretFiles()
-        # skystack's home holds keys, and the very nodes that are being copied to.
+        # skystack's home holds keys, and the very nodes that are being copied to. Those that have moved go by name.
         self._left_out = {str(home.location().resolve())}
         self._ignored_by_git: set[str] = set()
         self._ignored: list[str] = []
@@ -164,7 +165,7 @@ class Walk:
                 self.items.append((name, mode, stamp(info)))
         elif stat.S_ISLNK(mode):
             self._add_link(path, name, mode, scope)
-        elif stat.S_ISDIR(mode) and path not in self._left_out:
+        elif stat.S_ISDIR(mode) and path not in self._left_out and not os.path.basename(path).startswith(MOVED_PREFIX):
             self.items.append((name, mode, ""))
             self._enter(path, name + "/", scope)
 

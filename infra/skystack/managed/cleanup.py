@@ -1,9 +1,10 @@
 """The step that removes an attempt's cluster and, at a job's end, its temporary buckets, files and secrets."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from skystack.clouds import buckets
 from skystack.clusters import connect, health, index, lookup, ownership
@@ -129,22 +130,26 @@ def _cancel_on_node(job: JobRecord, reporter: Reporter) -> None:
 
 def _destroy_cluster(job: JobRecord, reporter: Reporter) -> None:
     # A job that starts again from its last checkpoint does not wait for writes that will not go through.
-    destroy(job.cluster, f"managed job {job.shown_id}", reporter, may_discard=job.is_recovering)
+    tell = partial(logs.add_closing_line, job)
+    destroy(job.cluster, f"managed job {job.shown_id}", reporter, may_discard=job.is_recovering, tell=tell)
 
 
-def destroy(cluster: str, owner: str, reporter: Reporter, *, may_discard: bool) -> None:
-    """Destroys a cluster that a controller has made and verifies that, unless `down --purge` has dealt with it."""
+def destroy(cluster: str, owner: str, reporter: Reporter, *, may_discard: bool, tell: Callable[[str], None]) -> None:
+    """Destroys a cluster that a controller has made and verifies that, unless `down --purge` has dealt with it.
+
+    `tell` gets a sentence for each folder to which writes that a bucket has refused were copied.
+    """
     with lookup.locked(cluster, owner, reporter):
         revocation = ownership.revocation(cluster)
         if revocation is Revocation.PURGED_UNVERIFIED:
             raise SkystackError(f"{cluster} was purged, and nothing was verified. Its machines may still be running.")
         if revocation is Revocation.PURGED_STACK_ONLY:
             reporter.note(f"{cluster} was purged. Its machines are gone (verified).")
-        elif _tear_down_or_rescue(cluster, reporter, may_discard):
+        elif _tear_down_or_rescue(cluster, reporter, may_discard, tell):
             reporter.note(f"{cluster} is gone (verified).")
 
 
-def _tear_down_or_rescue(cluster: str, reporter: Reporter, may_discard: bool) -> bool:
+def _tear_down_or_rescue(cluster: str, reporter: Reporter, may_discard: bool, tell: Callable[[str], None]) -> bool:
     """Destroys the cluster. Writes that its buckets refuse are copied here, since nobody may be there to mend those."""
     try:
         return tear_down(cluster, reporter, may_discard=may_discard)
@@ -155,7 +160,8 @@ def _tear_down_or_rescue(cluster: str, reporter: Reporter, may_discard: bool) ->
         # Only a running node can hand them over.
         if not record or any(node.state in DOWN for node in health.with_current_nodes(record).nodes):
             raise
-        rescue.copy_all(record, reporter)
+        for notice in rescue.copy_all(record, reporter):
+            tell(notice)
     return tear_down(cluster, reporter, may_discard=True)
 
 

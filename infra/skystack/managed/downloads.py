@@ -57,7 +57,9 @@ def save(job: JobRecord) -> JobRecord:
         can_stop=bool(record and not (job.pool or record.why_cannot_stop)),
         loss=observed.loss if is_preempted and (result.can_retry or not has_node) else None,
     )
-    return database.apply(job, saved)
+    job = database.apply(job, saved)
+    ownership.note_unfetched(job.cluster, bool(job.failed_saves))
+    return job
 
 
 def _folder_of_task(job: JobRecord, stage: int) -> str:

@@ -25,6 +25,7 @@ MAX_BACKOFF = 16
 # Seconds for which a cloud may list a node as running that is not. Kubernetes takes six minutes over a lost host.
 LISTING_LAG = 600
 RESTARTING = "Its cluster stopped while nobody watched, and is started again to learn how the job has ended."
+GIVEN_UP = "The download was given up."
 ENDED_UNWATCHED = (
     "Its cluster went down while nobody watched. The job may have finished or been preempted, so it is not run again."
 )
@@ -82,7 +83,7 @@ def _next(job: JobRecord, event: Event, now: float) -> JobRecord:
         case _, events.DownloadHurried() if job.failed_saves:
             return replace(job, not_before=0)
         case _, events.DownloadGivenUp() if job.download and job.failed_saves:
-            return _after_saving(job, events.Saved(errors=tuple(job.download.retried)), now)
+            return _after_saving(job, events.Saved(errors=(*job.download.retried, GIVEN_UP)), now)
         case _, events.Delivered(errors, can_retry) if state := job.download:
             if can_retry:
                 return replace(

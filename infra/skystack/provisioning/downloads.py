@@ -141,9 +141,14 @@ class _Due:
 
     def postpone(self, job: str, errors: Sequence[str]) -> None:
         pause = home.seconds("SKYSTACK_RETRY_INTERVAL", 60) * 2**self.tries
-        replace(self, tries=self.tries + 1, not_before=time.time() + pause).save()
+        later = json.dumps(asdict(replace(self, tries=self.tries + 1, not_before=time.time() + pause)))
+        # Over the old text, since this disk may be the full one. Tries without a pause would keep the node running.
+        with open(self.file, "r+") as file:
+            file.write(later.ljust(self.file.stat().st_size))
         if self.tries + 1 == TRIES_BEFORE_NOTICE:
-            download_notices.add(self.key, f"{job} on {self.cluster}", [f"{one} It is tried again." for one in errors])
+            with suppress(OSError):
+                again = [f"{error} It is tried again." for error in errors]
+                download_notices.add(self.key, f"{job} on {self.cluster}", again)
 
     def close(self, job: str, errors: Sequence[str]) -> None:
         """Ends the tries, and leaves a notice of what has not been fetched."""
@@ -313,6 +318,22 @@ def _give_up_all(cluster_id: str) -> None:
             due.close("a job", [f"{', '.join(due.paths)} could not be fetched. The cluster does not run."])
 
 
+def retry_failed(record: Record, reporter: Reporter) -> None:
+    """Tries the downloads that have failed, without waiting for their pause. Raises UnfetchedError."""
+    failed = [due for due in _all_due(record.cluster.id) if due.tries]
+    errors = [error for due in failed for error in _fetch_due(record, due.key, reporter, postpones=False)]
+    _raise_unless_fetched(record, errors)
+
+
+def _raise_unless_fetched(record: Record, errors: Sequence[str]) -> None:
+    if errors:
+        advice = (
+            f"{record.name} is kept for these files, and the download is tried again. `skystack start {record.name}` "
+            f"tries now. To give them up, run `skystack down {record.name} --discard-unsaved`."
+        )
+        raise UnfetchedError("\n".join(errors), advice=advice)
+
+
 def fetch_before_end(
     record: Record, reporter: Reporter, *, may_discard: bool = False, is_patient: bool = False
 ) -> None:
@@ -335,12 +356,7 @@ def fetch_before_end(
     else:
         try_once = partial(_fetch_due, current, reporter=reporter, is_last=may_discard, postpones=is_patient)
         errors = [error for due in all_due for error in try_once(due.key)]
-    if errors:
-        advice = (
-            f"{record.name} is kept for these files, and the download is tried again. "
-            f"To give them up, run `skystack down {record.name} --discard-unsaved`."
-        )
-        raise UnfetchedError("\n".join(errors), advice=advice)
+    _raise_unless_fetched(record, errors)
     if not is_patient:
         for notice in (one for due in all_due if not due.is_held for one in download_notices.take(due.key)):
             reporter.warn(notice)

@@ -31,7 +31,8 @@ def tear_down(set_id: str, replica_id: int) -> None:
         if replica.up_at and replica.outcome is not Status.PREEMPTED:
             _end_job(group, replica)
         reporter = logs.ReplicaReporter(group, replica, TEARDOWN_LOG)
-        cleanup.destroy(replica.cluster, group.title, reporter, may_discard=replica.outcome is Status.PREEMPTED)
+        is_lost = replica.outcome is Status.PREEMPTED
+        cleanup.destroy(replica.cluster, group.title, reporter, may_discard=is_lost, tell=reporter.warn)
         _inherit_buckets(group, replica)
     except (SkystackError, OSError) as error:
         if ownership.revocation(replica.cluster) in (None, Revocation.DOWN):

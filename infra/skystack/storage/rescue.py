@@ -4,6 +4,7 @@ Such a node bills in full while it waits for its bucket, and after a day it goes
 them, its autostop lets it go at once.
 """
 
+import math
 import shutil
 from functools import partial
 
@@ -45,28 +46,30 @@ def _is_held(record: Record, node: Node) -> bool:
         return bool(agent.condition().autostop_failure) and agent.is_idle()
 
 
-def copy_all(record: Record, reporter: Reporter) -> None:
-    """Copies the unsaved writes of each running node. Raises SkystackError unless this machine then has them all."""
+def copy_all(record: Record, reporter: Reporter) -> list[str]:
+    """Copies the unsaved writes of each running node, and returns sentences on where they are.
+
+    Raises SkystackError unless this machine then has them all.
+    """
     record = health.with_current_nodes(record, read_only=True)
-    for rank, node in enumerate(record.nodes):
-        if node.state is NodeState.RUNNING:
-            _copy_from(record, rank, reporter)
+    running = [rank for rank, node in enumerate(record.nodes) if node.state is NodeState.RUNNING]
+    return [notice for rank in running if (notice := _copy_from(record, rank, reporter))]
 
 
-def _copy_from(record: Record, rank: int, reporter: Reporter) -> None:
+def _copy_from(record: Record, rank: int, reporter: Reporter) -> str | None:
     open_agent = partial(connect.open_agent, record.cluster, record.nodes[rank], reporter)
     with open_agent() as agent:
         if not (unsaved := agent.lay_out_unsaved()):
-            return
+            return None
         # The same at each try, so that a transfer which has broken off goes on.
         suffix = f"-node{rank}" if rank else ""
         folder = download.rescued_folder() / f"{record.name}-{record.cluster.id[:8]}{suffix}"
         problem = f"The writes that the buckets of {record.name} have refused cannot be copied to {folder}."
-        if unsaved.size + RESERVE > shutil.disk_usage(folder.parent).free:
-            raise UnsavedError(f"{problem} They need {unsaved.size / 2**30:.1f} GB, and the disk is too full.")
+        if (needed := unsaved.size + RESERVE) > shutil.disk_usage(folder.parent).free:
+            raise UnsavedError(f"{problem} Its disk needs {math.ceil(needed / 2**20):,} MB free.")
         if errors := download.download({unsaved.folder: f"{folder}/"}, [open_agent], reporter).errors:
             raise UnsavedError(" ".join([problem, *errors]))
         notice = f"A bucket has refused writes of {record.name}. They are saved in {folder}, so upload them from there."
         download_notices.add_lines(folder.name, [notice])
-        reporter.warn(notice)
         agent.confirm_rescued(unsaved.versions)
+    return notice

@@ -13,6 +13,7 @@ from skystack.engine.state import UnreadableStateError
 from skystack.errors import NotVerifiedError, SkystackError
 from skystack.provisioning.teardown import StackLeftError, not_verified, tear_down
 from skystack.request_queue import hooks
+from skystack.storage import flush
 from skystack.system.reporting import SILENT, Reporter
 
 
@@ -35,6 +36,8 @@ def down(cluster: str, *, purge: bool = False, discard_unsaved: bool = False, re
     hooks.current().wait_for_turn(names.checked(cluster), reporter)
     if not purge:
         ownership.refuse_busy_controller(cluster, reporter, loses_disk=not discard_unsaved)
+        if not flush.may_discard_unsaved(discard_unsaved):
+            ownership.refuse_if_unfetched(cluster)
     try:
         lookup.refuse_if_in_program(cluster, reporter)
     except UnreadableStateError as error:

@@ -83,6 +83,7 @@ def start(
         raise SkystackError(f"{cluster} has ended: {ending}. Remove what is left with `skystack down {cluster}`.")
     if known.status is Status.UP and not (force or known.reason) and idle_minutes is None:
         hooks.current().after_change(cluster)
+        downloads.retry_failed(known, reporter)
         return known
     lookup.confirm_owner(known, reporter)
     if idle_minutes is not None:

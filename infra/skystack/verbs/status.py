@@ -83,6 +83,8 @@ def controls(pattern: str) -> bool:
 
 
 def _with_reminder(record: Record) -> Record:
+    if record.status is Status.UP and not record.reason and unsaved.has_failed_download(record.cluster.id):
+        return replace(record, reason=f"a download has failed; `skystack start {record.name}` tries again")
     if record.reason or record.status is not Status.STOPPED:
         return record
     if unsaved.due_downloads(record.cluster.id):

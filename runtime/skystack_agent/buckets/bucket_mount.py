@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 import time
@@ -14,7 +13,7 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 from skystack_agent import processes
-from skystack_agent.buckets import fuse, outside_point, rclone
+from skystack_agent.buckets import fuse, rclone
 from skystack_agent.errors import NO_FUSE, AgentError
 from skystack_agent.node import Node, remove_file, write_private
 
@@ -26,14 +25,10 @@ MAX_LOG_SIZE = 8 << 20
 
 class BucketMount:
     def __init__(self, node: Node, key: str, config: dict[str, Any]) -> None:
-        """`config` has destination, url, path, flags, way, program, point, ends_at, patience and is_read_only.
-
-        It has `link`, the destination's real path, if the mount point is elsewhere.
-        """
+        """`config` has destination, url, path, flags, way, program, point, ends_at, patience and is_read_only."""
         self.node, self.key, self.config = node, key, config
         self.folder = os.path.join(node.buckets, key)
         self.point: str = config["point"]
-        self.link: str | None = config.get("link")
 
     def __str__(self) -> str:
         return f"{self.config['url']} at {self.config['destination']}"
@@ -50,14 +45,11 @@ class BucketMount:
         return None
 
     def is_up(self) -> bool:
-        is_in_place = not self.link or outside_point.is_linked(self.link, self.point)
-        return bool(self.server()) and self.point in fuse.points() and is_in_place
+        return bool(self.server()) and self.point in fuse.points()
 
     def start(self) -> None:
         """Mounts the bucket. Needs the lock. rclone uploads what an earlier one has left in the cache."""
         self.stop()
-        if self.link:
-            outside_point.link(self.link, self.point, self._path("hidden"))
         may_share = fuse.write_helper(self.node, self.folder)
         environment = rclone.configure(self.folder, self.config["way"])
         environment["PATH"] = self.folder + os.pathsep + environment.get("PATH", os.defpath)
@@ -96,12 +88,6 @@ class BucketMount:
             fuse.detach(self.point, self.node.may_use_sudo)
         if self.point in fuse.points():
             raise AgentError(f"{self.point} cannot be unmounted")
-
-    def remove(self) -> None:
-        """Removes a mount that has been stopped, with its cache."""
-        if self.link:
-            outside_point.unlink(self.link, self.point, self._path("hidden"))
-        shutil.rmtree(self.folder)
 
     def ask(self, command: str, **arguments: object) -> dict[str, Any] | None:
         """Calls rclone's control API. Returns None if rclone does not answer, or refuses."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from skystack_agent.buckets import bucket_mount, mount_daemon, outside_point, rclone, uploads
+from skystack_agent.buckets import bucket_mount, mount_daemon, rclone, relocation, uploads
 from skystack_agent.buckets.bucket_mount import BucketMount
 from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import BAD_TASK, NEEDS_USER, NO_BUCKET_ACCESS, AgentError
@@ -47,7 +48,7 @@ def _unmount(node: Node, db: Database, mount: BucketMount) -> None:
         if (late := uploads.Flush([mount])).left:
             mount.start()
             raise late.failure()
-        mount.remove()
+        shutil.rmtree(mount.folder)
     Receiver(node, db, mount.config["destination"]).withdraw()
 
 
@@ -105,6 +106,9 @@ class Attachment:
             _unmount(node, self._db, before)
             before = None
         warnings = []
+        # The other mounts are known by their present paths.
+        if not bucket_mount.all_mounts(node):
+            relocation.move_out(node)
         if not before:
             self._create_destination(FOLDER, "")
             if os.listdir(self._place):
@@ -115,8 +119,10 @@ class Attachment:
         if lacks_rights:
             warnings.append(f"{request['url']} is mounted read-only. {request['advice']['no-access'].rstrip('.')}")
         config = {name: request[name] for name in ("destination", "url", "path", "flags", "ends_at", "patience")}
-        config.update({"point": before.point, "link": before.link} if before else self._new_point())
-        config.update(way=access, program=self._program, is_read_only=request["is_read_only"] or lacks_rights)
+        point = before.point if before else os.path.realpath(self._place)
+        config.update(
+            way=access, program=self._program, point=point, is_read_only=request["is_read_only"] or lacks_rights
+        )
         mount = BucketMount(node, request["key"], config)
         with node.lock(uploads.LOCK):
             mount.save()
@@ -125,11 +131,6 @@ class Attachment:
                 mount.start()
         daemons.start(node, daemons.MOUNTS)
         return warnings
-
-    def _new_point(self) -> dict[str, str | None]:
-        place = os.path.realpath(self._place)
-        point = None if self._request["is_read_only"] else outside_point.choose(self._node, place, self._request["key"])
-        return {"point": point or place, "link": place if point else None}
 
     def _copy(self, access: dict[str, Any]) -> list[str]:
         node, has_prefix = self._node, "/" in self._request["path"]

@@ -17,17 +17,15 @@ from contextlib import suppress
 from typing import Any, Callable
 
 from skystack_agent import scripts
-from skystack_agent.buckets import fuse, operations
+from skystack_agent.buckets import operations
 from skystack_agent.containers import docker, state
 from skystack_agent.containers.docker import Docker
 from skystack_agent.containers.state import HOST_HOME, HOST_ROOT, TOOLS, Container
 from skystack_agent.database import PENDING, Database
 from skystack_agent.errors import BAD_TASK, FAILED, IMAGE_LACKS_BASH, NEEDS_USER, PRIVATE_MOUNT, WRONG_CPU, AgentError
 from skystack_agent.host import volumes
-from skystack_agent.host.node_folder import NodeFolder
 from skystack_agent.multinode import peers
 from skystack_agent.node import STATE, Node, remove_file
-from skystack_agent.sync import file_index
 from skystack_agent.tools.install import write_program
 
 # AMD's GPUs, and InfiniBand or EFA.
@@ -250,10 +248,6 @@ def _create(node: Node, container: Container, options: list[str]) -> None:
     shared = {node.home: HOST_HOME, node.container_root: HOST_ROOT}
     # A volume that is a folder of this machine is a link to that.
     shared.update((folder, folder) for folder in volumes.folders(node))
-    # So is a writable bucket on a machine that the node shares.
-    outside = None if node.is_dedicated else NodeFolder(os.path.dirname(node.home)).mount_folder()
-    if outside and os.path.exists(fuse.DEVICE):
-        shared[os.path.realpath(outside)] = os.path.realpath(outside)
     for source, target in {**shared, node.workdir: container.workdir}.items():
         os.makedirs(source, exist_ok=True)
         # `rslave` lets in what is mounted there later, such as buckets. The fields are a line of CSV.
@@ -304,14 +298,12 @@ def link_mounts(node: Node, destinations: Sequence[str]) -> list[str]:
     templates = ["~/sky_templates"] if os.path.isdir(node.locate("~/sky_templates")) else []
     volumes.mount_all(node)
     volume_paths = {entry["path"] for entry in volumes.read(node)}
-    buckets = file_index.bucket_folders(node)
     for destination in sorted({*destinations, *templates, *volume_paths}):
-        is_mount = os.path.ismount(place := node.locate(destination)) or place + "/" in buckets
         source = HOST_HOME + destination[1:] if destination.startswith("~") else HOST_ROOT + destination
         words += [
             source,
             container.locate(destination),
-            "cover" if destination in volume_paths or is_mount else "merge",
+            "cover" if destination in volume_paths or os.path.ismount(node.locate(destination)) else "merge",
         ]
     try:
         container.start()

@@ -12,7 +12,7 @@ from skystack_agent import scripts
 from skystack_agent.containers.docker import Docker
 from skystack_agent.errors import DOCKER_DOWN, AgentError
 from skystack_agent.host import volumes
-from skystack_agent.node import STATE, WORKDIR, Node, remove_file
+from skystack_agent.node import MOVED_PREFIX, STATE, WORKDIR, Node, remove_file
 from skystack_agent.processes import FILTERS, RELAYS
 from skystack_agent.tools import shims
 
@@ -101,7 +101,12 @@ def record_engine(node: Node, docker: Docker) -> None:
 
 
 def node_label(node: Node) -> str:
-    return hashlib.sha256(os.fsencode(os.path.realpath(node.home))).hexdigest()[:8]
+    folder, name = os.path.split(node.home)
+    home = os.path.realpath(node.home)
+    # It stays the same when the node's folder moves.
+    if os.path.basename(os.path.dirname(home)).startswith(MOVED_PREFIX):
+        home = os.path.join(os.path.realpath(os.path.dirname(folder)), os.path.basename(folder), name)
+    return hashlib.sha256(os.fsencode(home)).hexdigest()[:8]
 
 
 def _engine_file(node: Node) -> str:

@@ -8,27 +8,14 @@ from contextlib import suppress
 
 from skystack_agent import processes
 from skystack_agent.errors import AgentError
-from skystack_agent.node import NODE_VARIABLE, Node, open_private
-
-# In the login's home: a folder for each node, with the mount points of its buckets. See buckets/outside_point.py.
-MOUNTS = ".mounted-buckets"
+from skystack_agent.node import MOVED_PREFIX, NODE_VARIABLE, Node, open_private
 
 
 class NodeFolder:
     def __init__(self, folder: str, *, may_use_sudo: bool = False) -> None:
         self._folder, self._may_use_sudo = folder, may_use_sudo
         self._ending_file = os.path.join(folder, "ending.json")
-        self._mounts_link = os.path.join(folder, "mounts")
         self._node = Node(os.path.join(folder, "home"), "", None)
-
-    def name_mount_folder(self) -> None:
-        """Tells the node, whose own home is another, where in the caller's home it may mount buckets."""
-        with suppress(OSError):
-            os.symlink(os.path.join(os.path.expanduser("~"), MOUNTS, os.path.basename(self._folder)), self._mounts_link)
-
-    def mount_folder(self) -> str | None:
-        """Returns that folder, which need not exist."""
-        return os.readlink(self._mounts_link) if os.path.islink(self._mounts_link) else None
 
     def roots(self) -> list[int]:
         return [*processes.with_variable(NODE_VARIABLE, os.path.basename(self._folder)), *self.being_ended()]
@@ -66,24 +53,24 @@ class NodeFolder:
 
     def remove_folder(self) -> None:
         """Removes as much of the folder as it can. Raises AgentError if something is mounted inside."""
-        outside = self.mount_folder()
-        if mount := mount_within(self._folder) or (outside and mount_within(outside)):
+        if mount := mount_within(self._folder):
             raise AgentError(f"has {mount} mounted, whose files would be deleted with the node. Unmount it")
         from skystack_agent.containers import state as container_state
 
         container_state.remove_all(self._node)
-        if outside and os.path.isdir(outside):
-            # Only empty folders, whatever a job has made of the link.
-            for folder in [*(entry.path for entry in os.scandir(outside)), outside, os.path.dirname(outside)]:
-                with suppress(OSError):
-                    os.rmdir(folder)
-        remove_tree(self._folder)
-        if self._may_use_sudo and os.path.lexists(self._folder):
+        real = os.path.realpath(self._folder)
+        has_moved = os.path.basename(real) == MOVED_PREFIX + os.path.basename(self._folder)
+        remove_tree(folder := real if has_moved else self._folder)
+        if self._may_use_sudo and os.path.lexists(folder):
             from skystack_agent.host.sudo import sudo
 
             # What a job made with sudo, or in a container, is root's.
-            if cause := sudo("rm", "-rf", "--", self._folder):
-                raise AgentError(f"has files in {self._folder} that only root can remove ({cause}). Remove them")
+            if cause := sudo("rm", "-rf", "--", folder):
+                raise AgentError(f"has files in {folder} that only root can remove ({cause}). Remove them")
+        # Last, since it is what lists the node.
+        if has_moved and not os.path.lexists(real):
+            with suppress(FileNotFoundError):
+                os.unlink(self._folder)
 
 
 def make_home(folder: str) -> None:

@@ -67,7 +67,6 @@ class PoolHost:
                 return holder
             os.makedirs(self.root, 0o700, exist_ok=True)
             make_home(self._path(node))
-            self._folder(node).name_mount_folder()
             with open(self._path(node, "claim.json"), "w") as file:
                 json.dump({"version": FORMAT, "cluster": cluster}, file)
             with suppress(OSError):

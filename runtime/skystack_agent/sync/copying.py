@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from skystack_agent import scripts
 from skystack_agent.database import Database
 from skystack_agent.node import STATE, Node
-from skystack_agent.sync import file_index, sender
+from skystack_agent.sync import sender
 from skystack_agent.wire import Wire
 
 if TYPE_CHECKING:
@@ -26,15 +26,12 @@ PLACING_TIMEOUT = 24 * 3600
 def send(wire: Wire, node: Node, path: str, resumes: bool) -> None:
     # The node's own state is the same in a container, which may no longer start.
     if path.startswith(f"~/{STATE}/") or not (container := _running_container(node)):
-        on_host = sender.Files(node.home, node.private_root)
-        on_host.buckets = file_index.bucket_folders(node)
-        sender.send(wire, on_host, _absolute(node, path), resumes)
+        sender.send(wire, sender.Files(node.home, node.private_root), _absolute(node, path), resumes)
         return
     from skystack_agent.containers import download
 
     bash = [*container.docker.words, *container.entry("--interactive", "--env=BASH_ENV="), "bash"]
     with download.opened(bash, container.home) as files:
-        files.buckets = file_index.bucket_folders(node)
         sender.send(wire, files, container.locate(path), resumes)
 
 
@@ -46,7 +43,9 @@ def receive(
     from skystack_agent.sync.writer import Destination
 
     if not (container := _running_container(node)):
-        return _write(wire, Destination.of(source, _on_disk(node, db, _absolute(node, path)), written))
+        destination = Destination.of(source, _on_disk(node, db, _absolute(node, path)), written)
+        mounts = (db.fact("absolute_mounts") or ()) if node.private_root else ()
+        return _write(wire, destination._replace(moved={one: _on_disk(node, db, one) for one in mounts}))
     # An image need have no Python, so the files arrive on the host. The same command finds them there again.
     folder = os.path.join(node.state, INCOMING, hashlib.sha256(os.fsencode(f"{source}\0{path}")).hexdigest()[:16])
     staged = os.path.join(folder, "content")

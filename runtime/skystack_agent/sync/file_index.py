@@ -110,8 +110,8 @@ def bucket_folders(node: Node) -> tuple[str, ...]:
         return ()
     from skystack_agent.buckets.bucket_mount import all_mounts
 
-    places = ((one.point, one.link or one.point, node.locate(one.config["destination"])) for one in all_mounts(node))
-    return tuple({place + "/" for each in places for place in each})
+    mounts = all_mounts(node)
+    return tuple(place + "/" for one in mounts for place in (one.point, node.locate(one.config["destination"])))
 
 
 def last_seal(db: Database, owner: str, source: str | None) -> tuple[str | None, dict[str, str]]:

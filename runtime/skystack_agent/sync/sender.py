@@ -11,7 +11,7 @@ import hashlib
 import io
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import IO, NamedTuple
@@ -45,8 +45,6 @@ class Files:
 
     def __init__(self, home: str, private_root: str | None = None) -> None:
         self.home, self._private_root = home, private_root
-        # Folders that count as part of the home: those of mounted buckets, to which it may have only links.
-        self.buckets: Sequence[str] = ()
 
     def resolve(self, path: str) -> tuple[str, str]:
         """Returns the path without links, and the kind of what is there. Raises OSError."""
@@ -144,7 +142,7 @@ class _Sender:
     def __init__(self, wire: Wire, files: Files, pattern: str) -> None:
         self._wire, self._files = wire, files
         self._base, self._glob = self._split(pattern)
-        self._allowed = [*self._real_paths(self._files.home), *self._real_paths(self._base), *files.buckets]
+        self._allowed = [*self._real_paths(self._files.home), *self._real_paths(self._base)]
         places = (os.path.join(self._files.home, name) for name in PRIVATE)
         self._private = {real: place for place in places for real in self._real_paths(place)}
         # The name under which each real path is sent. A link to one of these, or into one, stays a link. So nothing

@@ -46,6 +46,8 @@ class Destination(NamedTuple):
     file: str
     # Shared by all the transfers of a command.
     written: Written
+    # Paths within the folder that are stored elsewhere, as a local node's absolute mounts are.
+    moved: dict[str, str] | None = None
 
     @classmethod
     def of(cls, source: str, target: str, written: Written) -> Destination:
@@ -176,7 +178,8 @@ class Writer:
         """Makes the folder that holds an entry, and returns the entry's path. Raises OSError."""
         if name:
             folder, _, last = name.rpartition("/")
-            return f"{self._folder(folder)}/{last}"
+            path = f"{self._folder(folder)}/{last}"
+            return self._to.moved.get(os.path.normpath(path).replace("//", "/"), path) if self._to.moved else path
         os.makedirs(os.path.dirname(self._to.file) or ".", exist_ok=True)
         return self._to.file
 

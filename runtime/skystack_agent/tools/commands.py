@@ -82,10 +82,10 @@ def _install_conda(node: Node) -> None:
     partial = os.path.join(node.tools, "conda.partial")
     with node.lock("conda"):
         if os.path.exists(partial):
-            from skystack_agent.sync.file_index import bucket_folders
+            from skystack_agent.buckets import fuse
 
             inside = os.path.realpath(node.conda) + "/"
-            if any(folder.startswith(inside) for folder in bucket_folders(node)):
+            if sys.platform == "linux" and any((row[2] + "/").startswith(inside) for row in fuse.mounts_of("self")):
                 raise AgentError(
                     f"{node.conda} holds a broken conda, which cannot be removed while a bucket is mounted inside it"
                 )

@@ -17,7 +17,7 @@ from skystack.system import home
 from skystack_agent import processes
 from skystack_agent.errors import AgentError
 from skystack_agent.host.node_folder import NodeFolder
-from skystack_agent.node import BOOT_VARIABLE, NODE_VARIABLE, ROOT_VARIABLE, SHARED_GPUS_VARIABLE
+from skystack_agent.node import BOOT_VARIABLE, HOMES_VARIABLE, NODE_VARIABLE, ROOT_VARIABLE, SHARED_GPUS_VARIABLE
 
 # Tools and network settings come from the user's shell. Credentials, and all else, do not.
 INHERITED = (
@@ -100,12 +100,12 @@ class LocalNode:
         with suppress(OSError):
             overwrite(self.action_file, "    ")
         self.home.mkdir(mode=0o700, exist_ok=True)
-        self.files.name_mount_folder()
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ} | {
             "HOME": str(self.home),
             NODE_VARIABLE: self.id,
             BOOT_VARIABLE: os.urandom(8).hex(),
             ROOT_VARIABLE: str(self.folder / "root"),
+            HOMES_VARIABLE: f"{Path.home()}\n{home.location()}",
             SHARED_GPUS_VARIABLE: str(home.folder("local") / "gpus.json"),
         }
         # The node's process has no PYTHONPATH, and must import this very copy of skystack.
