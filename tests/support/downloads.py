@@ -23,7 +23,7 @@ def plain_ssh_works(user):
     done = user.run("ssh", "-F", config, "dev", "echo out; echo err >&2; exit 7", code=7)
     assert (done.stdout, done.stderr.splitlines()[0]) == ("out\n", "err")
     assert "/dev/" in user.run("ssh", "-F", config, "-tt", "dev", "tty").stdout
-    assert user.run("sh", "-c", f"ssh -F {config} dev yes | head -n 1").stdout == "y\n"
+    assert user.run("sh", "-c", f"trap '' HUP; ssh -F {config} dev yes | head -n 1").stdout == "y\n"
     user.write("plain/deep/file", text := os.urandom(3 << 20).hex())
     user.run("scp", "-F", config, "-rp", "plain", "dev:by-scp")
     user.run("scp", "-F", config, "-r", "dev:~/by-scp/*", "back")

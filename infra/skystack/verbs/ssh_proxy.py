@@ -223,6 +223,9 @@ def main(cluster: str, rank: int) -> None:
     far.close()
     # Ctrl-C is for ssh. Whoever reads ssh's errors must not wait for this process or its children.
     os.setsid()
+    # Under `nohup`, the node's commands would inherit that these are ignored, and outlive their connection.
+    for number in signal.SIGHUP, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
     for descriptor in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     serve(near, sessions, transport)
