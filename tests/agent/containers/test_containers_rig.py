@@ -324,3 +324,23 @@ def test_hosts_of_a_pool_get_no_docker_unasked_reach_each_others_containers_and_
     assert (containers(host), sleeps(host)) == (["localhost/team/app:1 exited"], [])
     user.sky("down", "dev", "-y")
     assert [(containers(host), claims(host)) for host in hosts] == [([], [])] * 2
+
+
+@pytest.mark.long
+def test_a_container_on_a_pools_host_gets_a_later_bucket_and_is_removed_though_its_node_has_moved(user, aws):
+    (host,), client = Pool(user, aws).hosts, aws.client("s3")
+    client.create_bucket(Bucket="data")
+    install_docker(host)
+    task = {
+        "resources": {"infra": "ssh/lab", "image_id": "docker:team/app:1"},
+        "config": {"docker": {"run_options": docker.RUN_OPTIONS}},
+        "envs": SECRETS,
+    }
+    user.task(**task, run="echo first > /kept")
+    user.launch()
+    user.task(**task, file_mounts={"/out": {"source": "s3://data"}}, run="echo $(</kept) > /out/kept")
+    user.launch(*(f"--secret={name}" for name in aws.credentials(aws.account)))
+    assert s3.files(client, "data") == {"kept": "first\n"}
+    assert "/.mounted-buckets-" in host.run("grep fuse.rclone /proc/mounts").stdout
+    user.sky("down", "dev", "-y")
+    assert (containers(host), claims(host), list(host.root.glob("home/*/.mounted-buckets-*"))) == ([], [], [])
