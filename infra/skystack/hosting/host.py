@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from skystack.supervisor import controller, daemon, startup
+from skystack.supervisor import controller
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -18,9 +18,9 @@ class Host:
 
     def ensure_supervisor(self) -> None:
         """Starts the supervisor if it has work and does not run. Raises SkystackError."""
-        # Importing the controllers takes longer than the rest of a query.
-        seen = [entry.seems_busy() for entry in controller.CONTROLLERS.values() if entry.is_in_use()]
-        if any(seen) or (None in seen and daemon.has_work()):
+        if controller.any_may_be_busy():
+            from skystack.supervisor import startup
+
             startup.ensure_started()
 
     @property

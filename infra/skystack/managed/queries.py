@@ -5,16 +5,19 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from skystack.errors import InputError, JobNotFoundError, SkystackError, did_you_mean
 from skystack.hosting.host import Host
 from skystack.managed import api, database, settings
 from skystack.managed.view import ManagedJob
-from skystack.request_queue import hooks, queries
-from skystack.request_queue.model import JOBS_LAUNCH, Request
+from skystack.request_queue import hooks
 from skystack.system import confinement
 from skystack.system.reporting import SILENT, Reporter, position
 from skystack.task import given, input_files, sweeps
+
+if TYPE_CHECKING:
+    from skystack.request_queue.model import Request
 
 POLL_INTERVAL = 1
 
@@ -196,9 +199,13 @@ def _require_one(
         raise InputError("Give the jobs' ids, or --sweep, or a name with -n, or -a for all of them.")
 
 
-def _own_submissions() -> list[Request]:
-    live = queries.live() if hooks.may_have_requests() else []
-    return [request for request in live if request.verb in JOBS_LAUNCH and confinement.is_own(request.owner)]
+def _own_submissions() -> "list[Request]":
+    if not hooks.may_have_requests():
+        return []
+    from skystack.request_queue import queries
+    from skystack.request_queue.model import JOBS_LAUNCH
+
+    return [request for request in queries.live() if request.verb in JOBS_LAUNCH and confinement.is_own(request.owner)]
 
 
 def jobs_wait(
@@ -224,6 +231,8 @@ def jobs_wait(
 
     # The jobs of a `jobs launch --async` are yet to come.
     for request in () if job_ids else _own_submissions():
+        from skystack.request_queue import queries
+
         if queries.wait_for_request(request, timeout=time_left()).status != "SUCCEEDED":
             raise SkystackError(f"{request.title} has submitted no job. See `skystack requests logs {request.id}`.")
     with open_controller(reporter) as host:
