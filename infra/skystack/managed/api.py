@@ -115,11 +115,12 @@ def count_unfinished(job_ids: list[int]) -> int:
 
 
 def retry_downloads(job_ids: list[int]) -> None:
-    """Ends the pause of those of the jobs whose downloads have failed."""
+    """Ends the pause of those of the jobs whose downloads have failed. That may start the caller's clusters."""
     from skystack.managed import events
 
     for job in _with_failed_download(job_ids):
-        database.apply(job, events.DownloadHurried())
+        if confinement.may_manage(job.owner):
+            database.apply(job, events.DownloadHurried())
 
 
 def _with_failed_download(job_ids: list[int]) -> list[JobRecord]:

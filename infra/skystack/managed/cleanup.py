@@ -98,7 +98,7 @@ def temporary_buckets(cluster: str, pipeline: Pipeline) -> Iterator[Address]:
 
 def start_for_files(job: JobRecord, reporter: Reporter) -> None:
     """Starts a cluster that has stopped between its job's end and the fetching of its files."""
-    may_have_files = (job.is_saving and not job.is_download_paused(time.time())) or handover.wanted_output(job)
+    may_have_files = job.is_saving or handover.wanted_output(job)
     # The controller has stopped that one, without waiting for its idle time.
     job = replace(job, idle_limit=0) if job.is_download_stuck else job
     if not (may_have_files and state_machine.may_have_timed_out(job, time.time())):

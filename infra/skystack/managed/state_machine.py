@@ -198,9 +198,8 @@ def _after_saving(job: JobRecord, saved: events.Saved, now: float) -> JobRecord:
     failures = job.download.failed_saves + 1
     if saved.can_retry and (saved.can_stop or failures < max_tries_while_running(job)):
         state = replace(job.download, retried=saved.errors, failed_saves=failures)
-        return replace(
-            job, download=state, not_before=now + job.pace.retry * min(2 ** (failures - 1), MAX_SAVE_BACKOFF)
-        )
+        pause = job.pace.retry * min(2 ** (failures - 1), MAX_SAVE_BACKOFF)
+        return replace(job, download=state, not_before=now + pause)
     state = replace(job.download, attempt=job.attempt, retried=(), failed_saves=0)
     job = replace(job, download=state, not_before=0)
     if saved.loss and job.outcome in (None, Status.SUCCEEDED):
