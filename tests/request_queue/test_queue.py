@@ -223,9 +223,8 @@ def test_a_cluster_to_be_destroyed_when_idle_gets_the_jobs_that_are_next(monkeyp
 def test_a_cluster_that_was_up_already_counts_as_started(monkeypatch):
     request = stored(here(begun("start", "a", "b")))
     monkeypatch.setattr(hooks, "process_hooks", Progress(request.id, None))
-    monkeypatch.setattr(
-        lookup, "require_current", lambda *_: SimpleNamespace(status=Status.UP, reason=None, ending=None)
-    )
+    record = SimpleNamespace(status=Status.UP, reason=None, ending=None, cluster=SimpleNamespace(id="id"))
+    monkeypatch.setattr(lookup, "require_current", lambda *_: record)
     skystack.start("a")
     assert store.get(request.id).done == ("a",)
 

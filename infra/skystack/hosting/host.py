@@ -18,9 +18,13 @@ class Host:
 
     def ensure_supervisor(self) -> None:
         """Starts the supervisor if it has work and does not run. Raises SkystackError."""
-        if controller.any_may_be_busy():
-            from skystack.supervisor import startup
+        # Importing the supervisor and its controllers takes longer than the rest of a query.
+        seen = {entry.seems_busy() for entry in controller.CONTROLLERS.values() if entry.is_in_use()}
+        if seen <= {False}:
+            return
+        from skystack.supervisor import daemon, startup
 
+        if True in seen or daemon.has_work():
             startup.ensure_started()
 
     @property

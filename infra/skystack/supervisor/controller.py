@@ -56,16 +56,6 @@ def any_seems_busy() -> bool:
     return any(entry.seems_busy() for entry in CONTROLLERS.values())
 
 
-def any_may_be_busy() -> bool:
-    """Like `any_seems_busy`, but imports and asks the controllers if some records cannot be read without them."""
-    seen = [entry.seems_busy() for entry in CONTROLLERS.values() if entry.is_in_use()]
-    if any(seen) or None not in seen:
-        return any(seen)
-    from skystack.supervisor import daemon
-
-    return bool(daemon.has_work())
-
-
 class Controller(ABC):
     """Decides which steps to run. It lives in the supervisor, which has nobody's credentials and serves others too.
 
